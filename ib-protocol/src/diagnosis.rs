@@ -1,0 +1,134 @@
+//! What silicon would not say: why a request failed, or why it should have.
+
+use std::fmt;
+
+use crate::{Guid, Qpn};
+
+/// Whose fault a diagnosis is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Severity {
+    /// Nobody's: a flush, a lost peer, work cut off by a reset.
+    Note,
+    /// A program asked for something that the architecture refuses.
+    ApplicationError,
+    /// The driver broke the card's programming interface.
+    DriverMistake,
+}
+
+/// One kind of diagnosis. Its name never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Code {
+    /// The stable name, such as `cq-overrun`.
+    pub name: &'static str,
+    /// Whose fault it is.
+    pub severity: Severity,
+    /// What the code means, in one sentence.
+    pub meaning: &'static str,
+}
+
+impl Code {
+    #[doc(hidden)]
+    pub const fn new(name: &'static str, severity: Severity, meaning: &'static str) -> Self {
+        Self { name, severity, meaning }
+    }
+}
+
+/// Declares a crate's diagnosis codes as constants, and `ALL` as their list.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! diagnosis_codes {
+    ($($constant:ident = $severity:ident($name:literal, $meaning:literal);)*) => {
+        $(
+            #[doc = $meaning]
+            pub const $constant: $crate::diagnosis::Code =
+                $crate::diagnosis::Code::new($name, $crate::Severity::$severity, $meaning);
+        )*
+        /// Every code in this module.
+        pub const ALL: &[$crate::diagnosis::Code] = &[$($constant),*];
+    };
+}
+
+/// Something that a diagnosis is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Object {
+    /// A node of the fabric.
+    Node(Guid),
+    /// A port, by number.
+    Port(u8),
+    /// A firmware command, by name.
+    Command(&'static str),
+    /// A queue pair.
+    Qp(Qpn),
+    /// A completion queue.
+    Cq(u32),
+    /// An event queue.
+    Eq(u32),
+    /// A shared receive queue.
+    Srq(u32),
+    /// A memory region or window, by key.
+    Key(u32),
+}
+
+/// One event, with its cause in words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// What kind of event it is.
+    pub code: Code,
+    /// The objects involved, the main one first.
+    pub objects: Vec<Object>,
+    /// What happened, as a plain sentence.
+    pub message: String,
+}
+
+impl Diagnosis {
+    /// A diagnosis about no object yet.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, objects: Vec::new(), message: message.into() }
+    }
+
+    /// Adds an object.
+    #[must_use]
+    pub fn about(mut self, object: Object) -> Self {
+        self.objects.push(object);
+        self
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Note => "note",
+            Self::ApplicationError => "application error",
+            Self::DriverMistake => "driver mistake",
+        })
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node(guid) => write!(f, "node {guid}"),
+            Self::Port(port) => write!(f, "port {port}"),
+            Self::Command(name) => f.write_str(name),
+            Self::Qp(qpn) => write!(f, "QP {qpn}"),
+            Self::Cq(number) => write!(f, "CQ {number:#x}"),
+            Self::Eq(number) => write!(f, "EQ {number:#x}"),
+            Self::Srq(number) => write!(f, "SRQ {number:#x}"),
+            Self::Key(key) => write!(f, "key {key:#x}"),
+        }
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.code.severity, self.code.name)?;
+        for (index, object) in self.objects.iter().enumerate() {
+            write!(f, "{}{object}", if index == 0 { " " } else { ", " })?;
+        }
+        write!(f, ": {}", self.message)
+    }
+}

@@ -1,0 +1,17 @@
+//! What cards and switches share: InfiniBand packets, MADs, CRCs and the port agents.
+//!
+//! "IBA" in these pages is the InfiniBand Architecture Specification, volume 1.
+
+#![forbid(unsafe_code)]
+
+pub mod diagnosis;
+#[doc(hidden)]
+pub mod layout;
+pub mod packet;
+mod time;
+mod types;
+
+pub use diagnosis::{Diagnosis, Severity};
+pub use packet::Packet;
+pub use time::Time;
+pub use types::{Gid, Guid, Lid, Mtu, PKey, Psn, Qpn};

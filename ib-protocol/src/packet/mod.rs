@@ -1,0 +1,131 @@
+//! Packets as they cross a link: LRH to VCRC.
+
+mod buffer;
+mod checksum;
+mod headers;
+mod opcode;
+mod view;
+mod writer;
+
+pub use headers::{
+    AckKind, Aeth, AtomicAckEth, AtomicEth, AtomicMasks, Bth, Deth, Grh, Immediate, Lrh, NakCode,
+    Reth, XrcEth,
+};
+pub use opcode::{Operation, Transport};
+pub use view::View;
+pub use writer::Writer;
+
+use crate::layout::Layout;
+use buffer::Buffer;
+
+const ICRC_LEN: usize = 4;
+const VCRC_LEN: usize = 2;
+const CRC_LEN: usize = ICRC_LEN + VCRC_LEN;
+
+/// Why bytes are not a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Malformed {
+    #[error("the packet ends inside its headers")]
+    Truncated,
+    #[error("the packet is longer than the largest MTU allows")]
+    TooLong,
+    #[error("a header's length field disagrees with the packet's length")]
+    WrongLength,
+    #[error("the packet is not an InfiniBand transport packet of a known version")]
+    UnknownHeader,
+    #[error("the invariant CRC is wrong")]
+    BadIcrc,
+    #[error("the variant CRC is wrong")]
+    BadVcrc,
+}
+
+/// One packet, in a recycled buffer.
+///
+/// CRCs cost more than the rest of a packet's journey, so a packet has none until it is
+/// [sealed](Self::seal). One that was never sealed cannot have been damaged, and counts as correct.
+#[derive(Clone)]
+pub struct Packet(Buffer);
+
+impl Packet {
+    /// The longest packet: a 4096-byte payload under the longest headers.
+    pub const MAX_LEN: usize = 4096 + 128;
+    const MIN_LEN: usize = Lrh::SIZE + Bth::SIZE + CRC_LEN;
+
+    /// Starts a packet. The writer fills in versions, next-header fields, lengths and padding.
+    #[inline]
+    pub fn begin(lrh: Lrh, grh: Option<Grh>, bth: Bth) -> Writer {
+        Writer::new(lrh, grh, bth)
+    }
+
+    /// Takes bytes from LRH to VCRC as they are; their CRCs count.
+    pub fn from_wire(bytes: &[u8]) -> Result<Self, Malformed> {
+        if bytes.len() < Self::MIN_LEN {
+            return Err(Malformed::Truncated);
+        }
+        let mut buffer = Buffer::new();
+        buffer.append(bytes.len()).ok_or(Malformed::TooLong)?.copy_from_slice(bytes);
+        buffer.set_sealed();
+        Ok(Self(buffer))
+    }
+
+    /// The length from LRH to VCRC.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        self.0.bytes().len()
+    }
+
+    /// The local route header, which is all that a switch needs.
+    #[inline]
+    pub fn lrh(&self) -> Lrh {
+        Lrh::read(self.0.bytes()).unwrap_or_default()
+    }
+
+    /// Moves the packet to another virtual lane, as a switch does.
+    #[inline]
+    pub fn set_vl(&mut self, vl: u8) {
+        let lrh = self.lrh();
+        if lrh.vl() != vl {
+            let was_intact = self.0.is_sealed() && checksum::vcrc_holds(self.0.bytes());
+            self.0.bytes_mut()[..Lrh::SIZE].copy_from_slice(&lrh.with_vl(vl).0);
+            if was_intact {
+                checksum::write_vcrc(self.0.bytes_mut());
+            }
+        }
+    }
+
+    /// Checks the headers, and the CRCs if it has them.
+    #[inline]
+    pub fn parse(&self) -> Result<View<'_>, Malformed> {
+        self.check_crcs()?;
+        View::parse(self.0.bytes())
+    }
+
+    /// Checks the VCRC and then the ICRC.
+    #[inline]
+    pub fn check_crcs(&self) -> Result<(), Malformed> {
+        if self.0.is_sealed() { checksum::check(self.0.bytes()) } else { Ok(()) }
+    }
+
+    /// Gives the packet its CRCs, unless it has them, and returns its bytes from LRH to VCRC.
+    ///
+    /// A change to these bytes is damage on the wire: the next check finds it.
+    pub fn seal(&mut self) -> &mut [u8] {
+        if !self.0.is_sealed() {
+            checksum::write_icrc(self.0.bytes_mut());
+            checksum::write_vcrc(self.0.bytes_mut());
+            self.0.set_sealed();
+        }
+        self.0.bytes_mut()
+    }
+}
+
+impl std::fmt::Debug for Packet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.parse() {
+            Ok(view) => view.fmt(f),
+            Err(why) => write!(f, "{} bytes: {why}", self.wire_len()),
+        }
+    }
+}

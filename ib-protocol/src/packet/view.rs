@@ -1,0 +1,94 @@
+use std::fmt;
+
+use super::{
+    Aeth, AtomicAckEth, AtomicEth, AtomicMasks, Bth, CRC_LEN, Deth, Grh, Immediate, Lrh, Malformed,
+    Operation, Reth, Transport, VCRC_LEN, XrcEth,
+};
+use crate::layout::Layout;
+
+/// A checked packet. An extended header that its opcode does not call for reads as zeros.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct View<'a> {
+    pub lrh: Lrh,
+    pub grh: Option<Grh>,
+    pub bth: Bth,
+    pub deth: Deth,
+    pub xrc: XrcEth,
+    pub reth: Reth,
+    pub atomic: AtomicEth,
+    pub masks: AtomicMasks,
+    pub aeth: Aeth,
+    pub atomic_ack: AtomicAckEth,
+    pub immediate: Immediate,
+    /// The data, without padding.
+    pub payload: &'a [u8],
+}
+
+#[inline(always)]
+fn take_if<H: Layout>(present: bool, rest: &mut &[u8]) -> Result<H, Malformed> {
+    if present { H::take(rest).ok_or(Malformed::Truncated) } else { Ok(H::default()) }
+}
+
+impl<'a> View<'a> {
+    #[inline]
+    pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Malformed> {
+        let rest = &mut &packet[..packet.len() - CRC_LEN];
+        let lrh: Lrh = take_if(true, rest)?;
+        if usize::from(lrh.dwords()) * 4 + VCRC_LEN != packet.len() {
+            return Err(Malformed::WrongLength);
+        }
+        let grh = match lrh.next_header() {
+            Lrh::NEXT_IS_BTH => None,
+            Lrh::NEXT_IS_GRH => Some(Self::take_grh(rest)?),
+            _ => return Err(Malformed::UnknownHeader),
+        };
+        let bth: Bth = take_if(true, rest)?;
+        if lrh.version() != 0 || bth.version() != 0 {
+            return Err(Malformed::UnknownHeader);
+        }
+        let (transport, operation) = (bth.transport(), bth.operation());
+        Ok(Self {
+            lrh,
+            grh,
+            bth,
+            deth: take_if(transport == Transport::UD, rest)?,
+            xrc: take_if(transport == Transport::XRC && !operation.is_response(), rest)?,
+            reth: take_if(operation.has_reth(), rest)?,
+            atomic: take_if(operation.is_atomic(), rest)?,
+            masks: take_if(operation == Operation::MASKED_COMPARE_SWAP, rest)?,
+            aeth: take_if(operation.has_aeth(), rest)?,
+            atomic_ack: take_if(operation == Operation::ATOMIC_ACKNOWLEDGE, rest)?,
+            immediate: take_if(operation.has_immediate() || operation.has_invalidate(), rest)?,
+            payload: &rest
+                [..rest.len().checked_sub(bth.pad().into()).ok_or(Malformed::Truncated)?],
+        })
+    }
+
+    fn take_grh(rest: &mut &[u8]) -> Result<Grh, Malformed> {
+        let grh: Grh = take_if(true, rest)?;
+        if grh.version() != Grh::VERSION || grh.next_header() != Grh::NEXT_IS_BTH {
+            Err(Malformed::UnknownHeader)
+        } else if usize::from(grh.payload_len()) != rest.len() + super::ICRC_LEN {
+            Err(Malformed::WrongLength)
+        } else {
+            Ok(grh)
+        }
+    }
+}
+
+impl fmt::Debug for View<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (lrh, bth) = (self.lrh, self.bth);
+        write!(f, "{} {}", bth.transport(), bth.operation())?;
+        write!(f, " LID {} to {} QP {} PSN {}", lrh.slid(), lrh.dlid(), bth.dest_qp(), bth.psn())?;
+        if bth.operation().has_reth() {
+            write!(f, " {:?}", self.reth)?;
+        }
+        if bth.operation().has_aeth() {
+            write!(f, " {} {}", self.aeth.kind(), self.aeth.value())?;
+        }
+        write!(f, ", {} bytes", self.payload.len())
+    }
+}

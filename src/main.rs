@@ -1,0 +1,3 @@
+//! The `hcasim` command: arguments and output, no logic.
+
+fn main() {}
