@@ -1,3 +1,41 @@
 //! The `hcasim` command: arguments and output, no logic.
 
-fn main() {}
+mod logging;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+
+use crate::status::Status;
+
+/// A Mellanox ConnectX InfiniBand card and its fabric in software, for unmodified drivers.
+#[derive(Parser)]
+#[command(version, after_help = status::HELP)]
+struct Cli {
+    /// Trace to standard error; repeat for more. HCASIM_LOG=device_model=trace,info picks parts
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// Runs a subcommand. An `Err` is bad usage or bad input: it is printed, and the status is 2.
+fn run(cli: Cli) -> anyhow::Result<Status> {
+    logging::start(cli.verbose)?;
+    match cli.command {
+        None => Ok(Status::Success),
+    }
+}
+
+fn main() -> ExitCode {
+    let status = run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("hcasim: {error:#}");
+        Status::BadInput
+    });
+    status.into()
+}

@@ -1,0 +1,1 @@
+//! Front ends that attach cards to virtual machines, the guest kit, and guest launchers.
