@@ -4,9 +4,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agent;
 pub mod diagnosis;
 #[doc(hidden)]
 pub mod layout;
+pub mod link;
+pub mod mad;
 pub mod packet;
 mod time;
 mod types;

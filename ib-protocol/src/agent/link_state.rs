@@ -1,0 +1,67 @@
+//! The link's side of the port state machine (IBA 7.2).
+
+use super::{Agent, AgentEvent, Port};
+use crate::link::{Link, LinkOffer, Speed, Speeds, Width, Widths};
+use crate::mad::{Counter, Notice, PhysicalState, PortInfo, PortState, TrapNumber};
+use crate::{Mtu, Time};
+
+impl Agent {
+    /// Opens or closes a port, as INIT_PORT and CLOSE_PORT do. Closing it takes it Down.
+    pub fn set_enabled(&mut self, port: u8, enabled: bool) {
+        if std::mem::replace(&mut self.port_mut(port).open, enabled) != enabled {
+            self.set_link(port, None);
+            self.emit(AgentEvent::OfferChanged { port });
+        }
+    }
+
+    /// What the port offers to the other end of its cable; nothing while closed or disabled.
+    pub fn offer(&self, port: u8) -> Option<LinkOffer> {
+        let port = self.port(port);
+        (port.open && !port.disabled).then(|| LinkOffer {
+            widths: Widths::from_bits(port.info.width_enabled()),
+            speeds: port.enabled_speeds,
+            mtu: Mtu::from_code(port.info.mtu_cap()).unwrap_or(Mtu::B256),
+            vls: PortInfo::vl_count(port.info.vl_cap()),
+        })
+    }
+
+    /// Tells a port that its link trained, which puts it in Init, or was lost, which takes it Down.
+    pub fn set_link(&mut self, number: u8, link: Option<Link>) {
+        let link = link.filter(|_| self.offer(number).is_some());
+        let port = self.port_mut(number);
+        let (was_up, was_active) = (port.link.is_some(), port.is_active());
+        port.show_link(link);
+        if was_up {
+            port.count(Counter::LinkDownedCounter);
+            self.emit(AgentEvent::PortDown { port: number, was_active });
+        }
+    }
+
+    /// Sends a switch's trap 128: one of its ports has gone Down or come up.
+    pub fn report_link_change(&mut self, now: Time) {
+        let port = self.first_port;
+        let notice = Notice::generic(TrapNumber::LINK_STATE_CHANGED);
+        self.raise(port, notice.with_switch_lid(self.port(port).lid()), now);
+    }
+}
+
+impl Port {
+    pub(super) fn show_link(&mut self, link: Option<Link>) {
+        self.link = link;
+        let (width, speed) = link.map_or((Width::X4, Speed::Sdr), |link| (link.width, link.speed));
+        let info = &mut self.info;
+        info.set_width_active(width.bit());
+        info.set_speed_active(Speeds::of(&[speed.min(Speed::Qdr)]).base_bits());
+        info.set_extended_speed_active(Speeds::of(&[speed]).extended_bits());
+        if let Some(link) = link {
+            info.set_state(PortState::INIT);
+            info.set_physical_state(PhysicalState::LINK_UP);
+            info.set_neighbor_mtu(info.mtu_cap().min(link.neighbor_mtu.code()));
+            info.set_operational_vls(info.vl_cap().min(PortInfo::vl_code(link.vls)));
+        } else {
+            info.set_state(PortState::DOWN);
+            let idle = if self.disabled { PhysicalState::DISABLED } else { PhysicalState::POLLING };
+            info.set_physical_state(idle);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! What the two ends of a cable offer, and what the link trains to.
+
+use std::fmt;
+
+use crate::Mtu;
+
+/// How many lanes a link has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Width {
+    X1,
+    X2,
+    X4,
+    X8,
+    X12,
+}
+
+impl Width {
+    /// Every width, narrowest first.
+    pub const ALL: &[Self] = &[Self::X1, Self::X2, Self::X4, Self::X8, Self::X12];
+
+    /// The number of lanes.
+    pub const fn lanes(self) -> u8 {
+        match self {
+            Self::X1 => 1,
+            Self::X2 => 2,
+            Self::X4 => 4,
+            Self::X8 => 8,
+            Self::X12 => 12,
+        }
+    }
+
+    /// The width that has this many lanes.
+    pub fn from_lanes(lanes: u8) -> Option<Self> {
+        Self::ALL.iter().copied().find(|width| width.lanes() == lanes)
+    }
+
+    /// Its bit in PortInfo's width fields.
+    pub const fn bit(self) -> u8 {
+        match self {
+            Self::X1 => 1,
+            Self::X4 => 2,
+            Self::X8 => 4,
+            Self::X12 => 8,
+            Self::X2 => 16,
+        }
+    }
+}
+
+/// How fast each lane of a link signals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Speed {
+    Sdr,
+    Ddr,
+    Qdr,
+    /// Mellanox's own: QDR's clock with FDR's encoding. PortInfo shows it as QDR.
+    Fdr10,
+    Fdr,
+    Edr,
+    Hdr,
+    Ndr,
+}
+
+impl Speed {
+    /// Every speed, slowest first.
+    pub const ALL: &[Self] =
+        &[Self::Sdr, Self::Ddr, Self::Qdr, Self::Fdr10, Self::Fdr, Self::Edr, Self::Hdr, Self::Ndr];
+
+    /// The usual name, such as `FDR10`.
+    pub const fn name(self) -> &'static str {
+        ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR"][self as usize]
+    }
+
+    /// The speed of that name, in either case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|speed| speed.name().eq_ignore_ascii_case(name))
+    }
+
+    /// The nominal rate of one lane, in Mb/s.
+    pub const fn lane_mbps(self) -> u32 {
+        [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000][self as usize]
+    }
+
+    const fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+macro_rules! sets {
+    ($($(#[$meta:meta])* $set:ident of $member:ident;)*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        pub struct $set(u8);
+
+        impl $set {
+            /// Exactly these.
+            pub const fn of(members: &[$member]) -> Self {
+                let (mut bits, mut index) = (0, 0);
+                while index < members.len() {
+                    bits |= members[index].bit();
+                    index += 1;
+                }
+                Self(bits)
+            }
+
+            /// `best` and all below it.
+            pub const fn up_to(best: $member) -> Self {
+                Self::of($member::ALL.split_at(best as usize + 1).0)
+            }
+
+            /// Whether `member` is one of them.
+            pub const fn contains(self, member: $member) -> bool {
+                self.0 & member.bit() != 0
+            }
+
+            /// Those in both sets.
+            #[must_use]
+            pub const fn intersection(self, other: Self) -> Self {
+                Self(self.0 & other.0)
+            }
+
+            /// The members, from worst to best.
+            pub fn iter(self) -> impl DoubleEndedIterator<Item = $member> {
+                $member::ALL.iter().copied().filter(move |&member| self.contains(member))
+            }
+
+            /// The best member.
+            pub fn best(self) -> Option<$member> {
+                self.iter().next_back()
+            }
+        }
+
+        impl FromIterator<$member> for $set {
+            fn from_iter<I: IntoIterator<Item = $member>>(members: I) -> Self {
+                Self(members.into_iter().fold(0, |bits, member| bits | member.bit()))
+            }
+        }
+
+        impl fmt::Debug for $set {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_set().entries(self.iter()).finish()
+            }
+        }
+    )*};
+}
+
+sets! {
+    /// A set of widths.
+    Widths of Width;
+    /// A set of speeds.
+    Speeds of Speed;
+}
+
+impl Widths {
+    /// 1x and 4x, as most ports have.
+    pub const USUAL: Self = Self::of(&[Width::X1, Width::X4]);
+
+    /// Decodes one of PortInfo's width fields.
+    pub const fn from_bits(bits: u8) -> Self {
+        Self(bits & 0x1f)
+    }
+
+    /// The value for one of PortInfo's width fields.
+    pub const fn bits(self) -> u8 {
+        self.0
+    }
+}
+
+impl Speeds {
+    /// Joins the three fields that hold speeds: PortInfo's two, and Mellanox's for FDR10.
+    pub const fn from_fields(base: u8, extended: u8, vendor: u8) -> Self {
+        Self(base & 7 | (vendor & 1) << 3 | (extended & 0xf) << 4)
+    }
+
+    /// SDR to QDR, as PortInfo's speed fields hold them.
+    pub const fn base_bits(self) -> u8 {
+        self.0 & 7
+    }
+
+    /// FDR and above, as PortInfo's extended speed fields hold them.
+    pub const fn extended_bits(self) -> u8 {
+        self.0 >> 4
+    }
+
+    /// FDR10, as Mellanox's extended PortInfo holds it.
+    pub const fn vendor_bits(self) -> u8 {
+        self.0 >> 3 & 1
+    }
+}
+
+/// What one end of a cable is willing to train to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct LinkOffer {
+    /// The widths that it has enabled.
+    pub widths: Widths,
+    /// The speeds that it has enabled.
+    pub speeds: Speeds,
+    /// The largest MTU that it takes.
+    pub mtu: Mtu,
+    /// How many data virtual lanes it has.
+    pub vls: u8,
+}
+
+impl LinkOffer {
+    /// An offer of these abilities.
+    pub const fn new(widths: Widths, speeds: Speeds, mtu: Mtu, vls: u8) -> Self {
+        Self { widths, speeds, mtu, vls }
+    }
+
+    /// The link as this end sees it, unless the two ends share no width or no speed.
+    pub fn train(self, neighbor: Self) -> Option<Link> {
+        Some(Link {
+            width: self.widths.intersection(neighbor.widths).best()?,
+            speed: self.speeds.intersection(neighbor.speeds).best()?,
+            neighbor_mtu: neighbor.mtu,
+            vls: self.vls.min(neighbor.vls),
+        })
+    }
+}
+
+/// A trained link, as one end sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Link {
+    /// The active width.
+    pub width: Width,
+    /// The active speed.
+    pub speed: Speed,
+    /// The largest MTU that the other end takes.
+    pub neighbor_mtu: Mtu,
+    /// How many data virtual lanes both ends have.
+    pub vls: u8,
+}
+
+impl Link {
+    /// A link that trained to these values.
+    pub const fn new(width: Width, speed: Speed, neighbor_mtu: Mtu, vls: u8) -> Self {
+        Self { width, speed, neighbor_mtu, vls }
+    }
+
+    /// The nominal rate, in Mb/s.
+    pub const fn mbps(self) -> u32 {
+        self.width.lanes() as u32 * self.speed.lane_mbps()
+    }
+}
+
+impl fmt::Display for Width {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x", self.lanes())
+    }
+}
+
+impl fmt::Display for Speed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.width, self.speed)
+    }
+}

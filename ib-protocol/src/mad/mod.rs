@@ -1,0 +1,16 @@
+//! Management datagrams (IBA chapters 13 to 16).
+
+mod address;
+mod header;
+mod notice;
+mod performance;
+mod subnet;
+
+pub use address::{Address, GSI_QKEY};
+pub use header::{Attribute, Class, ClassPortInfo, Mad, Method, Status};
+pub use notice::{Notice, TrapNumber};
+pub use performance::{Counter, CounterSelect};
+pub use subnet::{
+    Capabilities, ExtendedPortInfo, NodeDescription, NodeInfo, NodeType, PhysicalState, PortInfo,
+    PortState, SmInfo, SmState, SwitchInfo,
+};
