@@ -11,6 +11,7 @@ pub mod layout;
 pub mod link;
 pub mod mad;
 pub mod packet;
+pub mod text;
 mod time;
 mod types;
 
