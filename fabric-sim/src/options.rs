@@ -1,0 +1,52 @@
+//! How a fabric is set up.
+
+use crate::Partitions;
+use crate::topology::NodeId;
+
+/// How the built-in SM chooses paths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Routing {
+    /// Shortest paths.
+    #[default]
+    MinHop,
+    /// Paths that never turn upwards after going down, and so make no credit loop.
+    UpDown,
+}
+
+/// The settings of a fabric. Start from `default()` and change fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FabricOptions {
+    /// Whether the built-in SM runs.
+    pub sm: bool,
+    /// Where it runs: a switch or a CA with no card. The default is the first switch.
+    pub sm_at: Option<NodeId>,
+    /// Its priority against other SMs, 0 to 15.
+    pub sm_priority: u8,
+    /// How it routes.
+    pub routing: Routing,
+    /// The LMC that it gives to CAs and routers. With `None`, each keeps the one that it has.
+    pub lmc: Option<u8>,
+    /// The M_Key that it protects ports with; zero for none.
+    pub m_key: u64,
+    /// Whether it turns McastPkeyTrapSuppressionEnabled on at ports that have the feature.
+    pub suppress_multicast_traps: bool,
+    /// Its partitions. With `None`, every port is a full member of the default one.
+    pub partitions: Option<Partitions>,
+}
+
+impl Default for FabricOptions {
+    fn default() -> Self {
+        Self {
+            sm: true,
+            sm_at: None,
+            sm_priority: 0,
+            routing: Routing::default(),
+            lmc: None,
+            m_key: 0,
+            suppress_multicast_traps: true,
+            partitions: None,
+        }
+    }
+}
