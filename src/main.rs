@@ -1,6 +1,11 @@
 //! The `hcasim` command: arguments and output, no logic.
 
+mod exec;
+mod guest_args;
+mod kit;
 mod logging;
+mod progress;
+mod session;
 mod status;
 
 use std::process::ExitCode;
@@ -18,17 +23,24 @@ struct Cli {
     verbose: u8,
 
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Boot guests with cards, and run a command or a shell in them
+    Exec(Box<exec::ExecArgs>),
+    /// Build, find or remove the Debian tree that guests boot
+    #[command(subcommand)]
+    Kit(kit::KitCommand),
+}
 
 /// Runs a subcommand. An `Err` is bad usage or bad input: it is printed, and the status is 2.
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
-        None => Ok(Status::Success),
+        Command::Exec(args) => exec::run(&args),
+        Command::Kit(command) => kit::run(command),
     }
 }
 

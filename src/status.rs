@@ -6,7 +6,6 @@ pub const HELP: &str = "Exit status: 0 success, 1 a command or expectation faile
     2 bad usage or bad input, 125 a guest never booted.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "the subcommands are still to come")]
 pub enum Status {
     Success = 0,
     Failed = 1,

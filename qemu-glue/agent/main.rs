@@ -1,0 +1,91 @@
+//! The agent inside a guest. It loads the drivers, configures each InfiniBand device and IPoIB
+//! interface as it appears, and runs the host's commands.
+
+mod hotplug;
+mod process;
+#[path = "../src/guest/protocol.rs"]
+mod protocol;
+mod system;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use crate::process::Process;
+use crate::protocol::{Decoder, Message, PORT_NAME};
+
+const RETRY: Duration = Duration::from_millis(10);
+
+/// The writing side of the port to the host.
+#[derive(Clone)]
+struct Host(Arc<Mutex<File>>);
+
+impl Host {
+    fn send(&self, message: &Message) {
+        let frame = message.encode();
+        let sent = self.0.lock().expect("a panic aborts").write_all(&frame);
+        sent.expect("the port to the host stays open");
+    }
+}
+
+fn main() -> io::Result<()> {
+    let mut port = open_port();
+    let host = Host(Arc::new(Mutex::new(port.try_clone()?)));
+    let this_boot = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
+    host.send(&Message::Booted { boot: this_boot });
+
+    hotplug::watch()?;
+    Command::new("/usr/lib/hcasim/load-drivers").status()?;
+    host.send(&Message::Ready);
+
+    let mut processes: HashMap<u32, Process> = HashMap::new();
+    let mut decoder = Decoder::default();
+    let mut buffer = vec![0; protocol::CHUNK];
+    loop {
+        let length = port.read(&mut buffer)?;
+        if length == 0 {
+            thread::sleep(RETRY);
+        }
+        for message in decoder.feed(&buffer[..length]) {
+            match message {
+                // A request that was under way during a reboot was not meant for this boot.
+                Message::Spawn { boot, id, terminal, arguments } if boot == this_boot => {
+                    processes.retain(|_, process| process.is_running());
+                    processes
+                        .extend(Process::start(id, &arguments, terminal, &host).map(|p| (id, p)));
+                }
+                Message::Input { id, data } => with(&processes, id, |p| p.feed(data)),
+                Message::Signal { id, signal } => with(&processes, id, |p| p.signal(signal)),
+                Message::Resize { id, size } => with(&processes, id, |p| p.resize(size)),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn with(processes: &HashMap<u32, Process>, id: u32, action: impl FnOnce(&Process)) {
+    if let Some(process) = processes.get(&id).filter(|process| process.is_running()) {
+        action(process);
+    }
+}
+
+/// The port and its name arrive a moment after the driver has probed.
+fn open_port() -> File {
+    loop {
+        for entry in fs::read_dir("/sys/class/virtio-ports").into_iter().flatten().flatten() {
+            let name = fs::read_to_string(entry.path().join("name")).unwrap_or_default();
+            let device = Path::new("/dev").join(entry.file_name());
+            if name.trim() == PORT_NAME
+                && let Ok(port) = File::options().read(true).write(true).open(device)
+            {
+                return port;
+            }
+        }
+        thread::sleep(RETRY);
+    }
+}

@@ -1,0 +1,119 @@
+//! A running guest.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::link::Link;
+use super::machine::Machine;
+use super::{Command, ConsoleLine, GuestError, KernelReport, Output, Process, qmp};
+use crate::kit::Kit;
+
+pub(super) const QMP_SOCKET: &str = "qmp.sock";
+pub(super) const GDB_SOCKET: &str = "gdb.sock";
+/// How much longer than its own limit a script may take on a busy host.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// A running guest, which threads can share. Dropping it ends its QEMU.
+pub struct Guest {
+    pub(super) machine: Machine,
+    pub(super) link: Arc<Link>,
+    pub(super) boot_timeout: Option<Duration>,
+    pub(super) folder: TempDir,
+    pub(super) _kit: Arc<Kit>,
+}
+
+impl Guest {
+    /// The guest's number, from 1. It is called `nodeN`.
+    pub fn node(&self) -> usize {
+        self.link.node
+    }
+
+    /// The process ID of its QEMU.
+    pub fn qemu_id(&self) -> u32 {
+        self.machine.id()
+    }
+
+    /// The socket for gdb's `target remote`, if the guest was started with one.
+    pub fn gdb_socket(&self) -> PathBuf {
+        self.folder.path().join(GDB_SOCKET)
+    }
+
+    /// Waits until the guest has booted and loaded its drivers.
+    pub fn wait_until_ready(&self) -> Result<(), GuestError> {
+        self.wait_for_boot(1).map_err(|error| match error {
+            _ if self.link.lock().boots > 0 => error,
+            GuestError::Failed { node, reason, console } => {
+                GuestError::NeverBooted { node, reason, console }
+            }
+            GuestError::TimedOut { node, console, .. } => {
+                let seconds = self.boot_timeout.unwrap_or_default().as_secs_f64();
+                let reason = format!("it was not up after {seconds} s");
+                GuestError::NeverBooted { node, reason, console }
+            }
+            other => other,
+        })
+    }
+
+    /// Waits until `count` ports are active and, if the guest has IPoIB, can carry IP.
+    pub fn wait_for_ports(&self, count: usize, limit: Duration) -> Result<(), GuestError> {
+        let script = ["wait-for-ports".to_owned(), count.to_string(), limit.as_secs().to_string()];
+        // The script keeps the limit itself, unless the driver hangs it.
+        let output = self.run(Command::new(script).timeout(limit.saturating_add(GRACE)))?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let reason = format!("{} after {} s", output.stderr_text().trim(), limit.as_secs());
+        Err(self.link.failure(&self.link.current(), reason))
+    }
+
+    /// Runs a command to its end. A command that fails is not an error: see [`Output::status`].
+    pub fn run(&self, command: Command) -> Result<Output, GuestError> {
+        self.spawn(command)?.wait()
+    }
+
+    /// Starts a command beside any others.
+    pub fn spawn(&self, command: Command) -> Result<Process, GuestError> {
+        Process::start(&self.link, command)
+    }
+
+    /// Reboots the guest, and waits until it has loaded its drivers again.
+    pub fn reboot(&self) -> Result<(), GuestError> {
+        let next = self.link.lock().boots + 1;
+        let _reboot = self.spawn(Command::new(["reboot"]))?;
+        self.wait_for_boot(next)
+    }
+
+    /// The console's last 50,000 lines, over all boots.
+    pub fn kernel_log(&self) -> Vec<ConsoleLine> {
+        self.link.current().console.lines.iter().cloned().collect()
+    }
+
+    /// The first 16 panics, oopses, warnings and sanitizer reports, over all boots.
+    pub fn kernel_reports(&self) -> Vec<KernelReport> {
+        self.link.current().console.reports.clone()
+    }
+
+    /// Fails if the guest has panicked or its QEMU has ended.
+    pub fn check_alive(&self) -> Result<(), GuestError> {
+        self.link.check_alive(&mut self.link.lock())?;
+        self.link.wait("the end of a panic", None, |state| (!state.console.panicked).then_some(()))
+    }
+
+    /// Runs a command of QEMU's machine protocol, such as `device_del`; `arguments` is an object.
+    pub fn qmp(&self, command: &str, arguments: &Value) -> Result<Value, GuestError> {
+        qmp::execute(&self.folder.path().join(QMP_SOCKET), command, arguments).map_err(|error| {
+            let reason = format!("QEMU did not carry out {command}: {error}");
+            GuestError::Failed { node: self.node(), reason, console: Vec::new() }
+        })
+    }
+
+    fn wait_for_boot(&self, count: u64) -> Result<(), GuestError> {
+        let deadline = self.boot_timeout.and_then(|limit| Instant::now().checked_add(limit));
+        self.link.wait("the boot", deadline, |state| (state.boots >= count).then_some(()))?;
+        self.link.wait("the drivers to load", deadline, |s| s.drivers_loaded.then_some(()))
+    }
+}

@@ -1,0 +1,239 @@
+//! What the host knows of one guest, kept up to date from its agent, its console and its QEMU.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender, SyncSender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::Signal;
+
+use super::GuestError;
+use super::command::Sink;
+use super::console::Console;
+use super::protocol::{CHUNK, Decoder, Message, Stream};
+
+/// The most output that is collected from one stream of one command.
+pub(super) const OUTPUT_LIMIT: usize = 256 << 20;
+const CONSOLE_TAIL: usize = 25;
+/// How often a wait looks at the cancel flag.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a panicking kernel is given to finish its report.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+pub(super) enum Ending {
+    Exited(i32),
+    Rebooted,
+    TooMuchOutput,
+}
+
+/// A command under way.
+pub(super) struct Slot {
+    pub collected: [Vec<u8>; 2],
+    pub sinks: Option<Arc<Mutex<[Sink; 2]>>>,
+    pub input_taken: SyncSender<()>,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub console: Console,
+    /// How often the agent has started, and its name for the latest boot.
+    pub boots: u64,
+    pub boot: u32,
+    pub drivers_loaded: bool,
+    /// Why QEMU is gone.
+    pub stopped: Option<String>,
+    pub processes: HashMap<u32, Slot>,
+    pub last_id: u32,
+    panicked_at: Option<Instant>,
+}
+
+pub(super) struct Link {
+    pub node: usize,
+    state: Mutex<State>,
+    changed: Condvar,
+    to_agent: Sender<Vec<u8>>,
+    console: UnixStream,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Link {
+    /// Starts the threads that serve the two sockets. They end when QEMU closes its side.
+    pub fn start(
+        node: usize,
+        mut agent: UnixStream,
+        console: UnixStream,
+        state: State,
+        cancel: Arc<AtomicBool>,
+    ) -> io::Result<Arc<Self>> {
+        console.set_nonblocking(true)?;
+        let (to_agent, frames) = mpsc::channel::<Vec<u8>>();
+        let (state, changed) = (Mutex::new(state), Condvar::new());
+        let link = Arc::new(Self { node, state, changed, to_agent, console, cancel });
+        let named = |job| thread::Builder::new().name(format!("node{node} {job}"));
+
+        let (reader, from_agent) = (link.clone(), agent.try_clone()?);
+        named("agent").spawn(move || reader.read_agent(from_agent))?;
+        // On its own thread, because a hung guest stops reading.
+        named("requests").spawn(move || frames.iter().try_for_each(|f| agent.write_all(&f)))?;
+        let watcher = link.clone();
+        named("console").spawn(move || watcher.watch_console())?;
+        Ok(link)
+    }
+
+    pub fn send(&self, message: &Message) {
+        // If QEMU has gone, whoever waits for the answer is told so.
+        let _ = self.to_agent.send(message.encode());
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The state, with all that the guest has written to its console so far.
+    pub fn current(&self) -> MutexGuard<'_, State> {
+        let mut state = self.lock();
+        self.drain_console(&mut state);
+        state
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.lock());
+        self.changed.notify_all();
+    }
+
+    /// Waits until `check` gives something, or the guest is down, or `deadline` has passed.
+    pub fn wait<T>(
+        &self,
+        awaited: &str,
+        deadline: Option<Instant>,
+        mut check: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T, GuestError> {
+        let mut state = self.lock();
+        loop {
+            if let Some(value) = check(&mut state) {
+                return Ok(value);
+            }
+            self.check_alive(&mut state)?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                let (node, console) = (self.node, state.console.tail(CONSOLE_TAIL));
+                return Err(GuestError::TimedOut { node, awaited: awaited.to_owned(), console });
+            }
+            state = self.changed.wait_timeout(state, TICK).unwrap_or_else(|e| e.into_inner()).0;
+        }
+    }
+
+    pub fn check_alive(&self, state: &mut State) -> Result<(), GuestError> {
+        if self.cancel.load(Ordering::Relaxed) {
+            return Err(GuestError::Cancelled);
+        }
+        self.drain_console(state);
+        if state.console.panicked {
+            let since = state.panicked_at.get_or_insert_with(Instant::now).elapsed();
+            if state.console.halted || state.stopped.is_some() || since > LAST_WORDS {
+                // An oops comes as a report of its own, just before the panic that it causes.
+                let last = state.console.reports.iter().rev().take(2).rev();
+                let mut console: Vec<String> = Vec::new();
+                for report in last {
+                    let fresh = |line: &&String| !console.contains(line);
+                    console.extend(report.lines.iter().filter(fresh).cloned().collect::<Vec<_>>());
+                }
+                let reason = "the kernel panicked".to_owned();
+                return Err(GuestError::Failed { node: self.node, reason, console });
+            }
+        }
+        state.stopped.clone().map_or(Ok(()), |reason| Err(self.failure(state, reason)))
+    }
+
+    pub fn failure(&self, state: &State, reason: String) -> GuestError {
+        GuestError::Failed { node: self.node, reason, console: state.console.tail(CONSOLE_TAIL) }
+    }
+
+    /// Reads what has arrived, up to a bound. Returns whether more can come.
+    fn drain_console(&self, state: &mut State) -> bool {
+        let _span = tracing::debug_span!("console", node = self.node).entered();
+        let mut buffer = [0; 4096];
+        for _ in 0..256 {
+            match (&self.console).read(&mut buffer) {
+                Ok(0) => return false,
+                Ok(length) => state.console.feed(&buffer[..length]),
+                Err(error) => return error.kind() == io::ErrorKind::WouldBlock,
+            }
+        }
+        true
+    }
+
+    fn watch_console(&self) {
+        while self.drain_console(&mut self.lock()) {
+            // The serial port writes a byte at a time; waking for each would slow the guest.
+            thread::sleep(Duration::from_millis(1));
+            let _ = poll(&mut [PollFd::new(&self.console, PollFlags::IN)], None);
+        }
+    }
+
+    fn read_agent(&self, mut agent: UnixStream) {
+        let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 2 * CHUNK]);
+        while let Ok(length @ 1..) = agent.read(&mut buffer) {
+            for message in decoder.feed(&buffer[..length]) {
+                self.handle(message);
+            }
+        }
+    }
+
+    fn handle(&self, message: Message) {
+        match message {
+            Message::Booted { boot } => self.update(|state| {
+                self.drain_console(state);
+                (state.boot, state.drivers_loaded) = (boot, false);
+                state.boots += 1;
+                for slot in state.processes.values_mut() {
+                    slot.ending.get_or_insert(Ending::Rebooted);
+                }
+                (state.console.panicked, state.console.halted) = (false, false);
+                state.panicked_at = None;
+            }),
+            Message::Ready => self.update(|state| state.drivers_loaded = true),
+            Message::Exited { id, wait_status } => self.end(id, Ending::Exited(wait_status)),
+            Message::InputTaken { id } => {
+                if let Some(slot) = self.lock().processes.get(&id) {
+                    let _ = slot.input_taken.try_send(());
+                }
+            }
+            Message::Output { id, stream, data } => self.deliver(id, stream, &data),
+            _ => {}
+        }
+    }
+
+    fn end(&self, id: u32, ending: Ending) {
+        self.update(|state| {
+            if let Some(slot) = state.processes.get_mut(&id) {
+                slot.ending.get_or_insert(ending);
+            }
+        });
+    }
+
+    fn deliver(&self, id: u32, stream: Stream, data: &[u8]) {
+        let mut state = self.lock();
+        let Some(slot) = state.processes.get_mut(&id) else { return };
+        let Some(sinks) = slot.sinks.clone() else {
+            let collected = &mut slot.collected[stream as usize];
+            if collected.len() + data.len() <= OUTPUT_LIMIT {
+                collected.extend(data);
+            } else {
+                slot.ending.get_or_insert(Ending::TooMuchOutput);
+            }
+            return;
+        };
+        // A writer may block, and time-outs must go on working meanwhile.
+        drop(state);
+        let sink = &mut sinks.lock().unwrap_or_else(PoisonError::into_inner)[stream as usize];
+        if sink.write_all(data).and_then(|()| sink.flush()).is_err() {
+            self.send(&Message::Signal { id, signal: Signal::PIPE.as_raw() });
+        }
+    }
+}

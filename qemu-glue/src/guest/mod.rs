@@ -1,0 +1,53 @@
+//! Boots Linux guests from the kit under QEMU, and runs commands in them.
+//!
+//! ```no_run
+//! use qemu_glue::guest::{Command, GuestOptions, Launcher};
+//! use qemu_glue::kit::KitStore;
+//!
+//! let kit = KitStore::locate()?.kit(&mut |step| eprintln!("{step}"))?;
+//! // One guest, with no card.
+//! let guests = Launcher::new(kit, GuestOptions::default())?.boot(&[&[]])?;
+//! let output = guests[0].run(Command::new(["uname", "-r"]))?;
+//! print!("{}", output.stdout_text());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod accelerator;
+mod command;
+mod console;
+mod error;
+mod handle;
+mod initramfs;
+mod kernel;
+mod launcher;
+mod link;
+mod machine;
+mod process;
+mod protocol;
+mod qmp;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use command::{Command, Output};
+pub use console::{ConsoleLine, KernelReport};
+pub use error::GuestError;
+pub use handle::Guest;
+pub use launcher::{GuestOptions, Launcher, MAX_GUESTS};
+pub use process::Process;
+pub use protocol::TerminalSize;
+
+/// Names the file in an I/O error.
+fn at(path: &Path) -> impl FnOnce(io::Error) -> GuestError {
+    move |cause| GuestError::File { path: path.to_owned(), cause }
+}
+
+/// The absolute path of a folder that the user named.
+fn existing_folder(path: &Path) -> Result<PathBuf, GuestError> {
+    let absolute = path.canonicalize().map_err(at(path))?;
+    if absolute.is_dir() {
+        Ok(absolute)
+    } else {
+        Err(at(path)(io::ErrorKind::NotADirectory.into()))
+    }
+}

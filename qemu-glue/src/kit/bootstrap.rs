@@ -1,0 +1,169 @@
+//! Runs mmdebstrap, as root or in a user namespace.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+
+use super::recipe::{self, Recipe};
+use super::{KitError, Package, at, packages};
+use crate::child::end_with_this_thread;
+
+const LOG_TAIL: usize = 15;
+
+/// Fills the empty folder `staging` with `tree/`, `vmlinuz` and `versions.txt`.
+pub(super) fn build(
+    recipe: &Recipe,
+    staging: &Path,
+    log: &Path,
+    progress: &mut dyn FnMut(&str),
+) -> Result<(), KitError> {
+    let mode = choose_mode()?;
+    let (inputs, tree) = (staging.join("inputs"), staging.join("tree"));
+    write_inputs(recipe, &inputs).map_err(at(&inputs))?;
+    fs::create_dir(&tree).map_err(at(&tree))?;
+
+    let mut bootstrap = mmdebstrap(recipe, mode);
+    bootstrap.current_dir(&inputs);
+    // Through a tar stream, the files come to belong to the user, whatever the mode.
+    let mut unpack = Command::new("tar");
+    unpack.args(["-x", "--no-same-owner", "--no-same-permissions", "--exclude=./dev/*"]);
+    unpack.current_dir(&tree);
+    run_pipeline(bootstrap, unpack, log, progress)?;
+
+    let link = tree.join("vmlinuz");
+    let kernel = Path::new("tree").join(fs::read_link(&link).map_err(at(&link))?);
+    std::os::unix::fs::symlink(kernel, staging.join("vmlinuz")).map_err(at(staging))?;
+    let versions = tree.join("versions.txt");
+    fs::rename(&versions, staging.join("versions.txt")).map_err(at(&versions))?;
+    fs::remove_dir_all(&inputs).map_err(at(&inputs))
+}
+
+fn choose_mode() -> Result<&'static str, KitError> {
+    let unsupported = |text: &str| Err(KitError::Unsupported(text.to_owned()));
+    if !cfg!(target_arch = "x86_64") {
+        return unsupported("the guest kit needs an x86-64 host");
+    }
+    let probe = |arguments: &[&str]| Command::new("mmdebstrap").args(arguments).output();
+    if probe(&["--version"]).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return unsupported(
+            "building the guest kit needs mmdebstrap. On Debian or Ubuntu, run:\n  \
+             sudo apt-get install mmdebstrap uidmap debian-archive-keyring",
+        );
+    }
+    if rustix::process::geteuid().is_root() {
+        return Ok("root");
+    }
+    match probe(&["--unshare-helper", "true"]) {
+        Ok(output) if output.status.success() => Ok("unshare"),
+        other => unsupported(&format!(
+            "building the guest kit without root needs user namespaces, which do not work for \
+             this user:\n{}\n\
+             Install the uidmap package, and give the user subordinate IDs:\n  \
+             sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 \"$USER\"\n\
+             Where user namespaces are turned off, build the kit as root and take it over:\n  \
+             export HCASIM_KIT=\"$HOME/.cache/hcasim\"; mkdir -p \"$HCASIM_KIT\"\n  \
+             sudo --preserve-env=HCASIM_KIT \"$(command -v hcasim)\" kit build\n  \
+             sudo chown -R \"$USER\" \"$HCASIM_KIT\"",
+            other.map_or_else(
+                |error| error.to_string(),
+                |output| String::from_utf8_lossy(&output.stderr).trim().to_owned()
+            )
+        )),
+    }
+}
+
+/// Everything that the tree needs from the host goes into `kit/`, which becomes its `/tmp/kit`.
+fn write_inputs(recipe: &Recipe, inputs: &Path) -> io::Result<()> {
+    let folder = inputs.join("kit");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("finish-tree.sh"), recipe::FINISH_SCRIPT)?;
+    for package in &recipe.extra {
+        if let Package::File(path) = package {
+            fs::copy(path, folder.join(packages::line(package)))?;
+        }
+    }
+    Ok(())
+}
+
+fn mmdebstrap(recipe: &Recipe, mode: &str) -> Command {
+    let qemu = if recipe.with_qemu { "with-qemu" } else { "without-qemu" };
+    let mut finish = format!("chroot \"$1\" sh /tmp/kit/finish-tree.sh {qemu}");
+    for package in &recipe.extra {
+        // Neither kind of name can hold a quote: see `Package::parse` and `PackageList::add`.
+        let folder = if matches!(package, Package::File(_)) { "/tmp/kit/" } else { "" };
+        finish += &format!(" '{folder}{}'", packages::line(package));
+    }
+    let mut command = Command::new("mmdebstrap");
+    command.args(["--variant=apt", "--architectures=amd64", "--format=tar"]);
+    command.arg(format!("--mode={mode}"));
+    command.arg(format!("--include={}", recipe::PACKAGES.concat().join(",")));
+    command.args(recipe::DPKG_OPTIONS.iter().map(|option| format!("--dpkgopt={option}")));
+    command.args(host_apt_options().iter().map(|option| format!("--aptopt={option}")));
+    command.arg("--customize-hook=copy-in kit /tmp");
+    command.arg(format!("--customize-hook={finish}"));
+    command.args([recipe::SUITE, "-"]);
+    command.args(std::env::var_os("HCASIM_MIRROR").filter(|mirror| !mirror.is_empty()));
+    command
+}
+
+/// How the host's apt reaches its mirrors, which mmdebstrap would otherwise ignore.
+fn host_apt_options() -> Vec<String> {
+    let keys = ["http::Proxy", "https::Proxy", "Check-Valid-Until", "Check-Date"];
+    let dump = Command::new("apt-config")
+        .arg("dump")
+        .args(keys.map(|key| format!("Acquire::{key}")))
+        .output();
+    let text = dump.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&text).lines().map(str::to_owned).collect()
+}
+
+fn run_pipeline(
+    mut bootstrap: Command,
+    mut unpack: Command,
+    log: &Path,
+    progress: &mut dyn FnMut(&str),
+) -> Result<(), KitError> {
+    let mut log_file = File::create(log).map_err(at(log))?;
+    let start = || -> io::Result<_> {
+        let (messages, message_writer) = io::pipe()?;
+        let (archive, archive_writer) = io::pipe()?;
+        bootstrap.stdin(Stdio::null()).stdout(archive_writer).stderr(message_writer.try_clone()?);
+        unpack.stdin(archive).stdout(Stdio::null()).stderr(message_writer);
+        // mmdebstrap removes its own temporary tree on SIGTERM.
+        end_with_this_thread(&mut bootstrap, Signal::TERM);
+        end_with_this_thread(&mut unpack, Signal::KILL);
+        let children = [unpack.spawn()?, bootstrap.spawn()?];
+        // The commands hold the pipes' writing ends.
+        drop((bootstrap, unpack));
+        Ok((children, messages))
+    };
+    let (children, messages) = start().map_err(at(Path::new("mmdebstrap | tar")))?;
+
+    let mut tail = VecDeque::new();
+    for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        // A full disk also fails the build, which says more than this error would.
+        let _ = writeln!(log_file, "{line}");
+        if let Some(step) = line.strip_prefix("I: ").and_then(step_for_user) {
+            progress(step);
+        }
+        tail.push_back(line);
+        if tail.len() > LOG_TAIL {
+            tail.pop_front();
+        }
+    }
+    let succeeded = children.map(|mut child| child.wait().is_ok_and(|status| status.success()));
+    if succeeded.contains(&false) {
+        return Err(KitError::Build { log: log.to_owned(), tail: Vec::from(tail).join("\n") });
+    }
+    Ok(())
+}
+
+/// Steps end in dots; the other lines tell of mmdebstrap's own settings.
+fn step_for_user(line: &str) -> Option<&str> {
+    line.strip_suffix("...").filter(|step| !step.contains('/'))
+}

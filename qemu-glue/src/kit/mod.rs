@@ -1,0 +1,98 @@
+//! The guest kit: a Debian tree with a kernel, the RDMA tools and QEMU, built on first use.
+//!
+//! The tree holds nothing of hcasim's own. Guests get their init scripts in an initramfs that is
+//! made for each boot, so only a change to the recipe costs a rebuild.
+
+mod bootstrap;
+mod packages;
+mod qemu;
+mod recipe;
+mod store;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use packages::Package;
+pub use store::KitStore;
+
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+/// Why there is no kit.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KitError {
+    /// This machine or user cannot build a kit; the text says what to do.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A package is neither a Debian package's name nor a `.deb` file.
+    #[error("{0}")]
+    BadPackage(String),
+    /// mmdebstrap failed.
+    #[error("the guest kit could not be built. The end of {}:\n{tail}", log.display())]
+    Build {
+        /// The whole log.
+        log: PathBuf,
+        /// Its last lines.
+        tail: String,
+    },
+    /// A kit cannot be removed while a program uses it.
+    #[error("{} is in use by another hcasim; stop that first", .0.display())]
+    InUse(PathBuf),
+    /// A file could not be read or written.
+    #[error("{}: {cause}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+/// Names the file in an I/O error.
+fn at(path: &Path) -> impl FnOnce(io::Error) -> KitError {
+    move |cause| KitError::File { path: path.to_owned(), cause }
+}
+
+/// A finished kit. It cannot be removed while this value lives.
+#[derive(Debug)]
+pub struct Kit {
+    folder: PathBuf,
+    system_qemu: Option<PathBuf>,
+    _in_use: File,
+}
+
+impl Kit {
+    /// The kit's folder, which holds `tree/` and `versions.txt`.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The root of the Debian tree.
+    pub fn tree(&self) -> PathBuf {
+        self.folder.join("tree")
+    }
+
+    /// The image of the tree's newest kernel.
+    pub fn kernel(&self) -> PathBuf {
+        let link = self.folder.join("vmlinuz");
+        link.canonicalize().unwrap_or(link)
+    }
+
+    /// A command that runs one of the tree's programs on the host, such as `usr/sbin/opensm`.
+    ///
+    /// It goes through the tree's own loader and libraries, so it needs neither root nor a chroot.
+    pub fn program(&self, path_in_tree: &str) -> Command {
+        self.program_named(path_in_tree, path_in_tree)
+    }
+
+    /// As [`Kit::program`], for a program that acts on the name that it is called by.
+    pub(crate) fn program_named(&self, path_in_tree: &str, name: &str) -> Command {
+        let libraries = self.tree().join(LIBRARIES);
+        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        command.arg("--library-path").arg(libraries).args(["--argv0", name]);
+        command.arg(self.tree().join(path_in_tree));
+        command
+    }
+}

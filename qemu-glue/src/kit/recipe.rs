@@ -1,0 +1,56 @@
+//! What goes into a kit. A kit's folder is named by a digest of all of it.
+
+use sha2::{Digest, Sha256};
+
+use super::packages::{self, Package};
+
+pub(super) const SUITE: &str = "trixie";
+
+/// Runs inside the new tree, after the packages below are in.
+pub(super) const FINISH_SCRIPT: &str = include_str!("finish-tree.sh");
+
+pub(super) const PACKAGES: &[&[&str]] = &[
+    // tiny-initramfs is the quickest answer to the kernel's call for an initramfs tool.
+    &["linux-image-amd64", "tiny-initramfs", "busybox-static", "kmod"],
+    // These unpack a user's kernel and modules, on the host.
+    &["bzip2", "lz4", "lzop", "xz-utils", "zstd"],
+    &["rdma-core", "ibverbs-providers", "ibverbs-utils", "rdmacm-utils", "python3-pyverbs"],
+    &["infiniband-diags", "opensm", "perftest"],
+    &["nfs-kernel-server", "nvme-cli", "srptools"],
+    &["ipxe", "ipxe-qemu", "ovmf", "dnsmasq-base"],
+    &["ethtool", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
+    &["openssh-client", "openssh-server"],
+    &["less", "pciutils", "procps", "strace"],
+];
+
+/// Leaving out what no guest can use saves a third of the time and space.
+pub(super) const DPKG_OPTIONS: &[&str] = &[
+    "path-exclude=/usr/share/locale/*",
+    "path-exclude=/usr/share/info/*",
+    "path-exclude=*/lib/modules/*/kernel/sound/*",
+    "path-exclude=*/lib/modules/*/kernel/drivers/gpu/*",
+    "path-exclude=*/lib/modules/*/kernel/drivers/iio/*",
+    "path-exclude=*/lib/modules/*/kernel/drivers/media/*",
+    "path-exclude=*/lib/modules/*/kernel/drivers/net/wireless/*",
+];
+
+pub(super) struct Recipe {
+    pub with_qemu: bool,
+    pub extra: Vec<Package>,
+}
+
+impl Recipe {
+    pub fn digest(&self) -> String {
+        let mut parts = vec![SUITE, FINISH_SCRIPT, if self.with_qemu { "qemu" } else { "" }];
+        parts.extend(PACKAGES.concat());
+        parts.extend(DPKG_OPTIONS);
+        let extra: Vec<String> = self.extra.iter().map(packages::line).collect();
+        parts.extend(extra.iter().map(String::as_str));
+        digest(parts.join("\0").as_bytes())
+    }
+}
+
+/// Twelve hexadecimal digits.
+pub(super) fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}

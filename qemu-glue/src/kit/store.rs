@@ -1,0 +1,175 @@
+//! The cache folder that holds kits. A kit appears there whole or not at all.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::packages::PackageList;
+use super::recipe::Recipe;
+use super::{Kit, KitError, Package, at, bootstrap, qemu};
+
+/// Held, shared, by whoever uses the kit; its time stamp is that of the last use.
+const USE_LOCK: &str = "use.lock";
+/// Kits of other recipes stay this long, for other versions of hcasim on the same machine.
+const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Where kits are kept.
+#[derive(Debug)]
+pub struct KitStore {
+    folder: PathBuf,
+}
+
+impl KitStore {
+    /// `$HCASIM_KIT`, or else `hcasim` in the user's cache folder.
+    pub fn locate() -> Result<Self, KitError> {
+        let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+        let cache = variable("XDG_CACHE_HOME")
+            .filter(|path| path.is_absolute())
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let folder = variable("HCASIM_KIT").or_else(|| Some(cache?.join("hcasim")));
+        let folder = folder.ok_or_else(|| {
+            KitError::Unsupported("set HOME or HCASIM_KIT, to say where the guest kit goes".into())
+        })?;
+        Ok(Self { folder: std::path::absolute(&folder).map_err(at(&folder))? })
+    }
+
+    /// The kit with the remembered packages, built first if need be.
+    pub fn kit(&self, progress: &mut dyn FnMut(&str)) -> Result<Kit, KitError> {
+        let system_qemu = qemu::of_system()?;
+        let recipe = Recipe { with_qemu: system_qemu.is_none(), extra: self.packages().read()? };
+        match self.open(&recipe, system_qemu)? {
+            Some(kit) => Ok(kit),
+            None => self.build(&[], false, progress),
+        }
+    }
+
+    /// The kit with `additions`, which are remembered once they have installed. With `forget`, the
+    /// packages of earlier builds are left out.
+    pub fn build(
+        &self,
+        additions: &[Package],
+        forget: bool,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<Kit, KitError> {
+        let _building = self.lock(progress)?;
+        let list = self.packages();
+        let mut extra = if forget { Vec::new() } else { list.read()? };
+        for package in additions {
+            list.add(&mut extra, package)?;
+        }
+        let system_qemu = qemu::of_system()?;
+        let recipe = Recipe { with_qemu: system_qemu.is_none(), extra };
+        let folder = self.folder_of(&recipe);
+        if !folder.join(USE_LOCK).exists() {
+            progress(
+                "building the guest kit from Debian 13 packages, once; it takes a few minutes",
+            );
+            self.make(&recipe, &folder, progress)?;
+        }
+        list.write(&recipe.extra)?;
+        let kit = self.open(&recipe, system_qemu)?;
+        self.remove_old_kits();
+        kit.ok_or_else(|| at(&folder)(ErrorKind::NotFound.into()))
+    }
+
+    /// Removes every kit and forgets the user's packages. Other files in the folder stay.
+    pub fn clean(&self, progress: &mut dyn FnMut(&str)) -> Result<(), KitError> {
+        let _building = self.lock(progress)?;
+        for kit in self.kits() {
+            self.remove(&kit)?;
+        }
+        remove_tree(&self.staging())?;
+        self.packages().write(&[])
+    }
+
+    fn packages(&self) -> PackageList {
+        PackageList::in_folder(&self.folder)
+    }
+
+    fn folder_of(&self, recipe: &Recipe) -> PathBuf {
+        self.folder.join(format!("kit-{}", recipe.digest()))
+    }
+
+    /// Holds a kit on its way in or out. Whatever an interrupted run left there is rubbish.
+    fn staging(&self) -> PathBuf {
+        self.folder.join("kit.partial")
+    }
+
+    fn kits(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("kit-"));
+        named.map(|entry| entry.path()).filter(|kit| kit.join(USE_LOCK).exists()).collect()
+    }
+
+    fn lock(&self, progress: &mut dyn FnMut(&str)) -> Result<File, KitError> {
+        fs::create_dir_all(&self.folder).map_err(at(&self.folder))?;
+        let path = self.folder.join("build.lock");
+        let lock = File::create(&path).map_err(at(&path))?;
+        if lock.try_lock().is_err() {
+            progress("waiting for another hcasim that is building the guest kit");
+            lock.lock().map_err(at(&path))?;
+        }
+        Ok(lock)
+    }
+
+    fn open(&self, recipe: &Recipe, system_qemu: Option<PathBuf>) -> Result<Option<Kit>, KitError> {
+        let folder = self.folder_of(recipe);
+        let path = folder.join(USE_LOCK);
+        let in_use = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(at(&path))?,
+        };
+        in_use.lock_shared().map_err(at(&path))?;
+        // This fails on a kit that is another user's, or read-only, and such a kit is still good.
+        let _ = in_use.set_modified(SystemTime::now());
+        // It may have been removed while we waited for the lock.
+        Ok(path.exists().then_some(Kit { folder, system_qemu, _in_use: in_use }))
+    }
+
+    fn make(
+        &self,
+        recipe: &Recipe,
+        folder: &Path,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<(), KitError> {
+        let staging = self.staging();
+        remove_tree(&staging)?;
+        remove_tree(folder)?;
+        fs::create_dir(&staging).map_err(at(&staging))?;
+        let built = bootstrap::build(recipe, &staging, &self.folder.join("build.log"), progress);
+        let published = built.and_then(|()| {
+            let lock = File::create(staging.join(USE_LOCK)).map_err(at(&staging))?;
+            // Else a power cut could leave a kit with its name but without its content.
+            rustix::fs::syncfs(lock).map_err(|errno| at(&staging)(errno.into()))?;
+            fs::rename(&staging, folder).map_err(at(folder))
+        });
+        published.and(remove_tree(&staging))
+    }
+
+    fn remove(&self, kit: &Path) -> Result<(), KitError> {
+        let lock = File::open(kit.join(USE_LOCK)).map_err(at(kit))?;
+        lock.try_lock().map_err(|_| KitError::InUse(kit.to_owned()))?;
+        remove_tree(&self.staging())?;
+        fs::rename(kit, self.staging()).map_err(at(kit))?;
+        remove_tree(&self.staging())
+    }
+
+    fn remove_old_kits(&self) {
+        for kit in self.kits() {
+            let used = fs::metadata(kit.join(USE_LOCK)).and_then(|lock| lock.modified());
+            if used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
+                && let Err(error) = self.remove(&kit)
+            {
+                tracing::debug!("an old kit stays: {error}");
+            }
+        }
+    }
+}
+
+fn remove_tree(path: &Path) -> Result<(), KitError> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.map_err(at(path)),
+    }
+}

@@ -1,0 +1,61 @@
+//! `hcasim kit`: the Debian tree that guests boot.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use anyhow::Context;
+use clap::Subcommand;
+use qemu_glue::kit::{Kit, KitStore, Package};
+
+use crate::progress::Progress;
+use crate::status::Status;
+
+#[derive(Subcommand)]
+pub enum KitCommand {
+    /// Build the kit now, unless it is there already
+    Build {
+        /// Add a Debian package or a .deb file; it is remembered for later builds
+        #[arg(long, value_name = "NAME|FILE.deb")]
+        package: Vec<String>,
+        /// Leave out the packages that earlier builds added
+        #[arg(long)]
+        forget: bool,
+    },
+    /// Print the kit's folder, which holds tree/ and versions.txt
+    Path,
+    /// Remove the kit and forget added packages
+    Clean,
+    /// Run a QEMU that has the vfio-user-pci device
+    Qemu {
+        /// QEMU's arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
+        arguments: Vec<OsString>,
+    },
+}
+
+/// The kit, built first if need be.
+pub fn open() -> anyhow::Result<Kit> {
+    let progress = Progress::logged();
+    Ok(KitStore::locate()?.kit(&mut |step| progress.step(step))?)
+}
+
+pub fn run(command: KitCommand) -> anyhow::Result<Status> {
+    match command {
+        KitCommand::Build { package, forget } => {
+            let packages: Result<Vec<_>, _> = package.iter().map(|p| Package::parse(p)).collect();
+            let progress = Progress::logged();
+            let kit = KitStore::locate()?.build(&packages?, forget, &mut |s| progress.step(s))?;
+            drop(progress);
+            eprintln!("hcasim: the guest kit is ready in {}", kit.folder().display());
+        }
+        KitCommand::Path => println!("{}", open()?.folder().display()),
+        KitCommand::Clean => {
+            let progress = Progress::logged();
+            KitStore::locate()?.clean(&mut |step| progress.step(step))?;
+        }
+        KitCommand::Qemu { arguments } => {
+            return Err(open()?.qemu().args(arguments).exec()).context("cannot run QEMU");
+        }
+    }
+    Ok(Status::Success)
+}

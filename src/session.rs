@@ -1,0 +1,121 @@
+//! A lab with booted guests, from start to finish: what `exec` and `demo` have in common.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use qemu_glue::guest::{Guest, GuestError, Launcher};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
+
+use crate::guest_args::GuestArgs;
+use crate::progress::Progress;
+use crate::status::Status;
+
+/// Ports take a second or two, or more with many guests on few CPUs.
+const PORTS_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Session {
+    guests: Vec<Guest>,
+    /// How many of each guest's ports a subnet manager will bring up.
+    managed_ports: usize,
+}
+
+impl Session {
+    /// Boots `hosts` guests, does `work`, and reports whatever went wrong in them meanwhile.
+    pub fn run(
+        guest_args: &GuestArgs,
+        hosts: usize,
+        work: impl FnOnce(&Self) -> Result<Status, GuestError>,
+    ) -> anyhow::Result<Status> {
+        let options = guest_args.options();
+        let cancel = options.cancel.clone();
+        let launcher = match Launcher::new(crate::kit::open()?, options) {
+            Ok(launcher) => launcher,
+            Err(error) => return Ok(report(&error)),
+        };
+        for warning in launcher.warnings() {
+            eprintln!("hcasim: {warning}");
+        }
+        let signal = catch_signals(&cancel)?;
+
+        let mut session = Self { guests: Vec::new(), managed_ports: 0 };
+        let outcome = session.boot(&launcher, hosts, guest_args.gdb).and_then(|()| work(&session));
+        let status = session.conclude(outcome);
+
+        // Dying of the signal tells a shell's loop, or git bisect, to stop too.
+        if let Ok(signal @ 1..) = i32::try_from(signal.load(Ordering::Relaxed)) {
+            low_level::emulate_default_handler(signal)?;
+        }
+        Ok(status)
+    }
+
+    pub fn guests(&self) -> &[Guest] {
+        &self.guests
+    }
+
+    pub fn wait_for_ports(&self) -> Result<(), GuestError> {
+        if self.managed_ports == 0 {
+            return Ok(());
+        }
+        let progress = Progress::transient();
+        progress.step("waiting for active ports");
+        self.guests
+            .iter()
+            .try_for_each(|guest| guest.wait_for_ports(self.managed_ports, PORTS_LIMIT))
+    }
+
+    fn boot(&mut self, launcher: &Launcher, hosts: usize, gdb: bool) -> Result<(), GuestError> {
+        for node in 1..=hosts {
+            let guest = launcher.start(node, hosts, &[])?;
+            if gdb {
+                let symbols =
+                    launcher.kernel_symbols().map(|file| format!(" '{}'", file.display()));
+                let (symbols, socket) = (symbols.unwrap_or_default(), guest.gdb_socket());
+                let attach = format!("gdb{symbols} -ex 'target remote {}'", socket.display());
+                eprintln!("hcasim: to debug node{node}: {attach}");
+            }
+            self.guests.push(guest);
+        }
+        let progress = Progress::transient();
+        progress.step("booting");
+        self.guests.iter().try_for_each(Guest::wait_until_ready)
+    }
+
+    /// Ends the guests. A kernel's report fails even work that succeeded.
+    fn conclude(self, outcome: Result<Status, GuestError>) -> Status {
+        let shown = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
+        let mut status = outcome.unwrap_or_else(|error| report(&error));
+        for guest in &self.guests {
+            for found in guest.kernel_reports() {
+                if !found.lines.iter().all(|line| shown.contains(line)) {
+                    eprintln!("hcasim: node{}'s kernel reported: {found}", guest.node());
+                }
+                if status == Status::Success {
+                    status = Status::Failed;
+                }
+            }
+        }
+        status
+    }
+}
+
+fn report(error: &GuestError) -> Status {
+    eprintln!("hcasim: {error}");
+    match error {
+        GuestError::BadInput(_) | GuestError::File { .. } => Status::BadInput,
+        GuestError::NeverBooted { .. } | GuestError::KernelOptions { .. } => Status::NeverBooted,
+        _ => Status::Failed,
+    }
+}
+
+/// The first signal sets `cancel` and is noted, so that captures are finished; a second one kills.
+fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Arc<AtomicUsize>> {
+    let caught = Arc::new(AtomicUsize::new(0));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        flag::register_conditional_default(signal, cancel.clone())?;
+        flag::register_usize(signal, caught.clone(), signal.try_into()?)?;
+        flag::register(signal, cancel.clone())?;
+    }
+    Ok(caught)
+}
