@@ -7,6 +7,7 @@ mod logging;
 mod progress;
 mod session;
 mod status;
+mod topology;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     /// Build, find or remove the Debian tree that guests boot
     #[command(subcommand)]
     Kit(kit::KitCommand),
+    /// Check, summarise, sweep or draw a topology
+    Topology(topology::TopologyArgs),
 }
 
 /// Runs a subcommand. An `Err` is bad usage or bad input: it is printed, and the status is 2.
@@ -41,6 +44,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
     match cli.command {
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
+        Command::Topology(args) => topology::run(&args),
     }
 }
 

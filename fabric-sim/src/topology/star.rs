@@ -2,9 +2,9 @@ use ib_protocol::Guid;
 
 use super::{Builder, Cable, Node, NodeId, NodeKind, PortId, Topology, TopologyError};
 
-const SWITCH_PORTS: u8 = 36;
-const FIRST_CA_GUID: u64 = 0x0002_c903_0000_0010;
-const FIRST_SWITCH_GUID: u64 = 0x0002_c902_0000_0010;
+pub(super) const SWITCH_PORTS: u8 = 36;
+pub(super) const FIRST_CA_GUID: u64 = 0x0002_c903_0000_0010;
+pub(super) const FIRST_SWITCH_GUID: u64 = 0x0002_c902_0000_0010;
 
 impl Topology {
     /// `cas` dual-port CAs, named `node1` and up, each with its first `cabled_ports` ports on one

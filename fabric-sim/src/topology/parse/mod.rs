@@ -1,0 +1,168 @@
+//! Reads `ibnetdiscover` output and ibsim net files. `docs/topologies.md` describes the formats.
+
+mod cursor;
+mod draft;
+mod net_line;
+mod net_records;
+mod port_report;
+mod rate;
+mod report;
+
+use std::borrow::Cow;
+
+use ib_protocol::text;
+
+use self::draft::Draft;
+use self::net_line::NetLine;
+use self::net_records::NetRecords;
+use self::port_report::{PortLine, PortReport};
+pub(super) use self::rate::parse_width;
+use self::report::{Fault, Place, Report, excerpt};
+pub use self::report::{Notice, ParseError};
+use super::Topology;
+
+const MAX_LINE_BYTES: usize = 4096;
+const MAX_INCLUDE_DEPTH: usize = 8;
+const MAX_FILES: usize = 4096;
+
+/// A topology, and what was skipped or assumed to get it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Parsed {
+    /// The nodes and cables, in the file's order.
+    pub topology: Topology,
+    /// What the user should be told, in the file's order.
+    pub notices: Vec<Notice>,
+}
+
+/// Given the name of a file and a name that it includes, gives the included file's full name and
+/// its bytes, or the reason why not.
+type Include<'a> = dyn FnMut(&str, &str) -> Result<(String, Vec<u8>), String> + 'a;
+
+impl Topology {
+    /// The most bytes in a topology file, together with the files that it includes.
+    pub const MAX_FILE_BYTES: usize = 128 << 20;
+
+    /// Reads `ibnetdiscover` output (plain, `-g` or `-p`) or an ibsim net file that includes no
+    /// other. `file` is its name in messages.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, ParseError> {
+        Self::parse_with_includes(file, bytes, |_, _| Err("only a file may include another".into()))
+    }
+
+    /// As [`Topology::parse`], and follows `include` lines. `include` is given the name of the
+    /// including file and the name on the line; it returns the file's full name and its bytes.
+    pub fn parse_with_includes(
+        file: &str,
+        bytes: &[u8],
+        mut include: impl FnMut(&str, &str) -> Result<(String, Vec<u8>), String>,
+    ) -> Result<Parsed, ParseError> {
+        let mut reader = Reader::default();
+        let Reader { draft, mut report, ports, .. } =
+            match reader.read(file, bytes, 0, &mut include) {
+                Ok(()) => reader,
+                Err(fault) => return Err(reader.report.error(fault)),
+            };
+        match ports.add_to(draft, &mut report).and_then(|draft| draft.finish(&mut report)) {
+            Ok(topology) => Ok(Parsed { topology, notices: report.into_notices() }),
+            Err(fault) => Err(report.error(fault)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    draft: Draft,
+    report: Report,
+    records: NetRecords,
+    ports: PortReport,
+    bytes_read: usize,
+}
+
+impl Reader {
+    fn read(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        depth: usize,
+        include: &mut Include,
+    ) -> Result<(), Fault> {
+        let file = self.report.add_file(name);
+        self.bytes_read += bytes.len();
+        if self.bytes_read > Topology::MAX_FILE_BYTES {
+            let limit = Topology::MAX_FILE_BYTES >> 20;
+            return Err(file.fault(format!("a topology has at most {limit} MiB of text")));
+        }
+        if let Some(packer) = packer_of(bytes) {
+            return Err(file.fault(format!("this is {packer} data, not text: unpack it first")));
+        }
+        for (number, line) in (1..).zip(text::decode(bytes).split_inclusive('\n')) {
+            let place = Place { line: number, ..file };
+            let Some(included) = self.read_line(place, line)? else { continue };
+            if depth == MAX_INCLUDE_DEPTH {
+                return Err(place.fault(format!(
+                    "includes nest at most {MAX_INCLUDE_DEPTH} deep: does a file include itself?"
+                )));
+            } else if self.report.file_count() == MAX_FILES {
+                return Err(place.fault(format!("a topology has at most {MAX_FILES} files")));
+            }
+            let (name, bytes) = include(name, &included)
+                .map_err(|cause| place.fault(format!("cannot include {included:?}: {cause}")))?;
+            self.read(&name, &bytes, depth + 1, include)?;
+        }
+        self.records.end_record();
+        Ok(())
+    }
+
+    /// Returns the name of a file to include, if that is what the line asks for.
+    fn read_line(&mut self, place: Place, whole_line: &str) -> Result<Option<String>, Fault> {
+        let line = whole_line.trim();
+        if line.is_empty() || line.starts_with('#') {
+            return Ok(None);
+        } else if line.len() > MAX_LINE_BYTES {
+            self.report.skip(place, line);
+            return Ok(None);
+        }
+        let line = &*straighten_quotes(line);
+        let ends_abruptly = !whole_line.ends_with('\n');
+        let explain = |cause: String| {
+            let hint = if ends_abruptly { "the file is cut off: " } else { "" };
+            place.fault(format!("{hint}{cause}, in {}", excerpt(line)))
+        };
+        if let Some(port) = PortLine::parse(line).map_err(explain)? {
+            self.ports.add(place, port, &mut self.report)?;
+            return Ok(None);
+        }
+        match NetLine::parse(line).map_err(explain)? {
+            Some(NetLine::Include(name)) => return Ok(Some(name.to_owned())),
+            Some(parsed) => {
+                self.records.add(
+                    place,
+                    parsed,
+                    ends_abruptly,
+                    &mut self.draft,
+                    &mut self.report,
+                )?;
+            }
+            None => self.report.skip(place, line),
+        }
+        Ok(None)
+    }
+}
+
+/// Undoes a word processor's work, on lines where it left no straight quote.
+fn straighten_quotes(line: &str) -> Cow<'_, str> {
+    if line.is_ascii() || line.contains(['"', '\'']) {
+        return line.into();
+    }
+    line.replace(['“', '”'], "\"").replace(['‘', '’'], "'").into()
+}
+
+fn packer_of(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x1f, 0x8b, ..] => Some("gzip"),
+        [b'P', b'K', 3, 4, ..] => Some("zip"),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some("xz"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some("zstd"),
+        _ => None,
+    }
+}

@@ -1,0 +1,148 @@
+//! Decides which nodes share a box, so that a picture of any size stays legible.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ib_protocol::link::{Speed, Width};
+
+use crate::topology::levels::is_host_of;
+use crate::topology::{Levels, NodeId, Topology};
+
+/// The most hosts that are drawn one by one, and the most boxes of switches in a column.
+const MAX_BOXES: usize = 48;
+
+/// Nodes that are drawn as one box.
+pub struct Group {
+    pub members: Vec<NodeId>,
+    /// The level whose column it stands in.
+    pub level: usize,
+    pub is_switch: bool,
+    /// End nodes that get no box: those inside a switch, and in a large mesh all.
+    pub hidden: Vec<NodeId>,
+}
+
+/// The cables of one rate between two boxes.
+pub struct Bundle {
+    pub ends: [usize; 2],
+    pub rate: (Width, Speed),
+    pub cables: usize,
+}
+
+pub struct Diagram {
+    pub groups: Vec<Group>,
+    pub bundles: Vec<Bundle>,
+    group_of: Vec<Option<usize>>,
+}
+
+impl Diagram {
+    pub fn new(topology: &Topology, levels: &Levels) -> Self {
+        let mut neighbors = vec![Vec::new(); topology.nodes().len()];
+        for [a, b] in topology.cables().iter().map(|cable| cable.ends.map(|end| end.node)) {
+            neighbors[a.index()].push(b);
+            neighbors[b.index()].push(a);
+        }
+        let group_of = vec![None; neighbors.len()];
+        let mut diagram = Self { groups: Vec::new(), bundles: Vec::new(), group_of };
+        diagram.add_switches(topology, levels, &neighbors);
+        diagram.add_hosts(topology, levels, &neighbors);
+        diagram.add_bundles(topology);
+        diagram
+    }
+
+    fn add(&mut self, members: Vec<NodeId>, level: usize, is_switch: bool) {
+        members.iter().for_each(|node| self.group_of[node.index()] = Some(self.groups.len()));
+        self.groups.push(Group { members, level, is_switch, hidden: Vec::new() });
+    }
+
+    /// Leaves fold by the spines that they share, and higher switches by the boxes below them.
+    fn add_switches(&mut self, topology: &Topology, levels: &Levels, neighbors: &[Vec<NodeId>]) {
+        let mut rows = vec![Vec::new(); levels.switch_counts().len() + 1];
+        topology.iter().for_each(|(id, _)| rows[levels.of(id)].push(id));
+        let is_crowded = rows[1..].iter().any(|row| row.len() > MAX_BOXES);
+        for (level, row) in rows.iter().enumerate().skip(1) {
+            let peers = |switch: NodeId| {
+                let around = neighbors[switch.index()].iter();
+                match level {
+                    1 => around.filter(|&&n| levels.of(n) > 0).map(|n| n.index()).collect(),
+                    _ => around
+                        .filter(|&&n| levels.of(n) + 1 == level)
+                        .filter_map(|n| self.group_of[n.index()])
+                        .collect(),
+                }
+            };
+            let alike = (is_crowded && levels.is_tree()).then(|| cluster(row, peers)).flatten();
+            let in_order =
+                || row.chunks(row.len().div_ceil(MAX_BOXES).max(1)).map(Vec::from).collect();
+            for members in alike.unwrap_or_else(in_order) {
+                self.add(members, level, true);
+            }
+        }
+    }
+
+    /// Hosts fold by the boxes that they are cabled to.
+    fn add_hosts(&mut self, topology: &Topology, levels: &Levels, neighbors: &[Vec<NodeId>]) {
+        let mut hosts = Vec::new();
+        for (id, node) in topology.iter().filter(|(_, node)| !node.is_switch()) {
+            let switches = neighbors[id.index()].iter().filter(|&&next| levels.of(next) > 0);
+            let boxes: BTreeSet<_> =
+                switches.clone().filter_map(|n| self.group_of[n.index()]).collect();
+            let is_inside =
+                switches.clone().any(|&switch| !is_host_of(topology.node(switch), node));
+            match boxes.first() {
+                Some(&first) if is_inside && boxes.len() == 1 => self.groups[first].hidden.push(id),
+                _ => hosts.push((id, boxes)),
+            }
+        }
+        let is_few = hosts.len() <= if levels.is_tree() { MAX_BOXES } else { MAX_BOXES / 4 };
+        let kinds = hosts.iter().map(|(_, boxes)| boxes).collect::<BTreeSet<_>>().len();
+        let mut folded: BTreeMap<BTreeSet<usize>, Vec<NodeId>> = BTreeMap::new();
+        for (id, mut boxes) in hosts {
+            match boxes.first().copied() {
+                _ if is_few => self.add(vec![id], self.level_below(&boxes), false),
+                Some(first) if !levels.is_tree() => self.groups[first].hidden.push(id),
+                _ => {
+                    // Dual-port hosts may be cabled in too many ways to give each way a box.
+                    while kinds > 2 * MAX_BOXES && boxes.len() > 1 {
+                        boxes.pop_last();
+                    }
+                    folded.entry(boxes).or_default().push(id);
+                }
+            }
+        }
+        for (boxes, members) in folded {
+            self.add(members, self.level_below(&boxes), false);
+        }
+    }
+
+    fn level_below(&self, boxes: &BTreeSet<usize>) -> usize {
+        boxes.iter().map(|&group| self.groups[group].level - 1).min().unwrap_or(0)
+    }
+
+    fn add_bundles(&mut self, topology: &Topology) {
+        let mut counts = BTreeMap::new();
+        for cable in topology.cables() {
+            if let [Some(a), Some(b)] = cable.ends.map(|end| self.group_of[end.node.index()]) {
+                *counts.entry(([a.min(b), a.max(b)], cable.rate())).or_default() += 1;
+            }
+        }
+        let bundle = |((ends, rate), cables)| Bundle { ends, rate, cables };
+        self.bundles = counts.into_iter().map(bundle).collect();
+    }
+}
+
+/// Gathers switches that have most of their peers in common, since real trees lack a cable here
+/// and there. Gives `None` if that leaves too many boxes.
+fn cluster(row: &[NodeId], peers: impl Fn(NodeId) -> BTreeSet<usize>) -> Option<Vec<Vec<NodeId>>> {
+    let mut clusters: Vec<(BTreeSet<usize>, Vec<NodeId>)> = Vec::new();
+    for &switch in row {
+        let own = peers(switch);
+        let is_alike = |theirs: &BTreeSet<usize>| {
+            3 * theirs.intersection(&own).count() >= 2 * theirs.len().max(own.len())
+        };
+        match clusters.iter().position(|(theirs, _)| is_alike(theirs)) {
+            Some(index) => clusters[index].1.push(switch),
+            None if clusters.len() == MAX_BOXES => return None,
+            None => clusters.push((own, vec![switch])),
+        }
+    }
+    Some(clusters.into_iter().map(|(_, members)| members).collect())
+}

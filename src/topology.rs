@@ -1,0 +1,123 @@
+//! `hcasim topology`, and the reading of every `--topology` argument.
+
+pub mod source;
+mod summary;
+
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum};
+use fabric_sim::topology::NodeKind;
+use fabric_sim::{Fabric, FabricOptions, Routing, Topology};
+use ib_protocol::Time;
+
+use self::summary::{Summary, Sweep};
+use crate::status::Status;
+
+/// How long, in virtual time, the subnet manager gets to bring a subnet up.
+const SWEEP_LIMIT: Time = Time::from_nanos(60_000_000_000);
+
+pub const GENERATORS: &str = "\
+Generators, each of which also takes ,width=1x|2x|4x|8x|12x and ,speed=SDR…NDR:
+  star:HOSTS[,ports=1|2]                   hosts on one switch
+  pair[,ports=1|2]                         two hosts back to back
+  fat-tree:PORTS[,levels=3][,hosts=N]      switches of PORTS ports; N hosts on each leaf
+  torus:XxYxZ[,hosts=1]                    one to eight dimensions; hosts on each switch";
+
+#[derive(Args)]
+#[command(after_help = GENERATORS)]
+pub struct TopologyArgs {
+    /// Output of ibnetdiscover (plain, -g or -p), an ibsim net file, a generator, or - for
+    /// standard input
+    #[arg(value_name = "FILE|GENERATOR")]
+    source: PathBuf,
+
+    /// Bring the subnet up and walk its tables; exit with status 1 if CAs cannot reach each other
+    #[arg(long)]
+    sweep: bool,
+
+    /// How the sweep routes
+    #[arg(long, value_enum, default_value_t = RoutingName::MinHop, requires = "sweep")]
+    routing: RoutingName,
+
+    /// List the nodes too
+    #[arg(long)]
+    list: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    /// Draw the topology, by level
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+
+    /// Save the topology as ibnetdiscover would print it, which ibsim reads too
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum RoutingName {
+    MinHop,
+    UpDown,
+}
+
+pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
+    let source = source::read(&args.source)?;
+    let topology = &source.topology;
+    for output in args.svg.iter().chain(&args.write) {
+        ensure!(
+            !source.was_read_from(output),
+            "{} is an input: not overwriting it",
+            output.display()
+        );
+    }
+    if let Some(path) = &args.svg {
+        let title = args.source.file_name().unwrap_or_default().to_string_lossy();
+        save(path, &topology.to_svg(&title))?;
+    }
+    if let Some(path) = &args.write {
+        save(path, &topology.to_ibnetdiscover())?;
+    }
+    let sweep = args.sweep.then(|| sweep(topology, args.routing)).transpose()?;
+    let is_broken = sweep.as_ref().is_some_and(|sweep| sweep.unreachable_pairs > 0);
+    let summary = Summary::new(topology, &source.notices, sweep, args.list);
+    let text = match args.json {
+        true => summary.to_json()?,
+        false => summary.to_string(),
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
+        _ if is_broken => Ok(Status::Failed),
+        _ => Ok(Status::Success),
+    }
+}
+
+fn save(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
+    let mut options = FabricOptions::default();
+    options.routing = match routing {
+        RoutingName::MinHop => Routing::MinHop,
+        RoutingName::UpDown => Routing::UpDown,
+    };
+    // There are no cards, so with no switch the SM can have a CA.
+    options.sm_at =
+        topology.nodes_of(NodeKind::Switch).chain(topology.nodes_of(NodeKind::Ca)).next();
+    let mut fabric = Fabric::new(topology, options)?;
+    let mut now = Time::ZERO;
+    loop {
+        while fabric.poll(now).is_some() || fabric.is_busy() {}
+        let is_up = fabric.active_ports() == 2 * topology.cables().len();
+        match fabric.next_deadline() {
+            Some(deadline) if !is_up && deadline <= SWEEP_LIMIT => now = now.max(deadline),
+            _ => break,
+        }
+        fabric.fire_timers(now);
+    }
+    Ok(Sweep { active_ports: fabric.active_ports(), unreachable_pairs: fabric.unreachable_pairs() })
+}
