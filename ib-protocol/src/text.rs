@@ -6,7 +6,11 @@ use std::iter::Peekable;
 const SAMPLE_BYTES: usize = 4096;
 const ESCAPE: char = '\x1b';
 /// What Windows-1252 puts at 0x80 to 0x9f; elsewhere it agrees with Unicode.
-const WINDOWS_1252: &str = "€\u{fffd}‚ƒ„…†‡ˆ‰Š‹Œ\u{fffd}Ž\u{fffd}\u{fffd}‘’“”•–—˜™š›œ\u{fffd}žŸ";
+const WINDOWS_1252: [char; 32] = [
+    '€', '\u{fffd}', '‚', 'ƒ', '„', '…', '†', '‡', 'ˆ', '‰', 'Š', '‹', 'Œ', '\u{fffd}', 'Ž',
+    '\u{fffd}', '\u{fffd}', '‘', '’', '“', '”', '•', '–', '—', '˜', '™', 'š', '›', 'œ', '\u{fffd}',
+    'ž', 'Ÿ',
+];
 
 /// Decodes a file however it was saved. It cannot fail, and lines keep their numbers.
 ///
@@ -57,7 +61,7 @@ fn from_utf8(bytes: &[u8]) -> String {
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
         text.extend(chunk.invalid().iter().map(|&byte| {
-            WINDOWS_1252.chars().nth(usize::from(byte & 0x7f)).unwrap_or(char::from(byte))
+            WINDOWS_1252.get(usize::from(byte & 0x7f)).copied().unwrap_or(char::from(byte))
         }));
     }
     text

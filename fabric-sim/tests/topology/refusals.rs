@@ -89,6 +89,8 @@ fn damaged_lines_name_their_cause() {
     }
     assert!(refusal("").starts_with("f: found no nodes"));
     assert!(refusal("ibwarn: no port\n").ends_with("skipped `ibwarn: no port`"));
+    let noise = Vec::from_iter((0..=255).cycle().take(5000));
+    assert_eq!(refusal(noise), "f: this is binary data, not text");
     assert_eq!(refusal([0x1f, 0x8b, 8]), "f: this is gzip data, not text: unpack it first");
 }
 
@@ -104,6 +106,7 @@ fn limits_are_met_at_the_line_that_passes_them() {
         refusal(format!("Ca 1 \"{}\"", "n".repeat(256))),
         "f:1: a name has at most 255 bytes"
     );
+    assert_eq!(refusal("\n".repeat(5 << 20)), "f:4194305: a topology has at most 4194304 lines");
     let huge = vec![0; Topology::MAX_FILE_BYTES + 1];
     assert_eq!(refusal(huge), "f: a topology has at most 128 MiB of text");
 }

@@ -30,6 +30,15 @@ fn encodings_and_spacing_change_nothing() {
 #[test]
 fn curly_quotes_are_quotes() {
     assert_eq!(clean(IBSIM.replace(" \"", " “").replace('"', "”")), clean(IBSIM));
+    let ports = PORTS.replace('"', "”").replace('\'', "’").replace(" - ", " – ");
+    assert_eq!(clean(ports), clean(PORTS));
+}
+
+#[test]
+fn remarks_may_follow_any_line() {
+    for text in [PLAIN, PORTS] {
+        assert_eq!(clean(text.replace('\n', " # checked\n")), clean(text));
+    }
 }
 
 #[test]

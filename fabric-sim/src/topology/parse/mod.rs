@@ -22,6 +22,7 @@ pub use self::report::{Notice, ParseError};
 use super::Topology;
 
 const MAX_LINE_BYTES: usize = 4096;
+const MAX_LINES: usize = 1 << 22;
 const MAX_INCLUDE_DEPTH: usize = 8;
 const MAX_FILES: usize = 4096;
 
@@ -76,6 +77,7 @@ struct Reader {
     records: NetRecords,
     ports: PortReport,
     bytes_read: usize,
+    lines_read: usize,
 }
 
 impl Reader {
@@ -94,9 +96,15 @@ impl Reader {
         }
         if let Some(packer) = packer_of(bytes) {
             return Err(file.fault(format!("this is {packer} data, not text: unpack it first")));
+        } else if is_binary(bytes) {
+            return Err(file.fault("this is binary data, not text"));
         }
         for (number, line) in (1..).zip(text::decode(bytes).split_inclusive('\n')) {
             let place = Place { line: number, ..file };
+            self.lines_read += 1;
+            if self.lines_read > MAX_LINES {
+                return Err(place.fault(format!("a topology has at most {MAX_LINES} lines")));
+            }
             let Some(included) = self.read_line(place, line)? else { continue };
             if depth == MAX_INCLUDE_DEPTH {
                 return Err(place.fault(format!(
@@ -154,7 +162,15 @@ fn straighten_quotes(line: &str) -> Cow<'_, str> {
     if line.is_ascii() || line.contains(['"', '\'']) {
         return line.into();
     }
-    line.replace(['“', '”'], "\"").replace(['‘', '’'], "'").into()
+    line.replace(['“', '”'], "\"").replace(['‘', '’'], "'").replace(" – ", " - ").into()
+}
+
+/// Whether the file starts with far more control characters than a terminal's log has.
+fn is_binary(bytes: &[u8]) -> bool {
+    const SAMPLE_BYTES: usize = 4096;
+    let sample = text::decode(&bytes[..bytes.len().min(SAMPLE_BYTES)]);
+    let is_odd = |c: &char| c.is_control() && !matches!(c, '\t' | '\n' | '\x07' | '\x08');
+    sample.chars().filter(is_odd).count() > SAMPLE_BYTES / 32
 }
 
 fn packer_of(bytes: &[u8]) -> Option<&'static str> {

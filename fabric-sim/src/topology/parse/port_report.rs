@@ -50,7 +50,7 @@ impl<'a> PortLine<'a> {
             let far = Port::parse(&mut cursor).ok_or("the far port is not whole")??;
             (Some(far), near_description(cursor.rest()))
         } else {
-            (None, cursor.rest().strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')))
+            (None, quoted(cursor.rest()))
         };
         let description = description.ok_or("the description is not whole")?;
         Ok(Some(Self { near, rate, far, description }))
@@ -58,8 +58,12 @@ impl<'a> PortLine<'a> {
 }
 
 fn near_description(both: &str) -> Option<&str> {
-    let both = both.strip_prefix('(')?.strip_suffix(')')?.trim();
-    both.strip_prefix('\'')?.strip_suffix('\'')?.split_once("' - '").map(|(near, _)| near)
+    let (both, _remark) = both.strip_prefix('(')?.rsplit_once(')')?;
+    quoted(both.trim_start())?.split_once("' - '").map(|(near, _)| near)
+}
+
+fn quoted(text: &str) -> Option<&str> {
+    text.strip_prefix('\'')?.rsplit_once('\'').map(|(inside, _remark)| inside)
 }
 
 struct Entry {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ib_protocol::link::{Speed, Width};
 
+use super::captions::{name_of, order_of};
 use crate::topology::levels::is_host_of;
 use crate::topology::{Levels, NodeId, Topology};
 
@@ -40,10 +41,15 @@ impl Diagram {
             neighbors[a.index()].push(b);
             neighbors[b.index()].push(a);
         }
+        let mut rows = vec![Vec::new(); levels.switch_counts().len() + 1];
+        topology.iter().for_each(|(id, _)| rows[levels.of(id)].push(id));
+        for row in &mut rows {
+            row.sort_by_cached_key(|&id| order_of(name_of(topology.node(id))));
+        }
         let group_of = vec![None; neighbors.len()];
         let mut diagram = Self { groups: Vec::new(), bundles: Vec::new(), group_of };
-        diagram.add_switches(topology, levels, &neighbors);
-        diagram.add_hosts(topology, levels, &neighbors);
+        diagram.add_switches(&rows, levels, &neighbors);
+        diagram.add_hosts(topology, &rows[0], levels, &neighbors);
         diagram.add_bundles(topology);
         diagram
     }
@@ -54,9 +60,7 @@ impl Diagram {
     }
 
     /// Leaves fold by the spines that they share, and higher switches by the boxes below them.
-    fn add_switches(&mut self, topology: &Topology, levels: &Levels, neighbors: &[Vec<NodeId>]) {
-        let mut rows = vec![Vec::new(); levels.switch_counts().len() + 1];
-        topology.iter().for_each(|(id, _)| rows[levels.of(id)].push(id));
+    fn add_switches(&mut self, rows: &[Vec<NodeId>], levels: &Levels, neighbors: &[Vec<NodeId>]) {
         let is_crowded = rows[1..].iter().any(|row| row.len() > MAX_BOXES);
         for (level, row) in rows.iter().enumerate().skip(1) {
             let peers = |switch: NodeId| {
@@ -79,9 +83,16 @@ impl Diagram {
     }
 
     /// Hosts fold by the boxes that they are cabled to.
-    fn add_hosts(&mut self, topology: &Topology, levels: &Levels, neighbors: &[Vec<NodeId>]) {
+    fn add_hosts(
+        &mut self,
+        topology: &Topology,
+        end_nodes: &[NodeId],
+        levels: &Levels,
+        neighbors: &[Vec<NodeId>],
+    ) {
         let mut hosts = Vec::new();
-        for (id, node) in topology.iter().filter(|(_, node)| !node.is_switch()) {
+        for &id in end_nodes {
+            let node = topology.node(id);
             let switches = neighbors[id.index()].iter().filter(|&&next| levels.of(next) > 0);
             let boxes: BTreeSet<_> =
                 switches.clone().filter_map(|n| self.group_of[n.index()]).collect();

@@ -3,6 +3,8 @@
 use super::fold::Diagram;
 
 const ORDERING_PASSES: usize = 4;
+/// How much more a switch is drawn to those below it than to those above: this keeps pods whole.
+const DOWNWARD_PULL: usize = 8;
 
 pub struct Layout {
     /// The levels that have boxes, from left to right.
@@ -39,7 +41,10 @@ impl Layout {
                     let pullers = neighbors[group].iter().filter(|&&other| {
                         groups[other].is_switch && layout.places[other].0 != index
                     });
-                    let rows = pullers.map(|&other| layout.places[other].1);
+                    let rows = pullers.flat_map(|&other| {
+                        let (column, row) = layout.places[other];
+                        std::iter::repeat_n(row, if column > index { DOWNWARD_PULL } else { 1 })
+                    });
                     mean(rows).unwrap_or(layout.places[group].1)
                 };
                 let mut wanted: Vec<_> = column.iter().map(|&group| (pull(group), group)).collect();

@@ -1,5 +1,6 @@
 //! Draws a topology: a column for each level, with the hosts on the right.
 
+mod captions;
 mod draw;
 mod fold;
 mod layout;

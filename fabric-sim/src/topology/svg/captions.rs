@@ -1,0 +1,103 @@
+//! The words in a picture. All of the user's text reaches the document through [`Text`].
+
+use std::fmt::{self, Display, Formatter};
+
+use ib_protocol::text::printable;
+
+use super::fold::Group;
+use crate::topology::{Node, NodeId, NodeKind, Topology};
+
+/// How many characters of the monospaced font fit each line of a box.
+const LABEL_CHARS: usize = 38;
+const DETAIL_CHARS: usize = 45;
+
+/// The two lines in a box.
+pub fn captions(topology: &Topology, group: &Group) -> [String; 2] {
+    let with = match group.hidden.is_empty() {
+        true => String::new(),
+        false => format!(" + {}", census(topology, &group.hidden)),
+    };
+    let (label, detail) = if let [only] = group.members[..] {
+        let node = topology.node(only);
+        let ports = count(node.ports.into(), "port", "ports");
+        let router = if node.kind == NodeKind::Router { ", router" } else { "" };
+        (name_of(node).to_owned(), format!("{}, {ports}{router}{with}", node.guid))
+    } else {
+        (census(topology, &group.members) + &with, name_range(topology, &group.members))
+    };
+    [shorten(&label, LABEL_CHARS), shorten(&detail, DETAIL_CHARS)]
+}
+
+/// Such as "2 switches, 1 CA".
+pub fn census(topology: &Topology, nodes: &[NodeId]) -> String {
+    let kinds = [
+        (NodeKind::Switch, "switch", "switches"),
+        (NodeKind::Ca, "CA", "CAs"),
+        (NodeKind::Router, "router", "routers"),
+    ];
+    let parts = kinds.into_iter().filter_map(|(kind, one, many)| {
+        let number = nodes.iter().filter(|&&id| topology.node(id).kind == kind).count();
+        (number > 0).then(|| count(number, one, many))
+    });
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Such as "node1 … node18". A description straight from the factory counts only if all are.
+fn name_range(topology: &Topology, nodes: &[NodeId]) -> String {
+    let mut nodes: Vec<_> = nodes.iter().map(|&id| topology.node(id)).collect();
+    let is_named = |node: &&Node| !node.description.ends_with("Mellanox Technologies");
+    if nodes.iter().any(is_named) {
+        nodes.retain(is_named);
+    }
+    let names = nodes.into_iter().map(short_name_of);
+    let ends = [names.clone().min_by_key(|n| order_of(n)), names.max_by_key(|n| order_of(n))];
+    match ends.map(Option::unwrap_or_default) {
+        [first, last] if first == last => first.to_owned(),
+        ends => ends.map(|name| shorten(name, DETAIL_CHARS / 2 - 1)).join(" … "),
+    }
+}
+
+/// A key that sorts `node9` before `node10`.
+pub fn order_of(name: &str) -> Vec<(usize, &[u8])> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect()
+}
+
+pub fn count(number: usize, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+pub fn name_of(node: &Node) -> &str {
+    if node.description.trim().is_empty() { &node.name } else { &node.description }
+}
+
+/// The host name in `host mlx4_0`, or in a managed switch's `MF0;host:SX6036/U1`.
+fn short_name_of(node: &Node) -> &str {
+    let name = name_of(node);
+    match name.strip_prefix("MF0;") {
+        Some(managed) => managed.split(':').next(),
+        None if node.is_switch() => None,
+        None => name.split_whitespace().next(),
+    }
+    .unwrap_or(name)
+}
+
+/// Cuts the middle out of a long text: names differ at their ends.
+pub fn shorten(text: &str, limit: usize) -> String {
+    let chars: Vec<char> = printable(text).chars().collect();
+    if chars.len() <= limit {
+        return chars.into_iter().collect();
+    }
+    let (head, tail) = (&chars[..(limit - 1) / 2], &chars[chars.len() - limit / 2..]);
+    head.iter().chain(&['…']).chain(tail).collect()
+}
+
+/// Text that XML will not take for markup.
+pub struct Text<'a>(pub &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let text = printable(self.0);
+        f.write_str(&text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    }
+}
