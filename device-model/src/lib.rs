@@ -1,6 +1,29 @@
 //! A Mellanox ConnectX card: its PCI function, firmware commands, queues and transports.
+//!
+//! A [`Card`] does no I/O and reads no clock. Register accesses, packets and the time go in; DMA
+//! goes through [`Dma`]; packets, interrupts, diagnoses and the next deadline come out.
 
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
 pub mod abi;
+mod card;
+pub mod codes;
+mod counters;
+mod fault;
+mod firmware;
+mod hca;
+mod memory;
+mod output;
+mod pci;
+mod ports;
+mod profile;
+mod queue;
+mod timers;
+mod transport;
+
+pub use card::Card;
+pub use memory::{BusAddr, Dma, DmaError};
+pub use output::Output;
+pub use pci::Region;
+pub use profile::{Capability, Profile, ProfileError};

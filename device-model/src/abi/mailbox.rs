@@ -16,6 +16,8 @@ ib_protocol::layout! {
         /// Only in QUERY_HCA.
         clock_mhz: u16 = bytes(0x0c, 2),
         ipoib_checksum: bool = dword(0x14, 3, 3),
+        /// The byte order of atomics' operands in memory.
+        big_endian_host: bool = dword(0x14, 1, 1),
         address_vector_port_check: bool = dword(0x14, 0, 0),
         qp_base32: u64 = bits(0x30 * 8, 59),
         log_qps: u8 = byte(0x37, 4, 0),

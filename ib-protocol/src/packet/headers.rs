@@ -118,6 +118,11 @@ impl Lrh {
     pub const MANAGEMENT_VL: u8 = 15;
     pub(super) const NEXT_IS_BTH: u8 = 2;
     pub(super) const NEXT_IS_GRH: u8 = 3;
+
+    /// Whether a GRH follows.
+    pub fn is_global(&self) -> bool {
+        self.next_header() == Self::NEXT_IS_GRH
+    }
 }
 
 impl Grh {

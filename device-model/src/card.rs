@@ -1,0 +1,208 @@
+//! The card as its surroundings see it.
+
+use ib_protocol::link::Link;
+use ib_protocol::{Guid, Packet, Time};
+
+use crate::abi::register::{bar0, uar};
+use crate::firmware::Firmware;
+use crate::hca::Hca;
+use crate::memory::BusState;
+use crate::pci::{ConfigSpace, Registers};
+use crate::timers::Timer;
+use crate::transport::Qps;
+use crate::{Dma, Output, Profile, Region};
+
+/// One ConnectX card.
+///
+/// No call fails, whatever the guest or the wire supplies: a mistake gets the hardware's answer
+/// and a [diagnosis](Output::Diagnosis). After each call, drain [`poll_output`](Self::poll_output),
+/// and call [`transmit`](Self::transmit) while the card [has work](Self::has_work).
+pub struct Card {
+    pub(crate) config: ConfigSpace,
+    pub(crate) registers: Registers,
+    pub(crate) firmware: Firmware,
+    pub(crate) qps: Qps,
+    pub(crate) hca: Hca,
+}
+
+impl Card {
+    /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to chance.
+    pub fn new(profile: Profile, guid: Guid, seed: u64) -> Self {
+        Self {
+            config: ConfigSpace::new(&profile, guid),
+            registers: Registers::default(),
+            firmware: Firmware::default(),
+            qps: Qps::default(),
+            hca: Hca::new(profile, guid, seed),
+        }
+    }
+
+    /// The size of a region in bytes.
+    pub const fn region_size(region: Region) -> u64 {
+        match region {
+            Region::Config => ConfigSpace::SIZE,
+            Region::Bar0 => bar0::SIZE,
+            Region::Bar2 => uar::BAR_SIZE,
+        }
+    }
+
+    /// The card's model.
+    pub fn profile(&self) -> &Profile {
+        &self.hca.profile
+    }
+
+    /// The node GUID.
+    pub fn guid(&self) -> Guid {
+        self.hca.agent.node_guid()
+    }
+
+    /// A port's state, addresses and counters. Ports count from 1.
+    pub fn port(&self, number: u8) -> Option<&ib_protocol::agent::Port> {
+        self.hca.agent.has_port(number).then(|| self.hca.agent.port(number))
+    }
+
+    /// Gives the card its host's memory.
+    pub fn set_memory(&mut self, memory: Box<dyn Dma>) {
+        self.hca.memory.bus.dma = memory;
+    }
+
+    /// The host's memory.
+    pub fn memory(&mut self) -> &mut dyn Dma {
+        self.hca.memory.bus.dma.as_mut()
+    }
+
+    /// How many MSI-X vectors the card has.
+    pub fn msix_vectors(&self) -> u16 {
+        self.hca.profile.limits.msix_vectors
+    }
+
+    /// For a front end that keeps the MSI-X table itself: vectors then fire whatever their masks.
+    pub fn delegate_msix_masking(&mut self) {
+        self.hca.interrupts.masking_delegated = true;
+    }
+
+    fn decodes(&self, region: Region, offset: u64, len: usize) -> bool {
+        offset.checked_add(len as u64).is_some_and(|end| end <= Self::region_size(region))
+            && (region == Region::Config || self.config.memory_enabled())
+    }
+
+    /// Reads registers. What the card does not decode reads as all ones.
+    pub fn read(&mut self, region: Region, offset: u64, into: &mut [u8], now: Time) {
+        self.hca.now = now;
+        if !self.decodes(region, offset, into.len()) {
+            into.fill(0xff);
+        } else if region == Region::Config {
+            let asserted = self.hca.interrupts.intx_asserted();
+            for (at, byte) in (config_offset(offset)..).zip(into) {
+                *byte = self.config.read_byte(at, asserted);
+            }
+        } else {
+            self.read_bar(region, offset, into);
+        }
+    }
+
+    /// Writes registers. A firmware command completes within the write that starts it.
+    pub fn write(&mut self, region: Region, offset: u64, bytes: &[u8], now: Time) {
+        self.hca.now = now;
+        if !self.decodes(region, offset, bytes.len()) {
+            tracing::debug!(?region, offset, "a write that the card does not decode");
+        } else if region == Region::Config {
+            self.write_config(config_offset(offset), bytes);
+        } else {
+            self.write_bar(region, offset, bytes);
+        }
+    }
+
+    fn write_config(&mut self, offset: usize, bytes: &[u8]) {
+        let mut reset = false;
+        for (at, &byte) in (offset..).zip(bytes) {
+            reset |= self.config.write_byte(at, byte);
+        }
+        if reset { self.reset_now() } else { self.follow_config() }
+    }
+
+    fn follow_config(&mut self) {
+        self.hca.memory.bus.state = match (self.config.bus_master(), self.config.memory_enabled()) {
+            (true, _) => BusState::Master,
+            (false, true) => BusState::RegistersOnly,
+            (false, false) => BusState::Disabled,
+        };
+        self.hca.interrupts.configure(&self.config, &mut self.hca.outbox);
+    }
+
+    /// A PCI reset: all DMA stops, the links drop, and everything is as at power-on.
+    pub fn reset(&mut self, now: Time) {
+        self.hca.now = now;
+        self.reset_now();
+    }
+
+    pub(crate) fn reset_now(&mut self) {
+        tracing::debug!(guid = %self.guid(), "reset");
+        self.config = ConfigSpace::new(&self.hca.profile, self.guid());
+        self.registers = Registers::default();
+        self.firmware = Firmware::default();
+        self.qps = Qps::default();
+        self.hca.reset();
+        self.follow_config();
+    }
+
+    /// Tells a port what its cable trained to, or that the link is down.
+    pub fn set_link(&mut self, port: u8, link: Option<Link>, now: Time) {
+        self.hca.now = now;
+        if self.hca.agent.has_port(port) {
+            self.hca.agent.set_link(port, link);
+            self.follow_agent();
+        }
+    }
+
+    /// Takes a packet from a port's cable.
+    pub fn receive(&mut self, port: u8, packet: Packet, now: Time) {
+        self.hca.now = now;
+        if self.hca.agent.has_port(port) {
+            self.take_from_wire(port, &packet);
+        }
+    }
+
+    /// Whether [`transmit`](Self::transmit) can make progress.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.qps.any_ready()
+    }
+
+    /// Does one packet's worth of work, taking the QPs in turn, and returns the packet with its
+    /// port. A step may have none: loopback and memory operations stay inside the card.
+    pub fn transmit(&mut self, now: Time) -> Option<(u8, Packet)> {
+        self.hca.now = now;
+        let outgoing = self.qps.next_packet(&mut self.hca)?;
+        self.route(outgoing)
+    }
+
+    /// The next interrupt, change of link offer or diagnosis.
+    #[inline]
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.hca.outbox.pop()
+    }
+
+    /// When to call [`fire_timers`](Self::fire_timers).
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline())
+    }
+
+    /// Acts on every timer that is due. Deliver waiting packets first, or a retry may be false.
+    pub fn fire_timers(&mut self, now: Time) {
+        self.hca.now = now;
+        while let Some(timer) = self.hca.timers.pop_due(now) {
+            match timer {
+                Timer::Qp(index) => self.qps.fire_timer(&mut self.hca, index),
+                Timer::Moderation(cqn) => self.hca.end_moderation(cqn),
+            }
+        }
+        self.hca.agent.fire_timers(now);
+        self.follow_agent();
+    }
+}
+
+fn config_offset(offset: u64) -> usize {
+    usize::try_from(offset).unwrap_or(usize::MAX)
+}

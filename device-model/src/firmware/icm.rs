@@ -1,0 +1,116 @@
+//! The commands that lend the card pages, and take them back.
+
+use std::ops::Range;
+
+use ib_protocol::layout::Layout;
+use rustc_hash::FxHashMap;
+
+use super::query::auxiliary_pages;
+use super::{Firmware, Outcome};
+use crate::Card;
+use crate::abi::PAGE;
+use crate::abi::command::{MAILBOX, Opcode};
+use crate::abi::mailbox::MapEntry;
+use crate::abi::register::Hcr;
+use crate::fault::{Fault, Refusal, fault};
+use crate::memory::{BusAddr, Icm, IcmAddr};
+
+/// The lowest key in a range, by way of whichever of the two is smaller.
+pub(crate) fn any_key_within<V>(objects: &FxHashMap<u32, V>, mut range: Range<u32>) -> Option<u32> {
+    if range.len() <= objects.len() {
+        range.find(|number| objects.contains_key(number))
+    } else {
+        objects.keys().copied().filter(|number| range.contains(number)).min()
+    }
+}
+
+impl Card {
+    pub(super) fn set_icm_size(&mut self, command: &Hcr) -> Outcome {
+        let bytes = command.input();
+        if bytes > IcmAddr::LIMIT {
+            return Err(fault!(
+                LIMIT_EXCEEDED,
+                "ICM may have 2^52 bytes, and the driver asks for {bytes}"
+            )
+            .into());
+        }
+        self.firmware.icm_bytes = Some(bytes);
+        Ok(auxiliary_pages(bytes))
+    }
+
+    pub(super) fn map_pages(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let mut mailbox = [0; MAILBOX];
+        let bytes =
+            mailbox.get_mut(..command.modifier() as usize * MapEntry::SIZE).ok_or_else(|| {
+                fault!(BAD_PARAMETER, "{} entries do not fit a mailbox", command.modifier())
+            })?;
+        self.hca.memory.bus.read(BusAddr(command.input()), bytes)?;
+        for &entry in bytes.as_chunks().0 {
+            let entry = MapEntry(entry);
+            let pages = 1u64 << entry.log_pages();
+            let firmware = &mut self.firmware;
+            match command.opcode() {
+                Opcode::MAP_FA => {
+                    firmware.firmware_pages = firmware.firmware_pages.saturating_add(pages)
+                }
+                Opcode::MAP_ICM_AUX => {
+                    firmware.auxiliary_pages = firmware.auxiliary_pages.saturating_add(pages)
+                }
+                _ => self.map_icm(entry, pages * PAGE)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn map_icm(&mut self, entry: MapEntry, bytes: u64) -> Result<(), Fault> {
+        let start = IcmAddr(entry.icm_page() * PAGE);
+        let size = self
+            .firmware
+            .icm_bytes
+            .ok_or_else(|| fault!(COMMAND_OUT_OF_ORDER, "SET_ICM_SIZE must come first"))?;
+        // Drivers map in chunks, which may hang over the end of the last table.
+        if start.0 >= size {
+            return Err(fault!(
+                BAD_PARAMETER,
+                "ICM address {start} is past the {size:#x} bytes that SET_ICM_SIZE gave"
+            ));
+        }
+        self.hca.memory.icm.map(start, bytes, BusAddr(entry.bus_page() * PAGE))
+    }
+
+    pub(super) fn unmap_pages(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        if command.opmod() != 0 {
+            return Err(super::unknown_opmod(command));
+        }
+        if command.opcode() == Opcode::UNMAP_FA {
+            self.firmware = Firmware::default();
+            self.hca.memory.icm = Icm::default();
+        }
+        self.firmware.auxiliary_pages = 0;
+        Ok(())
+    }
+
+    pub(super) fn unmap_icm(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (start, bytes) = (IcmAddr(command.input()), u64::from(command.modifier()) * PAGE);
+        if !start.0.is_multiple_of(PAGE) {
+            return Err(
+                fault!(BAD_PARAMETER, "ICM address {start} is not the start of a page").into()
+            );
+        }
+        let (hca, setup) = (&self.hca, &self.hca.setup);
+        let mpts = hca.memory.keys.table.indexes_within(start, bytes);
+        let casualty = [
+            ("QP", self.qps.any_within(setup.qps.indexes_within(start, bytes))),
+            ("CQ", any_key_within(&hca.cqs, setup.cqs.indexes_within(start, bytes))),
+            ("SRQ", any_key_within(&hca.srqs, setup.srqs.indexes_within(start, bytes))),
+            ("EQ", any_key_within(&hca.eqs.by_number, setup.eqs.indexes_within(start, bytes))),
+            ("MPT", hca.memory.live_mpts(mpts.clone()).next()),
+        ];
+        if let Some((kind, Some(index))) = casualty.into_iter().find(|(_, index)| index.is_some()) {
+            self.tolerate(command, fault!(UNMAPPED_ICM, "the {bytes} bytes at {start} hold the context of {kind} {index:#x}, which is still alive"));
+        }
+        self.hca.memory.keys.forget(mpts);
+        self.hca.memory.icm.unmap(start, bytes);
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! The commands on the multicast table.
+
+use ib_protocol::Gid;
+use ib_protocol::layout::Layout;
+
+use super::Outcome;
+use crate::Card;
+use crate::abi::command::MAILBOX;
+use crate::abi::mailbox::GroupEntry;
+use crate::abi::register::Hcr;
+use crate::fault::{Refusal, fault};
+use crate::memory::BusAddr;
+
+impl Card {
+    pub(super) fn hash_mgid(&mut self, command: &Hcr) -> Outcome {
+        let mut mgid = Gid::default();
+        self.hca.memory.bus.read(BusAddr(command.input()), &mut mgid.0)?;
+        Ok(self.hca.groups.bucket(mgid).into())
+    }
+
+    pub(super) fn read_group(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (groups, memory) = (&self.hca.groups, &mut self.hca.memory);
+        let address = groups.table.checked_address(command.modifier())?;
+        let entry = &mut [0; MAILBOX][..groups.table.entry_bytes.into()];
+        if groups.written.contains(&command.modifier()) {
+            memory.read_icm_bytes(address, entry)?;
+        }
+        Ok(memory.bus.write(BusAddr(command.output()), entry)?)
+    }
+
+    pub(super) fn write_group(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        if !self.hca.profile.features.multicast {
+            return Err(fault!(UNSUPPORTED, "this card's profile has no multicast").into());
+        }
+        let (groups, memory) = (&mut self.hca.groups, &mut self.hca.memory);
+        let address = groups.table.checked_address(command.modifier())?;
+        let entry = &mut [0; MAILBOX][..groups.table.entry_bytes.into()];
+        memory.bus.read(BusAddr(command.input()), entry)?;
+        let (header, most) = (GroupEntry::read(entry).unwrap_or_default(), groups.most_members());
+        if header.members() > most || header.next() >= groups.table.entries {
+            let (members, next) = (header.members(), header.next());
+            return Err(fault!(
+                BAD_PARAMETER,
+                "the entry has {members} members and links to entry {next}; there is room for {most}, in a table of {}",
+                groups.table.entries
+            )
+            .into());
+        }
+        memory.write_icm(address, entry)?;
+        groups.written.insert(command.modifier());
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Everything in the card that a QP works with.
+
+use std::mem::take;
+
+use ib_protocol::agent::Agent;
+use ib_protocol::link::LinkOffer;
+use ib_protocol::{Guid, Time};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use rustc_hash::FxHashMap;
+
+use crate::Profile;
+use crate::abi::mailbox::InitHca;
+use crate::counters::Counters;
+use crate::memory::{Icm, Keys, Memory, Table};
+use crate::output::Outbox;
+use crate::pci::Interrupts;
+use crate::ports::new_agent;
+use crate::queue::{Cq, EventQueues, Srq};
+use crate::timers::Timers;
+use crate::transport::Groups;
+
+/// What INIT_HCA said.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub settings: InitHca,
+    pub qps: Table,
+    pub cqs: Table,
+    pub eqs: Table,
+    pub srqs: Table,
+}
+
+pub(crate) struct Hca {
+    pub profile: Profile,
+    pub now: Time,
+    pub chance: ChaCha8Rng,
+    pub memory: Memory,
+    pub interrupts: Interrupts,
+    pub outbox: Outbox,
+    pub agent: Agent,
+    /// What each port last offered its cable.
+    pub offers: [Option<LinkOffer>; 2],
+    pub setup: Setup,
+    pub eqs: EventQueues,
+    pub cqs: FxHashMap<u32, Cq>,
+    pub srqs: FxHashMap<u32, Srq>,
+    pub groups: Groups,
+    pub timers: Timers,
+    pub counters: Counters,
+}
+
+impl Hca {
+    pub fn new(profile: Profile, guid: Guid, seed: u64) -> Self {
+        Self {
+            now: Time::ZERO,
+            chance: ChaCha8Rng::seed_from_u64(seed),
+            memory: Memory::default(),
+            interrupts: Interrupts::new(profile.limits.msix_vectors),
+            outbox: Outbox::default(),
+            agent: new_agent(&profile, guid),
+            offers: [None; 2],
+            setup: Setup::default(),
+            eqs: EventQueues::default(),
+            cqs: FxHashMap::default(),
+            srqs: FxHashMap::default(),
+            groups: Groups::default(),
+            timers: Timers::default(),
+            counters: Counters::default(),
+            profile,
+        }
+    }
+
+    /// Forgets everything since INIT_HCA.
+    pub fn close(&mut self) {
+        self.memory.keys = Keys::default();
+        take(&mut self.setup);
+        take(&mut self.eqs);
+        take(&mut self.cqs);
+        take(&mut self.srqs);
+        take(&mut self.groups);
+        take(&mut self.timers);
+        take(&mut self.counters);
+        for port in 1..=self.agent.port_count() {
+            self.agent.set_enabled(port, false);
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.close();
+        self.memory.icm = Icm::default();
+        self.agent = new_agent(&self.profile, self.agent.node_guid());
+        (1..=self.agent.port_count()).for_each(|port| self.publish_offer(port));
+
+        self.interrupts.clear_intx(&mut self.outbox);
+        let masking_delegated = self.interrupts.masking_delegated;
+        self.interrupts = Interrupts::new(self.profile.limits.msix_vectors);
+        self.interrupts.masking_delegated = masking_delegated;
+    }
+
+    /// The core clock, which stamps completions.
+    pub fn clock(&self) -> u64 {
+        Self::clock_at(self.now, self.profile.identity.clock_mhz)
+    }
+
+    pub fn clock_at(now: Time, mhz: u16) -> u64 {
+        u64::try_from(u128::from(now.as_nanos()) * u128::from(mhz) / 1000).unwrap_or(u64::MAX)
+    }
+}

@@ -1,0 +1,124 @@
+//! DMA: the card's only way to guest memory.
+
+use std::fmt;
+
+use ib_protocol::layout::Layout;
+
+use crate::fault::{Fault, fault};
+
+/// An address on the PCI bus: guest-physical, unless an IOMMU translates it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BusAddr(pub u64);
+
+impl BusAddr {
+    pub(crate) fn plus(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+}
+
+impl fmt::Display for BusAddr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+/// Why a DMA failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DmaError {
+    /// Nothing is there, or an IOMMU has unmapped it.
+    #[error("no memory is mapped there")]
+    Unmapped,
+    /// The card may only read there.
+    #[error("that memory is read-only")]
+    ReadOnly,
+    /// The memory exists, but this process cannot reach it.
+    #[error("that memory is not shared with hcasim")]
+    NotShared,
+}
+
+/// The memory of the card's host.
+///
+/// Writes must become visible in the order they were made, and an aligned read of up to 8 bytes
+/// must be a single load. Any address may be asked for, also one whose end overflows.
+pub trait Dma: Send {
+    /// Copies from host memory.
+    fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<(), DmaError>;
+    /// Copies to host memory.
+    fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), DmaError>;
+}
+
+struct NoMemory;
+
+impl Dma for NoMemory {
+    fn read(&self, _: BusAddr, _: &mut [u8]) -> Result<(), DmaError> {
+        Err(DmaError::Unmapped)
+    }
+
+    fn write(&mut self, _: BusAddr, _: &[u8]) -> Result<(), DmaError> {
+        Err(DmaError::Unmapped)
+    }
+}
+
+/// What the PCI command register allows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BusState {
+    /// Neither registers nor DMA, as on the way into a reset.
+    Disabled,
+    RegistersOnly,
+    Master,
+}
+
+pub(crate) struct Bus {
+    pub dma: Box<dyn Dma>,
+    pub state: BusState,
+}
+
+impl Default for Bus {
+    fn default() -> Self {
+        Self { dma: Box::new(NoMemory), state: BusState::Disabled }
+    }
+}
+
+impl Bus {
+    #[inline]
+    pub fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<(), Fault> {
+        if self.state != BusState::Master {
+            return Err(self.not_master("read", at));
+        }
+        self.dma.read(at, into).map_err(|error| failed("read", at, into.len(), error))
+    }
+
+    #[inline]
+    pub fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), Fault> {
+        if self.state != BusState::Master {
+            return Err(self.not_master("write", at));
+        }
+        self.dma.write(at, from).map_err(|error| failed("write", at, from.len(), error))
+    }
+
+    #[inline]
+    pub fn load<L: Layout>(&self, at: BusAddr) -> Result<L, Fault> {
+        let mut value = L::default();
+        self.read(at, value.as_bytes_mut())?;
+        Ok(value)
+    }
+
+    #[cold]
+    fn not_master(&self, verb: &str, at: BusAddr) -> Fault {
+        if self.state == BusState::Disabled {
+            fault!(DMA_CUT_OFF, "cannot {verb} bus address {at}: the function is disabled")
+        } else {
+            fault!(BUS_MASTER_OFF, "cannot {verb} bus address {at}: bus mastering is off")
+        }
+    }
+}
+
+#[cold]
+fn failed(verb: &str, at: BusAddr, len: usize, error: DmaError) -> Fault {
+    if error == DmaError::NotShared {
+        fault!(DMA_CUT_OFF, "cannot {verb} {len} bytes at bus address {at}: {error}")
+    } else {
+        fault!(BAD_DMA, "cannot {verb} {len} bytes at bus address {at}: {error}")
+    }
+}

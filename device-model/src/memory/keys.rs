@@ -1,0 +1,293 @@
+//! The checks between a key and the memory behind it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+
+use ib_protocol::Qpn;
+use ib_protocol::diagnosis::Object;
+
+use super::pages::Place;
+use super::{BusAddr, Memory, Pages, Table};
+use crate::abi::context::{Mpt, MptStatus, access};
+use crate::abi::{key_from_stored, stored_key};
+use crate::fault::{Fault, fault};
+
+const CACHE_SLOTS: usize = 16;
+
+/// The MPT table. The entries themselves are in ICM, where drivers may edit them.
+#[derive(Default)]
+pub(crate) struct Keys {
+    pub table: Table,
+    /// The entries that SW2HW_MPT has written. The rest of ICM may hold anything.
+    pub(super) written: BTreeSet<u32>,
+    /// Valid entries, until a command or WQE changes one or SYNC_TPT says that the driver has.
+    cache: [Option<(u32, Mpt)>; CACHE_SLOTS],
+    pub reserved_lkey: u32,
+}
+
+/// Who presents a key.
+#[derive(Clone, Copy)]
+pub(crate) struct Principal {
+    pub pd: u32,
+    pub qpn: Qpn,
+    pub may_use_reserved_lkey: bool,
+}
+
+/// What a key is presented for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Use {
+    Gather,
+    Scatter,
+    RemoteRead,
+    RemoteWrite,
+    Atomic,
+}
+
+impl Use {
+    fn right(self) -> u8 {
+        match self {
+            Self::Gather => access::LOCAL_READ,
+            Self::Scatter => access::LOCAL_WRITE,
+            Self::RemoteRead => access::REMOTE_READ,
+            Self::RemoteWrite => access::REMOTE_WRITE,
+            Self::Atomic => access::ATOMIC,
+        }
+    }
+
+    fn is_local(self) -> bool {
+        matches!(self, Self::Gather | Self::Scatter)
+    }
+
+    fn key_name(self) -> &'static str {
+        if self.is_local() { "lkey" } else { "rkey" }
+    }
+
+    fn action(self) -> &'static str {
+        match self {
+            Self::Gather => "the WQE reads",
+            Self::Scatter => "the WQE writes",
+            Self::RemoteRead => "the request reads",
+            Self::RemoteWrite => "the request writes",
+            Self::Atomic => "the atomic request reaches",
+        }
+    }
+}
+
+impl fmt::Display for Use {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gather => "local read",
+            Self::Scatter => "local write",
+            Self::RemoteRead => "remote read",
+            Self::RemoteWrite => "remote write",
+            Self::Atomic => "atomic",
+        })
+    }
+}
+
+impl Keys {
+    pub fn index_of(&self, key: u32) -> u32 {
+        self.table.index_of(stored_key(key))
+    }
+
+    pub fn forget_cached(&mut self) {
+        self.cache = Default::default();
+    }
+
+    /// Drops the entries of ICM that is being unmapped.
+    pub fn forget(&mut self, indexes: Range<u32>) {
+        while let Some(&index) = self.written.range(indexes.clone()).next() {
+            self.written.remove(&index);
+        }
+        self.forget_cached();
+    }
+}
+
+/// The addresses that a region or window answers to.
+pub(super) fn extent(mpt: &Mpt) -> Range<u128> {
+    let start = if !mpt.region() && mpt.zero_based() { 0 } else { u128::from(mpt.start()) };
+    start..start + if mpt.whole_address_space() { 1 << 64 } else { u128::from(mpt.length()) }
+}
+
+#[inline]
+pub(super) fn check_bounds(
+    mpt: &Mpt,
+    address: u64,
+    len: u64,
+    (key_name, action): (&str, &str),
+) -> Result<(), Fault> {
+    let Range { start, end } = extent(mpt);
+    let (first, last) = (u128::from(address), u128::from(address) + u128::from(len));
+    if first >= start && last <= end {
+        return Ok(());
+    }
+    let (excess, side) = if first < start {
+        (start - first, "before its start")
+    } else {
+        (last - end, "past its end")
+    };
+    let key = key_from_stored(mpt.stored_key());
+    Err(fault!(
+        OUT_OF_BOUNDS,
+        "{key_name} {key:#x} covers {start:#x}..{end:#x}; {action} {excess} bytes {side}"
+    ))
+}
+
+pub(super) fn check_pd(mpt: &Mpt, who: Principal, key_name: &str) -> Result<(), Fault> {
+    let (key, pd) = (key_from_stored(mpt.stored_key()), mpt.pd());
+    if pd != who.pd {
+        return Err(fault!(
+            WRONG_DOMAIN,
+            "{key_name} {key:#x} belongs to PD {pd:#x}, not to PD {:#x}",
+            who.pd
+        ));
+    }
+    Ok(())
+}
+
+impl Memory {
+    /// The entry at an index, if the card owns one there.
+    pub fn load_mpt(&self, index: u32) -> Result<Option<Mpt>, Fault> {
+        if !self.keys.written.contains(&index) {
+            return Ok(None);
+        }
+        let mpt: Mpt = self.read_icm(self.keys.table.address(index))?;
+        Ok(Some(mpt).filter(|mpt| matches!(mpt.status(), MptStatus::VALID | MptStatus::FREE)))
+    }
+
+    pub fn store_mpt(&mut self, index: u32, mpt: &Mpt) -> Result<(), Fault> {
+        self.keys.cache[index as usize % CACHE_SLOTS] = None;
+        self.write_icm(self.keys.table.address(index), &mpt.0)?;
+        self.keys.written.insert(index);
+        Ok(())
+    }
+
+    /// Those of these entries that the card owns.
+    pub fn live_mpts(&self, indexes: Range<u32>) -> impl Iterator<Item = u32> {
+        let written = self.keys.written.range(indexes).copied();
+        written.filter(|&index| matches!(self.load_mpt(index), Ok(Some(_))))
+    }
+
+    /// The entry that `key` indexes, valid or free, whatever its tag.
+    pub(super) fn entry_for(&self, key: u32, key_name: &str) -> Result<Mpt, Fault> {
+        self.load_mpt(self.keys.index_of(key))?
+            .ok_or_else(|| fault!(BAD_KEY, "{key_name} {key:#x} names no region or window"))
+    }
+
+    #[inline]
+    pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt, Fault> {
+        let slot = self.keys.index_of(key) as usize % CACHE_SLOTS;
+        match self.keys.cache[slot] {
+            Some((cached, mpt)) if cached == key => Ok(mpt),
+            _ => self.fetch_valid_entry(key, key_name, slot),
+        }
+    }
+
+    #[inline(never)]
+    fn fetch_valid_entry(&mut self, key: u32, key_name: &str, slot: usize) -> Result<Mpt, Fault> {
+        let mpt = self.entry_for(key, key_name)?;
+        let current = key_from_stored(mpt.stored_key());
+        if mpt.status() != MptStatus::VALID {
+            return Err(fault!(
+                BAD_KEY,
+                "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
+            ));
+        }
+        if current != key {
+            return Err(fault!(
+                BAD_KEY,
+                "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
+            ));
+        }
+        self.keys.cache[slot] = Some((key, mpt));
+        Ok(mpt)
+    }
+
+    /// Checks that `key` lets `who` use `len` bytes at `address`, and finds them.
+    #[inline]
+    pub fn resolve(
+        &mut self,
+        key: u32,
+        address: u64,
+        len: u64,
+        purpose: Use,
+        who: Principal,
+    ) -> Result<Place, Fault> {
+        self.resolve_unlabelled(key, address, len, purpose, who).map_err(|mut fault| {
+            fault.objects.push(Object::Key(key));
+            fault
+        })
+    }
+
+    #[inline]
+    fn resolve_unlabelled(
+        &mut self,
+        key: u32,
+        address: u64,
+        len: u64,
+        purpose: Use,
+        who: Principal,
+    ) -> Result<Place, Fault> {
+        let key_name = purpose.key_name();
+        if key == self.keys.reserved_lkey && purpose.is_local() {
+            if !who.may_use_reserved_lkey {
+                return Err(fault!(
+                    ACCESS_DENIED,
+                    "the reserved lkey {key:#x} is not enabled for this QP"
+                ));
+            }
+            return Ok(Place::Physical(BusAddr(address)));
+        }
+        let mpt = self.valid_entry(key, key_name)?;
+        check_pd(&mpt, who, key_name)?;
+        if mpt.access() & purpose.right() == 0 {
+            return Err(fault!(
+                ACCESS_DENIED,
+                "{key_name} {key:#x} does not grant {purpose} access"
+            ));
+        }
+        check_bounds(&mpt, address, len, (key_name, purpose.action()))?;
+        if mpt.region() {
+            place_in_region(&mpt, address)
+        } else {
+            self.place_behind_window(&mpt, address, len, purpose, who)
+        }
+    }
+
+    fn place_behind_window(
+        &mut self,
+        window: &Mpt,
+        address: u64,
+        len: u64,
+        purpose: Use,
+        who: Principal,
+    ) -> Result<Place, Fault> {
+        let key = key_from_stored(window.stored_key());
+        if purpose.is_local() {
+            return Err(fault!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey"));
+        }
+        if window.tied_to_qp() && window.qpn() != who.qpn {
+            return Err(fault!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", window.qpn()));
+        }
+        let address =
+            if window.zero_based() { window.start().wrapping_add(address) } else { address };
+        let region = self.valid_entry(window.region_key(), "the window's region")?;
+        check_bounds(&region, address, len, ("the window's region", purpose.action()))?;
+        place_in_region(&region, address)
+    }
+}
+
+/// A region's first byte lies as far into its first page as its address does.
+#[inline]
+fn place_in_region(mpt: &Mpt, address: u64) -> Result<Place, Fault> {
+    if mpt.physical() {
+        return Ok(Place::Physical(BusAddr(address)));
+    }
+    let log_page_bytes = mpt.log_page_bytes();
+    if log_page_bytes >= u64::BITS {
+        return Err(fault!(BAD_PARAMETER, "the region has pages of 2^{log_page_bytes} bytes"));
+    }
+    let pages = Pages { mtt_offset: mpt.mtt_offset() & !7, log_page_bytes };
+    Ok(Place::Paged(pages, address.wrapping_sub(mpt.start() & !(pages.page_bytes() - 1))))
+}

@@ -1,0 +1,46 @@
+//! The way from a key or a ring to guest memory: the bus, ICM, MTTs and MPTs.
+
+mod bus;
+mod icm;
+mod key_changes;
+mod keys;
+mod pages;
+mod ring;
+mod table;
+
+pub(crate) use bus::{Bus, BusState};
+pub use bus::{BusAddr, Dma, DmaError};
+pub(crate) use icm::{Icm, IcmAddr};
+pub(crate) use keys::{Keys, Principal, Use};
+pub(crate) use pages::Pages;
+pub(crate) use ring::Ring;
+pub(crate) use table::Table;
+
+use ib_protocol::layout::Layout;
+
+use crate::fault::Fault;
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    pub bus: Bus,
+    pub icm: Icm,
+    pub mtt_base: IcmAddr,
+    pub keys: Keys,
+}
+
+impl Memory {
+    pub fn read_icm<L: Layout>(&self, at: IcmAddr) -> Result<L, Fault> {
+        let mut value = L::default();
+        self.read_icm_bytes(at, value.as_bytes_mut())?;
+        Ok(value)
+    }
+
+    #[inline]
+    pub fn read_icm_bytes(&self, at: IcmAddr, into: &mut [u8]) -> Result<(), Fault> {
+        self.icm.for_each_piece(at, into.len(), |bus, piece| self.bus.read(bus, &mut into[piece]))
+    }
+
+    pub fn write_icm(&mut self, at: IcmAddr, from: &[u8]) -> Result<(), Fault> {
+        self.icm.for_each_piece(at, from.len(), |bus, piece| self.bus.write(bus, &from[piece]))
+    }
+}

@@ -1,0 +1,60 @@
+//! What the card has to tell its surroundings.
+
+use std::collections::VecDeque;
+
+use ib_protocol::Diagnosis;
+use ib_protocol::diagnosis::Object;
+use ib_protocol::link::LinkOffer;
+
+use crate::fault::Fault;
+
+/// One thing for the caller to act on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Output {
+    /// An MSI-X vector fired.
+    Msix(u16),
+    /// The INTA line changed level.
+    Intx(bool),
+    /// A port changed what it offers its cable. With `None` it is off.
+    Offer {
+        /// The port's number, from 1.
+        port: u8,
+        /// What the port can train to.
+        offer: Option<LinkOffer>,
+    },
+    /// Something went wrong, or is worth knowing.
+    Diagnosis(Diagnosis),
+}
+
+/// One step can fail many objects at once; past this many outputs, diagnoses are left out.
+const MOST_WAITING: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Outbox(VecDeque<Output>);
+
+impl Outbox {
+    pub fn push(&mut self, output: Output) {
+        self.0.push_back(output);
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Output> {
+        self.0.pop_front()
+    }
+
+    #[cold]
+    #[allow(clippy::boxed_local, reason = "faults travel boxed")]
+    pub fn report(&mut self, fault: Fault) {
+        if self.0.len() < MOST_WAITING {
+            self.push(Output::Diagnosis(*fault));
+        }
+    }
+
+    /// Reports a fault with `object` as its main subject.
+    #[cold]
+    pub fn report_on(&mut self, object: Object, mut fault: Fault) {
+        fault.objects.insert(0, object);
+        self.report(fault);
+    }
+}

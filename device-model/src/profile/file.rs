@@ -1,0 +1,79 @@
+//! The TOML form of a profile.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::settings::{FeatureChanges, IdentityChanges, LimitChanges};
+use super::{Profile, check};
+
+const FORMAT_VERSION: u32 = 1;
+/// A profile that sets everything is about 2 KiB.
+const MOST_BYTES: usize = 1 << 20;
+
+/// Why a profile was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+#[non_exhaustive]
+pub struct ProfileError {
+    /// The line at fault, from 1.
+    pub line: usize,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<Spanned<u32>>,
+    extends: Option<Spanned<String>>,
+    #[serde(default)]
+    identity: IdentityChanges,
+    #[serde(default)]
+    limits: LimitChanges,
+    #[serde(default)]
+    features: FeatureChanges,
+}
+
+pub(super) fn read(bytes: &[u8]) -> Result<Profile, ProfileError> {
+    if bytes.len() > MOST_BYTES {
+        let cause = format!("a profile may have at most {MOST_BYTES} bytes");
+        return Err(ProfileError { line: 1, cause });
+    }
+    parse(&ib_protocol::text::decode(bytes))
+}
+
+pub(super) fn parse(text: &str) -> Result<Profile, ProfileError> {
+    let error_at = |offset: usize, cause: String| ProfileError {
+        line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(),
+        cause,
+    };
+    let file: File = toml::from_str(text).map_err(|error| {
+        error_at(error.span().map_or(0, |span| span.start), error.message().to_owned())
+    })?;
+
+    if let Some(version) = file.version.filter(|version| *version.get_ref() != FORMAT_VERSION) {
+        let cause = format!("this hcasim reads profiles of version {FORMAT_VERSION} only");
+        return Err(error_at(version.span().start, cause));
+    }
+    let mut profile = match file.extends {
+        None => Profile::default(),
+        Some(name) => Profile::named(name.get_ref()).ok_or_else(|| {
+            let names = Profile::names().collect::<Vec<_>>().join(", ");
+            error_at(name.span().start, format!("`extends` must be one of {names}"))
+        })?,
+    };
+
+    let mut places = Vec::new();
+    file.identity
+        .apply(&mut profile.identity, &mut places)
+        .and_then(|()| file.limits.apply(&mut profile.limits, &mut places))
+        .and_then(|()| file.features.apply(&mut profile.features, &mut places))
+        .map_err(|((name, offset), why)| error_at(offset, format!("`{name}` {why}")))?;
+
+    if let Some((names, cause)) = check::contradiction(&profile) {
+        let involved = places.iter().filter(|(name, _)| names.contains(name));
+        let last = involved.map(|&(_, offset)| offset).max();
+        return Err(error_at(last.unwrap_or(0), cause.to_owned()));
+    }
+    Ok(profile)
+}

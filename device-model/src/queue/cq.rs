@@ -1,0 +1,236 @@
+//! Completion queues: writing CQEs, arming, moderation and resizing.
+
+use std::time::Duration;
+
+use ib_protocol::Time;
+use ib_protocol::diagnosis::Object;
+
+use super::distance;
+use super::entry_ring::EntryRing;
+use crate::abi::command::Status;
+use crate::abi::context::{ArmState, CqContext, QueueStatus};
+use crate::abi::entry::{Cqe, Eqe, Event, cq_syndrome, cqe_opcode};
+use crate::abi::register::{ArmCommand, ConsumerIndex, CqArm};
+use crate::counters::count;
+use crate::fault::{Fault, Refusal, fail, fault};
+use crate::hca::Hca;
+use crate::memory::{BusAddr, Memory};
+use crate::timers::Timer;
+
+pub(crate) struct Cq {
+    pub context: CqContext,
+    ring: EntryRing,
+    /// The producer index just after the last solicited or failed completion.
+    solicited_end: Option<u32>,
+    arm_sequence: u8,
+    /// The sequence number of the arming that last fired. The driver has a new one once it has
+    /// seen that event.
+    fired_sequence: Option<u8>,
+    /// Completions that moderation is holding an event back for.
+    held_back: u16,
+    pub moderation_end: Option<Time>,
+    /// The QPs that complete here.
+    pub users: u32,
+}
+
+fn ring_of(context: &CqContext, wide: bool) -> Result<EntryRing, Fault> {
+    let (log_page, log_size) = (context.log_page(), context.log_size());
+    EntryRing::new(context.mtt_offset(), log_page, context.page_offset32(), log_size, wide)
+}
+
+impl Cq {
+    pub fn new(
+        context: CqContext,
+        wide: bool,
+        ring_is_ready: bool,
+        memory: &mut Memory,
+    ) -> Result<Self, Fault> {
+        let ring = ring_of(&context, wide)?;
+        if !ring_is_ready {
+            ring.take_ownership(memory)?;
+        }
+        Ok(Self {
+            context: context.with_status(QueueStatus::OK).with_state(ArmState::FIRED),
+            ring,
+            solicited_end: None,
+            arm_sequence: 0,
+            fired_sequence: None,
+            held_back: 0,
+            moderation_end: None,
+            users: 0,
+        })
+    }
+
+    pub fn current_context(&self) -> CqContext {
+        self.context.with_producer(self.ring.producer).with_consumer(self.ring.consumer)
+    }
+
+    fn read_consumer(&mut self, memory: &Memory) -> Result<(), Fault> {
+        let record: ConsumerIndex =
+            memory.bus.load(BusAddr(self.context.doorbell_record() & !7))?;
+        self.ring.consumed_up_to(record.index());
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, memory: &mut Memory, cqe: &Cqe) -> Result<(), Fault> {
+        let collapsed = self.context.collapsed();
+        if self.ring.is_full() && !self.context.ignore_overrun() && !collapsed {
+            self.read_consumer(memory)?;
+            if self.ring.is_full() {
+                let entries = self.ring.entries();
+                return Err(fault!(
+                    CQ_OVERRUN,
+                    "all {entries} entries are still waiting to be polled"
+                ));
+            }
+        }
+        self.ring.push(memory, &cqe.0, collapsed)
+    }
+
+    /// Ends the old ring with a marker, and goes on in the new one. The driver moves what it has
+    /// not polled, one place up, and steps over the marker.
+    pub fn resize(
+        &mut self,
+        new: &CqContext,
+        wide: bool,
+        memory: &mut Memory,
+    ) -> Result<(), Refusal> {
+        let mut ring = ring_of(new, wide)?;
+        self.read_consumer(memory)?;
+        let waiting = self.ring.waiting();
+        if waiting >= ring.entries().min(self.ring.entries()) {
+            let entries = ring.entries();
+            fail!(
+                Status::BAD_SIZE,
+                LIMIT_EXCEEDED,
+                "{waiting} completions are waiting: too many to move to a ring of {entries}"
+            );
+        }
+        ring.producer = self.ring.producer.wrapping_add(1);
+        ring.consumer = self.ring.consumer.wrapping_add(1);
+        ring.take_ownership(memory)?;
+        self.ring.push(memory, &Cqe::default().with_opcode(cqe_opcode::RESIZE).0, false)?;
+        self.ring = ring;
+        self.solicited_end = self.solicited_end.map(|end| end.wrapping_add(1));
+        self.context = self
+            .context
+            .with_log_size(new.log_size())
+            .with_log_page(new.log_page())
+            .with_page_offset32(new.page_offset32())
+            .with_mtt_offset(new.mtt_offset());
+        Ok(())
+    }
+}
+
+impl Hca {
+    /// Writes a completion. Returns false if the CQ cannot take it, which is fatal to the QP.
+    #[inline]
+    pub fn complete(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> bool {
+        tracing::trace!(cqn, ?cqe);
+        let (now, mhz) = (self.now, self.profile.identity.clock_mhz);
+        let Some(cq) = self.cqs.get_mut(&cqn).filter(|cq| cq.context.status() == QueueStatus::OK)
+        else {
+            return false;
+        };
+        if cq.context.timestamps() {
+            stamp(&mut cqe, Self::clock_at(now, mhz));
+        }
+        if let Err(fault) = cq.push(&mut self.memory, &cqe) {
+            self.break_cq(cqn, fault);
+            return false;
+        }
+        if solicited {
+            cq.solicited_end = Some(cq.ring.producer);
+        }
+        let state = cq.context.state();
+        if state == ArmState::ARMED || (solicited && state == ArmState::ARMED_SOLICITED) {
+            self.notify_moderately(cqn, 1);
+        }
+        true
+    }
+
+    #[cold]
+    fn break_cq(&mut self, cqn: u32, fault: Fault) {
+        let (status, syndrome) = if fault.code == crate::codes::CQ_OVERRUN {
+            count!(self.counters, cq_overruns);
+            (QueueStatus::OVERRUN, cq_syndrome::OVERRUN)
+        } else {
+            (QueueStatus::WRITE_FAILED, cq_syndrome::ACCESS_VIOLATION)
+        };
+        if let Some(cq) = self.cqs.get_mut(&cqn) {
+            cq.context.set_status(status);
+        }
+        self.outbox.report_on(Object::Cq(cqn), fault);
+        self.raise(
+            Eqe::default().with_event(Event::CQ_ERROR).with_object(cqn).with_cq_syndrome(syndrome),
+        );
+    }
+
+    /// Arms a CQ. It fires at once for completions past `consumer`, as drivers do not look again.
+    pub fn arm_cq(&mut self, uar: u32, arm: CqArm, consumer: u32) -> Result<(), Fault> {
+        let cq = self.cqs.get_mut(&arm.cqn());
+        let cq = cq.ok_or_else(|| fault!(STRAY_DOORBELL, "a CQ that does not exist was armed"))?;
+        if uar != cq.context.uar() {
+            let owner = cq.context.uar();
+            return Err(fault!(
+                WRONG_UAR,
+                "the CQ belongs to UAR {owner}, so arming it on UAR {uar} does nothing"
+            ));
+        }
+        let unpolled = distance(consumer, cq.ring.producer);
+        let (state, due) = match arm.command() {
+            ArmCommand::ANY => (ArmState::ARMED, unpolled),
+            ArmCommand::SOLICITED => {
+                let ahead = cq.solicited_end.map_or(0, |end| distance(consumer, end));
+                (ArmState::ARMED_SOLICITED, u32::from((1..=unpolled).contains(&ahead)))
+            }
+            other => return Err(fault!(BAD_PARAMETER, "{other} is not a way to arm a CQ")),
+        };
+        if cq.fired_sequence == Some(arm.sequence()) {
+            return Ok(());
+        }
+        cq.arm_sequence = arm.sequence();
+        if cq.context.state() != ArmState::ARMED {
+            cq.context.set_state(state);
+        }
+        if due > 0 {
+            cq.held_back = 0;
+            self.notify_moderately(arm.cqn(), u16::try_from(due).unwrap_or(u16::MAX));
+        }
+        Ok(())
+    }
+
+    /// The event waits for a count of completions or for a period, whichever ends first.
+    fn notify_moderately(&mut self, cqn: u32, completions: u16) {
+        let Some(cq) = self.cqs.get_mut(&cqn) else { return };
+        cq.held_back = cq.held_back.saturating_add(completions);
+        let (count, period) = (cq.context.max_count(), cq.context.period_micros());
+        if period == 0 || (count != 0 && cq.held_back >= count) {
+            self.end_moderation(cqn);
+        } else if cq.moderation_end.is_none() {
+            let end = self.now + Duration::from_micros(period.into());
+            self.timers.set(Timer::Moderation(cqn), &mut cq.moderation_end, Some(end));
+        }
+    }
+
+    /// Sends the completion event.
+    pub fn end_moderation(&mut self, cqn: u32) {
+        let Some(cq) = self.cqs.get_mut(&cqn) else { return };
+        if cq.moderation_end.is_some() {
+            self.timers.set(Timer::Moderation(cqn), &mut cq.moderation_end, None);
+        }
+        cq.held_back = 0;
+        cq.fired_sequence = Some(cq.arm_sequence);
+        cq.context.set_state(ArmState::FIRED);
+        let eqn = cq.context.eq();
+        self.post_event(eqn, Eqe::default().with_event(Event::COMPLETION).with_object(cqn));
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "a timestamp is 48 bits, in two fields")]
+fn stamp(cqe: &mut Cqe, clock: u64) {
+    let low = clock as u16;
+    cqe.set_timestamp_low(low);
+    cqe.set_timestamp_high(((clock >> 16) as u32).wrapping_sub((low == 0).into()));
+}

@@ -1,0 +1,206 @@
+//! Error completions, the two error states, and flushing.
+
+use std::time::Duration;
+
+use ib_protocol::Time;
+use ib_protocol::packet::NakCode;
+
+use super::qp::Qp;
+use super::requester::{Wait, send_cqe};
+use super::responder::Rejection;
+use crate::abi::context::{QpState, Service};
+use crate::abi::entry::{Cqe, Event, Syndrome, cqe_opcode};
+use crate::fault::{Fault, WorkError, fault};
+use crate::hca::Hca;
+
+const FIRST_POLL: Duration = Duration::from_micros(200);
+const SLOWEST_POLL: Duration = Duration::from_millis(100);
+
+/// Receives are posted with no doorbell, and drivers wait for them to be flushed. So a failed
+/// QP's record is read again and again, less often while nothing comes.
+#[derive(Clone, Copy)]
+pub(super) struct FlushPoll {
+    pub at: Time,
+    interval: Duration,
+}
+
+fn failed(cqe: Cqe, syndrome: Syndrome) -> Cqe {
+    cqe.with_opcode(cqe_opcode::ERROR)
+        .with_syndrome(syndrome)
+        .with_vendor_syndrome(syndrome.vendor_syndrome())
+}
+
+impl Qp {
+    /// Fails the oldest send WQE, started or not. Only a reliable QP takes its receives with it.
+    #[cold]
+    pub fn fail_oldest(&mut self, hca: &mut Hca, mut error: WorkError) {
+        let counter = self.retire_oldest().map(|work| work.counter).unwrap_or_else(|| {
+            let requester = &mut self.requester;
+            let next = requester.next_counter.wrapping_add(requester.wqe.places(&requester.ring));
+            std::mem::replace(&mut requester.next_counter, next)
+        });
+        error
+            .fault
+            .message
+            .insert_str(0, &format!("send WQE {counter} fails with {}: ", error.answer));
+        self.report(hca, error.fault);
+        self.post_send_error(hca, counter, error.answer);
+        if self.is_reliable() {
+            self.responder.replies.clear();
+            self.enter_error(hca);
+        } else {
+            self.context.set_state(QpState::SQ_ERROR);
+            self.flush_sends(hca);
+        }
+    }
+
+    /// Fails the QP for a bad request: through its receive WQE if it took one, or else by an event.
+    #[cold]
+    pub fn reject(&mut self, hca: &mut Hca, Rejection { answer, mut fault }: Rejection) {
+        if self.responder.wqe.held {
+            let counter = self.responder.wqe.counter;
+            fault
+                .message
+                .insert_str(0, &format!("receive WQE {counter} fails with {}: ", answer.syndrome));
+            self.report(hca, fault);
+            self.post_receive_error(hca, answer.syndrome);
+            return self.enter_error(hca);
+        }
+        hca.counters.count_receive_error(answer.syndrome);
+        let event = match answer.nak {
+            NakCode::INVALID_REQUEST => Event::QP_INVALID_REQUEST,
+            NakCode::REMOTE_ACCESS_ERROR => Event::QP_ACCESS_ERROR,
+            _ => Event::QP_CATASTROPHIC,
+        };
+        self.fail_qp(hca, event, fault);
+    }
+
+    #[cold]
+    pub fn fail_qp(&mut self, hca: &mut Hca, event: Event, fault: Fault) {
+        self.report(hca, fault);
+        self.raise(hca, event);
+        self.enter_error(hca);
+    }
+
+    /// The CQ has had its own diagnosis.
+    #[cold]
+    pub fn fail_for_lost_completion(&mut self, hca: &mut Hca) {
+        if self.state() != QpState::ERROR {
+            self.raise(hca, Event::QP_CATASTROPHIC);
+            self.responder.replies.clear();
+            self.enter_error(hca);
+        }
+        self.lost_completion = false;
+    }
+
+    /// Replies already queued still go out, since the last may be the NAK that explains it all.
+    pub fn enter_error(&mut self, hca: &mut Hca) {
+        let entering = self.state() != QpState::ERROR;
+        self.context.set_state(QpState::ERROR);
+        self.responder.held_packet = None;
+        self.flush_sends(hca);
+        self.flush_poll = None;
+        self.poll_for_flush(hca);
+        if entering && self.has_queues && self.context.has_srq() {
+            self.raise(hca, Event::LAST_WQE);
+        }
+    }
+
+    fn post_send_error(&mut self, hca: &mut Hca, counter: u32, syndrome: Syndrome) {
+        hca.counters.count_send_error(syndrome);
+        self.post(hca, self.context.send_cq(), failed(send_cqe(counter), syndrome), true);
+    }
+
+    fn post_receive_error(&mut self, hca: &mut Hca, syndrome: Syndrome) {
+        hca.counters.count_receive_error(syndrome);
+        let wqe = &mut self.responder.wqe;
+        wqe.held = false;
+        let srq = if self.context.service() == Service::XRC { wqe.srq } else { 0 };
+        let (cq, cqe) = (wqe.cq, Cqe::default().with_wqe_counter(wqe.counter).with_source(srq));
+        self.post(hca, cq, failed(cqe, syndrome), true);
+    }
+
+    pub fn flush_sends(&mut self, hca: &mut Hca) {
+        let requester = &mut self.requester;
+        (requester.wait, requester.stalled) = (Wait::None, false);
+        requester.start_at(requester.sent_end);
+        let mut flushed = 0;
+        // One lap at most, even if the driver keeps posting.
+        for _ in 0..self.requester.ring.entries() as usize + self.requester.in_flight.len() {
+            let Some((counter, silent)) = self.next_to_flush(hca) else { break };
+            if !silent {
+                self.post_send_error(hca, counter, Syndrome::FLUSHED);
+            }
+            flushed += 1;
+        }
+        self.note_flushed(hca, flushed, "send");
+    }
+
+    fn next_to_flush(&mut self, hca: &mut Hca) -> Option<(u32, bool)> {
+        if let Some(work) = self.retire_oldest() {
+            return Some((work.counter, work.silent_when_flushed));
+        }
+        let requester = &mut self.requester;
+        let counter = requester.next_counter;
+        if requester.rung {
+            let fetched = requester.wqe.fetch(&requester.ring, &hca.memory, counter);
+            requester.rung = matches!(fetched, Ok(true));
+            if let Err(fault) = fetched {
+                self.report(hca, fault);
+            }
+        }
+        let requester = &mut self.requester;
+        requester.rung.then(|| {
+            requester.next_counter = counter.wrapping_add(requester.wqe.places(&requester.ring));
+            (counter, requester.wqe.control.no_error_completion())
+        })
+    }
+
+    pub fn poll_for_flush(&mut self, hca: &mut Hca) {
+        let last = self.flush_poll.take();
+        match self.flush_receives(hca) {
+            Ok(_) if self.responder.queue.is_none() => {}
+            Ok(flushed) => {
+                let slower =
+                    last.filter(|_| flushed == 0).map(|last| SLOWEST_POLL.min(last.interval * 2));
+                let interval = slower.unwrap_or(FIRST_POLL);
+                self.flush_poll = Some(FlushPoll { at: hca.now + interval, interval });
+            }
+            Err(fault) => self.report(hca, fault),
+        }
+    }
+
+    fn flush_receives(&mut self, hca: &mut Hca) -> Result<u32, Fault> {
+        let mut flushed = 0;
+        if self.responder.wqe.held {
+            self.post_receive_error(hca, Syndrome::FLUSHED);
+            flushed += 1;
+        }
+        let waiting =
+            self.responder.queue.as_mut().map_or(Ok(0), |queue| queue.refresh(&hca.memory))?;
+        for _ in 0..waiting {
+            if let Some(queue) = &mut self.responder.queue {
+                self.responder.wqe.counter = queue.consumed;
+                queue.consumed = queue.consumed.wrapping_add(1);
+            }
+            self.responder.wqe.cq = self.context.receive_cq();
+            self.post_receive_error(hca, Syndrome::FLUSHED);
+            flushed += 1;
+        }
+        self.note_flushed(hca, flushed, "receive");
+        Ok(flushed)
+    }
+
+    fn note_flushed(&self, hca: &mut Hca, count: u32, kind: &str) {
+        if count > 0 {
+            self.report(
+                hca,
+                fault!(
+                    FLUSHED,
+                    "{count} {kind} WQEs are flushed, as the QP is in {}",
+                    self.state()
+                ),
+            );
+        }
+    }
+}

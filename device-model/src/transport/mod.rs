@@ -1,0 +1,26 @@
+//! Queue pairs, and the transport services that run on them (IBA chapter 9).
+//!
+//! A QP's requester turns send WQEs into packets and follows their responses. Its responder acts
+//! on requests and queues replies. Neither sends by itself: `schedule` asks each QP that has
+//! something for one packet at a time.
+
+mod acknowledgements;
+mod atomic;
+mod datagram;
+mod disorder;
+mod errors;
+mod migration;
+mod multicast;
+mod offload;
+mod qp;
+mod replies;
+mod requester;
+mod requests;
+mod responder;
+mod schedule;
+mod transitions;
+mod wire;
+
+pub(crate) use multicast::Groups;
+pub(crate) use schedule::Qps;
+pub(crate) use transitions::Transition;

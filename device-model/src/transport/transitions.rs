@@ -1,0 +1,381 @@
+//! The QP state machine, as firmware commands drive it.
+
+use ib_protocol::{Mtu, Qpn};
+
+use super::qp::Qp;
+use super::schedule::Qps;
+use crate::abi::command::Opcode;
+use crate::abi::context::{Migration, Path, QpContext, QpMailbox, QpState, Service, optional};
+use crate::abi::wqe::UNIT;
+use crate::fault::{Fault, Refusal, fault};
+use crate::hca::Hca;
+use crate::memory::Ring;
+use crate::profile::log2;
+use crate::queue::ReceiveQueue;
+use crate::timers::Timer;
+
+/// As many as Linux's default table has entries.
+const MOST_QPS: usize = 1 << 18;
+/// QP0 and QP1 of two ports.
+const SPECIAL_QPS: u32 = 4;
+
+/// A transition that carries a context.
+#[derive(Clone, Copy)]
+pub(crate) struct Transition {
+    from: QpState,
+    to: QpState,
+    /// The [`optional`] fields that this transition always sets.
+    implied: u32,
+}
+
+impl Transition {
+    pub fn of(opcode: Opcode) -> Option<Self> {
+        use QpState as State;
+        use optional::*;
+        let (from, to, implied) = match opcode {
+            Opcode::RST2INIT_QP => (State::RESET, State::INIT, 0),
+            Opcode::INIT2INIT_QP => (State::INIT, State::INIT, 0),
+            Opcode::INIT2RTR_QP => {
+                (State::INIT, State::RTR, ROUTE | SCHEDULE | RESPONDER_READS | RNR_TIMER)
+            }
+            Opcode::RTR2RTS_QP => {
+                (State::RTR, State::RTS, ACK_TIMEOUT | RETRIES | RNR_RETRIES | REQUESTER_READS)
+            }
+            Opcode::RTS2RTS_QP => (State::RTS, State::RTS, 0),
+            Opcode::SQERR2RTS_QP => (State::SQ_ERROR, State::RTS, 0),
+            Opcode::RTS2SQD_QP => (State::RTS, State::SQ_DRAINING, 0),
+            Opcode::SQD2SQD_QP => (State::SQ_DRAINED, State::SQ_DRAINED, 0),
+            Opcode::SQD2RTS_QP => (State::SQ_DRAINED, State::RTS, 0),
+            _ => return None,
+        };
+        Some(Self { from, to, implied })
+    }
+}
+
+/// Drivers build each mailbox from zero, so only the fields that it names may be copied.
+fn merge(old: QpContext, new: &QpContext, fields: u32) -> QpContext {
+    let (mut context, mut path, new_path) = (old, old.path(), new.path());
+    macro_rules! copy {
+        ($($field:ident => $into:ident.$name:ident from $from:ident;)*) => {$(
+            if fields & optional::$field != 0 {
+                ib_protocol::layout::paste!($into.[<set_ $name>]($from.$name()));
+            }
+        )*};
+    }
+    let ack_timeout = path.ack_timeout();
+    copy! { ROUTE => path.route from new_path; }
+    path.set_ack_timeout(ack_timeout);
+    copy! {
+        ACK_TIMEOUT => path.ack_timeout from new_path;
+        PKEY_INDEX => path.pkey_index from new_path;
+        SCHEDULE => path.schedule from new_path;
+        COUNTER_SET => path.counter_set from new_path;
+        ALTERNATE_PATH => context.alternate_path from new;
+        REMOTE_READ => context.remote_read from new;
+        REMOTE_WRITE => context.remote_write from new;
+        REMOTE_ATOMIC => context.remote_atomic from new;
+        QKEY => context.qkey from new;
+        RNR_TIMER => context.rnr_timer from new;
+        REQUESTER_READS => context.log_requester_reads from new;
+        RESPONDER_READS => context.log_responder_reads from new;
+        MIGRATION => context.migration from new;
+        RETRIES => context.retries from new;
+        RNR_RETRIES => context.rnr_retries from new;
+    }
+    context.with_path(path)
+}
+
+fn check_path(hca: &Hca, path: &Path) -> Result<(), Fault> {
+    let limits = &hca.profile.limits;
+    for (name, value, most) in [
+        ("port", path.port(), limits.ports),
+        ("P_Key index", path.pkey_index(), limits.pkeys - 1),
+        ("GID index", path.route().gid_index(), limits.gids - 1),
+    ] {
+        if value > most {
+            return Err(fault!(
+                LIMIT_EXCEEDED,
+                "the highest {name} is {most}, and the path has {value}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault> {
+    check_path(hca, &context.path())?;
+    check_path(hca, &context.alternate_path())?;
+    let limits = &hca.profile.limits;
+    for (role, log, most) in [
+        ("requester", context.log_requester_reads(), limits.requester_reads),
+        ("responder", context.log_responder_reads(), limits.responder_reads),
+    ] {
+        if log > log2(most) {
+            return Err(fault!(
+                LIMIT_EXCEEDED,
+                "a {role} may have {most} reads in flight, and the QP asks for {}",
+                1 << log
+            ));
+        }
+    }
+    if context.migration() != Migration::MIGRATED && !hca.profile.features.path_migration {
+        return Err(fault!(UNSUPPORTED, "this card's profile has no path migration"));
+    }
+    Ok(())
+}
+
+fn check_service(hca: &Hca, service: Service, special: bool) -> Result<(), Fault> {
+    let features = &hca.profile.features;
+    match service {
+        _ if special != (service == Service::MLX) => Err(fault!(
+            BAD_PARAMETER,
+            "QP0 and QP1, and no others, have the MLX service; this QP has {service}"
+        )),
+        Service::RC | Service::UD | Service::MLX => Ok(()),
+        Service::UC if features.uc => Ok(()),
+        Service::XRC if features.xrc => Ok(()),
+        Service::RD => Err(fault!(UNSUPPORTED, "the card has no reliable datagram service")),
+        _ => Err(fault!(UNSUPPORTED, "this card's profile has no {service} service")),
+    }
+}
+
+/// Lays out the two rings. The one with the larger stride comes first, and the SQ wins a tie.
+fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>), Fault> {
+    let limits = &hca.profile.limits;
+    let log_unit = log2(UNIT as u64);
+    let send = (context.log_sq_size(), context.log_sq_stride() + log_unit);
+    // The RQ's geometry is garbage where there is no RQ.
+    let has_rq = !context.has_srq() && context.service() != Service::XRC;
+    let receive = has_rq.then(|| (context.log_rq_size(), context.log_rq_stride() + log_unit));
+
+    let most_wqes = limits.qp_wqes;
+    if receive.into_iter().chain([send]).any(|(log_size, _)| log_size > log2(most_wqes))
+        && context.service() != Service::XRC
+    {
+        return Err(fault!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
+    }
+    if receive.is_some_and(|(_, log_stride)| log_stride > log_unit + log2(limits.receive_entries)) {
+        return Err(fault!(
+            LIMIT_EXCEEDED,
+            "a receive WQE may have {} entries",
+            limits.receive_entries
+        ));
+    }
+
+    let bytes = |(log_size, log_stride): (u8, u8)| 1u64 << (log_size + log_stride);
+    let ring = |skip: u64, (log_size, log_stride): (u8, u8)| {
+        let start = u64::from(context.page_offset64()) * 64 + skip;
+        Ring::new(context.mtt_offset(), context.log_page(), start, log_size, log_stride)
+    };
+    Ok(match receive {
+        None => (ring(0, send)?, None),
+        Some(receive) if receive.1 > send.1 => {
+            (ring(bytes(receive), send)?, Some(ring(0, receive)?))
+        }
+        Some(receive) => (ring(0, send)?, Some(ring(bytes(send), receive)?)),
+    })
+}
+
+/// Counts a QP as a user of its CQs and SRQ, or no longer.
+fn count_uses(hca: &mut Hca, context: &QpContext, change: i32) {
+    for cqn in [context.send_cq(), context.receive_cq()] {
+        if let Some(cq) = hca.cqs.get_mut(&cqn) {
+            cq.users = cq.users.saturating_add_signed(change);
+        }
+    }
+    if let Some(srq) = hca.srqs.get_mut(&context.srq()).filter(|_| context.has_srq()) {
+        srq.users = srq.users.saturating_add_signed(change);
+    }
+}
+
+impl Qps {
+    fn state_of(&self, index: u32) -> QpState {
+        self.by_index.get(&index).map_or(QpState::RESET, |qp| qp.state())
+    }
+
+    /// The table index of a QP, if its context may be used.
+    fn checked_index(hca: &Hca, qpn: Qpn) -> Result<u32, Refusal> {
+        let index = hca.setup.qps.index_of(qpn.0);
+        hca.setup.qps.checked_address(index)?;
+        Ok(index)
+    }
+
+    fn write_back(hca: &mut Hca, index: u32, context: &QpContext) -> Result<(), Fault> {
+        hca.memory.write_icm(hca.setup.qps.address(index), &context.0)
+    }
+
+    pub fn query(&self, hca: &Hca, qpn: Qpn) -> Result<QpContext, Refusal> {
+        let qp = self.by_index.get(&Self::checked_index(hca, qpn)?);
+        Ok(qp.map_or_else(|| QpContext::default().with_qpn(qpn), |qp| qp.current_context()))
+    }
+
+    pub fn modify(
+        &mut self,
+        hca: &mut Hca,
+        qpn: Qpn,
+        transition: Transition,
+        mailbox: &QpMailbox,
+        report_drained: bool,
+    ) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        let (state, from) = (self.state_of(index), transition.from);
+        // A driver cannot know that the card has moved a QP on its own, or is still draining it.
+        let overtaken = matches!(state, QpState::ERROR | QpState::SQ_ERROR | QpState::SQ_DRAINING);
+        if state != from {
+            let message =
+                format_args!("the QP is in {state}, and the transition starts from {from}");
+            let code = if overtaken && from != QpState::RESET {
+                crate::codes::BAD_OPERATION
+            } else {
+                crate::codes::ILLEGAL_TRANSITION
+            };
+            return Err(Refusal {
+                answer: crate::abi::command::Status::BAD_QP_STATE,
+                fault: crate::fault::new(code, message),
+            });
+        }
+        if from == QpState::RESET {
+            return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);
+        }
+        let changed = self
+            .with(hca, index, |qp, hca| qp.change(hca, index, transition, mailbox, report_drained));
+        Ok(changed.unwrap_or(Ok(()))?)
+    }
+
+    fn admit_another(&self) -> Result<(), Fault> {
+        if self.by_index.len() >= MOST_QPS {
+            return Err(fault!(LIMIT_EXCEEDED, "{MOST_QPS} QPs are already alive"));
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, hca: &mut Hca, index: u32, context: QpContext) -> Result<(), Fault> {
+        let offset = index.wrapping_sub(self.special_base);
+        let special = (self.special_base != 0 && offset < SPECIAL_QPS).then_some(Qpn(offset / 2));
+        self.admit_another()?;
+        check_service(hca, context.service(), special.is_some())?;
+        check_settings(hca, &context)?;
+        if let Some(cqn) = [context.send_cq(), context.receive_cq()]
+            .into_iter()
+            .find(|cqn| !hca.cqs.contains_key(cqn))
+        {
+            return Err(fault!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
+        }
+        if context.has_srq() && !hca.srqs.contains_key(&context.srq()) {
+            return Err(fault!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
+        }
+        let (send, receive) = rings(hca, &context)?;
+        let context = context.with_state(QpState::INIT);
+        Self::write_back(hca, index, &context)?;
+
+        let mut qp = Box::new(Qp { context, special, has_queues: true, ..Qp::default() });
+        qp.requester.ring = send;
+        qp.responder.queue = receive.map(|ring| ReceiveQueue::new(ring, context.doorbell_record()));
+        count_uses(hca, &context, 1);
+        self.by_index.insert(index, qp);
+        Ok(())
+    }
+
+    pub fn move_to_error(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        if self.state_of(index) == QpState::RESET {
+            self.admit_another()?;
+            let context = QpContext::default().with_qpn(qpn).with_state(QpState::ERROR);
+            Self::write_back(hca, index, &context)?;
+            self.by_index.insert(index, Box::new(Qp { context, ..Qp::default() }));
+        }
+        self.with(hca, index, |qp, hca| {
+            qp.responder.replies.clear();
+            qp.enter_error(hca);
+        });
+        Ok(())
+    }
+
+    pub fn reset(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        if let Some(mut qp) = self.by_index.remove(&index) {
+            hca.timers.set(Timer::Qp(index), &mut qp.timer, None);
+            if qp.has_queues {
+                count_uses(hca, &qp.context, -1);
+            }
+            if let Err(fault) = Self::write_back(hca, index, &QpContext::default()) {
+                qp.report(hca, fault);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Qp {
+    fn change(
+        &mut self,
+        hca: &mut Hca,
+        index: u32,
+        Transition { from, to, implied }: Transition,
+        mailbox: &QpMailbox,
+        report_drained: bool,
+    ) -> Result<(), Fault> {
+        let new = mailbox.context();
+        let mut context = merge(self.context, &new, mailbox.optional() | implied).with_state(to);
+        if to == QpState::RTR {
+            context = self.with_peer(hca, context, &new)?;
+        }
+        if from == QpState::RTR {
+            context.set_log_ack_interval(new.log_ack_interval());
+        }
+        check_settings(hca, &context)?;
+        Qps::write_back(hca, index, &context)?;
+
+        let was_armed = self.context.migration() == Migration::ARMED;
+        self.context = context;
+        self.requester.stalled = false;
+        match (from, to) {
+            (_, QpState::RTR) => self.responder.expected = new.receive_psn(),
+            (QpState::RTR, _) => self.requester.start_at(new.send_psn()),
+            (_, QpState::SQ_DRAINING) => {
+                self.requester.report_drained = report_drained;
+                self.finish_draining(hca);
+            }
+            _ => {}
+        }
+        if was_armed && context.migration() == Migration::MIGRATED && self.is_connected() {
+            self.migrate(hca, "the driver asked for it");
+        }
+        Ok(())
+    }
+
+    fn is_connected(&self) -> bool {
+        !matches!(self.context.service(), Service::UD | Service::MLX)
+    }
+
+    /// Adds what only INIT2RTR carries.
+    fn with_peer(
+        &self,
+        hca: &Hca,
+        context: QpContext,
+        new: &QpContext,
+    ) -> Result<QpContext, Fault> {
+        let most = hca.profile.link().mtu;
+        let mtu = match Mtu::from_code(new.mtu()) {
+            Some(mtu) if mtu <= most || !self.is_connected() => mtu.min(most),
+            Some(mtu) => {
+                return Err(fault!(
+                    LIMIT_EXCEEDED,
+                    "the card's MTU is {}, and the path asks for {}",
+                    most.bytes(),
+                    mtu.bytes()
+                ));
+            }
+            None => return Err(fault!(BAD_PARAMETER, "{} is not an MTU code", new.mtu())),
+        };
+        let mut path = context.path();
+        if self.special.is_some() {
+            path.set_second_port(self.qpn().0 % 2 == 1);
+        }
+        Ok(context
+            .with_path(path)
+            .with_mtu(mtu.code())
+            .with_log_message(new.log_message())
+            .with_remote_qpn(new.remote_qpn()))
+    }
+}
