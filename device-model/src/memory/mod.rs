@@ -7,6 +7,8 @@ mod keys;
 mod pages;
 mod ring;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use bus::{Bus, BusState};
 pub use bus::{BusAddr, Dma, DmaError};

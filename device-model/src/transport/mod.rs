@@ -6,6 +6,7 @@
 
 mod acknowledgements;
 mod atomic;
+mod context_checks;
 mod datagram;
 mod disorder;
 mod errors;

@@ -1,0 +1,99 @@
+//! What a QP context must satisfy, and the rings that it describes.
+
+use crate::abi::context::{Migration, Path, QpContext, Service};
+use crate::abi::wqe::UNIT;
+use crate::fault::{Fault, fault};
+use crate::hca::Hca;
+use crate::memory::Ring;
+use crate::profile::log2;
+
+fn check_path(hca: &Hca, path: &Path) -> Result<(), Fault> {
+    let limits = &hca.profile.limits;
+    for (name, value, most) in [
+        ("port", path.port(), limits.ports),
+        ("P_Key index", path.pkey_index(), limits.pkeys - 1),
+        ("GID index", path.route().gid_index(), limits.gids - 1),
+    ] {
+        if value > most {
+            return Err(fault!(
+                LIMIT_EXCEEDED,
+                "the highest {name} is {most}, and the path has {value}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault> {
+    check_path(hca, &context.path())?;
+    check_path(hca, &context.alternate_path())?;
+    let limits = &hca.profile.limits;
+    for (role, log, most) in [
+        ("requester", context.log_requester_reads(), limits.requester_reads),
+        ("responder", context.log_responder_reads(), limits.responder_reads),
+    ] {
+        if log > log2(most) {
+            return Err(fault!(
+                LIMIT_EXCEEDED,
+                "a {role} may have {most} reads in flight, and the QP asks for {}",
+                1 << log
+            ));
+        }
+    }
+    if context.migration() != Migration::MIGRATED && !hca.profile.features.path_migration {
+        return Err(fault!(UNSUPPORTED, "this card's profile has no path migration"));
+    }
+    Ok(())
+}
+
+pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<(), Fault> {
+    let features = &hca.profile.features;
+    match service {
+        _ if special != (service == Service::MLX) => Err(fault!(
+            BAD_PARAMETER,
+            "QP0 and QP1, and no others, have the MLX service; this QP has {service}"
+        )),
+        Service::RC | Service::UD | Service::MLX => Ok(()),
+        Service::UC if features.uc => Ok(()),
+        Service::XRC if features.xrc => Ok(()),
+        Service::RD => Err(fault!(UNSUPPORTED, "the card has no reliable datagram service")),
+        _ => Err(fault!(UNSUPPORTED, "this card's profile has no {service} service")),
+    }
+}
+
+/// Lays out the two rings. The one with the larger stride comes first, and the SQ wins a tie.
+pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>), Fault> {
+    let limits = &hca.profile.limits;
+    let log_unit = log2(UNIT as u64);
+    let send = (context.log_sq_size(), context.log_sq_stride() + log_unit);
+    // The RQ's geometry is garbage where there is no RQ.
+    let has_rq = !context.has_srq() && context.service() != Service::XRC;
+    let receive = has_rq.then(|| (context.log_rq_size(), context.log_rq_stride() + log_unit));
+
+    let most_wqes = limits.qp_wqes;
+    if receive.into_iter().chain([send]).any(|(log_size, _)| log_size > log2(most_wqes))
+        && context.service() != Service::XRC
+    {
+        return Err(fault!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
+    }
+    if receive.is_some_and(|(_, log_stride)| log_stride > log_unit + log2(limits.receive_entries)) {
+        return Err(fault!(
+            LIMIT_EXCEEDED,
+            "a receive WQE may have {} entries",
+            limits.receive_entries
+        ));
+    }
+
+    let bytes = |(log_size, log_stride): (u8, u8)| 1u64 << (log_size + log_stride);
+    let ring = |skip: u64, (log_size, log_stride): (u8, u8)| {
+        let start = u64::from(context.page_offset64()) * 64 + skip;
+        Ring::new(context.mtt_offset(), context.log_page(), start, log_size, log_stride)
+    };
+    Ok(match receive {
+        None => (ring(0, send)?, None),
+        Some(receive) if receive.1 > send.1 => {
+            (ring(bytes(receive), send)?, Some(ring(0, receive)?))
+        }
+        Some(receive) => (ring(0, send)?, Some(ring(bytes(send), receive)?)),
+    })
+}
