@@ -3,8 +3,10 @@
 mod exec;
 mod guest_args;
 mod kit;
+mod lab_args;
 mod logging;
 mod progress;
+mod serve;
 mod session;
 mod status;
 mod topology;
@@ -34,6 +36,8 @@ enum Command {
     /// Build, find or remove the Debian tree that guests boot
     #[command(subcommand)]
     Kit(kit::KitCommand),
+    /// Offer cards on sockets to your own QEMU guests
+    Serve(Box<serve::ServeArgs>),
     /// Check, summarise, sweep or draw a topology
     Topology(topology::TopologyArgs),
 }
@@ -44,6 +48,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
     match cli.command {
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
+        Command::Serve(args) => serve::run(&args),
         Command::Topology(args) => topology::run(&args),
     }
 }

@@ -58,10 +58,19 @@ pub struct TopologyArgs {
     write: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum RoutingName {
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum RoutingName {
     MinHop,
     UpDown,
+}
+
+impl From<RoutingName> for Routing {
+    fn from(name: RoutingName) -> Self {
+        match name {
+            RoutingName::MinHop => Self::MinHop,
+            RoutingName::UpDown => Self::UpDown,
+        }
+    }
 }
 
 pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
@@ -101,10 +110,7 @@ fn save(path: &Path, text: &str) -> anyhow::Result<()> {
 
 fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
     let mut options = FabricOptions::default();
-    options.routing = match routing {
-        RoutingName::MinHop => Routing::MinHop,
-        RoutingName::UpDown => Routing::UpDown,
-    };
+    options.routing = routing.into();
     // There are no cards, so with no switch the SM can have a CA.
     options.sm_at =
         topology.nodes_of(NodeKind::Switch).chain(topology.nodes_of(NodeKind::Ca)).next();

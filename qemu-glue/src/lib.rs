@@ -3,3 +3,7 @@
 mod child;
 pub mod guest;
 pub mod kit;
+
+pub mod vfio;
+
+pub use vfio::ServedLab;

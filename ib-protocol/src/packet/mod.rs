@@ -108,6 +108,12 @@ impl Packet {
         if self.0.is_sealed() { checksum::check(self.0.bytes()) } else { Ok(()) }
     }
 
+    /// Whether the packet has its CRCs.
+    #[inline]
+    pub fn is_sealed(&self) -> bool {
+        self.0.is_sealed()
+    }
+
     /// Gives the packet its CRCs, unless it has them, and returns its bytes from LRH to VCRC.
     ///
     /// A change to these bytes is damage on the wire: the next check finds it.

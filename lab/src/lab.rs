@@ -1,0 +1,378 @@
+//! The lab: it carries packets and link state between cards and the fabric.
+
+use device_model::{Card, Dma, Region};
+use fabric_sim::{Fabric, NodeId, Topology};
+use ib_protocol::{Diagnosis, Packet, Time};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rustc_hash::FxHashMap;
+
+use crate::cable::{Cable, Direction, Impairment};
+use crate::interrupt::{Interrupt, Pending};
+use crate::log::{Log, LoggedDiagnosis};
+use crate::schedule::{CardQueue, Deadlines};
+use crate::{LabError, LabOptions};
+
+const PORTS: usize = 2;
+
+/// A card of a lab, counted from 0. A lab panics when given one that it does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CardId(pub u32);
+
+impl CardId {
+    /// Its place in [`LabOptions::cards`].
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+struct Slot {
+    card: Card,
+    name: String,
+    node: NodeId,
+    ports: u8,
+    cables: [Cable; PORTS],
+    interrupts: Pending,
+}
+
+fn cable_at(cables: &mut [Cable; PORTS], port: u8) -> Option<&mut Cable> {
+    cables.get_mut(usize::from(port).checked_sub(1)?)
+}
+
+type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
+
+/// Cards and a fabric under one clock.
+///
+/// A card's packet is pulled only when the fabric can carry it to its end at once. So no queue
+/// grows, and traffic in opposite directions cannot deadlock.
+pub struct Lab {
+    now: Time,
+    slots: Vec<Slot>,
+    card_at: FxHashMap<NodeId, CardId>,
+    topology: Topology,
+    fabric: Fabric,
+    busy: CardQueue,
+    interrupted: CardQueue,
+    deadlines: Deadlines,
+    log: Log,
+    tap: Option<Tap>,
+    rng: ChaCha8Rng,
+}
+
+impl Lab {
+    /// Builds a lab at time zero. Its cards have no memory until [`Self::set_memory`].
+    pub fn new(options: &LabOptions) -> Result<Self, LabError> {
+        let nodes = options.place_cards()?;
+        let mut lab = Self {
+            now: Time::ZERO,
+            slots: Vec::with_capacity(nodes.len()),
+            card_at: FxHashMap::default(),
+            topology: options.topology.clone(),
+            fabric: Fabric::new(&options.topology, options.fabric.clone())?,
+            busy: CardQueue::new(nodes.len()),
+            interrupted: CardQueue::new(nodes.len()),
+            deadlines: Deadlines::new(nodes.len()),
+            log: Log::default(),
+            tap: None,
+            rng: ChaCha8Rng::seed_from_u64(options.seed),
+        };
+        for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
+            let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
+            lab.fabric.attach(node)?;
+            lab.card_at.insert(node, id);
+            lab.slots.push(Slot {
+                ports: profile.ports(),
+                card: Card::new(profile, options.topology.node(node).guid, lab.rng.random()),
+                name: placement.name.clone(),
+                node,
+                cables: Default::default(),
+                interrupts: Pending::default(),
+            });
+            lab.collect(id);
+        }
+        Ok(lab)
+    }
+
+    /// Every card.
+    pub fn cards(&self) -> impl Iterator<Item = CardId> + use<> {
+        (0..).map(CardId).take(self.slots.len())
+    }
+
+    /// A card's name, such as `node1`.
+    pub fn name(&self, card: CardId) -> &str {
+        &self.slots[card.index()].name
+    }
+
+    /// A card's node in the fabric.
+    pub fn node(&self, card: CardId) -> NodeId {
+        self.slots[card.index()].node
+    }
+
+    /// A card, to look at.
+    pub fn card(&self, card: CardId) -> &Card {
+        &self.slots[card.index()].card
+    }
+
+    /// Runs `work` on a card with the lab's time, and takes note of what the card then wants.
+    #[inline]
+    pub fn with_card<R>(&mut self, card: CardId, work: impl FnOnce(&mut Card, Time) -> R) -> R {
+        let result = work(&mut self.slots[card.index()].card, self.now);
+        self.collect(card);
+        result
+    }
+
+    /// The topology that the lab was built from.
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// How many of a card's ports have a cable in that topology.
+    pub fn cabled_ports(&self, card: CardId) -> usize {
+        let (node, ports) = (self.node(card), self.slots[card.index()].ports);
+        let ends = self.topology.cables().iter().flat_map(|cable| cable.ends);
+        ends.filter(|end| end.node == node && end.port <= ports).count()
+    }
+
+    /// The fabric, to look at.
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    /// The fabric, to change. Its output is the lab's to poll.
+    pub fn fabric_mut(&mut self) -> &mut Fabric {
+        &mut self.fabric
+    }
+
+    /// Gives a card its host's memory.
+    pub fn set_memory(&mut self, card: CardId, memory: Box<dyn Dma>) {
+        self.slots[card.index()].card.set_memory(memory);
+    }
+
+    /// The memory of a card's host.
+    pub fn memory(&mut self, card: CardId) -> &mut dyn Dma {
+        self.slots[card.index()].card.memory()
+    }
+
+    /// Reads a card's configuration space or one of its BARs.
+    pub fn read(&mut self, card: CardId, region: Region, offset: u64, into: &mut [u8]) {
+        self.with_card(card, |card, now| card.read(region, offset, into, now));
+    }
+
+    /// Writes a card's configuration space or one of its BARs.
+    pub fn write(&mut self, card: CardId, region: Region, offset: u64, from: &[u8]) {
+        self.with_card(card, |card, now| card.write(region, offset, from, now));
+    }
+
+    /// Gives a card a PCI reset.
+    pub fn reset(&mut self, card: CardId) {
+        self.with_card(card, Card::reset);
+        self.slots[card.index()].interrupts.forget_vectors();
+    }
+
+    /// Whether [`Self::poll_interrupted_card`] has a card.
+    pub fn has_interrupted_card(&self) -> bool {
+        !self.interrupted.is_empty()
+    }
+
+    /// A card that has interrupted its host since it was last named here.
+    pub fn poll_interrupted_card(&mut self) -> Option<CardId> {
+        self.interrupted.pop()
+    }
+
+    /// Takes one of a card's interrupts.
+    pub fn poll_interrupt(&mut self, card: CardId) -> Option<Interrupt> {
+        self.slots[card.index()].interrupts.pop()
+    }
+
+    /// The first diagnosis of each card, code and main object, with the count of all like it.
+    pub fn diagnoses(&self) -> &[LoggedDiagnosis] {
+        &self.log.entries
+    }
+
+    /// Takes the oldest diagnosis not yet polled, repeats included. Only so many wait here.
+    pub fn poll_diagnosis(&mut self) -> Option<LoggedDiagnosis> {
+        self.log.news.pop_front()
+    }
+
+    /// Logs a diagnosis about a card, or with `None` about the fabric.
+    pub fn diagnose(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
+        let origin = card.map_or("fabric", |card| &self.slots[card.index()].name);
+        self.log.record(card, origin, self.now, diagnosis);
+    }
+
+    /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
+    /// fabric made it. It sees packets as they were before any [`Impairment`].
+    pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
+        self.tap = Some(Box::new(tap));
+    }
+
+    /// Impairs the cable at a card's port, or with `None` mends it.
+    ///
+    /// # Panics
+    ///
+    /// If `port` is neither 1 nor 2.
+    pub fn impair(&mut self, card: CardId, port: u8, impairment: Option<Impairment>) {
+        self.cable(card, port).impairment = impairment;
+    }
+
+    /// Pulls the cable out of a card's port. Panics as [`Self::impair`] does.
+    pub fn pull_cable(&mut self, card: CardId, port: u8) {
+        self.change_cable(card, port, |cable| cable.pulled = true);
+    }
+
+    /// Plugs a pulled cable back in. Panics as [`Self::impair`] does.
+    pub fn plug_cable(&mut self, card: CardId, port: u8) {
+        self.change_cable(card, port, |cable| cable.pulled = false);
+    }
+
+    /// The lab's time.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Moves the clock on to `now`, never back. It fires no timer.
+    pub fn set_time(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    /// Whether [`Self::step`] has work to do.
+    pub fn is_busy(&self) -> bool {
+        !self.busy.is_empty() || self.fabric.is_busy()
+    }
+
+    pub(crate) fn busy_cards(&self) -> usize {
+        self.busy.len()
+    }
+
+    /// Takes at most `budget` steps. Each carries one packet from the next busy card to its end.
+    pub fn step(&mut self, budget: usize) {
+        for _ in 0..budget {
+            // The fabric goes first, so that a card knows of a dead link before it sends.
+            if self.fabric.is_busy() {
+                self.run_fabric();
+            }
+            match self.busy.pop() {
+                Some(card) => self.transmit(card),
+                None if self.fabric.is_busy() => {}
+                None => break,
+            }
+        }
+    }
+
+    /// When to call [`Self::fire_timers`]. It may be early, never late.
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest(self.deadlines.earliest(), self.fabric.next_deadline())
+    }
+
+    /// Fires the timers that are due.
+    pub fn fire_timers(&mut self) {
+        // A card that is at once due again must not keep us here.
+        for _ in 0..self.deadlines.len() {
+            let Some(card) = self.deadlines.pop_due(self.now) else { break };
+            self.with_card(card, Card::fire_timers);
+        }
+        if self.fabric.next_deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.fabric.fire_timers(self.now);
+        }
+    }
+
+    fn transmit(&mut self, card: CardId) {
+        let (slot, now) = (&mut self.slots[card.index()], self.now);
+        if let Some((port, mut packet)) = slot.card.transmit(now)
+            && let Some(cable) = cable_at(&mut slot.cables, port)
+        {
+            tracing::trace!("{} port {port} sends {packet:?}", slot.name);
+            if let Some(tap) = &mut self.tap {
+                tap(now, packet.seal());
+            }
+            cable.carry(packet, Direction::FromCard, now, &mut self.rng, |packet| {
+                self.fabric.send(slot.node, port, packet, now);
+            });
+        }
+        // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
+        self.collect_output(card);
+        self.run_fabric();
+        self.schedule(card);
+    }
+
+    fn run_fabric(&mut self) {
+        while let Some(output) = self.fabric.poll(self.now) {
+            match output {
+                fabric_sim::Output::Deliver { node, port, packet } => {
+                    self.deliver(node, port, packet);
+                }
+                fabric_sim::Output::Link { node, port, link } => {
+                    if let Some(&card) = self.card_at.get(&node) {
+                        self.with_card(card, |card, now| card.set_link(port, link, now));
+                    }
+                }
+                fabric_sim::Output::Diagnosis(diagnosis) => self.diagnose(None, diagnosis),
+                _ => {}
+            }
+        }
+    }
+
+    fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
+        let Some(&card) = self.card_at.get(&node) else { return };
+        let (slot, now) = (&mut self.slots[card.index()], self.now);
+        let Some(cable) = cable_at(&mut slot.cables, port) else { return };
+        tracing::trace!("{} port {port} gets {packet:?}", slot.name);
+        // The tap seals what it sees, so a packet with no CRCs yet is the fabric's own.
+        if let Some(tap) = &mut self.tap
+            && !packet.is_sealed()
+        {
+            tap(now, packet.seal());
+        }
+        cable.carry(packet, Direction::ToCard, now, &mut self.rng, |packet| {
+            slot.card.receive(port, packet, now);
+        });
+        self.collect(card);
+    }
+
+    #[inline]
+    fn collect(&mut self, card: CardId) {
+        self.collect_output(card);
+        self.schedule(card);
+    }
+
+    fn collect_output(&mut self, card: CardId) {
+        while let Some(output) = self.slots[card.index()].card.poll_output() {
+            match output {
+                device_model::Output::Msix(vector) => self.interrupt(card, Interrupt::Msix(vector)),
+                device_model::Output::Intx(level) => self.interrupt(card, Interrupt::Intx(level)),
+                device_model::Output::Offer { port, offer } => {
+                    self.change_cable(card, port, |cable| cable.offer = offer);
+                }
+                device_model::Output::Diagnosis(diagnosis) => self.diagnose(Some(card), diagnosis),
+                _ => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn schedule(&mut self, id: CardId) {
+        let card = &self.slots[id.index()].card;
+        if card.has_work() {
+            self.busy.push(id);
+        }
+        if let Some(deadline) = card.next_deadline() {
+            self.deadlines.wake_by(id, deadline);
+        }
+    }
+
+    fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {
+        self.slots[card.index()].interrupts.push(interrupt);
+        self.interrupted.push(card);
+    }
+
+    fn cable(&mut self, card: CardId, port: u8) -> &mut Cable {
+        cable_at(&mut self.slots[card.index()].cables, port).expect("a card has ports 1 and 2")
+    }
+
+    fn change_cable(&mut self, card: CardId, port: u8, change: impl FnOnce(&mut Cable)) {
+        let cable = self.cable(card, port);
+        change(cable);
+        let offer = cable.offer_heard();
+        self.fabric.set_offer(self.node(card), port, offer, self.now);
+    }
+}

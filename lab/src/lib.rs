@@ -1,0 +1,22 @@
+//! Cards and a fabric under one clock.
+//!
+//! A [`Lab`] does no I/O and reads no clock. On virtual time, [`Lab::run_until`] and its kin move
+//! the clock, and a seed fixes every byte. On the wall clock, the `runtime` crate does.
+
+#![forbid(unsafe_code)]
+
+mod cable;
+mod interrupt;
+mod lab;
+mod log;
+mod options;
+mod schedule;
+mod virtual_time;
+
+pub use cable::{Crossing, Direction, Fate, Impairment};
+pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
+pub use fabric_sim::{Fabric, FabricOptions, NodeId, Topology};
+pub use interrupt::Interrupt;
+pub use lab::{CardId, Lab};
+pub use log::LoggedDiagnosis;
+pub use options::{LabError, LabOptions, Placement};

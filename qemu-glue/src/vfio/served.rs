@@ -1,0 +1,85 @@
+//! A running lab whose cards wait on sockets.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lab::Lab;
+use runtime::{Error, LabHandle, RunningLab, Runtime, Summary};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::VfioServer;
+
+/// A lab on its own thread, with a vfio-user socket for each card. Dropping it stops the lab and
+/// removes the sockets.
+#[derive(Debug)]
+pub struct ServedLab {
+    running: RunningLab,
+    sockets: Vec<PathBuf>,
+    managed_ports: Vec<usize>,
+    cards_a_host: usize,
+}
+
+impl ServedLab {
+    /// Starts `runtime`, with each card at `directory/NAME.sock`. Every `cards_a_host` cards in a
+    /// row belong to one host.
+    pub fn start(
+        mut runtime: Runtime,
+        directory: &Path,
+        cards_a_host: usize,
+    ) -> Result<Self, Error> {
+        let refuse = |cause| Error::Listen { path: directory.to_owned(), cause };
+        let absolute = std::path::absolute(directory).map_err(refuse)?;
+        if absolute.to_str().is_none() {
+            return Err(refuse(io::Error::other("QEMU takes only paths that are UTF-8")));
+        }
+        allow_many_descriptors();
+        let lab = runtime.lab();
+        let sockets: Vec<_> =
+            lab.cards().map(|card| absolute.join(format!("{}.sock", lab.name(card)))).collect();
+        let has_sm = lab.fabric().sm_port().is_some();
+        let managed_ports =
+            lab.cards().map(|card| if has_sm { lab.cabled_ports(card) } else { 0 }).collect();
+        runtime.add(|watcher, lab| {
+            VfioServer::bind(watcher, lab.cards().zip(sockets.iter().map(PathBuf::as_path)))
+        })?;
+        Ok(Self { running: runtime.spawn()?, sockets, managed_ports, cards_a_host })
+    }
+
+    /// The sockets of a host's cards. Hosts count from 0; one that the lab lacks has none.
+    pub fn sockets(&self, host: usize) -> &[PathBuf] {
+        self.sockets.chunks(self.cards_a_host.max(1)).nth(host).unwrap_or_default()
+    }
+
+    /// How many of a host's ports the built-in SM will bring up.
+    pub fn managed_ports(&self, host: usize) -> usize {
+        self.managed_ports.iter().skip(host * self.cards_a_host).take(self.cards_a_host).sum()
+    }
+
+    /// Runs `work` on the lab's thread and returns its result.
+    pub fn call<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Lab) -> R + Send + 'static,
+    ) -> Result<R, Error> {
+        self.handle().call(work)
+    }
+
+    /// What other threads need for [`Self::call`].
+    pub fn handle(&self) -> &LabHandle {
+        self.running.handle()
+    }
+
+    /// Stops the lab and returns its diagnoses. It fails if the lab or its capture did.
+    pub fn finish(self) -> Result<Summary, Error> {
+        self.running.finish()
+    }
+}
+
+/// A card takes a descriptor for each interrupt vector, and the usual soft limit is 1,024.
+fn allow_many_descriptors() {
+    const WANTED: u64 = 65_536;
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < WANTED) {
+        let current = Some(limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}

@@ -1,0 +1,6 @@
+//! The vfio-user server against the `vfio_user` crate's client, and against clients that misbehave.
+
+mod bench;
+mod misbehaving;
+mod raw;
+mod well_behaved;

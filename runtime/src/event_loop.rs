@@ -1,0 +1,250 @@
+//! The lab's thread.
+//!
+//! It uses epoll level-triggered: a front end takes one bounded bite at a descriptor and is simply
+//! called again, so a flood on one socket starves nothing, and no read is spent to find it empty.
+
+use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
+use std::os::fd::OwnedFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+
+use ib_protocol::Time;
+use lab::Lab;
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::io::Errno;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+
+use crate::handle::Request;
+use crate::{Capture, Error, FrontEnd, LabHandle, Printer, RunningLab, Summary, Watched, Watcher};
+
+/// Packets moved between two looks at the sockets: tens of microseconds of work.
+const STEPS_A_TURN: usize = 64;
+/// Turns for which a due timer waits on a busy lab. The answer that would stop it may be queued.
+const TIMER_GRACE_TURNS: u32 = 16;
+const EVENTS_A_TURN: usize = 64;
+
+/// The owner and keys of the loop's own descriptors.
+const OWN: u32 = u32::MAX;
+const WAKE: u32 = 0;
+const ALARM: u32 = 1;
+
+type FailureHook = Box<dyn FnOnce(&Error) + Send>;
+
+/// What a [`Runtime`] does besides running its lab.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct RuntimeOptions {
+    /// Where to capture packets.
+    pub pcap: Option<PathBuf>,
+    /// Where diagnoses go.
+    pub printer: Printer,
+    /// Called on the lab's thread if it dies, after its front ends have closed.
+    pub on_failure: Option<FailureHook>,
+}
+
+/// A lab and its front ends, ready to start.
+pub struct Runtime {
+    lab: Lab,
+    front_ends: Vec<Box<dyn FrontEnd>>,
+    epoll: Arc<OwnedFd>,
+    /// The wall clock's reading when the lab's clock read `started_at`.
+    started: Instant,
+    started_at: Time,
+    alarm: Alarm,
+    overdue_turns: u32,
+    wake: Watched<Arc<OwnedFd>>,
+    requests: mpsc::Receiver<Request>,
+    handle: LabHandle,
+    pcap: Option<PathBuf>,
+    capture: Option<Capture>,
+    capture_failed: bool,
+    printer: Printer,
+    on_failure: Option<FailureHook>,
+}
+
+impl Runtime {
+    /// Puts `lab` on the wall clock, from the time that it shows now.
+    pub fn new(lab: Lab, options: RuntimeOptions) -> Result<Self, Error> {
+        let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        let watcher = Watcher::new(Arc::clone(&epoll), OWN);
+        let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let (sender, requests) = mpsc::channel();
+        Ok(Self {
+            started: Instant::now(),
+            started_at: lab.now(),
+            lab,
+            front_ends: Vec::new(),
+            epoll,
+            alarm: Alarm::new(&watcher)?,
+            overdue_turns: 0,
+            wake: watcher.watch(Arc::clone(&wake), WAKE).map_err(Error::EventLoop)?,
+            requests,
+            handle: LabHandle { requests: sender, wake },
+            pcap: options.pcap,
+            capture: None,
+            capture_failed: false,
+            printer: options.printer,
+            on_failure: options.on_failure,
+        })
+    }
+
+    /// The lab.
+    pub fn lab(&mut self) -> &mut Lab {
+        &mut self.lab
+    }
+
+    /// Adds the front end that `build` makes.
+    pub fn add<F: FrontEnd + 'static>(
+        &mut self,
+        build: impl FnOnce(Watcher, &mut Lab) -> Result<F, Error>,
+    ) -> Result<(), Error> {
+        let owner = u32::try_from(self.front_ends.len()).map_err(|_| Errno::NOSPC)?;
+        let front_end = build(Watcher::new(Arc::clone(&self.epoll), owner), &mut self.lab)?;
+        self.front_ends.push(Box::new(front_end));
+        Ok(())
+    }
+
+    /// Starts the lab's thread. Only now is the capture file made, so that a lab that could not
+    /// get its sockets spoils no other lab's capture.
+    pub fn spawn(mut self) -> Result<RunningLab, Error> {
+        if let Some(path) = &self.pcap {
+            let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            let start = since_1970.saturating_sub(self.started_at - Time::ZERO);
+            let capture = Capture::create(path, start.saturating_sub(self.started.elapsed()))?;
+            capture.tap(&mut self.lab);
+            self.capture = Some(capture);
+        }
+        let (handle, on_failure) = (self.handle.clone(), self.on_failure.take());
+        let thread = std::thread::Builder::new().name("lab".into()).spawn(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.run()))
+                .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
+            let captured = self.capture.as_ref().map_or(Ok(()), Capture::flush);
+            drop(self);
+            if let (Err(error), Some(on_failure)) = (&outcome, on_failure) {
+                on_failure(error);
+            }
+            outcome.and_then(|summary| captured.map(|()| summary))
+        });
+        Ok(RunningLab { handle, thread: Some(thread.map_err(Error::EventLoop)?) })
+    }
+
+    fn run(&mut self) -> Result<Summary, Error> {
+        loop {
+            self.take_turn();
+            let timeout = self.prepare_to_wait()?;
+            if self.handle_events(timeout)?.is_break() {
+                self.printer.catch_up(&mut self.lab);
+                return Ok(Summary::of(&self.lab));
+            }
+        }
+    }
+
+    fn take_turn(&mut self) {
+        self.lab.step(STEPS_A_TURN);
+        if self.lab.next_deadline().is_some_and(|deadline| deadline <= self.lab.now()) {
+            self.overdue_turns += 1;
+            if !self.lab.is_busy() || self.overdue_turns > TIMER_GRACE_TURNS {
+                self.overdue_turns = 0;
+                self.lab.fire_timers();
+            }
+        }
+        while let Some(card) = self.lab.poll_interrupted_card() {
+            for front_end in &mut self.front_ends {
+                front_end.interrupted(card, &mut self.lab);
+            }
+        }
+        for front_end in &mut self.front_ends {
+            front_end.after_turn(&mut self.lab);
+        }
+        self.printer.catch_up(&mut self.lab);
+    }
+
+    /// Returns the time-out for epoll: zero while there is work, else none, with the alarm set.
+    fn prepare_to_wait(&mut self) -> Result<Option<Timespec>, Error> {
+        if self.lab.is_busy() || self.lab.has_interrupted_card() {
+            return Ok(Some(Timespec::default()));
+        }
+        self.flush_capture();
+        let deadlines = self.front_ends.iter().map(|front_end| front_end.next_deadline());
+        if let Some(deadline) = deadlines.fold(self.lab.next_deadline(), Time::earliest) {
+            self.alarm.ring_by(deadline, || self.started_at + self.started.elapsed())?;
+        }
+        Ok(None)
+    }
+
+    /// A capture that fails takes no guest's card away. It fails the lab at the end.
+    fn flush_capture(&mut self) {
+        if !self.capture_failed
+            && let Some(Err(error)) = self.capture.as_ref().map(Capture::flush)
+        {
+            self.capture_failed = true;
+            self.printer.line(format_args!("{error}; the lab runs on without it"));
+        }
+    }
+
+    fn handle_events(&mut self, timeout: Option<Timespec>) -> Result<ControlFlow<()>, Error> {
+        let mut space = [MaybeUninit::uninit(); EVENTS_A_TURN];
+        let events = match epoll::wait(&*self.epoll, &mut space, timeout.as_ref()) {
+            Ok((events, _)) => events,
+            Err(Errno::INTR) => &mut [],
+            Err(errno) => return Err(errno.into()),
+        };
+        self.lab.set_time(self.started_at + self.started.elapsed());
+        let mut flow = ControlFlow::Continue(());
+        for event in events {
+            match Watcher::decode(event.data) {
+                (OWN, WAKE) => flow = self.handle_requests(),
+                (OWN, _) => self.alarm.silence(),
+                (owner, key) => self.front_ends[owner as usize].ready(key, &mut self.lab),
+            }
+        }
+        Ok(flow)
+    }
+
+    fn handle_requests(&mut self) -> ControlFlow<()> {
+        let _ = rustix::io::read(&**self.wake, &mut [0; 8]);
+        // Callers wait for their results, so this ends; what comes meanwhile wakes us again.
+        for request in self.requests.try_iter().collect::<Vec<_>>() {
+            match request {
+                Request::Call(work) => work(&mut self.lab),
+                Request::Stop => return ControlFlow::Break(()),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// A timerfd. epoll's own time-out counts whole milliseconds, and an RNR wait can be 10 µs.
+struct Alarm {
+    timer: Watched<OwnedFd>,
+    set_for: Option<Time>,
+}
+
+impl Alarm {
+    fn new(watcher: &Watcher) -> Result<Self, Error> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        Ok(Self { timer: watcher.watch(timer, ALARM).map_err(Error::EventLoop)?, set_for: None })
+    }
+
+    /// An earlier setting stands: each message moves its retry timer, and that costs no call.
+    fn ring_by(&mut self, deadline: Time, now: impl FnOnce() -> Time) -> Result<(), Error> {
+        if self.set_for.is_none_or(|set_for| deadline < set_for) {
+            // Zero would switch the timer off.
+            let wait = (deadline - now()).max(Duration::from_nanos(1));
+            let it_value = Timespec::try_from(wait).map_err(|_| Errno::RANGE)?;
+            let setting = Itimerspec { it_interval: Timespec::default(), it_value };
+            rustix::time::timerfd_settime(&*self.timer, TimerfdTimerFlags::empty(), &setting)?;
+            self.set_for = Some(deadline);
+        }
+        Ok(())
+    }
+
+    fn silence(&mut self) {
+        let _ = rustix::io::read(&*self.timer, &mut [0; 8]);
+        self.set_for = None;
+    }
+}

@@ -1,0 +1,22 @@
+//! A lab on the wall clock.
+//!
+//! One thread owns the [`lab::Lab`]. It sleeps until a [`FrontEnd`] has input or a timer is due,
+//! and moves packets in short turns, so that no input waits for a long transfer.
+
+#![forbid(unsafe_code)]
+
+mod capture;
+mod error;
+mod event_loop;
+mod front_end;
+mod handle;
+mod report;
+mod socket;
+
+pub use capture::Capture;
+pub use error::Error;
+pub use event_loop::{Runtime, RuntimeOptions};
+pub use front_end::{FrontEnd, Interest, Watched, Watcher};
+pub use handle::{LabHandle, RunningLab};
+pub use report::{Printer, Summary};
+pub use socket::PrivateListener;

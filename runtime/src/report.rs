@@ -1,0 +1,94 @@
+//! Diagnoses for people: as they happen, and summed up at the end.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use ib_protocol::Severity;
+use lab::{CardId, Lab, LoggedDiagnosis};
+use rustc_hash::FxHashMap;
+
+/// How many diagnoses of one code from one card are printed.
+const PRINTED_OF_EACH: u64 = 3;
+
+/// Prints the first few diagnoses of each kind as they happen.
+pub struct Printer {
+    output: Box<dyn Write + Send>,
+    with_notes: bool,
+    printed: FxHashMap<(Option<CardId>, &'static str), u64>,
+}
+
+impl Printer {
+    /// Prints driver mistakes and application errors to `output`, and notes too if `with_notes`.
+    pub fn new(output: impl Write + Send + 'static, with_notes: bool) -> Self {
+        Self { output: Box::new(output), with_notes, printed: FxHashMap::default() }
+    }
+
+    /// Prints what `lab` has diagnosed since the last call.
+    pub fn catch_up(&mut self, lab: &mut Lab) {
+        while let Some(news) = lab.poll_diagnosis() {
+            let code = news.diagnosis.code;
+            if code.severity == Severity::Note && !self.with_notes {
+                continue;
+            }
+            let printed = self.printed.entry((news.card, code.name)).or_default();
+            *printed += 1;
+            let (count, origin) = (*printed, &news.origin);
+            if count <= PRINTED_OF_EACH {
+                self.line(format_args!("{origin}: {}", news.diagnosis));
+            } else if count == PRINTED_OF_EACH + 1 {
+                self.line(format_args!("{origin}: from here on, [{}] is only counted", code.name));
+            }
+        }
+    }
+
+    pub(crate) fn line(&mut self, text: fmt::Arguments<'_>) {
+        // One write, so that other threads' lines do not cut in. A closed log stops no lab.
+        let _ = self.output.write_all(format!("hcasim: {text}\n").as_bytes());
+    }
+}
+
+impl Default for Printer {
+    /// Prints to standard error, without notes.
+    fn default() -> Self {
+        Self::new(io::stderr(), false)
+    }
+}
+
+/// What a lab diagnosed over its whole life.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The first of each kind, with its count, in order of appearance.
+    pub diagnoses: Vec<LoggedDiagnosis>,
+}
+
+impl Summary {
+    /// What `lab` has diagnosed so far.
+    pub fn of(lab: &Lab) -> Self {
+        Self { diagnoses: lab.diagnoses().to_vec() }
+    }
+
+    /// How many driver mistakes there were, repeats included.
+    pub fn driver_mistakes(&self) -> u64 {
+        let is_mistake =
+            |logged: &&LoggedDiagnosis| logged.diagnosis.code.severity == Severity::DriverMistake;
+        self.diagnoses.iter().filter(is_mistake).map(|logged| logged.count).sum()
+    }
+}
+
+impl fmt::Display for Summary {
+    /// One line for each card and code, notes apart; nothing at all after a clean run.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut totals = std::collections::BTreeMap::new();
+        for logged in &self.diagnoses {
+            let code = logged.diagnosis.code;
+            if code.severity != Severity::Note {
+                *totals.entry((logged.card, &logged.origin, code)).or_insert(0) += logged.count;
+            }
+        }
+        for ((_, origin, code), count) in totals {
+            writeln!(f, "hcasim: {origin}: {count} in all: {} [{}]", code.severity, code.name)?;
+        }
+        Ok(())
+    }
+}

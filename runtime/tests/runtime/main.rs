@@ -1,0 +1,6 @@
+//! The event loop, captures, sockets and the printing of diagnoses.
+
+mod capture;
+mod event_loop;
+mod report;
+mod socket;

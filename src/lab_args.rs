@@ -1,0 +1,209 @@
+//! The options that describe a lab, shared by every subcommand that starts one.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
+use lab::{Lab, LabOptions, Placement, Profile};
+use qemu_glue::ServedLab;
+use runtime::{Printer, Runtime, RuntimeOptions, Summary};
+
+use crate::status::Status;
+use crate::topology::{self, RoutingName};
+
+const LARGEST_PROFILE: usize = 1 << 20;
+const CAS_WITH_NO_HOSTS: usize = 2;
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Lab")]
+pub struct LabArgs {
+    /// Output of ibnetdiscover, an ibsim net file, or a generator such as fat-tree:8
+    /// [default: one switch]
+    #[arg(long, value_name = "FILE|GENERATOR")]
+    pub topology: Option<PathBuf>,
+
+    /// Put a card, such as node1, in place of that CA [default: the CAs in file order]
+    #[arg(long, value_name = "CARD=NAME|GUID")]
+    pub attach: Vec<String>,
+
+    /// The model of the cards, or a TOML file that describes one [default: connectx3]
+    #[arg(long, value_name = "NAME|FILE")]
+    pub profile: Option<PathBuf>,
+
+    /// Cards in each host
+    #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = value_parser!(u8).range(1..=2))]
+    pub cards: u8,
+
+    /// Ports of each card that are cabled to the switch, if no topology is given
+    #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = value_parser!(u8).range(1..=2))]
+    #[arg(conflicts_with = "topology")]
+    pub ports: u8,
+
+    /// The subnet manager. With none, ports stay in Init until you run your own
+    #[arg(long, value_enum, default_value_t = Sm::Builtin)]
+    pub sm: Sm,
+
+    /// The node on which the built-in subnet manager runs [default: the first switch]
+    #[arg(long, value_name = "NODE")]
+    pub sm_at: Option<String>,
+
+    /// How the built-in subnet manager routes [default: min-hop]
+    #[arg(long, value_enum)]
+    pub routing: Option<RoutingName>,
+
+    /// Its partitions, in the syntax of OpenSM's partitions.conf
+    #[arg(long, value_name = "FILE")]
+    pub partitions: Option<PathBuf>,
+
+    /// Capture the cards' packets, as ibdump does
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+
+    /// The seed of every random choice
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+
+    /// Exit with status 1 if a driver made a mistake
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Sm {
+    Builtin,
+    None,
+}
+
+impl LabArgs {
+    /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`.
+    pub fn start(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
+        Ok(ServedLab::start(self.runtime(hosts)?, socket_dir, self.cards.into())?)
+    }
+
+    /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture
+    /// failed, or under `--strict` if a driver made a mistake.
+    pub fn conclude(&self, outcome: Result<Summary, runtime::Error>) -> Status {
+        match outcome {
+            Ok(summary) => {
+                eprint!("{summary}");
+                if self.strict && summary.driver_mistakes() > 0 {
+                    eprintln!("hcasim: --strict allows no driver mistake");
+                    return Status::Failed;
+                }
+                Status::Success
+            }
+            Err(error) => {
+                eprintln!("hcasim: {error}");
+                Status::Failed
+            }
+        }
+    }
+
+    /// The lab on the wall clock, with no front end yet.
+    pub fn runtime(&self, hosts: usize) -> anyhow::Result<Runtime> {
+        let lab = Lab::new(&self.options(hosts)?)?;
+        let mut options = RuntimeOptions::default();
+        options.pcap.clone_from(&self.pcap);
+        options.printer = Printer::new(std::io::stderr(), tracing::enabled!(tracing::Level::INFO));
+        // Guests and tools would wait for ever on a dead lab. They die with this process.
+        options.on_failure = Some(Box::new(|error| {
+            eprintln!("hcasim: {error}");
+            std::process::exit(Status::Failed as i32);
+        }));
+        Ok(Runtime::new(lab, options)?)
+    }
+
+    fn options(&self, hosts: usize) -> anyhow::Result<LabOptions> {
+        let names = (1..=hosts).flat_map(|host| {
+            [format!("node{host}"), format!("node{host}-2")].into_iter().take(self.cards.into())
+        });
+        let cards: Vec<_> = names.map(Placement::named).collect();
+        let cas = if cards.is_empty() { CAS_WITH_NO_HOSTS } else { cards.len() };
+        let mut options = LabOptions::new(self.load_topology(cas)?, 0);
+        options.cards = cards;
+        for wish in &self.attach {
+            attach(wish, &mut options).with_context(|| format!("--attach {wish:?}"))?;
+        }
+        options.fabric = self.fabric_options(&options.topology)?;
+        options.seed = self.seed;
+        if let Some(choice) = &self.profile {
+            options.profile = load_profile(choice)?;
+        }
+        Ok(options)
+    }
+
+    fn load_topology(&self, cas_by_default: usize) -> anyhow::Result<Topology> {
+        let source = self.topology.as_deref().map(topology::source::read).transpose()?;
+        if let Some(capture) = &self.pcap {
+            let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+            let mut inputs = self.profile.iter().chain(&self.partitions);
+            let is_input = inputs
+                .any(|input| identity(input).is_some_and(|id| identity(capture) == Some(id)))
+                || source.as_ref().is_some_and(|source| source.was_read_from(capture));
+            ensure!(!is_input, "{} is an input: not overwriting it", capture.display());
+        }
+        match source {
+            Some(source) => Ok(source.topology),
+            None => Ok(Topology::star(cas_by_default, self.ports)?),
+        }
+    }
+
+    fn fabric_options(&self, topology: &Topology) -> anyhow::Result<FabricOptions> {
+        let mut options = FabricOptions::default();
+        options.sm = self.sm == Sm::Builtin;
+        ensure!(
+            options.sm
+                || (self.sm_at.is_none() && self.routing.is_none() && self.partitions.is_none()),
+            "--sm-at, --routing and --partitions are for the built-in subnet manager, which --sm none turns off"
+        );
+        if let Some(name) = &self.sm_at {
+            options.sm_at = Some(find_node(topology, name).context("--sm-at")?);
+        }
+        options.routing = self.routing.map(Into::into).unwrap_or_default();
+        if let Some(path) = &self.partitions {
+            let load =
+                || anyhow::Ok(Partitions::parse(&read_at_most(path, Partitions::MAX_FILE_LEN)?)?);
+            options.partitions = Some(load().with_context(|| path.display().to_string())?);
+        }
+        Ok(options)
+    }
+}
+
+fn attach(wish: &str, options: &mut LabOptions) -> anyhow::Result<()> {
+    let (card, node) = wish.split_once('=').context("write it as node1=NAME or node1=GUID")?;
+    let placement = options.cards.iter_mut().find(|placement| placement.name == card);
+    let placement = placement.with_context(|| format!("the lab has no card {card:?}"))?;
+    let earlier = placement.node.replace(find_node(&options.topology, node)?);
+    ensure!(earlier.is_none(), "{card} already has a place");
+    Ok(())
+}
+
+fn find_node(topology: &Topology, name: &str) -> anyhow::Result<NodeId> {
+    topology.find(name).with_context(|| format!("the topology has no node {name:?}"))
+}
+
+/// A built-in profile, or the one in a file.
+pub fn load_profile(choice: &Path) -> anyhow::Result<Profile> {
+    if let Some(profile) = choice.to_str().and_then(Profile::named) {
+        return Ok(profile);
+    }
+    let bytes = read_at_most(choice, LARGEST_PROFILE).with_context(|| {
+        let names = Profile::names().collect::<Vec<_>>().join(", ");
+        format!(
+            "--profile {} is no built-in profile ({names}) and no readable file",
+            choice.display()
+        )
+    })?;
+    Profile::from_toml(&bytes).with_context(|| choice.display().to_string())
+}
+
+fn read_at_most(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= limit, "it is larger than {} MiB", limit >> 20);
+    Ok(bytes)
+}

@@ -1,0 +1,146 @@
+//! `hcasim serve`, as a user runs it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+fn serve(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+    command.arg("serve").args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+struct Server {
+    child: Child,
+    /// The sockets in each host's line of arguments, once a shell has read it.
+    sockets: Vec<Vec<PathBuf>>,
+}
+
+impl Server {
+    fn start(hosts: usize, arguments: &[&str]) -> Self {
+        let child = serve(arguments).args(["--hosts", &hosts.to_string()]).spawn().unwrap();
+        let mut server = Self { child, sockets: Vec::new() };
+        let lines = BufReader::new(server.child.stdout.take().unwrap()).lines().take(hosts);
+        server.sockets = lines.map(|line| sockets_in(&line.unwrap())).collect();
+        assert_eq!(server.sockets.len(), hosts, "{:?}", server.stop(Signal::TERM));
+        server
+    }
+
+    /// Returns the exit status and standard error.
+    fn stop(&mut self, signal: Signal) -> (Option<i32>, String) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let mut log = String::new();
+        self.child.stderr.take().unwrap().read_to_string(&mut log).unwrap();
+        (self.child.wait().unwrap().code(), log)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn sockets_in(line: &str) -> Vec<PathBuf> {
+    let words =
+        Command::new("sh").args(["-c", &format!("printf '%s\\n' {line}")]).output().unwrap();
+    let words = String::from_utf8(words.stdout).unwrap();
+    assert!(words.contains("share=on"), "{words}");
+    let devices = words.lines().filter_map(|word| serde_json::from_str(word).ok());
+    devices
+        .map(|device: serde_json::Value| device["socket"]["path"].as_str().unwrap().into())
+        .collect()
+}
+
+fn refusal(arguments: &[&str]) -> String {
+    let Output { status, stderr, .. } = serve(arguments).output().unwrap();
+    assert_eq!(status.code(), Some(2));
+    String::from_utf8(stderr).unwrap()
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+#[test]
+fn the_printed_arguments_name_each_hosts_sockets() {
+    let parent = TempDir::new().unwrap();
+    let directory = parent.path().join("it's a \"$dir\", too");
+    let mut server = Server::start(2, &["--cards", "2", "--socket-dir", text(&directory)]);
+    let names = [["node1.sock", "node1-2.sock"], ["node2.sock", "node2-2.sock"]];
+    assert_eq!(server.sockets, names.map(|host| host.map(|name| directory.join(name))));
+    assert!(server.sockets[1][1].metadata().unwrap().file_type().is_socket());
+    assert_eq!(server.stop(Signal::INT).0, Some(0));
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+}
+
+#[test]
+fn the_default_directory_is_private_and_goes_away() {
+    let mut server = Server::start(1, &[]);
+    let directory = server.sockets[0][0].parent().unwrap().to_owned();
+    assert_eq!(directory.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(server.stop(Signal::TERM).0, Some(0));
+    assert!(!directory.exists());
+}
+
+#[test]
+fn a_live_lab_is_left_alone_and_a_killed_one_is_replaced() {
+    let directory = TempDir::new().unwrap();
+    let capture = directory.path().join("lab.pcap");
+    let arguments = ["--socket-dir", text(directory.path()), "--pcap", text(&capture)];
+    let mut first = Server::start(1, &arguments);
+    fs::write(&capture, "the first lab's packets").unwrap();
+    assert!(refusal(&arguments).contains("another program is listening"));
+    assert_eq!(fs::read_to_string(&capture).unwrap(), "the first lab's packets");
+    vfio_user::Client::new(&first.sockets[0][0]).unwrap();
+    first.stop(Signal::KILL);
+    vfio_user::Client::new(&Server::start(1, &arguments).sockets[0][0]).unwrap();
+}
+
+#[test]
+fn strict_turns_a_driver_mistake_into_status_1() {
+    for (arguments, status) in [(&[][..], 0), (&["--strict"], 1)] {
+        let mut server = Server::start(2, arguments);
+        let mut client = vfio_user::Client::new(&server.sockets[1][0]).unwrap();
+        let (config, bar0, memory_and_master) = (7, 0, [6, 0]);
+        let (command_register_end, go_with_unknown_opcode) = (0x80698, [0, 0xa0, 0x0e, 0xee]);
+        client.region_write(config, 4, &memory_and_master).unwrap();
+        client.region_write(bar0, command_register_end, &go_with_unknown_opcode).unwrap();
+        let (code, log) = server.stop(Signal::TERM);
+        assert!(log.contains("hcasim: node2: driver mistake ["), "{log}");
+        assert_eq!(code, Some(status));
+    }
+}
+
+#[test]
+fn bad_options_are_named() {
+    let directory = TempDir::new().unwrap();
+    let huge = directory.path().join("huge.toml");
+    File::create(&huge).unwrap().set_len(1 << 30).unwrap();
+    let long = directory.path().join("x".repeat(100));
+    for (arguments, cause) in [
+        (&["--profile", "connectx9"][..], "no built-in profile"),
+        (&["--profile", text(&huge)], "larger than 1 MiB"),
+        (&["--sm-at", "nowhere"], "no node \"nowhere\""),
+        (&["--sm", "none", "--sm-at", "switch1"], "turns off"),
+        (&["--pcap", "/dev/full"], "No space left"),
+        (&["--socket-dir", text(&long)], "shorter directory"),
+        (&["--ports", "3"], "1..=2"),
+        (&["--topology", "star:2", "--hosts", "3"], "no CA left for the card node3"),
+        (&["--attach", "node1"], "node1=NAME"),
+        (&["--attach", "node2=node1"], "no card \"node2\""),
+        (&["--attach", "node1=switch1"], "not a CA"),
+        (&["--attach", "node1=node1", "--attach", "node1=node1"], "already has a place"),
+        (&["--partitions", text(&huge)], "larger than 64 MiB"),
+        (&["--partitions", text(&huge), "--pcap", text(&huge)], "not overwriting"),
+    ] {
+        let message = refusal(arguments);
+        assert!(message.contains(cause), "{arguments:?}: {message}");
+    }
+}
