@@ -9,8 +9,8 @@ use qemu_glue::guest::GuestOptions;
 
 const MEMORY_MIB: std::ops::RangeInclusive<u64> = 128..=1 << 20;
 
-#[derive(Args, Default)]
-#[command(next_help_heading = "Guest options")]
+#[derive(Args)]
+#[command(next_help_heading = "Guest")]
 pub struct GuestArgs {
     /// Boot this bzImage or vmlinux, or the kernel and modules in this build folder
     #[arg(long, value_name = "IMAGE|BUILD_DIR")]

@@ -1,5 +1,6 @@
 //! The `hcasim` command: arguments and output, no logic.
 
+mod demo;
 mod exec;
 mod guest_args;
 mod kit;
@@ -31,6 +32,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Boot two guests and show RDMA traffic between them
+    Demo(Box<demo::DemoArgs>),
     /// Boot guests with cards, and run a command or a shell in them
     Exec(Box<exec::ExecArgs>),
     /// Build, find or remove the Debian tree that guests boot
@@ -46,6 +49,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
+        Command::Demo(args) => demo::run(*args),
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
         Command::Serve(args) => serve::run(&args),

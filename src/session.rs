@@ -1,14 +1,19 @@
 //! A lab with booted guests, from start to finish: what `exec` and `demo` have in common.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use anyhow::Context;
+use qemu_glue::ServedLab;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 use crate::guest_args::GuestArgs;
+use crate::lab_args::{LabArgs, Sm};
 use crate::progress::Progress;
 use crate::status::Status;
 
@@ -24,6 +29,7 @@ pub struct Session {
 impl Session {
     /// Boots `hosts` guests, does `work`, and reports whatever went wrong in them meanwhile.
     pub fn run(
+        lab_args: &LabArgs,
         guest_args: &GuestArgs,
         hosts: usize,
         work: impl FnOnce(&Self) -> Result<Status, GuestError>,
@@ -39,9 +45,22 @@ impl Session {
         }
         let signal = catch_signals(&cancel)?;
 
-        let mut session = Self { guests: Vec::new(), managed_ports: 0 };
-        let outcome = session.boot(&launcher, hosts, guest_args.gdb).and_then(|()| work(&session));
-        let status = session.conclude(outcome);
+        let private = Permissions::from_mode(0o700);
+        let sockets = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
+        let sockets = sockets.context("cannot make a folder for the cards' sockets")?;
+        let lab = lab_args.start(hosts, sockets.path())?;
+        let managed_ports = match lab_args.sm {
+            Sm::Builtin => usize::from(lab_args.cards * lab_args.ports),
+            Sm::None => 0,
+        };
+
+        let mut session = Self { guests: Vec::new(), managed_ports };
+        let booted = session.boot(&launcher, &lab, hosts, guest_args.gdb);
+        let outcome = booted.and_then(|()| work(&session));
+        let guest_status = session.conclude(outcome);
+        let lab_status = lab_args.conclude(lab.finish());
+        let status = if guest_status == Status::Success { lab_status } else { guest_status };
+        drop(sockets);
 
         // Dying of the signal tells a shell's loop, or git bisect, to stop too.
         if let Ok(signal @ 1..) = i32::try_from(signal.load(Ordering::Relaxed)) {
@@ -65,9 +84,15 @@ impl Session {
             .try_for_each(|guest| guest.wait_for_ports(self.managed_ports, PORTS_LIMIT))
     }
 
-    fn boot(&mut self, launcher: &Launcher, hosts: usize, gdb: bool) -> Result<(), GuestError> {
+    fn boot(
+        &mut self,
+        launcher: &Launcher,
+        lab: &ServedLab,
+        hosts: usize,
+        gdb: bool,
+    ) -> Result<(), GuestError> {
         for node in 1..=hosts {
-            let guest = launcher.start(node, hosts, &[])?;
+            let guest = launcher.start(node, hosts, lab.sockets(node - 1))?;
             if gdb {
                 let symbols =
                     launcher.kernel_symbols().map(|file| format!(" '{}'", file.display()));

@@ -13,6 +13,7 @@ use qemu_glue::guest::{Command, Guest, GuestError, MAX_GUESTS, Process};
 
 use self::prefix::Prefixed;
 use crate::guest_args::{GuestArgs, seconds};
+use crate::lab_args::LabArgs;
 use crate::session::Session;
 use crate::status::Status;
 
@@ -37,6 +38,8 @@ pub struct ExecArgs {
     command: Vec<OsString>,
 
     #[command(flatten)]
+    lab: LabArgs,
+    #[command(flatten)]
     guest: GuestArgs,
 }
 
@@ -46,7 +49,7 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
         ensure!(*node <= hosts, "--on node{node} needs --hosts {node} or more");
     }
     ensure!(args.on.len() < 2 || !args.command.is_empty(), "a shell runs on one guest only");
-    Session::run(&args.guest, hosts, |session| {
+    Session::run(&args.lab, &args.guest, hosts, |session| {
         let interactive = args.command.is_empty() && io::stdin().is_terminal();
         if !args.no_wait {
             match session.wait_for_ports() {

@@ -1,5 +1,6 @@
 //! A running guest.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub struct Guest {
     pub(super) link: Arc<Link>,
     pub(super) boot_timeout: Option<Duration>,
     pub(super) folder: TempDir,
+    pub(super) _initramfs: File,
     pub(super) _kit: Arc<Kit>,
 }
 

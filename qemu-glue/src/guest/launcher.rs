@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ use super::machine::{Export, Machine, with_path};
 use super::protocol::PORT_NAME;
 use super::{Guest, GuestError, at, existing_folder};
 use crate::kit::Kit;
+use crate::vfio::{device_arguments, memory_arguments};
 
 /// The most guests in a lab: each has an address in one /24 subnet.
 pub const MAX_GUESTS: usize = 254;
@@ -150,8 +152,11 @@ impl Launcher {
         let private = fs::Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
         let folder = folder.map_err(at(&std::env::temp_dir()))?;
-        let initramfs = folder.path().join("initramfs");
-        fs::write(&initramfs, self.initramfs.for_node(node, hosts)).map_err(at(&initramfs))?;
+        // The file has no name, so that not even SIGKILL leaves it behind.
+        let mut file = tempfile::tempfile_in(&folder).map_err(at(folder.path()))?;
+        file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
+        let initramfs =
+            PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
 
         let mut state = State::default();
         if let Some(logs) = &self.options.logs {
@@ -169,7 +174,7 @@ impl Launcher {
         };
         let (machine, link) = connect().map_err(at(Path::new("QEMU")))?;
         let boot_timeout = self.options.boot_timeout;
-        Ok(Guest { machine, link, boot_timeout, folder, _kit: self.kit.clone() })
+        Ok(Guest { machine, link, boot_timeout, folder, _initramfs: file, _kit: self.kit.clone() })
     }
 
     fn command_line(
@@ -187,12 +192,7 @@ impl Launcher {
         qemu.args(["-name", &format!("node{node}"), "-nodefaults", "-no-user-config"]);
         qemu.args(["-display", "none", "-machine", "q35,sata=off,smbus=off,i8042=off"]);
         qemu.args(self.accelerator.arguments()).args(["-smp", &options.cpus.to_string()]);
-        let memory = format!("{}M", options.memory_mib);
-        qemu.args(["-m", &memory, "-machine", "memory-backend=m", "-object"])
-            .arg(format!("memory-backend-memfd,id=m,size={memory},share=on")); // TEMP
-        for (i, card) in cards.iter().enumerate() {
-            qemu.args(["-device", &format!("pcie-root-port,id=rp{i},chassis={}", i + 1), "-device"]).arg(serde_json::json!({"driver":"vfio-user-pci","id":format!("card{i}"),"bus":format!("rp{i}"),"socket":{"type":"unix","path":card}}).to_string());
-        } // TEMP
+        qemu.args(memory_arguments(&options.memory_mib.to_string())).args(device_arguments(cards));
 
         // The two sockets come as QEMU's standard input and output.
         qemu.args(["-chardev", "socket,id=agent,fd=0", "-device", "virtio-serial-pci,max_ports=2"]);

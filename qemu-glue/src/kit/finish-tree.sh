@@ -47,9 +47,10 @@ python3 -m compileall -q --invalidation-mode checked-hash /opt/rdma-core
 mkdir -p /root/.ssh
 ssh-keygen -q -t ed25519 -N '' -C guest -f /root/.ssh/id_ed25519
 cp /root/.ssh/id_ed25519.pub /root/.ssh/authorized_keys
-printf '    %s\n' 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel ERROR' \
-    >>/etc/ssh/ssh_config
-# The tree's files belong to whoever built the kit.
+# The tree's files belong to whoever built the kit. ssh would refuse to include such a file, and
+# sshd to trust one.
+printf '%s\n' 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel ERROR' \
+    >/etc/ssh/ssh_config
 echo 'StrictModes no' >/etc/ssh/sshd_config.d/guest.conf
 
 dpkg-query --show >/versions.txt

@@ -17,6 +17,7 @@ pub(super) const PACKAGES: &[&[&str]] = &[
     &["rdma-core", "ibverbs-providers", "ibverbs-utils", "rdmacm-utils", "python3-pyverbs"],
     &["infiniband-diags", "opensm", "perftest"],
     &["nfs-kernel-server", "nvme-cli", "srptools"],
+    &["openmpi-bin", "python3-mpi4py"],
     &["ipxe", "ipxe-qemu", "ovmf", "dnsmasq-base"],
     &["ethtool", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
     &["openssh-client", "openssh-server"],
@@ -32,6 +33,11 @@ pub(super) const DPKG_OPTIONS: &[&str] = &[
     "path-exclude=*/lib/modules/*/kernel/drivers/iio/*",
     "path-exclude=*/lib/modules/*/kernel/drivers/media/*",
     "path-exclude=*/lib/modules/*/kernel/drivers/net/wireless/*",
+    // Open MPI needs UCX, whose plug-ins for AMD's GPUs bring 200 MB.
+    "path-exclude=/usr/lib/*/ucx/*_rocm.so*",
+    "path-exclude=/usr/lib/*/libamdhip64.so*",
+    "path-exclude=/usr/lib/*/libamd_comgr.so*",
+    "path-exclude=/usr/lib/*/libLLVM-17*.so*",
 ];
 
 pub(super) struct Recipe {

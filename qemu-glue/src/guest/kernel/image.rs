@@ -36,10 +36,15 @@ impl Image {
     /// The configuration that `CONFIG_IKCONFIG=y` puts into a kernel.
     pub fn embedded_config(&self, kit: &Kit) -> Option<String> {
         const START: &[u8] = b"IKCFG_ST\x1f\x8b";
-        let kernel = unpack(kit, if self.is_elf() { &self.0 } else { self.payload()? }).ok()?;
+        let kernel = self.unpacked(kit)?;
         let packed = &kernel[memmem::find(&kernel, START)? + START.len() - 2..];
         let packed = &packed[..memmem::find(packed, b"IKCFG_ED")?];
         String::from_utf8(unpack(kit, packed).ok()?).ok()
+    }
+
+    /// The kernel as an ELF file.
+    pub fn unpacked(&self, kit: &Kit) -> Option<Vec<u8>> {
+        unpack(kit, if self.is_elf() { &self.0 } else { self.payload()? }).ok()
     }
 
     fn payload(&self) -> Option<&[u8]> {

@@ -6,6 +6,7 @@ mod modules;
 mod unpack;
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use self::config::Config;
@@ -65,8 +66,24 @@ impl Kernel {
         };
         let in_build = build.map(|build| build.join("vmlinux")).filter(|file| file.exists());
         let symbols = if image.is_elf() { Some(path.clone()) } else { in_build };
-        Ok(Self { image: path, release, modules, symbols, warnings })
+        let quicker = options.kernel.is_none().then(|| unpacked_kit_kernel(kit, &image)).flatten();
+        Ok(Self { image: quicker.unwrap_or(path), release, modules, symbols, warnings })
     }
+}
+
+/// An emulated CPU takes seconds to unpack a kernel, so the kit's is unpacked here, once, and
+/// entered through PVH. `None` if the kit is read-only.
+fn unpacked_kit_kernel(kit: &Kit, image: &Image) -> Option<PathBuf> {
+    let path = kit.folder().join("vmlinux");
+    if !path.exists() {
+        let mut partial = tempfile::NamedTempFile::new_in(kit.folder()).ok()?;
+        partial
+            .write_all(&image.unpacked(kit)?)
+            .and_then(|()| partial.as_file().sync_all())
+            .ok()?;
+        partial.persist(&path).ok()?;
+    }
+    Some(path)
 }
 
 /// The image, and the build folder that it is in, if any.

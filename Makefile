@@ -1,0 +1,36 @@
+# Each target installs what it needs first, with sudo where that takes root.
+
+.PHONY: demo test test-full test-quick lint kit
+.NOTPARALLEL:
+
+# Tests over other people's files run when HCASIM_CORPUS names a folder of them.
+CORPUS_TESTS = $(if $(HCASIM_CORPUS),cargo test --workspace --locked --test '*_corpus')
+
+# Two guests, a switch, and RDMA traffic between them.
+demo:
+	scripts/set-up build guests
+	cargo run --release --locked -- demo --pcap target/demo.pcap
+
+# The linters and all quick tests, then real guests.
+test: lint test-quick kit
+	cargo test --workspace --locked --test guests
+
+# Also the slow tests, which are marked #[ignore].
+test-full: lint kit
+	cargo test --workspace --locked -- --include-ignored
+	$(CORPUS_TESTS)
+	cargo test --workspace --locked --test guests -- --include-ignored
+
+# No QEMU and no kit.
+test-quick:
+	scripts/set-up build tests
+	cargo test --workspace --locked
+	$(CORPUS_TESTS)
+
+lint:
+	scripts/set-up build tests python
+	scripts/lint
+
+kit:
+	scripts/set-up build guests
+	cargo run --locked -- kit build

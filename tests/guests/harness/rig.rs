@@ -1,0 +1,88 @@
+//! A lab with a guest on each host.
+
+use std::time::Duration;
+
+use lab::{Lab, LabOptions};
+use qemu_glue::ServedLab;
+use qemu_glue::guest::{GuestOptions, Launcher};
+use runtime::{Runtime, RuntimeOptions, Summary};
+use tempfile::TempDir;
+
+use super::node::{Node, OrFail};
+
+/// What a test may vary.
+pub struct Setup {
+    /// Each card gets a guest.
+    pub lab: LabOptions,
+    pub guest: GuestOptions,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { lab: LabOptions::star(2).unwrap(), guest: GuestOptions::default() }
+    }
+}
+
+pub struct Rig {
+    pub nodes: Vec<Node>,
+    pub lab: ServedLab,
+    _sockets: TempDir,
+}
+
+impl Rig {
+    pub(super) fn boot(setup: Setup) -> Self {
+        let launcher = Launcher::new(super::kit(), setup.guest).or_fail();
+        let sockets = TempDir::with_prefix("hcasim-").unwrap();
+        let runtime = Runtime::new(Lab::new(&setup.lab).unwrap(), RuntimeOptions::default());
+        let lab = ServedLab::start(runtime.unwrap(), sockets.path(), 1).unwrap();
+        let cards: Vec<_> = (0..setup.lab.cards.len()).map(|host| lab.sockets(host)).collect();
+        let nodes = launcher.boot(&cards).or_fail().into_iter().map(Node::new).collect();
+        let rig = Self { nodes, lab, _sockets: sockets };
+        rig.wait_for_ports();
+        rig
+    }
+
+    /// node1 and node2.
+    pub fn pair(&self) -> (&Node, &Node) {
+        (&self.nodes[0], &self.nodes[1])
+    }
+
+    pub fn wait_for_ports(&self) {
+        for node in &self.nodes {
+            node.guest.wait_for_ports(1, Duration::from_secs(60)).or_fail();
+        }
+    }
+
+    pub(super) fn assert_clean(&self) {
+        for node in &self.nodes {
+            let complaints = node.take_kernel_complaints().join("\n");
+            assert!(complaints.is_empty(), "{}'s kernel complained:\n{complaints}", node.name());
+            if let Some(report) = node.guest.kernel_reports().first() {
+                panic!("{}'s kernel reported: {report}", node.name());
+            }
+        }
+        assert_eq!(self.summary().driver_mistakes(), 0, "the cards saw driver mistakes");
+    }
+
+    fn summary(&self) -> Summary {
+        self.lab.call(|lab| Summary::of(lab)).unwrap()
+    }
+}
+
+impl Drop for Rig {
+    /// Shows both sides' view of a failure.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        for node in &self.nodes {
+            let log = node.guest.kernel_log();
+            for line in &log[log.len().saturating_sub(20)..] {
+                eprintln!("{}: {}", node.name(), line.text);
+            }
+        }
+        for diagnosis in self.lab.call(|lab| lab.diagnoses().to_vec()).unwrap_or_default() {
+            eprintln!("{diagnosis}");
+        }
+    }
+}
