@@ -82,7 +82,7 @@ impl Drop for Rig {
             }
         }
         for diagnosis in self.lab.call(|lab| lab.diagnoses().to_vec()).unwrap_or_default() {
-            eprintln!("{diagnosis}");
+            eprintln!("{diagnosis:?}");
         }
     }
 }
