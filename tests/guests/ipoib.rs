@@ -1,6 +1,6 @@
 //! IP over InfiniBand.
 
-use crate::harness::{Listener, Node, assert_has, client_and_server, with_pair};
+use crate::harness::{Listener, Node, Rig, assert_has, client_and_server, with_pair};
 
 /// Five pings of the largest size that fits one packet, with no loss once the path is known.
 pub fn ping(from: &Node, to: &str) {
@@ -27,19 +27,20 @@ fn guests_have_no_other_network() {
 
 #[test]
 fn tcp_carries_64_mib_intact() {
-    with_pair(|rig| {
-        let (one, two) = rig.pair();
-        let send =
-            "head -c 64M /dev/urandom >/tmp/sent; socat -u -b 65536 /tmp/sent TCP4:node2:5000";
-        let receive = "socat -u -b 65536 TCP4-LISTEN:5000 CREATE:/tmp/received";
-        let digest = |file| format!("wc -c <{file}; sha256sum <{file}; rm {file}");
-        let send = format!("{send}; {}", digest("/tmp/sent"));
-        let receive = format!("{receive}; {}", digest("/tmp/received"));
-        let [sent, received] =
-            client_and_server((one, &send), (two, &receive), Listener::Tcp(5000));
-        assert!(sent.starts_with("67108864\n"), "{sent}");
-        assert_eq!(sent, received);
-    });
+    with_pair(tcp_transfer);
+}
+
+/// Sends 64 MiB of random data, and compares hashes.
+pub fn tcp_transfer(rig: &Rig) {
+    let (one, two) = rig.pair();
+    let send = "head -c 64M /dev/urandom >/tmp/sent; socat -u -b 65536 /tmp/sent TCP4:node2:5000";
+    let receive = "socat -u -b 65536 TCP4-LISTEN:5000 CREATE:/tmp/received";
+    let digest = |file| format!("wc -c <{file}; sha256sum <{file}; rm {file}");
+    let send = format!("{send}; {}", digest("/tmp/sent"));
+    let receive = format!("{receive}; {}", digest("/tmp/received"));
+    let [sent, received] = client_and_server((one, &send), (two, &receive), Listener::Tcp(5000));
+    assert!(sent.starts_with("67108864\n"), "{sent}");
+    assert_eq!(sent, received);
 }
 
 #[test]

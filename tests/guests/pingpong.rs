@@ -34,14 +34,15 @@ fn ud() {
 
 #[test]
 fn rping_validates_its_data() {
-    with_pair(|rig| {
-        let (one, two) = rig.pair();
-        let options = "-V -v -C 10 -S 5000";
-        let (client, server) =
-            (format!("rping -c -a node2 {options}"), format!("rping -s {options}"));
-        for output in client_and_server((one, &client), (two, &server), Listener::RdmaCm) {
-            assert_eq!(output.matches("ping data: rdma-ping-").count(), 10, "{output}");
-            assert_has(&output, &["rdma-ping-9: JKLMNOP"]);
-        }
-    });
+    with_pair(rping);
+}
+
+pub fn rping(rig: &Rig) {
+    let (one, two) = rig.pair();
+    let options = "-V -v -C 10 -S 5000";
+    let (client, server) = (format!("rping -c -a node2 {options}"), format!("rping -s {options}"));
+    for output in client_and_server((one, &client), (two, &server), Listener::RdmaCm) {
+        assert_eq!(output.matches("ping data: rdma-ping-").count(), 10, "{output}");
+        assert_has(&output, &["rdma-ping-9: JKLMNOP"]);
+    }
 }

@@ -29,7 +29,7 @@ pub(super) const LOG_GROUPS: u8 = 16;
 pub(super) const LOG_GROUP_ENTRY_BYTES: RangeInclusive<u8> = 6..=12;
 const LOG_XRC_DOMAINS: u8 = 16;
 
-/// One page for each 512 of ICM, and ten more: what both real cards asked for, to within 0.3%.
+/// One page for each 512 of ICM, and ten more: what both real cards asked for, to within 0.6%.
 pub(super) fn auxiliary_pages(icm_bytes: u64) -> u64 {
     icm_bytes.div_ceil(PAGE * 512) + 10
 }

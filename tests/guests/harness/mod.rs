@@ -14,18 +14,36 @@ pub use rig::{Rig, Setup};
 /// Two guests that poll for completions starve on a host that is busy with more. So a test with
 /// several guests runs alone, and tests with one guest each share the host.
 static HOST: RwLock<()> = RwLock::new(());
-static PAIR: Mutex<Option<Rig>> = Mutex::new(None);
+static PAIR: SharedRig = SharedRig::new(Setup::default);
 
-/// Lends `check` the shared pair of guests, whose ports are active; it must leave them so.
-/// Afterwards the kernel logs must be clean, and the cards must have seen no driver mistake.
+/// Guests that are booted once, for whichever tests ask for them.
+pub struct SharedRig {
+    setup: fn() -> Setup,
+    booted: Mutex<Option<Rig>>,
+}
+
+impl SharedRig {
+    pub const fn new(setup: fn() -> Setup) -> Self {
+        Self { setup, booted: Mutex::new(None) }
+    }
+
+    /// Lends `check` the guests, whose ports are active; it must leave them so. Afterwards the
+    /// kernel logs must be clean, and the cards must have seen no driver mistake.
+    pub fn with(&self, check: impl FnOnce(&Rig)) {
+        alone(|| {
+            // A check that fails does not put the guests back, so the next one gets fresh ones.
+            let booted = self.booted.lock().unwrap().take();
+            let rig = booted.unwrap_or_else(|| Rig::boot((self.setup)()));
+            check(&rig);
+            rig.assert_clean();
+            *self.booted.lock().unwrap() = Some(rig);
+        });
+    }
+}
+
+/// Lends `check` two default guests on one switch, as [`SharedRig::with`] does.
 pub fn with_pair(check: impl FnOnce(&Rig)) {
-    let _alone = HOST.write().unwrap_or_else(PoisonError::into_inner);
-    // A check that fails does not put the pair back, so the next one gets fresh guests.
-    let booted = PAIR.lock().unwrap().take();
-    let rig = booted.unwrap_or_else(|| Rig::boot(Setup::default()));
-    check(&rig);
-    rig.assert_clean();
-    *PAIR.lock().unwrap() = Some(rig);
+    PAIR.with(check);
 }
 
 /// As [`with_pair`], with guests that are booted for this check alone.

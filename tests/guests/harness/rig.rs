@@ -38,7 +38,9 @@ impl Rig {
         let cards: Vec<_> = (0..setup.lab.cards.len()).map(|host| lab.sockets(host)).collect();
         let nodes = launcher.boot(&cards).or_fail().into_iter().map(Node::new).collect();
         let rig = Self { nodes, lab, _sockets: sockets };
-        rig.wait_for_ports();
+        if setup.lab.fabric.sm {
+            rig.wait_for_ports();
+        }
         rig
     }
 
@@ -81,8 +83,8 @@ impl Drop for Rig {
                 eprintln!("{}: {}", node.name(), line.text);
             }
         }
-        for diagnosis in self.lab.call(|lab| lab.diagnoses().to_vec()).unwrap_or_default() {
-            eprintln!("{diagnosis:?}");
+        for logged in self.lab.call(|lab| lab.diagnoses().to_vec()).unwrap_or_default() {
+            eprintln!("{}: {} ({} times)", logged.origin, logged.diagnosis, logged.count);
         }
     }
 }

@@ -183,7 +183,8 @@ def main(seed: str, rounds: str, server: str | None = None) -> None:
         peer = socket.create_server(("", PORT)).accept()[0]
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     side, chance = Side(peer), random.Random(seed)
-    for mtu in MTUS:
+    active_mtu = Context(name="mlx4_0").query_port(1).active_mtu
+    for mtu in [mtu for mtu, code in MTUS.items() if code <= active_mtu]:
         side.connect(mtu)
         drawn = cases(chance, mtu, int(rounds))
         equal = [case.verb for case in drawn if side.carry_out(case, bool(server))]
