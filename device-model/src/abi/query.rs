@@ -40,6 +40,7 @@ ib_protocol::layout! {
         log_qps: u8 = byte(0x13, 4, 0),
         log_reserved_srqs: u8 = byte(0x14, 7, 4),
         log_srqs: u8 = byte(0x15, 4, 0),
+        reserved_eqs: u32 = bytes(0x18, 1),
         log_cqes: u8 = bytes(0x19, 1),
         log_reserved_cqs: u8 = byte(0x1a, 3, 0),
         log_cqs: u8 = byte(0x1b, 4, 0),
