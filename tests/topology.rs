@@ -136,3 +136,32 @@ fn bad_input_gets_status_2_and_its_cause() {
     }
     assert_eq!(fs::read_to_string(dir.path().join("good")).unwrap(), PLAIN);
 }
+
+#[test]
+fn a_sweep_brings_every_port_up() {
+    let dir = folder(&[("lab.topo", PLAIN)]);
+    for (source, ports) in [
+        ("lab.topo", 12),
+        ("pair", 2),
+        ("star:40,ports=2", 166),
+        ("fat-tree:4", 96),
+        ("torus:3x4", 72),
+    ] {
+        for routing in ["min-hop", "up-down"] {
+            let run = run(dir.path(), &[source, "--sweep", "--routing", routing, "--json"]);
+            let found = ["active_ports", "unreachable_pairs"].map(|key| run.json()[key].clone());
+            assert_eq!((run.status, found), (0, [json!(ports), json!(0)]), "{source}, {routing}");
+        }
+    }
+}
+
+#[test]
+fn a_sweep_counts_the_pairs_that_an_island_leaves_apart() {
+    let island = "Hca 1 \"a\"\n[1] \"b\"[1]\nHca 1 \"b\"\n[1] \"a\"[1]\n";
+    let run = run(folder(&[("f", &format!("{PLAIN}{island}"))]).path(), &["f", "--sweep"]);
+    // Of the 5 × 4 pairs of CA ports, the SM joins the 3 × 2 on its own island.
+    let end = "Islands            2 (no cable joins them)\n\
+               Active ports       12 of 14\nUnreachable pairs  14\n";
+    assert!(run.stdout.ends_with(end), "{}", run.stdout);
+    assert_eq!(run.status, 1);
+}

@@ -1,10 +1,18 @@
 //! The fabric as its owner drives it.
-#![allow(unused_variables)]
 
+use ib_protocol::agent::Agent;
 use ib_protocol::link::{Link, LinkOffer};
-use ib_protocol::{Diagnosis, Packet, Time};
+use ib_protocol::mad::{Address, Capabilities, Counter, Mad, SmState};
+use ib_protocol::{Diagnosis, Lid, Packet, Time};
+use rustc_hash::FxHashSet;
 
-use crate::{FabricOptions, NodeId, Topology};
+use crate::network::{Delivery, NO_PORT, Network};
+use crate::sm::{Lids, Outgoing, SubnetManager};
+use crate::topology::{Cable, NodeKind};
+use crate::{FabricOptions, NodeId, PortId, Topology, codes};
+
+/// The most MADs that nodes answer in one poll.
+const MADS_PER_POLL: usize = 64;
 
 /// Why a fabric cannot do what was asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +21,20 @@ use crate::{FabricOptions, NodeId, Topology};
 pub enum FabricError {
     #[error("there is no node number {}", .0.0)]
     NoSuchNode(NodeId),
+    #[error("{name} has no port {port} that can do this")]
+    NoSuchPort { name: String, port: u8 },
+    #[error("{name} is not a CA, so no card can take its place")]
+    NotACa { name: String },
+    #[error("{name} has a card attached")]
+    HasCard { name: String },
+    #[error("the built-in SM runs at {name}")]
+    HasSm { name: String },
+    #[error("port {port} of {name} already has a cable")]
+    HasCable { name: String, port: u8 },
+    #[error("port {port} of {name} has no cable")]
+    NoCable { name: String, port: u8 },
+    #[error("the {what} is {value}, but can be at most {limit}")]
+    OutOfRange { what: &'static str, value: usize, limit: usize },
 }
 
 /// Something that leaves the fabric.
@@ -24,56 +46,351 @@ pub enum Output {
     Deliver { node: NodeId, port: u8, packet: Packet },
     /// An attached card's link has trained, or is lost.
     Link { node: NodeId, port: u8, link: Option<Link> },
+    /// A MAD has reached a port that is [listened to](Fabric::listen), and is not for the node's
+    /// own agents or the built-in SM: an answer, a trap, SMInfo, or another class's request.
+    Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
     /// Something went wrong, and this says why.
     Diagnosis(Diagnosis),
 }
 
 /// A running subnet.
-pub struct Fabric {}
+pub struct Fabric {
+    network: Network,
+    options: FabricOptions,
+    /// The LIDs that the topology gives, which each SM starts from.
+    known_lids: Lids,
+    sm: Option<(PortId, Box<SubnetManager>)>,
+    listeners: FxHashSet<PortId>,
+    /// When the fabric was last polled. Links first train then, once the cards are attached.
+    last_polled: Option<Time>,
+}
 
 impl Fabric {
     /// Powers every node on. Links train, and the SM starts, as the fabric is polled.
     pub fn new(topology: &Topology, options: FabricOptions) -> Result<Self, FabricError> {
-        Ok(Self {})
+        let lmc = options.lmc.unwrap_or(0).into();
+        check_range("LMC", lmc, 7)?;
+        check_range("SM's priority", options.sm_priority.into(), 15)?;
+        if options.sm {
+            check_range("number of LIDs", Lids::needed(topology, options.lmc), Lids::COUNT)?;
+        }
+        let sm_at = options.sm_at.or_else(|| topology.nodes_of(NodeKind::Switch).next());
+        let mut fabric = Self {
+            network: Network::new(topology),
+            known_lids: Lids::of(topology, options.lmc),
+            options,
+            sm: None,
+            listeners: FxHashSet::default(),
+            last_polled: None,
+        };
+        for warning in fabric.options.partitions.iter().flat_map(|file| file.warnings()) {
+            fabric.network.diagnose(Diagnosis::new(codes::PARTITION_FILE, warning.to_string()));
+        }
+        match sm_at {
+            _ if !fabric.options.sm => {}
+            Some(node) => fabric.start_sm(node, Time::ZERO)?,
+            None => fabric.network.diagnose(Diagnosis::new(
+                codes::NO_SM,
+                "the fabric has no switch, so its ports stay in Init until a guest runs an SM",
+            )),
+        }
+        Ok(fabric)
     }
 
     /// Puts a card in place of a CA. Its links are down until it makes an offer.
     pub fn attach(&mut self, node: NodeId) -> Result<(), FabricError> {
+        let ports = self.light_agent(node)?.port_count();
+        let name = self.network.node(node).name();
+        if !self.network.node(node).is_ca {
+            return Err(FabricError::NotACa { name });
+        } else if self.sm_port().is_some_and(|port| port.node == node) {
+            return Err(FabricError::HasSm { name });
+        }
+        let state = self.network.node_mut(node);
+        (1..=ports).for_each(|port| state.agent.set_enabled(port, false));
+        self.network.follow_agent(node, self.last_polled.unwrap_or_default());
+        self.network.node_mut(node).is_card = true;
         Ok(())
     }
 
     /// Says what a card's port offers. `None` takes the link down, and the next offer trains it.
-    pub fn set_offer(&mut self, node: NodeId, port: u8, offer: Option<LinkOffer>, now: Time) {}
+    /// A link that is up stays as it trained. A port that the topology lacks has no cable.
+    pub fn set_offer(&mut self, node: NodeId, port: u8, offer: Option<LinkOffer>, now: Time) {
+        if self.network.get(node).is_some_and(|node| node.is_card && node.has_socket(port)) {
+            self.network.node_mut(node).socket_mut(port).card_offer = offer;
+            self.network.train(node.port(port), now);
+        }
+    }
 
-    /// Takes a packet from a card's port.
-    pub fn send(&mut self, node: NodeId, port: u8, packet: Packet, now: Time) {}
+    /// Takes a packet from a card's port. If it is for another card, the next poll delivers it.
+    #[inline]
+    pub fn send(&mut self, node: NodeId, port: u8, packet: Packet, now: Time) {
+        self.network.send_from_card(node, port, packet, now);
+    }
 
     /// The next output. It does a bounded amount of work, so `None` may leave the fabric
     /// [busy](Self::is_busy).
+    #[inline]
     pub fn poll(&mut self, now: Time) -> Option<Output> {
-        None
+        if self.network.outputs.is_empty() && self.is_busy() {
+            self.work(now);
+        }
+        self.network.outputs.pop_front()
     }
 
     /// Whether [`poll`](Self::poll) has more to do at once.
+    #[inline]
     pub fn is_busy(&self) -> bool {
-        false
+        self.last_polled.is_none()
+            || !self.network.outputs.is_empty()
+            || self.network.has_deliveries()
+            || self.network.watched_changed
+            || self.sm.as_ref().is_some_and(|(_, sm)| sm.is_busy())
     }
 
-    /// When to call [`fire_timers`](Self::fire_timers).
+    /// When to call [`fire_timers`](Self::fire_timers). A settled fabric has no deadline.
     pub fn next_deadline(&self) -> Option<Time> {
-        None
+        let sm = self.sm.as_ref().and_then(|(_, sm)| sm.next_deadline());
+        Time::earliest(self.network.next_deadline(), sm)
     }
 
     /// Acts on the deadlines that have passed. Poll afterwards.
-    pub fn fire_timers(&mut self, now: Time) {}
+    pub fn fire_timers(&mut self, now: Time) {
+        self.network.fire_timers(now);
+        if let Some((_, sm)) = &mut self.sm {
+            sm.wake_if_due(now);
+        }
+    }
 
-    /// How many ports with a cable are Active, on switches and end nodes alike.
+    fn power_on(&mut self, now: Time) {
+        if self.last_polled.replace(now).is_none() {
+            self.network.train_all(now);
+        }
+    }
+
+    fn work(&mut self, now: Time) {
+        self.power_on(now);
+        for _ in 0..MADS_PER_POLL {
+            if let Some(delivery) = self.network.serve_next(now) {
+                self.dispatch(delivery, now);
+            } else if !self.network.has_deliveries() {
+                break;
+            }
+        }
+        let link_changed = std::mem::take(&mut self.network.watched_changed);
+        let Some((port, sm)) = &mut self.sm else { return };
+        if link_changed {
+            sm.own_link_changed();
+        }
+        // Answers come before time-outs, so that a busy host causes no false retry.
+        if !self.network.has_deliveries() {
+            sm.step(now);
+        }
+        while let Some(outgoing) = sm.poll() {
+            match outgoing {
+                Outgoing::Request(mad, to) => self.network.send_mad(*port, &mad, to, now),
+                Outgoing::Answer(mad, from) => self.network.reply(*port, mad, from, now),
+                Outgoing::Diagnosis(diagnosis) => self.network.diagnose(diagnosis),
+            }
+        }
+    }
+
+    fn dispatch(&mut self, delivery: Delivery, now: Time) {
+        let Delivery { at, mad, from } = &delivery;
+        if let Some((_, sm)) = self.sm.as_mut().filter(|(port, _)| port == at)
+            && sm.receive(mad, from, now)
+        {
+            return;
+        }
+        if self.listeners.contains(at) {
+            let (mad, from) = (Box::new(*mad), Box::new(*from));
+            self.network.outputs.push_back(Output::Mad { port: *at, mad, from });
+        } else {
+            self.network.serve_unclaimed(delivery, now);
+        }
+    }
+
+    fn light_agent(&self, node: NodeId) -> Result<&Agent, FabricError> {
+        let node = self.network.get(node).ok_or(FabricError::NoSuchNode(node))?;
+        if node.is_card { Err(FabricError::HasCard { name: node.name() }) } else { Ok(&node.agent) }
+    }
+
+    fn no_such_port(&self, PortId { node, port }: PortId) -> FabricError {
+        FabricError::NoSuchPort { name: self.network.node(node).name(), port }
+    }
+
+    fn check_end_port(&self, port: PortId) -> Result<(), FabricError> {
+        let agent = self.light_agent(port.node)?;
+        let is_end_port = agent.has_port(port.port) && agent.end_port(port.port) == port.port;
+        if is_end_port { Ok(()) } else { Err(self.no_such_port(port)) }
+    }
+
+    /// The other end of a port's cable.
+    fn peer(&self, port: PortId) -> Result<Option<PortId>, FabricError> {
+        let node = self.network.get(port.node).ok_or(FabricError::NoSuchNode(port.node))?;
+        if node.has_socket(port.port) {
+            Ok(node.socket(port.port).peer)
+        } else {
+            Err(self.no_such_port(port))
+        }
+    }
+
+    fn show_is_sm(&mut self, PortId { node, port }: PortId, is_sm: bool, now: Time) {
+        let agent = &mut self.network.node_mut(node).agent;
+        let others = agent.port(port).info().capabilities() & !Capabilities::IS_SM;
+        agent.set_capabilities(port, others | if is_sm { Capabilities::IS_SM } else { 0 }, now);
+        self.network.follow_agent(node, now);
+    }
+}
+
+/// For programs on the host, which run at a switch's port 0 or at a port of a node with no card.
+impl Fabric {
+    /// The port that a program at `node` uses by default: port 0, or the first with a cable.
+    pub fn management_port(&self, node: NodeId) -> Result<PortId, FabricError> {
+        let agent = self.light_agent(node)?;
+        let cabled = |&port: &u8| self.network.node(node).socket(port).peer.is_some();
+        Ok(node.port(agent.end_port((1..=agent.port_count()).find(cabled).unwrap_or(1))))
+    }
+
+    /// Starts or stops giving out, as [`Output::Mad`], the MADs that reach a port.
+    pub fn listen(&mut self, port: PortId, listen: bool) -> Result<(), FabricError> {
+        self.check_end_port(port)?;
+        if listen {
+            self.listeners.insert(port);
+        } else {
+            self.listeners.remove(&port);
+        }
+        Ok(())
+    }
+
+    /// Sends a MAD, as a program hands it to its kernel: a directed one with its hop pointer not
+    /// yet moved. A source LID of zero stands for the port's own.
+    ///
+    /// Transaction IDs whose upper half is [`Self::SM_TID`] belong to the built-in SM.
+    pub fn send_mad(
+        &mut self,
+        port: PortId,
+        mad: &Mad,
+        to: Address,
+        now: Time,
+    ) -> Result<(), FabricError> {
+        self.check_end_port(port)?;
+        self.power_on(now);
+        self.network.send_mad(port, mad, to, now);
+        Ok(())
+    }
+
+    /// The upper half of the built-in SM's transaction IDs.
+    pub const SM_TID: u32 = crate::sm::TID_HIGH;
+
+    /// Sets or clears IsSM in a port's capability mask, as opening `/dev/infiniband/issm0` does.
+    /// Two SMs cannot share a port.
+    pub fn set_is_sm(&mut self, port: PortId, is_sm: bool, now: Time) -> Result<(), FabricError> {
+        self.check_end_port(port)?;
+        if self.sm_port() == Some(port) {
+            return Err(FabricError::HasSm { name: self.network.node(port.node).name() });
+        }
+        self.show_is_sm(port, is_sm, now);
+        Ok(())
+    }
+}
+
+/// For disturbing the fabric.
+impl Fabric {
+    /// Pulls a port's cable out, and returns it.
+    pub fn unplug(&mut self, port: PortId, now: Time) -> Result<Cable, FabricError> {
+        self.peer(port)?;
+        self.network.remove_cable(port, now).ok_or_else(|| FabricError::NoCable {
+            name: self.network.node(port.node).name(),
+            port: port.port,
+        })
+    }
+
+    /// Plugs a cable into two free ports.
+    pub fn plug(&mut self, cable: Cable, now: Time) -> Result<(), FabricError> {
+        for end in cable.ends {
+            if self.peer(end)?.is_some() || cable.ends[0] == cable.ends[1] {
+                let name = self.network.node(end.node).name();
+                return Err(FabricError::HasCable { name, port: end.port });
+            }
+        }
+        self.network.insert_cable(&cable);
+        self.network.train(cable.ends[0], now);
+        Ok(())
+    }
+
+    /// Makes a counter of a switch's or light node's port go on from `value`.
+    pub fn set_counter(
+        &mut self,
+        port: PortId,
+        counter: Counter,
+        value: u64,
+    ) -> Result<(), FabricError> {
+        if !self.light_agent(port.node)?.has_port(port.port) {
+            return Err(self.no_such_port(port));
+        }
+        self.network.node_mut(port.node).agent.port_mut(port.port).set_counter(counter, value);
+        Ok(())
+    }
+
+    /// Starts the built-in SM at a node, stopping it wherever it ran. It knows nothing of before.
+    pub fn start_sm(&mut self, node: NodeId, now: Time) -> Result<(), FabricError> {
+        let port = self.management_port(node)?;
+        self.stop_sm(now);
+        let sm = SubnetManager::new(self.options.clone(), self.known_lids.clone());
+        self.sm = Some((port, Box::new(sm)));
+        self.network.watched = Some(port);
+        self.show_is_sm(port, true, now);
+        Ok(())
+    }
+
+    /// Stops the built-in SM and its SA. The subnet stays as they left it.
+    pub fn stop_sm(&mut self, now: Time) {
+        if let Some((port, _)) = self.sm.take() {
+            self.show_is_sm(port, false, now);
+        }
+    }
+}
+
+/// For looking into the fabric.
+impl Fabric {
+    /// Where the built-in SM runs.
+    pub fn sm_port(&self) -> Option<PortId> {
+        self.sm.as_ref().map(|&(port, _)| port)
+    }
+
+    /// The built-in SM's state.
+    pub fn sm_state(&self) -> Option<SmState> {
+        self.sm.as_ref().map(|(_, sm)| sm.state())
+    }
+
+    /// The agent of a switch or light node, which has its ports' state, tables and counters.
+    pub fn agent(&self, node: NodeId) -> Option<&Agent> {
+        self.light_agent(node).ok()
+    }
+
+    /// The ports through which a switch sends a LID: one at most, unless it is a multicast LID.
+    pub fn routes(&self, switch: NodeId, lid: Lid) -> Vec<u8> {
+        match self.network.get(switch).and_then(|node| node.switch.as_ref()) {
+            Some(switch) if lid.is_multicast() => switch.copies(lid).collect(),
+            Some(switch) if switch.route(lid) != NO_PORT => vec![switch.route(lid)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// How many ports with a cable are Active, on switches and end nodes alike. A card's port
+    /// counts when the port at the other end of its cable does.
     pub fn active_ports(&self) -> usize {
-        0
+        self.network.active_ports()
     }
 
-    /// How many ordered pairs of cabled CA ports the forwarding tables do not join.
+    /// How many ordered pairs of cabled CA ports the forwarding tables do not join, on every one
+    /// of the destination's LIDs.
     pub fn unreachable_pairs(&self) -> u64 {
-        0
+        self.network.unreachable_pairs()
     }
+}
+
+fn check_range(what: &'static str, value: usize, limit: usize) -> Result<(), FabricError> {
+    if value > limit { Err(FabricError::OutOfRange { what, value, limit }) } else { Ok(()) }
 }

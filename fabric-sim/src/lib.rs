@@ -5,12 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+pub mod codes;
 mod fabric;
+mod network;
 mod options;
 mod partitions;
+mod sa;
+mod sm;
 pub mod topology;
 
 pub use fabric::{Fabric, FabricError, Output};
 pub use options::{FabricOptions, Routing};
-pub use partitions::Partitions;
+pub use partitions::{PartitionError, Partitions};
 pub use topology::{NodeId, PortId, Topology};

@@ -4,6 +4,7 @@ mod address;
 mod header;
 mod notice;
 mod performance;
+pub mod sa;
 mod subnet;
 
 pub use address::{Address, GSI_QKEY};

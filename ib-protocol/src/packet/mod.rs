@@ -82,6 +82,13 @@ impl Packet {
         Lrh::read(self.0.bytes()).unwrap_or_default()
     }
 
+    /// The P_Key, unchecked, for a switch that enforces partitions. Zero if the packet ends first.
+    #[inline]
+    pub fn pkey(&self) -> crate::PKey {
+        let grh = if self.lrh().next_header() == Lrh::NEXT_IS_GRH { Grh::SIZE } else { 0 };
+        self.0.bytes().get(Lrh::SIZE + grh..).and_then(Bth::read).unwrap_or_default().pkey()
+    }
+
     /// Moves the packet to another virtual lane, as a switch does.
     #[inline]
     pub fn set_vl(&mut self, vl: u8) {

@@ -1,0 +1,162 @@
+//! The data path: forwarding by LID (IBA 18.2.4).
+
+use ib_protocol::agent::Port;
+use ib_protocol::mad::PortState;
+use ib_protocol::packet::{Lrh, Malformed};
+use ib_protocol::{Mtu, Packet, Time};
+
+use super::Network;
+use super::discard::Discard;
+use super::node::Node;
+use crate::{NodeId, Output, PortId};
+
+/// The most switches that a packet crosses: more than any route in a subnet that an SM can reach.
+pub(super) const HOP_LIMIT: usize = 255;
+/// What the longest headers add to a payload.
+const HEADERS: usize = Packet::MAX_LEN - Mtu::B4096.bytes() as usize;
+
+impl Network {
+    /// Takes a packet that a card puts on its cable.
+    #[inline]
+    pub fn send_from_card(&mut self, node: NodeId, port: u8, packet: Packet, now: Time) {
+        let socket = self
+            .get(node)
+            .filter(|node| node.is_card)
+            .and_then(|node| node.sockets.get(usize::from(port)));
+        let Some(at) = socket.and_then(|socket| socket.neighbor) else { return };
+        // Nothing within the network damages a packet, so only the first port need look.
+        if !self.node(at.node).is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
+            return self.discard(at, Discard::BadCrc, &packet, now);
+        }
+        self.carry(at, packet, now);
+    }
+
+    /// Takes a packet from the port where it arrives to its destination.
+    pub(super) fn carry(&mut self, mut at: PortId, mut packet: Packet, now: Time) {
+        let dlid = packet.lrh().dlid();
+        for _ in 0..=HOP_LIMIT {
+            let node = &mut self.nodes[at.node.index()];
+            if node.is_card {
+                let (node, port) = (at.node, at.port);
+                return self.outputs.push_back(Output::Deliver { node, port, packet });
+            }
+            if let Err(why) = node.receive(at.port, &packet) {
+                return self.discard(at, why, &packet, now);
+            }
+            let exit = match &node.switch {
+                Some(switch) if dlid.is_unicast() => switch.route(dlid),
+                Some(_) if dlid.is_multicast() => return self.flood(at, packet, now),
+                _ => 0,
+            };
+            if exit == 0 {
+                return self.take_locally(at, &packet, now);
+            } else if exit == at.port {
+                return self.discard(at, Discard::TurnedBack, &packet, now);
+            } else if !node.has_socket(exit) {
+                return self.discard(at, Discard::NoRoute, &packet, now);
+            }
+            match node.transmit(at.port, exit, &mut packet) {
+                Ok(next) => at = next,
+                Err(why) => return self.discard(at.node.port(exit), why, &packet, now),
+            }
+        }
+        self.discard(at, Discard::Loop, &packet, now);
+    }
+
+    /// Copies a multicast packet along its tree. No switch passes the same packet twice.
+    fn flood(&mut self, first: PortId, packet: Packet, now: Time) {
+        self.floods += 1;
+        let mut arrivals = vec![(first, packet)];
+        let mut exits = Vec::new();
+        while let Some((at, packet)) = arrivals.pop() {
+            let Some(switch) = &mut self.nodes[at.node.index()].switch else { continue };
+            if std::mem::replace(&mut switch.last_flood, self.floods) == self.floods {
+                self.discard(at, Discard::Loop, &packet, now);
+                continue;
+            }
+            exits.extend(switch.copies(packet.lrh().dlid()).filter(|&exit| exit != at.port));
+            for exit in exits.drain(..) {
+                if exit == 0 {
+                    self.take_locally(at, &packet, now);
+                } else if self.node(at.node).has_socket(exit) {
+                    arrivals.extend(self.copy_out(at, exit, packet.clone(), now));
+                }
+            }
+        }
+    }
+
+    /// Sends one copy of a multicast packet, and returns it if another switch has to pass it on.
+    fn copy_out(
+        &mut self,
+        at: PortId,
+        exit: u8,
+        mut copy: Packet,
+        now: Time,
+    ) -> Option<(PortId, Packet)> {
+        match self.node_mut(at.node).transmit(at.port, exit, &mut copy) {
+            Err(why) => self.discard(at.node.port(exit), why, &copy, now),
+            Ok(next) if self.node(next.node).switch.is_none() => self.carry(next, copy, now),
+            Ok(next) => match self.node_mut(next.node).receive(next.port, &copy) {
+                Ok(()) => return Some((next, copy)),
+                Err(why) => self.discard(next, why, &copy, now),
+            },
+        }
+        None
+    }
+}
+
+impl Node {
+    #[inline(always)]
+    fn receive(&mut self, number: u8, packet: &Packet) -> Result<(), Discard> {
+        let (port, lrh) = (self.agent.port_mut(number), packet.lrh());
+        port.count_received(packet.wire_len(), lrh.dlid().is_multicast());
+        if lrh.vl() == Lrh::MANAGEMENT_VL {
+            if lrh.dlid().is_multicast() { Err(Discard::WrongLane) } else { Ok(()) }
+        } else if port.state() < PortState::ARMED && number != 0 {
+            Err(Discard::NotArmed)
+        } else if port.info().enforce_inbound() && !is_in_partition(port, packet, true) {
+            Err(Discard::InboundPKey)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Puts a packet on a port's cable, and says where it arrives.
+    #[inline(always)]
+    pub(super) fn transmit(
+        &mut self,
+        input: u8,
+        exit: u8,
+        packet: &mut Packet,
+    ) -> Result<PortId, Discard> {
+        let next = self.socket(exit).neighbor.ok_or(Discard::NotActive)?;
+        let (port, lrh, len) = (self.agent.port_mut(exit), packet.lrh(), packet.wire_len());
+        if lrh.vl() != Lrh::MANAGEMENT_VL {
+            let vl = port.vl_from(input, lrh.sl());
+            if !port.is_active() {
+                return Err(Discard::NotActive);
+            } else if vl == Lrh::MANAGEMENT_VL {
+                return Err(Discard::NoLane);
+            } else if len > port.active_mtu().bytes() as usize + HEADERS {
+                return Err(Discard::TooLong);
+            } else if port.info().enforce_outbound() && !is_in_partition(port, packet, false) {
+                return Err(Discard::OutboundPKey);
+            } else if vl != lrh.vl() {
+                packet.set_vl(vl);
+            }
+        }
+        port.count_sent(len, lrh.dlid().is_multicast());
+        Ok(next)
+    }
+}
+
+/// A switch port lets its partitions out, and lets in no more membership than its own entry has.
+#[inline(never)]
+fn is_in_partition(port: &Port, packet: &Packet, inbound: bool) -> bool {
+    let pkey = packet.pkey();
+    pkey.partition() != 0
+        && port.pkeys().iter().any(|entry| {
+            entry.partition() == pkey.partition()
+                && (!inbound || entry.is_full() || !pkey.is_full())
+        })
+}

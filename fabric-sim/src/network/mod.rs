@@ -1,0 +1,96 @@
+//! The hardware of the subnet: cables, switches, and the light nodes that stand in for CAs.
+
+mod cabling;
+mod directed;
+mod discard;
+mod endpoint;
+mod forward;
+mod node;
+mod reach;
+mod switch;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use ib_protocol::mad::{Address, Mad};
+use ib_protocol::{Diagnosis, Time};
+use rustc_hash::FxHashSet;
+
+pub(crate) use switch::{LINEAR_BLOCK, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
+
+use crate::{NodeId, Output, PortId, Topology};
+use node::Node;
+
+/// A MAD that has reached a light node or a switch's port 0.
+pub(crate) struct Delivery {
+    /// The port that it came in through.
+    pub at: PortId,
+    pub mad: Mad,
+    pub from: Address,
+}
+
+/// Packets cross the whole network within the call that sends them. Only MADs for the network's
+/// own nodes wait, so that answering them is done in bounded steps.
+pub(crate) struct Network {
+    nodes: Vec<Node>,
+    pub outputs: VecDeque<Output>,
+    deliveries: VecDeque<Delivery>,
+    /// When each node's agent may have a trap to send again.
+    timers: BTreeSet<(Time, NodeId)>,
+    /// Numbers multicast packets, so that a switch can tell one that it has seen.
+    floods: u64,
+    /// Discards already diagnosed, so that a stream of them gives one diagnosis.
+    diagnosed: FxHashSet<(discard::Discard, PortId, u16)>,
+    /// A port whose link the SM wants to hear about, as no trap would tell it.
+    pub watched: Option<PortId>,
+    pub watched_changed: bool,
+}
+
+impl Network {
+    pub fn new(topology: &Topology) -> Self {
+        let mut network = Self {
+            nodes: Node::all_of(topology),
+            outputs: VecDeque::new(),
+            deliveries: VecDeque::new(),
+            timers: BTreeSet::new(),
+            floods: 0,
+            diagnosed: FxHashSet::default(),
+            watched: None,
+            watched_changed: false,
+        };
+        topology.cables().iter().for_each(|cable| network.insert_cable(cable));
+        network
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(id.index())
+    }
+
+    #[inline]
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    #[inline]
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.index()]
+    }
+
+    pub fn has_deliveries(&self) -> bool {
+        !self.deliveries.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|&(deadline, _)| deadline)
+    }
+
+    pub fn fire_timers(&mut self, now: Time) {
+        while let Some(&(_, id)) = self.timers.first().filter(|&&(deadline, _)| deadline <= now) {
+            self.node_mut(id).agent.fire_timers(now);
+            self.follow_agent(id, now);
+        }
+    }
+
+    pub fn diagnose(&mut self, diagnosis: Diagnosis) {
+        self.outputs.push_back(Output::Diagnosis(diagnosis));
+    }
+}

@@ -1,0 +1,119 @@
+use ib_protocol::Time;
+use ib_protocol::agent::{Agent, NodeSpec};
+use ib_protocol::link::{LinkOffer, Speed, Speeds, Width, Widths};
+use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
+use ib_protocol::{Lid, Mtu};
+
+use super::switch::Switch;
+use crate::topology::{self, Cable, NodeKind};
+use crate::{PortId, Topology};
+
+/// One port's end of a cable.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Socket {
+    /// The other end, if there is a cable.
+    pub peer: Option<PortId>,
+    /// The other end, while the link is up.
+    pub neighbor: Option<PortId>,
+    /// What the cable can carry.
+    pub limit: Option<LinkOffer>,
+    /// What a card last offered.
+    pub card_offer: Option<LinkOffer>,
+}
+
+pub(crate) struct Node {
+    /// Unused once a card, which has its own, has taken the node's place.
+    pub agent: Agent,
+    pub is_card: bool,
+    pub is_ca: bool,
+    /// By port number.
+    pub sockets: Box<[Socket]>,
+    pub switch: Option<Box<Switch>>,
+    /// The agent's entry in the network's timers.
+    pub deadline: Option<Time>,
+}
+
+impl Node {
+    pub fn all_of(topology: &Topology) -> Vec<Self> {
+        // A node is as good as its best cable, which decides its capability bits.
+        let mut best = vec![None::<(Width, Speed)>; topology.nodes().len()];
+        for cable in topology.cables() {
+            let (width, speed) = rating(cable);
+            for end in cable.ends {
+                let best = best[end.node.index()].get_or_insert((width, speed));
+                let width = if width == Width::X2 { width } else { best.0.max(width) };
+                *best = (width, best.1.max(speed));
+            }
+        }
+        let default = (Cable::DEFAULT_WIDTH, Cable::DEFAULT_SPEED);
+        let nodes = topology.nodes().iter().zip(best);
+        nodes.map(|(node, best)| Self::new(node, best.unwrap_or(default))).collect()
+    }
+
+    fn new(node: &topology::Node, (width, speed): (Width, Speed)) -> Self {
+        let node_type = match node.kind {
+            NodeKind::Ca => NodeType::CA,
+            NodeKind::Switch => NodeType::SWITCH,
+            NodeKind::Router => NodeType::ROUTER,
+        };
+        let mut spec = NodeSpec::new(node_type, node.guid, node.ports);
+        let end_ports = if node.is_switch() { 0..=0 } else { 1..=node.ports };
+        spec.port_guids = end_ports.clone().map(|port| node.port_guid(port)).collect();
+        spec.system_guid = node.system_guid.unwrap_or(spec.system_guid);
+        spec.vendor_id = node.vendor_id.unwrap_or(spec.vendor_id);
+        spec.device_id = node.device_id.unwrap_or(spec.device_id);
+        spec.description = NodeDescription::from_text(&node.description);
+        spec.link = offer_up_to(width, speed);
+        spec.link.widths = Widths::of(&[Width::X1, Width::X4, width]);
+        if !node.is_switch() {
+            spec.capabilities |= Capabilities::MULTICAST_TRAP_SUPPRESSION;
+        }
+        let mut agent = Agent::new(spec);
+        for (&port, address) in node.addresses.iter().filter(|(port, _)| end_ports.contains(port)) {
+            let lid = address.lid.filter(|lid| lid.is_unicast()).unwrap_or(Lid(0));
+            agent.restore_lid(port, lid, address.lmc);
+        }
+        (1..=node.ports).for_each(|port| agent.set_enabled(port, true));
+        while agent.poll_event().is_some() {}
+        Self {
+            agent,
+            is_card: false,
+            is_ca: node.kind == NodeKind::Ca,
+            sockets: vec![Socket::default(); usize::from(node.ports) + 1].into(),
+            switch: node
+                .is_switch()
+                .then(|| Box::new(Switch::new(node.ports, node.enhanced_port0))),
+            deadline: None,
+        }
+    }
+
+    #[inline]
+    pub fn socket(&self, port: u8) -> &Socket {
+        &self.sockets[usize::from(port)]
+    }
+
+    pub fn socket_mut(&mut self, port: u8) -> &mut Socket {
+        &mut self.sockets[usize::from(port)]
+    }
+
+    /// Whether the node has a port of this number that takes a cable.
+    #[inline]
+    pub fn has_socket(&self, port: u8) -> bool {
+        port != 0 && usize::from(port) < self.sockets.len()
+    }
+
+    /// The node's description, safe to print, for diagnoses.
+    pub fn name(&self) -> String {
+        format!("{:?}", self.agent.description().text())
+    }
+}
+
+pub(super) fn rating(cable: &Cable) -> (Width, Speed) {
+    (cable.width.unwrap_or(Cable::DEFAULT_WIDTH), cable.speed.unwrap_or(Cable::DEFAULT_SPEED))
+}
+
+/// What a light node's or switch's port supports on a cable of this rating.
+pub(super) fn offer_up_to(width: Width, speed: Speed) -> LinkOffer {
+    let widths = Widths::of(&[Width::X1, width.min(Width::X4), width]);
+    LinkOffer::new(widths, Speeds::up_to(speed), Mtu::B4096, 8)
+}

@@ -1,0 +1,245 @@
+//! The records that show what the SM has found and programmed.
+
+use ib_protocol::mad::SmInfo;
+use ib_protocol::mad::sa::{
+    GuidInfoRecord, LinearTableRecord, LinkRecord, MulticastTableRecord, NodeRecord,
+    PKeyTableRecord, PortInfoRecord, Record, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
+    VlArbitrationRecord,
+};
+use ib_protocol::{Guid, Lid};
+
+use super::query::{Query, Refusal, Table, refuse};
+use crate::sm::subnet::{OWN, Station};
+use crate::sm::{PKEYS_PER_BLOCK, lanes, pkey_block};
+
+/// Each record's components, as widths in bits.
+const NODE: &[usize] = &[16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512];
+#[rustfmt::skip]
+const PORT: &[usize] = &[
+    16, 8, 8, 64, 64, 16, 16, 32, 16, 16, 8, 8, 8, 8, 4, 4, 4, 4, 2, 3, 3, 4, 4, 4, 4, 4, 4, 8, 8,
+    8, 4, 4, 3, 5, 4, 1, 1, 1, 1, 16, 16, 16, 8, 1, 2, 5, 3, 5, 4, 4, 16, 8, 24, 16, 4, 4, 3, 5,
+];
+const SWITCH: &[usize] = &[16, 16, 16, 16, 16, 16, 8, 8, 8, 5, 1, 2, 16, 16, 1, 1, 1, 1, 1];
+const MANAGER: &[usize] = &[16, 16, 64, 64, 32, 4, 4];
+const LINK: &[usize] = &[16, 8, 8, 16];
+const SL_TO_VL: &[usize] = &[16, 8, 8, 32, 64];
+const ARBITRATION: &[usize] = &[16, 8, 8];
+const PKEYS: &[usize] = &[16, 16, 8];
+const GUIDS: &[usize] = &[16, 8, 8, 32, 64, 64, 64, 64, 64, 64, 64, 64];
+const LINEAR: &[usize] = &[16, 16];
+const MULTICAST: &[usize] = &[16, 4, 3, 9];
+
+/// The first component of all these records, which any of a port's LIDs matches.
+const LID: u64 = 1;
+const PORT_CAPABILITIES: u64 = 1 << 7;
+/// In a PortInfoRecord's modifier: a port matches if it has at least the capabilities asked for.
+const ANY_MORE_CAPABILITIES: u32 = 1 << 31;
+
+struct Search<'a> {
+    query: &'a Query<'a>,
+    table: Table,
+    /// The station in hand.
+    at: usize,
+    station: &'a Station,
+    own: SmInfo,
+}
+
+pub(super) fn find(query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
+    let add = match query.mad.mad().attribute() {
+        NodeRecord::ATTRIBUTE => Search::node,
+        PortInfoRecord::ATTRIBUTE => Search::ports,
+        SwitchInfoRecord::ATTRIBUTE => Search::switch,
+        SmInfoRecord::ATTRIBUTE => Search::manager,
+        LinkRecord::ATTRIBUTE => Search::links,
+        SlToVlRecord::ATTRIBUTE => Search::sl_to_vl,
+        VlArbitrationRecord::ATTRIBUTE => Search::arbitration,
+        GuidInfoRecord::ATTRIBUTE => Search::guids,
+        LinearTableRecord::ATTRIBUTE => Search::linear,
+        MulticastTableRecord::ATTRIBUTE => Search::multicast,
+        PKeyTableRecord::ATTRIBUTE if query.is_trusted() => Search::pkeys,
+        PKeyTableRecord::ATTRIBUTE => {
+            return refuse!(SA_REQUEST_INVALID, "P_Key tables need the SM_Key");
+        }
+        _ => return refuse!(UNSUPPORTED_ATTRIBUTE, "the SA has no such records"),
+    };
+    let mut search =
+        Search { query, table: Table::default(), at: OWN, station: query.requester, own };
+    let stations = match query.subnet.with_lid(query.mad.record::<NodeRecord>().lid()) {
+        _ if !query.has(LID) => 0..query.subnet.stations.len(),
+        Some(at) => at..at + 1,
+        None => 0..0,
+    };
+    for at in stations {
+        (search.at, search.station) = (at, &query.subnet.stations[at]);
+        if query.requester.sees(search.station) {
+            add(&mut search)?;
+        }
+    }
+    Ok(search.table)
+}
+
+impl Search<'_> {
+    fn offer<R: Record>(
+        &mut self,
+        record: &R,
+        components: &[usize],
+        ignored: u64,
+    ) -> Result<(), Refusal> {
+        if self.query.matches(record, components, LID | ignored) {
+            self.table.push(record)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn lid(&self) -> Lid {
+        self.station.lid
+    }
+
+    fn node(&mut self) -> Result<(), Refusal> {
+        let record = NodeRecord::default().with_lid(self.lid()).with_info(self.station.node);
+        self.offer(&record.with_text(self.station.description), NODE, 0)
+    }
+
+    fn ports(&mut self) -> Result<(), Refusal> {
+        let query = self.query;
+        let asked = query.mad.record::<PortInfoRecord>().info().capabilities();
+        let at_least =
+            query.has(PORT_CAPABILITIES) && query.mad.mad().modifier() & ANY_MORE_CAPABILITIES != 0;
+        for (number, port) in self.station.numbered_ports() {
+            let info = port.info.with_m_key(if query.is_trusted() { port.info.m_key() } else { 0 });
+            let record =
+                PortInfoRecord::default().with_lid(self.lid()).with_port(number).with_info(info);
+            if !at_least || info.capabilities() & asked == asked {
+                self.offer(
+                    &record,
+                    PORT,
+                    PortInfoRecord::OPTIONS | if at_least { PORT_CAPABILITIES } else { 0 },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn switch(&mut self) -> Result<(), Refusal> {
+        let record =
+            SwitchInfoRecord::default().with_lid(self.lid()).with_info(self.station.switch);
+        if self.station.is_switch() { self.offer(&record, SWITCH, 0) } else { Ok(()) }
+    }
+
+    fn manager(&mut self) -> Result<(), Refusal> {
+        let Some(info) = self.station.sm.or((self.at == OWN).then_some(self.own)) else {
+            return Ok(());
+        };
+        self.offer(
+            &SmInfoRecord::default().with_lid(self.lid()).with_info(info.with_sm_key(0)),
+            MANAGER,
+            0,
+        )
+    }
+
+    fn links(&mut self) -> Result<(), Refusal> {
+        let query = self.query;
+        let asked = query.subnet.with_lid(query.mad.record::<LinkRecord>().to_lid());
+        for (number, port) in self.station.numbered_ports() {
+            let Some(peer) = port.peer else { continue };
+            let far = &query.subnet.stations[peer.station];
+            if (!query.has(LinkRecord::TO_LID) || asked == Some(peer.station))
+                && query.requester.sees(far)
+            {
+                let record = LinkRecord::default().with_from_lid(self.lid()).with_from_port(number);
+                self.offer(
+                    &record.with_to_lid(far.lid).with_to_port(peer.port),
+                    LINK,
+                    LinkRecord::TO_LID,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sl_to_vl(&mut self) -> Result<(), Refusal> {
+        let station = self.station;
+        for (output, port) in station.numbered_ports().filter(|(_, port)| port.lanes != 0) {
+            let record = SlToVlRecord::default()
+                .with_lid(self.lid())
+                .with_table(lanes::sl_to_vl(port.lanes));
+            for input in 0..=if station.is_switch() { station.node.ports() } else { 0 } {
+                self.offer(&record.with_input_port(input).with_output_port(output), SL_TO_VL, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn arbitration(&mut self) -> Result<(), Refusal> {
+        for (number, port) in self.station.numbered_ports().filter(|(_, port)| port.lanes != 0) {
+            for block in lanes::ARBITRATION_BLOCKS {
+                let record = VlArbitrationRecord::default()
+                    .with_lid(self.lid())
+                    .with_port(number)
+                    .with_block(block);
+                self.offer(
+                    &record.with_table(lanes::arbitration(port.lanes, block)),
+                    ARBITRATION,
+                    0,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pkeys(&mut self) -> Result<(), Refusal> {
+        let station = self.station;
+        for (number, port) in station.numbered_ports().filter(|(_, port)| !port.pkeys.is_empty()) {
+            let is_end_port = number == station.end_number();
+            let room = if is_end_port {
+                station.node.partition_cap()
+            } else {
+                station.switch.enforcement_cap()
+            };
+            for block in 0..room.div_ceil(PKEYS_PER_BLOCK) {
+                let record = PKeyTableRecord::default()
+                    .with_lid(self.lid())
+                    .with_port(number)
+                    .with_block(block);
+                self.offer(&record.with_table(pkey_block(&port.pkeys, block)), PKEYS, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The SM gives no alias GUIDs, so all but the first entry are empty.
+    fn guids(&mut self) -> Result<(), Refusal> {
+        for block in 0..self.station.end_port().info.guid_cap().div_ceil(8) {
+            let record = GuidInfoRecord::default().with_lid(self.lid()).with_block(block);
+            self.offer(
+                &record.with_first_guid(if block == 0 { self.station.guid() } else { Guid(0) }),
+                GUIDS,
+                0,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn linear(&mut self) -> Result<(), Refusal> {
+        for (block, &table) in (0..).zip(self.query.subnet.tables[self.at].linear_blocks()) {
+            let record = LinearTableRecord::default().with_lid(self.lid()).with_block(block);
+            self.offer(&record.with_table(table), LINEAR, 0)?;
+        }
+        Ok(())
+    }
+
+    fn multicast(&mut self) -> Result<(), Refusal> {
+        let tables = &self.query.subnet.tables[self.at];
+        for block in tables.multicast_blocks() {
+            let record =
+                MulticastTableRecord::default().with_lid(self.lid()).with_block(block.block);
+            self.offer(
+                &record.with_position(block.position).with_table(tables.multicast_block(block)),
+                MULTICAST,
+                0,
+            )?;
+        }
+        Ok(())
+    }
+}

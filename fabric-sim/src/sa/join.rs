@@ -1,0 +1,220 @@
+//! Creating, joining and leaving groups. The checks come in OpenSM's order, so that a request with
+//! two faults gets the same status from both.
+
+use std::collections::BTreeMap;
+
+use ib_protocol::Gid;
+use ib_protocol::mad::Status;
+use ib_protocol::mad::sa::{McMemberRecord as Record, Rate};
+
+use super::groups::{Group, Groups, KEEPING, MOST_GROUPS, Member, exactly, given_limits};
+use super::limits::{Limit, Quantity};
+use super::mgid::{self, LINK_LOCAL};
+use super::query::{Query, Refusal, Table, refuse};
+use crate::sm::subnet::Station;
+
+const TO_JOIN: u64 = Record::MGID | Record::PORT_GID | Record::JOIN_STATE;
+const TO_CREATE: u64 =
+    Record::QKEY | Record::TRAFFIC_CLASS | Record::PKEY | Record::FLOW_LABEL | Record::SL;
+
+impl Groups {
+    pub(super) fn join(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
+        let asked = check_request(query)?;
+        let guid = asked.port_gid().guid();
+        let Some(port) = query.subnet.with_guid(guid).map(|at| &query.subnet.stations[at]) else {
+            return refuse!(SA_REQUEST_INVALID, "PortGID {} is no port's", asked.port_gid());
+        };
+        if !query.requester.sees(port) {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "PortGID is that of {}, which shares no P_Key with it",
+                port.name()
+            );
+        } else if query.has(Record::PKEY) && asked.pkey().partition() == 0 {
+            return refuse!(SA_REQUEST_INVALID, "P_Key {} names no partition", asked.pkey());
+        }
+        let record = if let Some(group) = self.by_mgid.get(&asked.mgid()) {
+            invalid_if(group.mismatch(query))?;
+            check_joining(group, query, port)?;
+            group.record
+        } else {
+            let group = self.draft(query, port)?;
+            check_joining(&group, query, port)?;
+            let record = group.record;
+            self.insert(group);
+            record
+        };
+        let mut state = asked.join_state();
+        self.change(record.mgid(), |members| {
+            let by_proxy = guid != query.requester.guid();
+            let member = members.entry(guid).or_insert(Member { state, by_proxy });
+            state |= member.state;
+            member.state = state;
+        });
+        let answer = record.with_port_gid(asked.port_gid()).with_proxy_join(asked.proxy_join());
+        Ok(Table::of(&answer.with_join_state(state)))
+    }
+
+    pub(super) fn leave(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
+        let asked = check_request(query)?;
+        let (mgid, guid, leaving) = (asked.mgid(), asked.port_gid().guid(), asked.join_state());
+        let Some(group) = self.by_mgid.get(&mgid) else {
+            return refuse!(SA_REQUEST_INVALID, "MGID {mgid} is no group's");
+        };
+        let Some(&Member { state, .. }) = group.members.get(&guid) else {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "PortGID {} is not a member of {mgid}",
+                asked.port_gid()
+            );
+        };
+        if leaving == 0 || leaving & !state != 0 {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "JoinState is {leaving:#x}, but the member holds {state:#x}"
+            );
+        }
+        check_authority(group, query)?;
+        let scope = group.record.scope();
+        self.change(mgid, |members| {
+            members.entry(guid).and_modify(|member| member.state &= !leaving);
+            members.retain(|_, member| member.state != 0);
+        });
+        let left = self.by_mgid.get(&mgid).and_then(|group| group.members.get(&guid));
+        let answer = asked.with_scope(scope).with_join_state(left.map_or(0, |member| member.state));
+        Ok(Table::of(&exactly(answer)))
+    }
+
+    /// The group that a request asks to create.
+    fn draft(&mut self, query: &Query<'_>, port: &Station) -> Result<Group, Refusal> {
+        let mut record: Record = query.mad.record();
+        let mgid = record.mgid();
+        if record.join_state() & KEEPING == 0 {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "there is no group {mgid}, and JoinState {:#x} cannot create one",
+                record.join_state()
+            );
+        }
+        query.require::<Record>(TO_CREATE, Status::SA_INSUFFICIENT_COMPONENTS).map_err(
+            |refusal| Refusal {
+                why: format!("there is no group {mgid}, and to create it {}", refusal.why),
+                ..refusal
+            },
+        )?;
+        if mgid == Gid::default() {
+            record.set_mgid(self.assign_mgid(if query.has(Record::SCOPE) {
+                record.scope()
+            } else {
+                LINK_LOCAL
+            }));
+        } else if let Err(why) = mgid::check(mgid) {
+            return refuse!(SA_REQUEST_INVALID, "MGID is {mgid}, but {why}");
+        } else if let Some(broadcast) = mgid::broadcast_of(mgid) {
+            let Some(broadcast) = self.by_mgid.get(&broadcast) else {
+                return refuse!(
+                    SA_REQUEST_INVALID,
+                    "MGID {mgid} is IPoIB's, but there is no broadcast group {broadcast}"
+                );
+            };
+            invalid_if(broadcast.mismatch(query))?;
+        }
+        let [mtu, rate] = given_limits(query)?;
+        record.set_mtu(best(mtu, port.end_port().info.neighbor_mtu(), port)?);
+        record.set_rate(Rate(best(rate, port.end_port().rate().0, port)?));
+        let Some(mlid) = self.free_mlid(record.mlid()) else {
+            return refuse!(SA_NO_RESOURCES, "all {MOST_GROUPS} MLIDs are in use");
+        };
+        Ok(Group {
+            record: exactly(record.with_mlid(mlid)),
+            members: BTreeMap::new(),
+            is_permanent: false,
+        })
+    }
+
+    fn assign_mgid(&mut self, scope: u8) -> Gid {
+        loop {
+            self.last_assigned = self.last_assigned.wrapping_add(1);
+            let mgid = mgid::assigned(scope, self.last_assigned);
+            if !self.by_mgid.contains_key(&mgid) {
+                return mgid;
+            }
+        }
+    }
+}
+
+fn invalid_if(why: Option<String>) -> Result<(), Refusal> {
+    why.map_or(Ok(()), |why| refuse!(SA_REQUEST_INVALID, "{why}"))
+}
+
+fn check_request(query: &Query<'_>) -> Result<Record, Refusal> {
+    let asked: Record = query.mad.record();
+    query.require::<Record>(TO_JOIN, Status::SA_INSUFFICIENT_COMPONENTS)?;
+    given_limits(query)?;
+    if asked.port_gid().prefix() != Gid::DEFAULT_PREFIX {
+        return refuse!(SA_INVALID_GID, "PortGID {} has another subnet's prefix", asked.port_gid());
+    }
+    Ok(asked)
+}
+
+/// The most that a new group can have of what its creator's port has `most` of.
+fn best(limit: Option<Limit>, most: u8, port: &Station) -> Result<u8, Refusal> {
+    let Some(limit) = limit else { return Ok(most) };
+    limit
+        .best_up_to(most)
+        .map_or_else(|| refuse!(SA_REQUEST_INVALID, "{}", limit.unmet(&port.name(), most)), Ok)
+}
+
+fn check_joining(group: &Group, query: &Query<'_>, port: &Station) -> Result<(), Refusal> {
+    let (record, link) = (&group.record, port.end_port());
+    invalid_if(group.unmet_limit(query))?;
+    for (quantity, needed, own) in [
+        (Quantity::Mtu, record.mtu(), link.info.neighbor_mtu()),
+        (Quantity::Rate, record.rate().0, link.rate().0),
+    ] {
+        if quantity.size(own) < quantity.size(needed) {
+            let (needed, own) = (quantity.show(needed), quantity.show(own));
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "the {quantity} of group {} is {needed}, but {} has {own}",
+                record.mgid(),
+                port.name()
+            );
+        }
+    }
+    if query.mad.record::<Record>().join_state() == 0 {
+        return refuse!(SA_REQUEST_INVALID, "JoinState is 0");
+    } else if !port.is_in_partition(record.pkey()) {
+        return refuse!(
+            SA_REQUEST_INVALID,
+            "{} lacks the P_Key {} of group {}",
+            port.name(),
+            record.pkey(),
+            record.mgid()
+        );
+    }
+    check_authority(group, query)
+}
+
+/// A membership is changed by its own port, or by any in the partition if a proxy made it.
+fn check_authority(group: &Group, query: &Query<'_>) -> Result<(), Refusal> {
+    let gid = query.mad.record::<Record>().port_gid();
+    match group.members.get(&gid.guid()) {
+        Some(Member { by_proxy: false, .. }) if gid.guid() != query.requester.guid() => {
+            refuse!(
+                SA_REQUEST_INVALID,
+                "PortGID {gid} joined by itself, so no proxy may change its membership"
+            )
+        }
+        Some(Member { by_proxy: true, .. })
+            if !query.requester.is_in_partition(group.record.pkey()) =>
+        {
+            refuse!(
+                SA_REQUEST_INVALID,
+                "a proxy must hold the group's P_Key, {}",
+                group.record.pkey()
+            )
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,234 @@
+//! The subnet administrator. Where the IBA leaves a choice, it answers as OpenSM does.
+
+mod groups;
+mod inventory;
+mod join;
+mod limits;
+pub(crate) mod mgid;
+mod paths;
+mod query;
+mod reports;
+mod rmpp;
+mod services;
+
+use std::collections::VecDeque;
+
+use ib_protocol::diagnosis::Object;
+use ib_protocol::mad::sa::{
+    InformInfo, InformInfoRecord, McMemberRecord, PathRecord, Record, SaMad, ServiceRecord,
+};
+use ib_protocol::mad::{
+    Address, Attribute, ClassPortInfo, GSI_QKEY, Mad, Method, Notice, SmInfo, Status,
+};
+use ib_protocol::{Diagnosis, Gid, Qpn, Time};
+
+use crate::sm::subnet::{Station, Subnet};
+use crate::sm::{Outgoing, SM_KEY};
+use crate::{Partitions, codes};
+use query::{Query, Refusal, Table, refuse};
+
+/// Requests past this many are dropped, as a busy SA would; their senders try again.
+const MOST_WAITING: usize = 4096;
+
+pub(crate) struct Administrator {
+    pub groups: groups::Groups,
+    services: services::Services,
+    reports: reports::Reports,
+    transfers: rmpp::Transfers,
+    waiting: VecDeque<(SaMad, Address)>,
+    /// The answer to a join or leave, which waits until the switches have the new tree.
+    held: Option<Outgoing>,
+    outgoing: VecDeque<Outgoing>,
+}
+
+impl Administrator {
+    pub fn new(partitions: &Partitions) -> Self {
+        Self {
+            groups: groups::Groups::new(partitions.groups()),
+            services: services::Services::default(),
+            reports: reports::Reports::default(),
+            transfers: rmpp::Transfers::default(),
+            waiting: VecDeque::new(),
+            held: None,
+            outgoing: VecDeque::new(),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.waiting.is_empty() || self.held.is_some() || self.transfers.can_send()
+    }
+
+    pub fn has_held_answers(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest(self.transfers.next_deadline(), self.reports.next_deadline())
+    }
+
+    pub fn fire_timers(&mut self, now: Time) {
+        self.transfers.fire_timers(now, &mut self.outgoing);
+        self.reports.fire_timers(now);
+    }
+
+    pub fn poll(&mut self) -> Option<Outgoing> {
+        self.outgoing.pop_front().or_else(|| self.reports.poll())
+    }
+
+    /// Offers it a MAD of its class, and says whether it took it. Answers and reports are for
+    /// programs that share its port.
+    pub fn receive(&mut self, mad: &Mad, from: &Address, now: Time) -> bool {
+        let request = SaMad(mad.0);
+        match mad.method() {
+            Method::REPORT_RESPONSE => return self.reports.acknowledge(mad.tid()),
+            method if method.is_response() || method == Method::REPORT => return false,
+            _ if request.rmpp_active()
+                && !self.transfers.receive(&request, from, now, &mut self.outgoing) => {}
+            _ if self.waiting.len() < MOST_WAITING => self.waiting.push_back((request, *from)),
+            _ => {}
+        }
+        true
+    }
+
+    /// Answers one request, and goes on with the tables that are being sent.
+    pub fn serve(&mut self, subnet: &Subnet, own: SmInfo, now: Time) {
+        self.outgoing.extend(self.held.take());
+        if let Some((request, from)) = self.waiting.pop_front()
+            && let Some(requester) = subnet.with_lid(from.slid)
+        {
+            let query =
+                Query { mad: &request, from, subnet, requester: &subnet.stations[requester], now };
+            self.answer(&query, own);
+            self.report_groups(subnet, now);
+        }
+        self.transfers.send(now, &mut self.outgoing);
+    }
+
+    fn answer(&mut self, query: &Query<'_>, own: SmInfo) {
+        let request = query.mad.mad();
+        if ![0, SM_KEY].contains(&query.mad.sm_key()) {
+            return self.diagnose(query, "is dropped", "its SM_Key is wrong");
+        }
+        let answer = |status| {
+            let blank = SaMad(request.answer(status).0).without_rmpp();
+            blank.with_sm_key(0).with_attribute_offset(0)
+        };
+        let outcome =
+            self.find(query, own).and_then(|table| match (request.method(), table.len()) {
+                (Method::GET_TABLE, _) | (_, 1) => Ok(table),
+                (_, 0) => refuse!(SA_NO_RECORDS, "{}", table.why_empty()),
+                (_, count) => {
+                    refuse!(SA_TOO_MANY_RECORDS, "{count} records match, and a Get returns one")
+                }
+            });
+        let outcome = outcome.and_then(|table| {
+            if table.len() == 0 && table.has_reason() {
+                self.diagnose(query, "gets an empty table", table.why_empty());
+            }
+            let answer = answer(Status::OK).with_attribute_offset(table.attribute_offset());
+            if request.method() == Method::GET_TABLE {
+                return self.transfers.start(answer, table.into_bytes(), query.from);
+            }
+            let answer =
+                Outgoing::Answer(answer.with_records(&table.into_bytes()).mad(), query.from);
+            if self.groups.have_changed() {
+                self.held = Some(answer)
+            } else {
+                self.outgoing.push_back(answer)
+            }
+            Ok(())
+        });
+        if let Err(Refusal { status, why }) = outcome {
+            self.diagnose(query, &format!("gets {status}"), &why);
+            self.outgoing.push_back(Outgoing::Answer(answer(status).mad(), query.from));
+        }
+    }
+
+    fn find(&mut self, query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
+        let request = query.mad.mad();
+        let (method, attribute) = (request.method(), request.attribute());
+        if (request.base_version(), request.class_version()) != (1, 2) {
+            return refuse!(BAD_VERSION, "the SA's base version is 1, and its class version 2");
+        }
+        let is_query = matches!(method, Method::GET | Method::GET_TABLE);
+        match (attribute, method) {
+            (Attribute::CLASS_PORT_INFO, Method::GET) => Ok(Table::of(&class_port_info())),
+            (Attribute::CLASS_PORT_INFO, _) => {
+                refuse!(SA_REQUEST_INVALID, "it can only be read, with Get")
+            }
+            (McMemberRecord::ATTRIBUTE, Method::SET) => self.groups.join(query),
+            (McMemberRecord::ATTRIBUTE, Method::DELETE) => self.groups.leave(query),
+            (ServiceRecord::ATTRIBUTE, Method::SET) => self.services.register(query),
+            (ServiceRecord::ATTRIBUTE, Method::DELETE) => self.services.delete(query),
+            (InformInfo::ATTRIBUTE, Method::SET) => self.reports.subscribe(query),
+            _ if !is_query => {
+                refuse!(UNSUPPORTED_ATTRIBUTE, "the SA does not take that method for it")
+            }
+            (McMemberRecord::ATTRIBUTE, _) => self.groups.find(query),
+            (PathRecord::ATTRIBUTE, _) => paths::find(query, &self.groups),
+            (ServiceRecord::ATTRIBUTE, _) => self.services.find(query),
+            (InformInfoRecord::ATTRIBUTE, _) => self.reports.find(query),
+            _ => inventory::find(query, own),
+        }
+    }
+
+    fn diagnose(&mut self, query: &Query<'_>, outcome: &str, why: &str) {
+        let (request, requester) = (query.mad.mad(), query.requester);
+        let (method, what) = (request.method(), query::name(request.attribute()));
+        let message = format!("a {method} of {what} from {} {outcome}: {why}", requester.name());
+        let diagnosis = Diagnosis::new(codes::SA_REFUSED, message)
+            .about(Object::Node(requester.node.node_guid()));
+        self.outgoing
+            .push_back(Outgoing::Diagnosis(diagnosis.about(Object::Port(requester.end_number()))));
+    }
+
+    /// Forgets what belongs to ports that have gone, or whose links have been down.
+    pub fn follow(&mut self, old: &Subnet, new: &Subnet, now: Time) {
+        let is_up = |guid| new.with_guid(guid).is_some_and(|at| new.stations[at].is_up());
+        self.groups.retain_members(is_up);
+        self.reports.retain_ports(is_up, old, now);
+        self.report_groups(new, now);
+    }
+
+    pub fn announce_arrivals(&mut self, subnet: &Subnet, now: Time) {
+        self.reports.announce_arrivals(subnet, now);
+    }
+
+    /// Passes a trap on to those who have subscribed to it.
+    pub fn report(&mut self, subnet: &Subnet, notice: Notice, issuer: Gid, now: Time) {
+        let station = subnet.with_guid(issuer.guid()).map(|at| &subnet.stations[at]);
+        let may_know =
+            |subscriber: &Station| station.is_some_and(|station| subscriber.sees(station));
+        self.reports.send(subnet, notice, issuer, may_know, now);
+    }
+
+    fn report_groups(&mut self, subnet: &Subnet, now: Time) {
+        for (trap, group) in self.groups.take_news() {
+            let may_know = |subscriber: &Station| subscriber.is_in_partition(group.pkey());
+            self.reports.send_own(subnet, trap, group.mgid(), may_know, now);
+        }
+    }
+}
+
+fn class_port_info() -> ClassPortInfo {
+    let (optional_records, multicast, capability_mask_match) = (1 << 8, 1 << 9, 1 << 13);
+    let (multicast_top, full_port_info, extended_speeds) = (1 << 3, 1 << 6, 1 << 7);
+    let (send_only_full_member, width_2x, hdr, ndr) = (1 << 12, 1 << 13, 1 << 15, 1 << 17);
+    ClassPortInfo::default()
+        .with_base_version(1)
+        .with_class_version(2)
+        .with_capabilities(optional_records | multicast | capability_mask_match)
+        .with_capabilities2(
+            multicast_top
+                | full_port_info
+                | extended_speeds
+                | send_only_full_member
+                | width_2x
+                | hdr
+                | ndr,
+        )
+        .with_response_time(16)
+        .with_redirect_qp(Qpn::GSI)
+        .with_redirect_qkey(GSI_QKEY)
+        .with_trap_qkey(GSI_QKEY)
+}

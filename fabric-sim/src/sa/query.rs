@@ -1,0 +1,151 @@
+//! A request, the records that answer it, and the reason when there are none.
+
+use std::borrow::Cow;
+
+use ib_protocol::Time;
+use ib_protocol::layout::{Layout, bits};
+use ib_protocol::mad::sa::{self, Record, SaMad};
+use ib_protocol::mad::{Address, Attribute, Method, Status};
+
+use crate::sm::subnet::{Station, Subnet};
+
+/// Room for every forwarding table of a subnet of 12,000 hosts.
+const MOST_TABLE_BYTES: usize = 32 << 20;
+
+pub(super) struct Query<'a> {
+    pub mad: &'a SaMad,
+    pub from: Address,
+    pub subnet: &'a Subnet,
+    pub requester: &'a Station,
+    pub now: Time,
+}
+
+pub(super) struct Refusal {
+    pub status: Status,
+    pub why: String,
+}
+
+macro_rules! refuse {
+    ($status:ident, $($why:tt)+) => {
+        Err($crate::sa::query::Refusal {
+            status: ib_protocol::mad::Status::$status,
+            why: format!($($why)+),
+        })
+    };
+}
+pub(super) use refuse;
+
+impl Query<'_> {
+    /// Whether the request gives all of these components.
+    pub fn has(&self, components: u64) -> bool {
+        self.mad.components() & components == components
+    }
+
+    pub fn is_get(&self) -> bool {
+        self.mad.mad().method() == Method::GET
+    }
+
+    /// Whether it holds the SM_Key. One with a wrong key does not get this far.
+    pub fn is_trusted(&self) -> bool {
+        self.mad.sm_key() != 0
+    }
+
+    /// Refuses the request unless it gives these components of `R`.
+    pub fn require<R: Record>(&self, components: u64, status: Status) -> Result<(), Refusal> {
+        let missing = (0..)
+            .zip(R::FIELDS)
+            .filter(|(bit, _)| (components & !self.mad.components()) >> bit & 1 != 0);
+        let names: Vec<_> = missing.map(|(_, (name, _))| *name).collect();
+        let why = || format!("the component mask lacks {}", names.join(", "));
+        if names.is_empty() { Ok(()) } else { Err(Refusal { status, why: why() }) }
+    }
+
+    /// Whether `record` agrees with the request's in each component that it gives, but `ignored`.
+    /// `widths` has each component's bits, in order.
+    pub fn matches<R: Layout>(&self, record: &R, widths: &[usize], ignored: u64) -> bool {
+        let (asked, own) = (self.mad.data(), record.as_bytes());
+        let (mut components, mut start) = (self.mad.components() & !ignored, 0);
+        for &width in widths {
+            let span = bits(start, width);
+            let differs = || {
+                if width > 64 {
+                    asked[span.range()] != own[span.range()]
+                } else {
+                    span.get(&asked) != span.get(own)
+                }
+            };
+            if components & 1 != 0 && differs() {
+                return false;
+            }
+            (components, start) = (components >> 1, start + width);
+        }
+        true
+    }
+}
+
+/// Records, each padded to a multiple of 8 bytes.
+#[derive(Default)]
+pub(super) struct Table {
+    bytes: Vec<u8>,
+    stride: usize,
+    why_empty: Option<String>,
+}
+
+impl Table {
+    pub fn of<R: Layout>(record: &R) -> Self {
+        let mut table = Self::default();
+        table.append(record);
+        table
+    }
+
+    pub fn push<R: Layout>(&mut self, record: &R) -> Result<(), Refusal> {
+        if self.bytes.len() >= MOST_TABLE_BYTES {
+            return refuse!(
+                SA_NO_RESOURCES,
+                "the table is larger than {} MiB",
+                MOST_TABLE_BYTES >> 20
+            );
+        }
+        self.append(record);
+        Ok(())
+    }
+
+    fn append<R: Layout>(&mut self, record: &R) {
+        self.stride = R::SIZE.next_multiple_of(8);
+        self.bytes.extend(record.as_bytes());
+        self.bytes.resize(self.bytes.len() + self.stride - R::SIZE, 0);
+    }
+
+    /// Notes why a record was passed over, in case none is found. The first reason stands.
+    pub fn explain(&mut self, why: impl FnOnce() -> String) {
+        self.why_empty.get_or_insert_with(why);
+    }
+
+    pub fn has_reason(&self) -> bool {
+        self.why_empty.is_some()
+    }
+
+    pub fn why_empty(&self) -> &str {
+        self.why_empty.as_deref().unwrap_or("no record matches")
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len().checked_div(self.stride).unwrap_or(0)
+    }
+
+    pub fn attribute_offset(&self) -> u16 {
+        u16::try_from(self.stride / 8).unwrap_or(0)
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+pub(super) fn name(attribute: Attribute) -> Cow<'static, str> {
+    match sa::record_name(attribute) {
+        _ if attribute == Attribute::CLASS_PORT_INFO => "ClassPortInfo".into(),
+        Some(name) => name.into(),
+        None => format!("attribute {:#x}", attribute.0).into(),
+    }
+}

@@ -1,0 +1,236 @@
+//! Subscriptions to notices, and the reports that they bring (IBA 13.4.11, 14.4.9).
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use ib_protocol::mad::sa::{InformInfo, InformInfoRecord, NoticeRecord, SaMad};
+use ib_protocol::mad::{Address, Mad, Method, Notice, TrapNumber};
+use ib_protocol::{Gid, Guid, Lid, Time};
+
+use super::query::{Query, Refusal, Table, refuse};
+use crate::sm::subnet::{OWN, Station, Subnet};
+use crate::sm::{Outgoing, TID_HIGH};
+
+const MOST_SUBSCRIPTIONS: usize = 4096;
+/// Reports past this many unanswered ones are dropped.
+const MOST_UNANSWERED: usize = 4096;
+const ANSWER_WAIT: Duration = Duration::from_secs(1);
+const MOST_SENDS: u32 = 4;
+const CLASS_MANAGER: u32 = 4;
+const ANY: u16 = u16::MAX;
+const ANY_PRODUCER: u32 = 0xff_ffff;
+const COMPONENTS: &[usize] = &[128, 16, 48, 128, 16, 16, 16, 8, 8, 16, 16, 24, 3, 5, 8, 24];
+
+struct Subscription {
+    subscriber: Guid,
+    info: InformInfo,
+    to: Address,
+    is_trusted: bool,
+}
+
+struct Unanswered {
+    report: Mad,
+    to: Address,
+    sends: u32,
+    deadline: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Reports {
+    subscriptions: Vec<Subscription>,
+    in_service: BTreeSet<Guid>,
+    unanswered: BTreeMap<u64, Unanswered>,
+    count: u32,
+    outgoing: VecDeque<Outgoing>,
+}
+
+fn is_about_security(trap: TrapNumber) -> bool {
+    (TrapNumber::BAD_M_KEY..=TrapNumber::BAD_P_KEY_AT_SWITCH).contains(&trap)
+}
+
+fn covers(info: &InformInfo, lid: Lid) -> bool {
+    info.first_lid().0 == ANY
+        || (info.first_lid()..=info.last_lid().max(info.first_lid())).contains(&lid)
+}
+
+impl Subscription {
+    fn wants(&self, notice: &Notice, issuer: Gid) -> bool {
+        let info = &self.info;
+        (if info.gid() == Gid::default() { covers(info, notice.issuer_lid()) } else { info.gid() == issuer })
+            && (info.is_generic() != 0) == notice.is_generic()
+            && [ANY, notice.kind().into()].contains(&info.kind())
+            && [ANY, notice.trap().0].contains(&info.trap().0)
+            && [ANY_PRODUCER, notice.producer()].contains(&info.producer())
+            // Those traps hold keys.
+            && (self.is_trusted || !is_about_security(notice.trap()))
+    }
+}
+
+impl Reports {
+    pub fn subscribe(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
+        let (asked, subscriber): (InformInfo, _) = (query.mad.record(), query.requester.guid());
+        if asked.subscribe() > 1 {
+            return refuse!(SA_REQUEST_INVALID, "Subscribe is {}, not 0 or 1", asked.subscribe());
+        } else if asked.is_generic() != 0 && is_about_security(asked.trap()) && !query.is_trusted()
+        {
+            return refuse!(SA_REQUEST_INVALID, "TrapNumber {} needs the SM_Key", asked.trap().0);
+        }
+        // A subscription is for the QP that asks; ending one names its QP.
+        let qp = if asked.subscribe() == 1 { query.from.source_qp } else { asked.qp() };
+        let info = asked.with_subscribe(1).with_qp(qp);
+        let same = self
+            .subscriptions
+            .iter()
+            .position(|old| old.subscriber == subscriber && old.info == info);
+        if asked.subscribe() == 1 {
+            check_subject(query, &asked)?;
+            if same.is_none() && self.subscriptions.len() == MOST_SUBSCRIPTIONS {
+                return refuse!(
+                    SA_NO_RESOURCES,
+                    "the SA holds {MOST_SUBSCRIPTIONS} subscriptions already"
+                );
+            }
+            self.subscriptions.push(Subscription {
+                subscriber,
+                info,
+                to: query.from,
+                is_trusted: query.is_trusted(),
+            });
+        } else if same.is_none() {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "Subscribe is 0, but no subscription has these fields and QPN {qp}"
+            );
+        }
+        same.map(|index| self.subscriptions.remove(index));
+        Ok(Table::of(&asked))
+    }
+
+    pub fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
+        let mut table = Table::default();
+        for subscription in &self.subscriptions {
+            let Some(at) = query.subnet.with_guid(subscription.subscriber) else { continue };
+            let (subscriber, info) = (&query.subnet.stations[at], subscription.info);
+            let info = if query.is_trusted() { info } else { info.with_qp(ib_protocol::Qpn(0)) };
+            let record =
+                InformInfoRecord::default().with_subscriber(subscriber.gid()).with_info(info);
+            if query.requester.sees(subscriber) && query.matches(&record, COMPONENTS, 0) {
+                table.push(&record)?;
+            }
+        }
+        Ok(table)
+    }
+
+    /// Reports the ports that have left `subnet`, and ends their subscriptions.
+    pub fn retain_ports(&mut self, is_up: impl Fn(Guid) -> bool, subnet: &Subnet, now: Time) {
+        self.subscriptions.retain(|subscription| is_up(subscription.subscriber));
+        let gone: Vec<_> = self.in_service.extract_if(.., |&guid| !is_up(guid)).collect();
+        for at in gone.into_iter().filter_map(|guid| subnet.with_guid(guid)) {
+            self.announce(subnet, TrapNumber::GID_OUT_OF_SERVICE, &subnet.stations[at], now);
+        }
+    }
+
+    pub fn announce_arrivals(&mut self, subnet: &Subnet, now: Time) {
+        for station in subnet.stations.iter().filter(|station| station.is_up()) {
+            if self.in_service.insert(station.guid()) {
+                self.announce(subnet, TrapNumber::GID_IN_SERVICE, station, now);
+            }
+        }
+    }
+
+    fn announce(&mut self, subnet: &Subnet, trap: TrapNumber, station: &Station, now: Time) {
+        self.send_own(subnet, trap, station.gid(), |subscriber| subscriber.sees(station), now);
+    }
+
+    /// Reports one of the SM's own notices, 64 to 67.
+    pub fn send_own(
+        &mut self,
+        subnet: &Subnet,
+        trap: TrapNumber,
+        subject: Gid,
+        may_know: impl Fn(&Station) -> bool,
+        now: Time,
+    ) {
+        let Some(own) = subnet.stations.get(OWN) else { return };
+        let notice = Notice::generic(trap).with_producer(CLASS_MANAGER).with_issuer_lid(own.lid);
+        self.send(subnet, notice.with_subject_gid(subject), own.gid(), may_know, now);
+    }
+
+    pub fn send(
+        &mut self,
+        subnet: &Subnet,
+        notice: Notice,
+        issuer: Gid,
+        may_know: impl Fn(&Station) -> bool,
+        now: Time,
+    ) {
+        let record = NoticeRecord::default().with_notice(notice).with_issuer_gid(issuer);
+        for subscription in &self.subscriptions {
+            if self.unanswered.len() == MOST_UNANSWERED {
+                return;
+            }
+            let subscriber =
+                subnet.with_guid(subscription.subscriber).map(|at| &subnet.stations[at]);
+            if subscription.wants(&notice, issuer) && subscriber.is_some_and(&may_know) {
+                self.count = self.count.wrapping_add(1);
+                let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
+                let (report, to) = (
+                    SaMad::request(Method::REPORT, &record, 0).mad().with_tid(tid),
+                    subscription.to,
+                );
+                self.outgoing.push_back(Outgoing::Answer(report, to));
+                self.unanswered
+                    .insert(tid, Unanswered { report, to, sends: 1, deadline: now + ANSWER_WAIT });
+            }
+        }
+    }
+
+    pub fn acknowledge(&mut self, tid: u64) -> bool {
+        self.unanswered.remove(&tid).is_some()
+    }
+
+    pub fn poll(&mut self) -> Option<Outgoing> {
+        self.outgoing.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.unanswered.values().map(|unanswered| unanswered.deadline).min()
+    }
+
+    pub fn fire_timers(&mut self, now: Time) {
+        self.unanswered.retain(|_, report| report.deadline > now || report.sends < MOST_SENDS);
+        for report in self.unanswered.values_mut().filter(|report| report.deadline <= now) {
+            (report.sends, report.deadline) = (report.sends + 1, now + ANSWER_WAIT);
+            self.outgoing.push_back(Outgoing::Answer(report.report, report.to));
+        }
+    }
+}
+
+/// A port may subscribe only to the notices of ports that it shares a partition with.
+fn check_subject(query: &Query<'_>, info: &InformInfo) -> Result<(), Refusal> {
+    let (subnet, gid) = (query.subnet, info.gid());
+    if gid != Gid::default() {
+        if !subnet
+            .with_guid(gid.guid())
+            .is_some_and(|at| query.requester.sees(&subnet.stations[at]))
+        {
+            return refuse!(SA_REQUEST_INVALID, "GID {gid} is no port that shares a P_Key with it");
+        }
+    } else if info.first_lid().0 != ANY {
+        let mut covered = subnet.stations.iter().filter(|station| covers(info, station.lid));
+        if info.first_lid() > subnet.top_lid() {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "LIDRangeBegin {} is above every port's",
+                info.first_lid()
+            );
+        } else if let Some(hidden) = covered.find(|station| !query.requester.sees(station)) {
+            return refuse!(
+                SA_REQUEST_INVALID,
+                "LIDRange has {}, which shares no P_Key with it",
+                hidden.name()
+            );
+        }
+    }
+    Ok(())
+}

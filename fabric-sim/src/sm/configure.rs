@@ -1,0 +1,332 @@
+//! Writing to the subnet what differs from what it should hold.
+
+use ib_protocol::mad::{Attribute, Capabilities, Mad, Method, PortInfo, PortState, SwitchInfo};
+use ib_protocol::{Gid, PKey};
+
+use super::discovery::MOST_PKEYS;
+use super::requests::Request;
+use super::subnet::{OWN, Place};
+use super::{SubnetManager, lanes};
+use crate::codes;
+use crate::network::MulticastBlock;
+
+pub(crate) const PKEYS_PER_BLOCK: u16 = 32;
+/// The subnet timeout and every packet's lifetime: 4.096 µs × 2¹⁸, about a second.
+pub(crate) const LIFETIME: u8 = 18;
+/// In an SL-to-VL modifier: the table is for packets from every port.
+const ALL_INPUTS: u32 = 1 << 17;
+/// Anyone may read a port, but not its M_Key.
+const HIDE_M_KEY: u8 = 1;
+const M_KEY_LEASE_SECONDS: u16 = 60;
+
+/// Each is done at every station before the next begins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    /// First, so that a port which is told of its SM can reach it.
+    Routes,
+    Addresses,
+    Arm,
+    /// Before the end nodes, whose clients start to send at once.
+    ActivateSwitches,
+    ActivateEndNodes,
+    /// Looks for link changes whose traps had no SM to go to, or no route.
+    Check,
+}
+
+impl Stage {
+    pub fn next(self) -> Option<Self> {
+        use Stage::*;
+        [Addresses, Arm, ActivateSwitches, ActivateEndNodes, Check].get(self as usize).copied()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Write {
+    Switch,
+    Linear(u16),
+    Multicast(MulticastBlock),
+    Port(u8, PortState),
+    PKeys {
+        port: u8,
+        block: u16,
+    },
+    SlToVl(u8),
+    Arbitration {
+        port: u8,
+        block: u8,
+    },
+    /// Only reads SwitchInfo.
+    Check,
+}
+
+impl SubnetManager {
+    fn write(&mut self, station: usize, write: Write) {
+        self.requests.push(Request::Write(station, write));
+    }
+
+    /// Queues what one station needs in a stage.
+    pub(super) fn plan(&mut self, stage: Stage, at: usize) {
+        let station = &self.subnet.stations[at];
+        let is_switch = station.is_switch();
+        match stage {
+            _ if station.failed || !station.lid.is_unicast() => {}
+            Stage::Routes if is_switch => {
+                self.plan_multicast(at);
+                for block in self.subnet.tables[at].take_unwritten_linear() {
+                    self.requests.push(Request::Write(at, Write::Linear(block)));
+                }
+            }
+            Stage::Addresses => {
+                let port = station.end_number();
+                self.plan_pkeys(at);
+                self.plan_port(Place { station: at, port }, PortState::UNCHANGED);
+            }
+            Stage::Arm => self.plan_links(at, PortState::ARMED),
+            Stage::ActivateSwitches if is_switch => self.plan_links(at, PortState::ACTIVE),
+            Stage::ActivateEndNodes if !is_switch => self.plan_links(at, PortState::ACTIVE),
+            Stage::Check if is_switch => self.write(at, Write::Check),
+            _ => {}
+        }
+    }
+
+    pub(super) fn plan_multicast(&mut self, at: usize) {
+        let current = self.subnet.stations[at].switch.with_port_state_change(false);
+        if self.switch_settings(at) != current {
+            self.write(at, Write::Switch);
+        }
+        for block in self.subnet.tables[at].take_unwritten_multicast() {
+            self.write(at, Write::Multicast(block));
+        }
+    }
+
+    fn plan_pkeys(&mut self, at: usize) {
+        let station = &self.subnet.stations[at];
+        if station.settled {
+            return;
+        }
+        let mut wanted = self.partitions.keys(station.guid(), station.node.node_type(), at == OWN);
+        let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
+        let left_out = wanted.len().saturating_sub(room);
+        wanted.truncate(room);
+        let (port, peer) = (station.end_number(), station.end_port().peer);
+        let table = place_keys(&station.end_port().pkeys, &wanted);
+        if left_out != 0 {
+            let message = format!(
+                "{} has room for {room} P_Keys, so {left_out} are left out",
+                station.name()
+            );
+            self.complain(codes::SUBNET_LIMIT, message);
+        }
+        // The switch port that faces an end node enforces its keys, if it can hold them.
+        if let Some(peer) = peer.filter(|peer| self.subnet.stations[peer.station].is_switch()) {
+            let room = self.subnet.stations[peer.station].switch.enforcement_cap().min(MOST_PKEYS);
+            let fits = table.len() <= room.into();
+            self.subnet.port_mut(peer).pkeys = if fits { table.clone() } else { Vec::new() };
+            for block in (0..room.div_ceil(PKEYS_PER_BLOCK)).filter(|_| fits) {
+                self.write(peer.station, Write::PKeys { port: peer.port, block });
+            }
+        }
+        let old = std::mem::replace(&mut self.subnet.stations[at].ports[0].pkeys, table.clone());
+        for block in 0..MOST_PKEYS / PKEYS_PER_BLOCK {
+            if pkey_block(&old, block) != pkey_block(&table, block) {
+                self.write(at, Write::PKeys { port, block });
+            }
+        }
+    }
+
+    /// Moves each port of a station on to `goal`, if it and its peer have come to the state before.
+    fn plan_links(&mut self, at: usize, goal: PortState) {
+        let (station, before) = (&self.subnet.stations[at], PortState(goal.0 - 1));
+        let is_ready = |peer: Place| {
+            let far = &self.subnet.stations[peer.station];
+            !far.failed && far.lid.is_unicast() && far.port(peer.port).info.state() >= before
+        };
+        let ports = station
+            .numbered_ports()
+            .filter(|&(number, port)| number == 0 || port.peer.is_some_and(is_ready));
+        for (port, state) in
+            ports.map(|(number, port)| (number, port.info.state())).collect::<Vec<_>>()
+        {
+            let place = Place { station: at, port };
+            if goal == PortState::ARMED && port != 0 {
+                self.plan_lanes(place);
+            }
+            self.plan_port(place, if state == before { goal } else { PortState::UNCHANGED });
+        }
+    }
+
+    fn plan_lanes(&mut self, place: Place) {
+        let lanes = PortInfo::vl_count(self.port_settings(place).operational_vls());
+        let Place { station, port } = place;
+        if std::mem::replace(&mut self.subnet.port_mut(place).lanes, lanes) != lanes {
+            self.write(station, Write::SlToVl(port));
+            for block in lanes::ARBITRATION_BLOCKS {
+                self.write(station, Write::Arbitration { port, block });
+            }
+        }
+    }
+
+    fn plan_port(&mut self, place: Place, state: PortState) {
+        if state != PortState::UNCHANGED
+            || self.port_settings(place) != self.subnet.port(place).info.unchanged()
+        {
+            self.write(place.station, Write::Port(place.port, state));
+        }
+    }
+
+    fn switch_settings(&self, at: usize) -> SwitchInfo {
+        let info = self.subnet.stations[at].switch.with_port_state_change(false);
+        info.with_linear_top(self.subnet.top_lid())
+            .with_multicast_top(self.subnet.tables[at].multicast_top())
+            .with_life_time(LIFETIME)
+    }
+
+    fn port_settings(&self, place: Place) -> PortInfo {
+        let station = &self.subnet.stations[place.station];
+        let port = station.port(place.port);
+        let mut info = port.info.unchanged();
+        if let Some(peer) = port.peer {
+            let far = &self.subnet.port(peer).info;
+            info.set_neighbor_mtu(info.mtu_cap().min(far.mtu_cap()));
+            info.set_operational_vls(info.vl_cap().min(far.vl_cap()));
+        }
+        if place.port != station.end_number() {
+            let faces_end_node =
+                port.peer.is_some_and(|peer| !self.subnet.stations[peer.station].is_switch());
+            let enforces = faces_end_node && !port.pkeys.is_empty();
+            return info
+                .with_enforce_inbound(enforces)
+                .with_enforce_outbound(enforces)
+                .with_hoq_life(LIFETIME);
+        }
+        if info.can(Capabilities::MULTICAST_TRAP_SUPPRESSION) {
+            info.set_multicast_trap_suppression(self.options.suppress_multicast_traps.into());
+        }
+        let has_key = self.options.m_key != 0;
+        info.with_lid(station.lid)
+            .with_lmc(station.lmc)
+            .with_sm_lid(self.subnet.own_lid())
+            .with_sm_sl(0)
+            .with_gid_prefix(Gid::DEFAULT_PREFIX)
+            .with_subnet_timeout(LIFETIME)
+            .with_m_key(self.options.m_key)
+            .with_m_key_protection(if has_key { HIDE_M_KEY } else { 0 })
+            .with_m_key_lease(if has_key { M_KEY_LEASE_SECONDS } else { 0 })
+            .with_client_reregister(
+                station.reregister && info.can(Capabilities::CLIENT_REREGISTRATION),
+            )
+    }
+
+    pub(super) fn write_smp(&self, at: usize, write: Write) -> Mad {
+        let (station, tables) = (&self.subnet.stations[at], &self.subnet.tables[at]);
+        let set =
+            |attribute, modifier| Mad::directed(Method::SET, attribute, modifier, &station.path);
+        // These attributes name a port on switches only.
+        let named = |port: u8| if station.is_switch() { u32::from(port) } else { 0 };
+        match write {
+            Write::Switch => set(Attribute::SWITCH_INFO, 0).with_data(&self.switch_settings(at)),
+            Write::Linear(block) => set(Attribute::LINEAR_FORWARDING_TABLE, block.into())
+                .with_smp_data(tables.linear_blocks()[usize::from(block)]),
+            Write::Multicast(block) => set(Attribute::MULTICAST_FORWARDING_TABLE, block.modifier())
+                .with_smp_data(tables.multicast_block(block)),
+            Write::Port(port, state) => set(Attribute::PORT_INFO, port.into())
+                .with_data(&self.port_settings(Place { station: at, port }).with_state(state)),
+            Write::PKeys { port, block } => {
+                set(Attribute::PKEY_TABLE, named(port) << 16 | u32::from(block))
+                    .with_smp_data(pkey_block(&station.port(port).pkeys, block))
+            }
+            Write::SlToVl(port) => {
+                let modifier = if station.is_switch() { ALL_INPUTS | u32::from(port) } else { 0 };
+                let mut smp = set(Attribute::SL_TO_VL_TABLE, modifier);
+                let table = lanes::sl_to_vl(station.port(port).lanes).to_be_bytes();
+                smp.data_bytes_mut()[..table.len()].copy_from_slice(&table);
+                smp
+            }
+            Write::Arbitration { port, block } => {
+                set(Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port))
+                    .with_smp_data(lanes::arbitration(station.port(port).lanes, block))
+            }
+            Write::Check => set(Attribute::SWITCH_INFO, 0).with_method(Method::GET),
+        }
+    }
+
+    pub(super) fn take_write(&mut self, at: usize, write: Write, answer: &Mad) {
+        let station = &mut self.subnet.stations[at];
+        match write {
+            Write::Switch => station.switch = answer.data(),
+            Write::Check => {
+                station.switch = answer.data();
+                self.sweep_wanted |= station.switch.port_state_change();
+            }
+            Write::Port(port, _) => {
+                let old = std::mem::replace(&mut station.port_mut(port).info, answer.data());
+                station.reregister &= port != station.end_number();
+                // Its trap may have had no SM to go to.
+                let is_sm = |info: &PortInfo| info.can(Capabilities::IS_SM);
+                self.sweep_wanted |= is_sm(&old) != is_sm(&station.port(port).info);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn fail_write(&mut self, at: usize, write: Write) {
+        let station = &mut self.subnet.stations[at];
+        (station.failed, station.settled) = (true, false);
+        match write {
+            Write::Linear(_) | Write::Multicast(_) => self.subnet.tables[at].mark_unwritten(),
+            Write::SlToVl(port) | Write::Arbitration { port, .. } => {
+                station.port_mut(port).lanes = 0
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes which stations the next sweep can take as they are. A link that bounced in this one
+    /// may have been made Active with a card that had lost its settings.
+    pub(super) fn settle(&mut self) {
+        for at in 0..self.subnet.stations.len() {
+            let station = &self.subnet.stations[at];
+            let is_steady = |peer: Place| {
+                let far = &self.subnet.stations[peer.station];
+                !far.failed && !far.switch.port_state_change()
+            };
+            let is_done = !station.failed
+                && station.end_port().info.state() == PortState::ACTIVE
+                && station.end_port().peer.is_none_or(is_steady);
+            self.subnet.stations[at].settled |= is_done;
+        }
+    }
+}
+
+pub(crate) fn pkey_block(table: &[PKey], block: u16) -> [u8; 64] {
+    let mut data = [0; 64];
+    let keys = table.iter().skip(usize::from(block * PKEYS_PER_BLOCK));
+    data.as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(keys)
+        .for_each(|(bytes, key)| *bytes = key.0.to_be_bytes());
+    data
+}
+
+/// A table of `wanted` in which keys keep their indexes, since QPs hold those. Only a change of
+/// the key at index 0 moves them.
+fn place_keys(current: &[PKey], wanted: &[PKey]) -> Vec<PKey> {
+    let first = |keys: &[PKey]| keys.first().map(|key| key.partition());
+    let mut table = vec![PKey(0); current.len().max(wanted.len())];
+    let mut homeless = Vec::new();
+    for &key in wanted {
+        let index = current.iter().position(|old| old.partition() == key.partition());
+        match index.filter(|_| first(current) == first(wanted)) {
+            Some(index) => table[index] = key,
+            None => homeless.push(key),
+        }
+    }
+    table
+        .iter_mut()
+        .filter(|entry| entry.0 == 0)
+        .zip(homeless)
+        .for_each(|(entry, key)| *entry = key);
+    while table.pop_if(|last| last.0 == 0).is_some() {}
+    table
+}

@@ -1,0 +1,243 @@
+//! The built-in subnet manager. It learns and changes the subnet through SMPs alone.
+
+mod configure;
+mod discovery;
+mod election;
+pub(crate) mod lanes;
+mod lids;
+mod requests;
+mod routing;
+pub(crate) mod subnet;
+mod sweep;
+mod tables;
+mod traps;
+mod trees;
+
+use std::collections::VecDeque;
+
+use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmState, Status};
+use ib_protocol::{Diagnosis, Guid, Time};
+use rustc_hash::FxHashSet;
+
+pub(crate) use configure::{LIFETIME, PKEYS_PER_BLOCK, pkey_block};
+pub(crate) use election::SM_KEY;
+pub(crate) use lids::Lids;
+pub(crate) use requests::TID_HIGH;
+
+use crate::sa::Administrator;
+use crate::{FabricOptions, Partitions};
+use requests::{Request, Requests};
+use subnet::Subnet;
+use sweep::Phase;
+
+/// The most SMPs that one step starts.
+const SMPS_PER_STEP: usize = 64;
+
+/// What the SM and the SA give out.
+pub(crate) enum Outgoing {
+    Request(Mad, Address),
+    /// With the address on the request.
+    Answer(Mad, Address),
+    Diagnosis(Diagnosis),
+}
+
+pub(crate) struct SubnetManager {
+    options: FabricOptions,
+    partitions: Partitions,
+    lids: Lids,
+    state: SmState,
+    /// Its port's GUID, once it has asked.
+    guid: Guid,
+    election: election::Election,
+    /// The station of the SM to hand over to when the sweep ends.
+    successor: Option<usize>,
+    phase: Phase,
+    /// The subnet in force, which the SA answers from while the next is discovered.
+    subnet: Subnet,
+    found: Subnet,
+    ports_found: usize,
+    switches_found: usize,
+    /// Ports that have told of a change since the sweep began.
+    changed: FxHashSet<Guid>,
+    sweep_wanted: bool,
+    /// Whether the sweep has left something undone, which another will try after a while.
+    retry_wanted: bool,
+    /// How many sweeps in a row have.
+    retries: u32,
+    /// When a master tries again, or a standby polls.
+    alarm: Option<Time>,
+    is_due: bool,
+    requests: Requests,
+    outgoing: VecDeque<Outgoing>,
+    complaints: FxHashSet<String>,
+    sa: Administrator,
+}
+
+impl SubnetManager {
+    pub fn new(mut options: FabricOptions, lids: Lids) -> Self {
+        let partitions = options.partitions.take().unwrap_or_else(Partitions::open);
+        Self {
+            sa: Administrator::new(&partitions),
+            options,
+            partitions,
+            lids,
+            state: SmState::DISCOVERING,
+            guid: Guid(0),
+            election: election::Election::default(),
+            successor: None,
+            phase: Phase::Idle,
+            subnet: Subnet::default(),
+            found: Subnet::default(),
+            ports_found: 0,
+            switches_found: 0,
+            changed: FxHashSet::default(),
+            sweep_wanted: true,
+            retry_wanted: false,
+            retries: 0,
+            alarm: None,
+            is_due: false,
+            requests: Requests::default(),
+            outgoing: VecDeque::new(),
+            complaints: FxHashSet::default(),
+        }
+    }
+
+    pub fn state(&self) -> SmState {
+        self.state
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_due
+            || !self.outgoing.is_empty()
+            || self.requests.can_send()
+            || self.can_advance()
+            || self.can_serve() && self.sa.is_busy()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let own = Time::earliest(self.alarm, self.requests.next_deadline());
+        Time::earliest(own, self.sa.next_deadline())
+    }
+
+    pub fn wake_if_due(&mut self, now: Time) {
+        self.is_due |= self.next_deadline().is_some_and(|deadline| deadline <= now);
+    }
+
+    pub fn own_link_changed(&mut self) {
+        self.sweep_wanted = true;
+    }
+
+    pub fn poll(&mut self) -> Option<Outgoing> {
+        self.outgoing.pop_front().or_else(|| self.sa.poll())
+    }
+
+    /// Offers it a MAD that has reached its port, and says whether it took it.
+    pub fn receive(&mut self, mad: &Mad, from: &Address, now: Time) -> bool {
+        let is_own = mad.tid() >> 32 == TID_HIGH.into();
+        match mad.method() {
+            _ if mad.class() == Class::ADMINISTRATION => {
+                return self.state == SmState::MASTER && self.sa.receive(mad, from, now);
+            }
+            _ if !mad.class().is_subnet() => return false,
+            Method::GET_RESPONSE if is_own => self.take_answer(mad, now),
+            Method::TRAP if mad.attribute() == Attribute::NOTICE => self.take_trap(mad, from, now),
+            Method::GET | Method::SET if mad.attribute() == Attribute::SM_INFO => {
+                self.serve_sm_info(mad, from, now)
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Does a bounded part of its work. Switches must have answered all that it sent before.
+    pub fn step(&mut self, now: Time) {
+        if std::mem::take(&mut self.is_due) {
+            self.fire_timers(now);
+        }
+        if self.can_serve() {
+            self.serve(now);
+        }
+        if self.can_advance() {
+            self.advance(now);
+        }
+        for _ in 0..SMPS_PER_STEP {
+            let Some((tid, request)) = self.requests.send_next(now) else { break };
+            self.send(tid, request);
+        }
+    }
+
+    /// The SA waits while routes are worked out, and for the trees that it has asked for.
+    fn can_serve(&self) -> bool {
+        self.state == SmState::MASTER
+            && !self.subnet.stations.is_empty()
+            && !self.phase.is_routing()
+            && (self.requests.waiting() == 0 || !self.sa.has_held_answers())
+    }
+
+    fn serve(&mut self, now: Time) {
+        if self.sa.is_busy() {
+            let own = election::own_info(self, &self.subnet);
+            self.sa.serve(&self.subnet, own, now);
+            if self.plant_trees() {
+                for at in 0..self.subnet.stations.len() {
+                    if self.subnet.stations[at].is_switch() {
+                        self.plan_multicast(at);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Works out the trees of the groups that have changed, and says whether there were any.
+    fn plant_trees(&mut self) -> bool {
+        let changed = self.sa.groups.take_changed();
+        for &mlid in &changed {
+            let members = self.sa.groups.members(mlid);
+            let members = members
+                .filter_map(|(guid, receives)| Some((self.subnet.with_guid(guid)?, receives)));
+            let members: Vec<_> = members.collect();
+            trees::plant(&mut self.subnet, mlid, members.into_iter());
+        }
+        !changed.is_empty()
+    }
+
+    fn smp(&self, request: Request) -> Mad {
+        match request {
+            Request::Read(at, read) => self.read_smp(at, read),
+            Request::Write(at, write) => self.write_smp(at, write),
+            Request::Call(at, call) => self.call_smp(at, call),
+        }
+    }
+
+    fn send(&mut self, tid: u64, request: Request) {
+        let mut smp = self.smp(request);
+        smp.set_tid(tid);
+        smp.set_m_key(self.options.m_key);
+        self.outgoing.push_back(Outgoing::Request(smp, Address::DIRECTED));
+    }
+
+    fn take_answer(&mut self, answer: &Mad, now: Time) {
+        match self.requests.answered(answer.tid()) {
+            None => {}
+            Some(request) if answer.status() != Status::OK => {
+                self.fail(request, Some(answer.status()), now)
+            }
+            Some(Request::Read(at, read)) => self.take_read(at, read, answer),
+            Some(Request::Write(at, write)) => self.take_write(at, write, answer),
+            Some(Request::Call(at, call)) => self.end_call(at, call, Some(answer.data()), now),
+        }
+    }
+
+    fn fire_timers(&mut self, now: Time) {
+        let (again, lost) = self.requests.expire(now);
+        again.into_iter().for_each(|(tid, request)| self.send(tid, request));
+        self.give_up(&lost, now);
+        if self.alarm.take_if(|alarm| *alarm <= now).is_some() {
+            match self.state {
+                SmState::STANDBY => self.poll_master(),
+                _ => self.sweep_wanted = true,
+            }
+        }
+        self.sa.fire_timers(now);
+    }
+}

@@ -1,0 +1,103 @@
+//! The SM's SMPs: waiting, on their way, and sent again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ib_protocol::Time;
+
+use super::configure::Write;
+use super::discovery::Read;
+use super::election::Call;
+
+/// The upper half of the SM's and the SA's transaction IDs.
+pub(crate) const TID_HIGH: u32 = 0x6863_6173;
+
+/// Short, as a driver may not be listening yet when its link comes up. Each later wait is twice
+/// the one before, and a late answer still counts.
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const MOST_SENDS: u32 = 4;
+const MOST_UNANSWERED: usize = 4096;
+
+/// The SMP is made each time it is sent, so a repeat never carries old data.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Request {
+    /// To a station of the subnet that is being discovered.
+    Read(usize, Read),
+    /// To a station of the subnet in force.
+    Write(usize, Write),
+    /// To another SM, at a station of the subnet in force.
+    Call(usize, Call),
+}
+
+struct Unanswered {
+    request: Request,
+    sends: u32,
+    deadline: Time,
+}
+
+#[derive(Default)]
+pub(super) struct Requests {
+    waiting: VecDeque<Request>,
+    unanswered: BTreeMap<u64, Unanswered>,
+    /// How many have been sent, which SMInfo shows as the SM's activity.
+    pub count: u32,
+}
+
+impl Requests {
+    pub fn push(&mut self, request: Request) {
+        self.waiting.push_back(request);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn can_send(&self) -> bool {
+        !self.waiting.is_empty() && self.unanswered.len() < MOST_UNANSWERED
+    }
+
+    pub fn are_done(&self) -> bool {
+        self.waiting.is_empty() && self.unanswered.is_empty()
+    }
+
+    /// The next request to send, with its transaction ID.
+    pub fn send_next(&mut self, now: Time) -> Option<(u64, Request)> {
+        let request = self.can_send().then(|| self.waiting.pop_front())??;
+        self.count = self.count.wrapping_add(1);
+        let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
+        self.unanswered.insert(tid, Unanswered { request, sends: 1, deadline: now + FIRST_WAIT });
+        Some((tid, request))
+    }
+
+    pub fn answered(&mut self, tid: u64) -> Option<Request> {
+        self.unanswered.remove(&tid).map(|unanswered| unanswered.request)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.unanswered.values().map(|unanswered| unanswered.deadline).min()
+    }
+
+    /// The overdue requests: those to send again, and those given up.
+    pub fn expire(&mut self, now: Time) -> (Vec<(u64, Request)>, Vec<Request>) {
+        let (mut again, mut lost) = (Vec::new(), Vec::new());
+        self.unanswered.retain(|&tid, unanswered| {
+            if unanswered.deadline > now {
+                return true;
+            } else if unanswered.sends == MOST_SENDS {
+                lost.push(unanswered.request);
+                return false;
+            }
+            unanswered.deadline = now + FIRST_WAIT * (1 << unanswered.sends);
+            unanswered.sends += 1;
+            again.push((tid, unanswered.request));
+            true
+        });
+        (again, lost)
+    }
+
+    /// Forgets every request, and returns them.
+    pub fn cancel(&mut self) -> Vec<Request> {
+        let unanswered = std::mem::take(&mut self.unanswered).into_values();
+        unanswered.map(|unanswered| unanswered.request).chain(self.waiting.drain(..)).collect()
+    }
+}

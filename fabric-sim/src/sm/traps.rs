@@ -1,0 +1,62 @@
+//! The traps that reach the SM.
+
+use ib_protocol::diagnosis::Object;
+use ib_protocol::mad::{Address, Mad, Notice, Status, TrapNumber};
+use ib_protocol::{Diagnosis, Time};
+
+use super::{Outgoing, SubnetManager};
+use crate::codes;
+
+impl SubnetManager {
+    pub(super) fn take_trap(&mut self, trap: &Mad, from: &Address, now: Time) {
+        let repress = trap.answer(Status::OK).with_m_key(self.options.m_key);
+        self.outgoing.push_back(Outgoing::Answer(repress, *from));
+        let notice: Notice = trap.data();
+        let issuer = self.subnet.with_lid(from.slid).map(|at| &self.subnet.stations[at]);
+        match notice.trap() {
+            _ if !notice.is_generic() => {}
+            TrapNumber::LINK_STATE_CHANGED => self.sweep_wanted = true,
+            TrapNumber::LOCAL_CHANGE => {
+                self.changed.extend(issuer.map(|issuer| issuer.guid()));
+                self.sweep_wanted = true;
+            }
+            _ => {}
+        }
+        let Some(issuer) = issuer else { return };
+        if let Some(offence) = offence(&notice) {
+            let message = format!(
+                "{} sent trap {}: LID {} {offence}",
+                issuer.name(),
+                notice.trap().0,
+                notice.lid()
+            );
+            let diagnosis = Diagnosis::new(codes::SECURITY_TRAP, message);
+            self.outgoing.push_back(Outgoing::Diagnosis(
+                diagnosis.about(Object::Node(issuer.node.node_guid())),
+            ));
+        }
+        self.sa.report(&self.subnet, notice, issuer.gid(), now);
+    }
+}
+
+fn offence(notice: &Notice) -> Option<String> {
+    let to = notice.dlid();
+    Some(match notice.trap() {
+        _ if !notice.is_generic() => return None,
+        TrapNumber::BAD_M_KEY => {
+            format!("gave a wrong M_Key in a {} of {}", notice.method(), notice.attribute())
+        }
+        TrapNumber::BAD_P_KEY => format!("sent P_Key {:#06x} to LID {to}", notice.key()),
+        TrapNumber::BAD_Q_KEY => {
+            format!("sent Q_Key {:#x} to QP {} at LID {to}", notice.key(), notice.dest_qp())
+        }
+        TrapNumber::BAD_P_KEY_AT_SWITCH => {
+            format!(
+                "sent P_Key {} to LID {to}, which port {} stopped",
+                notice.switch_pkey(),
+                notice.enforcing_port()
+            )
+        }
+        _ => return None,
+    })
+}
