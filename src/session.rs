@@ -2,12 +2,12 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use qemu_glue::ServedLab;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
@@ -21,6 +21,10 @@ use crate::status::Status;
 const PORTS_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Session {
+    launcher: Launcher,
+    /// Each host's cards.
+    sockets: Vec<Vec<PathBuf>>,
+    gdb: bool,
     guests: Vec<Guest>,
     /// How many of each guest's ports a subnet manager will bring up.
     managed_ports: usize,
@@ -33,6 +37,17 @@ impl Session {
         guest_args: &GuestArgs,
         hosts: usize,
         work: impl FnOnce(&Self) -> Result<Status, GuestError>,
+    ) -> anyhow::Result<Status> {
+        Self::run_some(lab_args, guest_args, hosts, hosts, |session| work(session))
+    }
+
+    /// As [`Session::run`], but boots only the first `booted` of the lab's hosts.
+    pub fn run_some(
+        lab_args: &LabArgs,
+        guest_args: &GuestArgs,
+        booted: usize,
+        hosts: usize,
+        work: impl FnOnce(&mut Self) -> Result<Status, GuestError>,
     ) -> anyhow::Result<Status> {
         let options = guest_args.options();
         let cancel = options.cancel.clone();
@@ -54,9 +69,14 @@ impl Session {
             Sm::None => 0,
         };
 
-        let mut session = Self { guests: Vec::new(), managed_ports };
-        let booted = session.boot(&launcher, &lab, hosts, guest_args.gdb);
-        let outcome = booted.and_then(|()| work(&session));
+        let mut session = Self {
+            launcher,
+            sockets: (0..hosts).map(|host| lab.sockets(host).to_vec()).collect(),
+            gdb: guest_args.gdb,
+            guests: Vec::new(),
+            managed_ports,
+        };
+        let outcome = session.boot(booted).and_then(|()| work(&mut session));
         let guest_status = session.conclude(outcome);
         let lab_status = lab_args.conclude(lab.finish());
         let status = if guest_status == Status::Success { lab_status } else { guest_status };
@@ -73,6 +93,30 @@ impl Session {
         &self.guests
     }
 
+    pub fn launcher(&self) -> &Launcher {
+        &self.launcher
+    }
+
+    /// The sockets of guest `node`'s cards.
+    pub fn sockets(&self, node: usize) -> &[PathBuf] {
+        &self.sockets[node - 1]
+    }
+
+    /// Counts a guest that the work started among the session's own.
+    pub fn adopt(&mut self, guest: Guest) {
+        self.guests.push(guest);
+    }
+
+    pub fn offer_gdb(&self, guest: &Guest) {
+        if self.gdb {
+            let symbols =
+                self.launcher.kernel_symbols().map(|file| format!(" '{}'", file.display()));
+            let (symbols, socket) = (symbols.unwrap_or_default(), guest.gdb_socket());
+            let attach = format!("gdb{symbols} -ex 'target remote {}'", socket.display());
+            eprintln!("hcasim: to debug node{}: {attach}", guest.node());
+        }
+    }
+
     pub fn wait_for_ports(&self) -> Result<(), GuestError> {
         if self.managed_ports == 0 {
             return Ok(());
@@ -84,22 +128,10 @@ impl Session {
             .try_for_each(|guest| guest.wait_for_ports(self.managed_ports, PORTS_LIMIT))
     }
 
-    fn boot(
-        &mut self,
-        launcher: &Launcher,
-        lab: &ServedLab,
-        hosts: usize,
-        gdb: bool,
-    ) -> Result<(), GuestError> {
-        for node in 1..=hosts {
-            let guest = launcher.start(node, hosts, lab.sockets(node - 1))?;
-            if gdb {
-                let symbols =
-                    launcher.kernel_symbols().map(|file| format!(" '{}'", file.display()));
-                let (symbols, socket) = (symbols.unwrap_or_default(), guest.gdb_socket());
-                let attach = format!("gdb{symbols} -ex 'target remote {}'", socket.display());
-                eprintln!("hcasim: to debug node{node}: {attach}");
-            }
+    fn boot(&mut self, count: usize) -> Result<(), GuestError> {
+        for node in 1..=count {
+            let guest = self.launcher.start(node, self.sockets.len(), self.sockets(node))?;
+            self.offer_gdb(&guest);
             self.guests.push(guest);
         }
         let progress = Progress::transient();

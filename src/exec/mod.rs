@@ -1,5 +1,6 @@
 //! `hcasim exec`: boots guests and runs a command, or a shell, in them.
 
+mod ipxe;
 mod prefix;
 mod shell;
 
@@ -11,6 +12,7 @@ use anyhow::ensure;
 use clap::{Args, value_parser};
 use qemu_glue::guest::{Command, Guest, GuestError, MAX_GUESTS, Process};
 
+use self::ipxe::IpxeArgs;
 use self::prefix::Prefixed;
 use crate::guest_args::{GuestArgs, seconds};
 use crate::lab_args::LabArgs;
@@ -41,12 +43,27 @@ pub struct ExecArgs {
     lab: LabArgs,
     #[command(flatten)]
     guest: GuestArgs,
+    #[command(flatten)]
+    ipxe: IpxeArgs,
+}
+
+impl ExecArgs {
+    /// Whether the command runs on `guest`.
+    fn chooses(&self, guest: &Guest) -> bool {
+        match self.on.is_empty() {
+            true => !self.command.is_empty() || guest.node() == 1,
+            false => self.on.contains(&guest.node()),
+        }
+    }
 }
 
 pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
     let hosts = usize::from(args.hosts);
     for node in &args.on {
         ensure!(*node <= hosts, "--on node{node} needs --hosts {node} or more");
+    }
+    if let Some(ipxe) = args.ipxe.read()? {
+        return ipxe::run(args, ipxe);
     }
     ensure!(args.on.len() < 2 || !args.command.is_empty(), "a shell runs on one guest only");
     Session::run(&args.lab, &args.guest, hosts, |session| {
@@ -64,27 +81,23 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
         if interactive {
             return shell::run(&guests[args.on.first().map_or(0, |node| node - 1)], args.timeout);
         }
-        run_command(args, guests)
+        run_command(args, guests, "bash")
     })
 }
 
-fn run_command(args: &ExecArgs, guests: &[Guest]) -> Result<Status, GuestError> {
-    let is_chosen = |guest: &&Guest| match args.on.is_empty() {
-        true => !args.command.is_empty() || guest.node() == 1,
-        false => args.on.contains(&guest.node()),
-    };
-    let chosen: Vec<&Guest> = guests.iter().filter(is_chosen).collect();
+fn run_command(args: &ExecArgs, guests: &[Guest], default: &str) -> Result<Status, GuestError> {
+    let chosen: Vec<&Guest> = guests.iter().filter(|guest| args.chooses(guest)).collect();
     let mut running = Vec::new();
     for guest in &chosen {
         let mut command = match args.command.is_empty() {
-            true => Command::new(["bash"]),
+            true => Command::new([default]),
             false => Command::new(&args.command),
         };
         command = command.timeout(args.timeout.unwrap_or(Duration::MAX));
         if chosen.len() == 1 {
             command = command.stdin(io::stdin());
         }
-        running.push(Job::start(guest, command, guests.len() > 1)?);
+        running.push(Job::start(guest, command, args.hosts > 1)?);
     }
 
     let mut status = Status::Success;

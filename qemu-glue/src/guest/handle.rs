@@ -24,7 +24,7 @@ pub struct Guest {
     pub(super) link: Arc<Link>,
     pub(super) boot_timeout: Option<Duration>,
     pub(super) folder: TempDir,
-    pub(super) _initramfs: File,
+    pub(super) _initramfs: Option<File>,
     pub(super) _kit: Arc<Kit>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
@@ -11,6 +11,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
+
+use tempfile::TempDir;
 
 use super::accelerator::Accelerator;
 use super::handle::{GDB_SOCKET, QMP_SOCKET};
@@ -86,12 +88,12 @@ impl Default for GuestOptions {
 
 /// Checked options, from which guests can be started.
 pub struct Launcher {
-    kit: Arc<Kit>,
+    pub(super) kit: Arc<Kit>,
     options: GuestOptions,
-    kernel: Kernel,
+    pub(super) kernel: Kernel,
     accelerator: Accelerator,
     exports: Vec<Export>,
-    initramfs: Initramfs,
+    pub(super) initramfs: Initramfs,
 }
 
 impl Launcher {
@@ -149,41 +151,56 @@ impl Launcher {
             let problem = format!("there is no node{node} of {hosts}; the most is {MAX_GUESTS}");
             return Err(GuestError::BadInput(problem));
         }
-        let private = fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-        let folder = folder.map_err(at(&std::env::temp_dir()))?;
+        let folder = private_folder()?;
         // The file has no name, so that not even SIGKILL leaves it behind.
         let mut file = tempfile::tempfile_in(&folder).map_err(at(folder.path()))?;
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
         let initramfs =
             PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        let mut qemu = self.hardware(node, cards, folder.path());
+        qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
+        qemu.args(["-append", &self.kernel_line()]);
+        self.launch(node, qemu, folder, Some(file), Ok)
+    }
 
+    /// Starts QEMU. `filter` gets the serial port, and returns what to read as the console.
+    pub(super) fn launch(
+        &self,
+        node: usize,
+        mut qemu: Command,
+        folder: TempDir,
+        initramfs: Option<File>,
+        filter: impl FnOnce(UnixStream) -> io::Result<UnixStream>,
+    ) -> Result<Guest, GuestError> {
         let mut state = State::default();
         if let Some(logs) = &self.options.logs {
             let path = logs.join(format!("node{node}.log"));
             state.console.log = Some(File::create(&path).map_err(at(&path))?);
         }
-        let mut qemu = self.command_line(node, cards, folder.path(), &initramfs);
+        qemu.args(&self.options.qemu_arguments);
         tracing::debug!("node{node}: {qemu:?}");
         let connect = || {
             let ((agent, agent_end), (console, console_end)) =
                 (UnixStream::pair()?, UnixStream::pair()?);
             qemu.stdin(OwnedFd::from(agent_end)).stdout(OwnedFd::from(console_end));
+            let console = filter(console)?;
             let link = Link::start(node, agent, console, state, self.options.cancel.clone())?;
             Ok((Machine::start(qemu, link.clone())?, link))
         };
         let (machine, link) = connect().map_err(at(Path::new("QEMU")))?;
         let boot_timeout = self.options.boot_timeout;
-        Ok(Guest { machine, link, boot_timeout, folder, _initramfs: file, _kit: self.kit.clone() })
+        Ok(Guest {
+            machine,
+            link,
+            boot_timeout,
+            folder,
+            _initramfs: initramfs,
+            _kit: self.kit.clone(),
+        })
     }
 
-    fn command_line(
-        &self,
-        node: usize,
-        cards: &[PathBuf],
-        folder: &Path,
-        initramfs: &Path,
-    ) -> Command {
+    /// A machine with nothing to boot yet.
+    pub(super) fn hardware(&self, node: usize, cards: &[PathBuf], folder: &Path) -> Command {
         let options = &self.options;
         let listener = |id: &str, name: &str| {
             with_path(&format!("socket,id={id},server=on,wait=off,path="), &folder.join(name))
@@ -205,12 +222,20 @@ impl Launcher {
         let (tag, mount_point) = ("kit".to_owned(), "/".to_owned());
         let root = Export { tag, folder: self.kit.tree(), mount_point, writable: false };
         qemu.args([&root].into_iter().chain(&self.exports).flat_map(Export::qemu_arguments));
-
-        let mut line = KERNEL_ARGUMENTS.to_vec();
-        line.extend(options.gdb.then_some("nokaslr"));
-        line.push(&options.append);
-        qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
-        qemu.args(["-append", line.join(" ").trim_end()]).args(&options.qemu_arguments);
         qemu
     }
+
+    pub(super) fn kernel_line(&self) -> String {
+        let mut line = KERNEL_ARGUMENTS.to_vec();
+        line.extend(self.options.gdb.then_some("nokaslr"));
+        line.push(&self.options.append);
+        line.join(" ").trim_end().to_owned()
+    }
+}
+
+/// A folder for one guest's sockets and files.
+pub(super) fn private_folder() -> Result<TempDir, GuestError> {
+    let private = fs::Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
+    folder.map_err(at(&std::env::temp_dir()))
 }

@@ -19,7 +19,7 @@ use super::protocol::{CHUNK, Decoder, Message, Stream};
 
 /// The most output that is collected from one stream of one command.
 pub(super) const OUTPUT_LIMIT: usize = 256 << 20;
-const CONSOLE_TAIL: usize = 25;
+pub(super) const CONSOLE_TAIL: usize = 25;
 /// How often a wait looks at the cancel flag.
 const TICK: Duration = Duration::from_millis(50);
 /// How long a panicking kernel is given to finish its report.

@@ -16,6 +16,7 @@ use super::link::Link;
 use crate::child::end_with_this_thread;
 
 const KEPT_MESSAGES: usize = 10;
+pub(super) const POWERED_OFF: &str = "the guest powered off";
 
 /// A folder of the host's that a guest mounts.
 pub(super) struct Export {
@@ -99,7 +100,7 @@ fn watch(node: usize, pid: Pid, messages: impl Read) -> String {
     // Reaping is left to `drop`, so that the process ID cannot be reused before it is killed.
     let status = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     let how = match status.ok().flatten().map(|s| (s.exit_status(), s.terminating_signal())) {
-        Some((Some(0), _)) => "the guest powered off".to_owned(),
+        Some((Some(0), _)) => POWERED_OFF.to_owned(),
         Some((Some(code), _)) => format!("QEMU ended with status {code}"),
         Some((_, Some(signal))) => format!("QEMU was killed by signal {signal}"),
         _ => "QEMU has ended".to_owned(),

@@ -1,4 +1,4 @@
-//! Boots Linux guests from the kit under QEMU, and runs commands in them.
+//! Boots Linux guests from the kit under QEMU, and runs commands in them. Boots iPXE too.
 //!
 //! ```no_run
 //! use qemu_glue::guest::{Command, GuestOptions, Launcher};
@@ -18,6 +18,7 @@ mod console;
 mod error;
 mod handle;
 mod initramfs;
+mod ipxe;
 mod kernel;
 mod launcher;
 mod link;
@@ -33,6 +34,7 @@ pub use command::{Command, Output};
 pub use console::{ConsoleLine, KernelReport};
 pub use error::GuestError;
 pub use handle::Guest;
+pub use ipxe::{Ipxe, IpxeEnding, IpxeGuest, IpxeImage, IpxeScript};
 pub use launcher::{GuestOptions, Launcher, MAX_GUESTS};
 pub use process::Process;
 pub use protocol::TerminalSize;
