@@ -263,6 +263,20 @@ impl Fabric {
         Ok(())
     }
 
+    /// Gives back an [`Output::Mad`] that no program wants. The node treats it as it would with
+    /// nobody listening.
+    pub fn decline(
+        &mut self,
+        port: PortId,
+        mad: &Mad,
+        from: Address,
+        now: Time,
+    ) -> Result<(), FabricError> {
+        self.check_end_port(port)?;
+        self.network.serve_unclaimed(Delivery { at: port, mad: *mad, from }, now);
+        Ok(())
+    }
+
     /// Sends a MAD, as a program hands it to its kernel: a directed one with its hop pointer not
     /// yet moved. A source LID of zero stands for the port's own.
     ///

@@ -1,11 +1,16 @@
 //! The subnet management agent: which attribute, and for which port (IBA 14.2.5).
 
 use super::{Agent, Arrival};
-use crate::mad::{Attribute, Mad, Method, Status};
+use crate::mad::{Attribute, Mad, Method, NodeInfo, Status};
 
 const LED_ON: u8 = 0x80;
 
 impl Agent {
+    /// NodeInfo, as it reads through one of the node's ports.
+    pub fn node_info(&self, port: u8) -> NodeInfo {
+        self.info.with_port_guid(self.port(self.end_port(port)).guid).with_local_port(port)
+    }
+
     pub(super) fn serve_subnet(
         &mut self,
         request: &Mad,
@@ -23,10 +28,7 @@ impl Agent {
                 return Err(Status::UNSUPPORTED_ATTRIBUTE);
             }
             Attribute::NODE_DESCRIPTION => answer.set_data(&self.description),
-            Attribute::NODE_INFO => {
-                let guid = self.port(self.end_port(arrival.port)).guid;
-                answer.set_data(&self.info.with_port_guid(guid).with_local_port(arrival.port));
-            }
+            Attribute::NODE_INFO => answer.set_data(&self.node_info(arrival.port)),
             Attribute::PORT_INFO => {
                 let port = self.named_port(modifier0, arrival)?;
                 return self.serve_port_info(port, request, arrival, answer);
