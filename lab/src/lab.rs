@@ -57,6 +57,8 @@ pub struct Lab {
     log: Log,
     tap: Option<Tap>,
     rng: ChaCha8Rng,
+    pub(crate) faults: crate::fault::Table,
+    pub(crate) events: crate::event::EventLog,
 }
 
 impl Lab {
@@ -75,6 +77,8 @@ impl Lab {
             log: Log::default(),
             tap: None,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
+            faults: Default::default(),
+            events: Default::default(),
         };
         for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
             let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();

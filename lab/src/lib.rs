@@ -6,6 +6,12 @@
 #![forbid(unsafe_code)]
 
 mod cable;
+#[allow(dead_code)]
+pub mod control;
+#[allow(dead_code)]
+mod event;
+#[allow(dead_code)]
+pub mod fault;
 mod interrupt;
 mod lab;
 mod log;
@@ -15,6 +21,7 @@ mod virtual_time;
 
 pub use cable::{Crossing, Direction, Fate, Impairment};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
+pub use event::{Event, EventKind, PacketSummary, Topic};
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, Topology};
 pub use interrupt::Interrupt;
 pub use lab::{CardId, Lab};

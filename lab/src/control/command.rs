@@ -1,0 +1,183 @@
+//! Every command.
+
+use serde_json::Value;
+
+use super::catalogue::{Fields, catalogue, json_and_text_forms, object};
+use super::error::refuse;
+use super::{ControlError, Entry};
+use crate::fault::Injection;
+
+catalogue! {
+    /// Something to ask of a lab. Make one with [`Command::from_json`] or by parsing a line.
+    ///
+    /// A `node` is a card's name, or a node's name, GUID or description in the topology.
+    pub enum Command {
+        /// Removes faults, undoing what lasts of them. With no field, it removes all.
+        Clear = "clear" {
+            /// Only the fault with this id.
+            id: Option<u64>,
+            /// Only those aimed at this node.
+            node: Option<String>,
+            /// Only those aimed at this port.
+            port: Option<u8>,
+        }
+        /// Lists the faults that have been injected, and how often each has fired.
+        Faults = "faults" {}
+        /// Shows the clock, the built-in SM and how much of the fabric is up.
+        Status = "status" {}
+        /// Lists the cards, switches and other nodes.
+        Nodes = "nodes" {
+            /// Only this node.
+            node: Option<String>,
+        }
+        /// Lists ports with their state, LID, link and the other end of their cable.
+        Ports = "ports" {
+            /// Only this node's, with those that have no cable.
+            node: Option<String>,
+            /// Only this port.
+            port: Option<u8>,
+        }
+        /// Lists the counters of ports: those that are not zero, or the one named.
+        Counters = "counters" {
+            /// Only this node's.
+            node: Option<String>,
+            /// Only this port's.
+            port: Option<u8>,
+            /// Only this counter, by the name that perfquery prints.
+            counter: Option<String>,
+        }
+        /// Lists QPs with their state, peer, PSNs and queue positions.
+        Qps = "qps" {
+            /// Only this card's.
+            node: Option<String>,
+            /// Only this QP.
+            qp: Option<u32>,
+        }
+        /// Decodes the WQEs that are posted to a QP and not yet complete.
+        Wqes = "wqes" {
+            /// The card.
+            node: String,
+            /// The QP's number.
+            qp: u32,
+            /// At most this many of each queue; 64 by default.
+            count: Option<u16>,
+        }
+        /// Lists CQs with their size, positions and arming.
+        Cqs = "cqs" {
+            /// Only this card's.
+            node: Option<String>,
+        }
+        /// Decodes the latest CQEs in a CQ's ring, oldest first.
+        Cqes = "cqes" {
+            /// The card.
+            node: String,
+            /// The CQ's number.
+            cq: u32,
+            /// At most this many; 64 by default.
+            count: Option<u16>,
+        }
+        /// Lists memory regions and windows.
+        Regions = "regions" {
+            /// Only this card's.
+            node: Option<String>,
+        }
+        /// Lists a switch's forwarding tables, unicast and multicast.
+        Routes = "routes" {
+            /// The switch.
+            node: String,
+            /// Only this LID.
+            lid: Option<u16>,
+        }
+        /// Follows the forwarding tables from one port to another, hop by hop.
+        Trace = "trace" {
+            /// A node or a LID.
+            from: String,
+            /// A node or a LID.
+            to: String,
+        }
+        /// Lists multicast groups: their members at the built-in SA, and the QPs attached.
+        Groups = "groups" {}
+        /// Lists the diagnoses so far, with repeats counted.
+        Diagnoses = "diagnoses" {
+            /// Only this card's.
+            node: Option<String>,
+            /// Only those with this code.
+            code: Option<String>,
+        }
+        /// Lists the latest recorded events, oldest first.
+        Events = "events" {
+            /// Only those at this node.
+            node: Option<String>,
+            /// Only these kinds.
+            kinds: Option<Vec<String>>,
+            /// The first ones after this sequence number, in place of the latest.
+            since: Option<u64>,
+            /// At most this many; 64 by default.
+            count: Option<u16>,
+        }
+        /// Chooses which kinds of event are recorded, and shows the choice.
+        Record = "record" {
+            /// The kinds, or `all` or `none`.
+            kinds: Option<Vec<String>>,
+        }
+        /// Has the built-in SM sweep the subnet now.
+        Sweep = "sweep" {}
+        /// Restarts a node that has no card under another GUID, as if it had been replaced.
+        SetGuid = "set-guid" {
+            /// The node.
+            node: String,
+            /// The new GUID.
+            guid: u64,
+            /// Changes this port's GUID in place of the node's.
+            port: Option<u8>,
+        }
+        /// Lists the commands and faults, or the fields of one.
+        Help = "help" {
+            /// A command or a fault.
+            topic: Option<String>,
+        }
+    } else {
+        /// Injects a fault, and answers with its id.
+        Inject(Injection) = "inject"
+    }
+}
+
+impl Command {
+    /// Every command, with its fields. Those of `inject` are in [`Injection::catalogue`].
+    pub fn catalogue() -> Vec<Entry> {
+        Self::entries()
+    }
+
+    /// Reads `{"command": "qps", "node": "node1"}`. A misspelt name gets a suggestion.
+    pub fn from_json(value: Value) -> Result<Self, ControlError> {
+        let mut fields = object(value)?;
+        let entry = Entry::named_by("command", &mut fields, &Self::entries())?;
+        match entry.name {
+            "inject" => Injection::from_json(fields.into()).map(Self::Inject),
+            _ => Self::of(&entry, fields),
+        }
+    }
+
+    /// Reads `["qps", "node=node1"]`. A word with no `=` fills the first field not yet given.
+    pub fn from_words<S: AsRef<str>>(words: &[S]) -> Result<Self, ControlError> {
+        let [name, words @ ..] = words else { refuse!("the command is missing") };
+        let entry = Entry::find("command", name.as_ref(), &Self::entries())?;
+        match entry.name {
+            "inject" => Injection::from_words(words).map(Self::Inject),
+            _ => Self::of(&entry, entry.read_words(words)?),
+        }
+    }
+
+    fn of(entry: &Entry, fields: Fields) -> Result<Self, ControlError> {
+        let command = Self::from_fields(entry.name, &entry.check(fields)?);
+        command.map_err(|error| error.within(entry.name))
+    }
+
+    fn to_fields(&self) -> Fields {
+        let mut fields = Fields::from_iter([("command".to_owned(), self.name().into())]);
+        self.put_fields(&mut fields);
+        fields
+    }
+}
+
+json_and_text_forms!(Command);

@@ -1,0 +1,232 @@
+//! Every fault, with the settings of its own.
+
+use std::time::Duration;
+
+use crate::control::catalogue::catalogue;
+use crate::control::setting::words;
+
+catalogue! {
+    /// What goes wrong. An [`Injection`](super::Injection) adds where and when.
+    pub enum Fault {
+        /// A firmware command is not carried out, and answers with an error.
+        CommandFails = "command-fails" {
+            /// The status, by name or number; INTERNAL_ERROR by default.
+            status: Option<String>,
+        }
+        /// A firmware command is carried out late.
+        CommandLate = "command-late" {
+            /// How late.
+            delay: Duration,
+        }
+        /// A firmware command does not complete until the fault ends. A reset forgets it.
+        CommandHangs = "command-hangs" {}
+        /// A firmware command succeeds with one field of its output changed.
+        CommandAltered = "command-altered" {
+            /// A field of the command's output mailbox, or `immediate`, or a byte offset with an
+            /// optional size, as in `0x10:4`.
+            field: String,
+            /// What it reads as.
+            value: u64,
+        }
+        /// The firmware stops and fills the error buffer. Only a reset brings the card back.
+        CatastrophicError = "catastrophic-error" {
+            /// The buffer's first dword, not zero.
+            value: Option<u32>,
+        }
+        /// Interrupts do not reach the host.
+        InterruptsLost = "interrupts-lost" {
+            /// Only `msix` or only `intx`.
+            kind: Option<InterruptKind>,
+            /// Only this MSI-X vector.
+            vector: Option<u16>,
+        }
+        /// The card interrupts with nothing to tell.
+        SpuriousInterrupt = "spurious-interrupt" {
+            /// `msix`, the default, or `intx`.
+            kind: Option<InterruptKind>,
+            /// The MSI-X vector; 0 by default.
+            vector: Option<u16>,
+        }
+        /// Each of the card's reads and writes of host memory fails.
+        DmaBlocked = "dma-blocked" {}
+        /// Register reads return all ones, as from a card that has left the bus.
+        AllOnes = "all-ones" {
+            /// Only `config`, `bar0` or `bar2`.
+            region: Option<Space>,
+        }
+        /// A reset starts some time after the write that asks for it.
+        ResetLate = "reset-late" {
+            /// How long the card goes on as before.
+            delay: Duration,
+        }
+        /// After a reset, the card reads as all ones and ignores writes for a while.
+        ResetSlow = "reset-slow" {
+            /// For how long.
+            delay: Duration,
+        }
+        /// Completions are kept back until the fault ends, and then written in order.
+        CompletionsHeld = "completions-held" {
+            /// Only the `send` or only the `receive` queue's.
+            queue: Option<Queue>,
+        }
+        /// A completion that would succeed reports an error, and its QP goes to the error state.
+        CompletionError = "completion-error" {
+            /// The syndrome, by name or number; LOCAL_QP_OPERATION by default.
+            status: Option<String>,
+            /// Only the `send` or only the `receive` queue's.
+            queue: Option<Queue>,
+            /// The vendor's syndrome.
+            vendor: Option<u8>,
+        }
+        /// The card reports an asynchronous event. One that is fatal to a QP fails the QP.
+        AsyncEvent = "async-event" {
+            /// The event, such as QP_CATASTROPHIC or PORT_DOWN.
+            event: String,
+            /// The CQ that it is about.
+            cq: Option<u32>,
+            /// The SRQ that it is about.
+            srq: Option<u32>,
+        }
+        /// The link is down until the fault ends.
+        LinkDown = "link-down" {}
+        /// The link goes down and comes back.
+        LinkFlap = "link-flap" {
+            /// How long it is down each time; 100ms by default.
+            down: Option<Duration>,
+        }
+        /// The link trains again, narrower or slower, and once more when the fault ends.
+        LinkRetrain = "link-retrain" {
+            /// The most lanes, such as `1x`.
+            width: Option<String>,
+            /// The best speed, such as `SDR`.
+            speed: Option<String>,
+        }
+        /// The port is cabled to another until the fault ends. Both lose the cables that they had.
+        Recable = "recable" {
+            /// The node at the other end.
+            to: String,
+            /// Its port; by default the first that has no cable.
+            to_port: Option<u8>,
+        }
+        /// Packets are lost on the cable.
+        PacketDrop = "packet-drop" {}
+        /// Packets arrive late.
+        PacketDelay = "packet-delay" {
+            /// How late.
+            delay: Duration,
+        }
+        /// Packets arrive twice.
+        PacketDuplicate = "packet-duplicate" {}
+        /// A packet arrives after the one that follows it.
+        PacketReorder = "packet-reorder" {
+            /// How long it waits for one to follow; 1ms by default.
+            delay: Option<Duration>,
+        }
+        /// One bit of a packet flips. The port at the cable's end finds it by the CRC, and counts it.
+        PacketCorrupt = "packet-corrupt" {}
+        /// A port counter goes on from a value.
+        CounterSet = "counter-set" {
+            /// The counter, by the name that perfquery prints.
+            counter: String,
+            /// The value.
+            value: u64,
+        }
+        /// A port counter grows, each second unless `every` says otherwise.
+        CounterGrows = "counter-grows" {
+            /// The counter, by the name that perfquery prints.
+            counter: String,
+            /// How much each time; 1 by default.
+            by: Option<u64>,
+        }
+        /// A switch, or another node with no card, loses its links, tables and counters, and comes back.
+        SwitchReboot = "switch-reboot" {
+            /// How long it is down; 1s by default.
+            down: Option<Duration>,
+        }
+        /// The built-in SM and SA are dead until the fault ends, and then start afresh.
+        SmDown = "sm-down" {
+            /// Whether the new SM sets ClientReregister, as it does by default.
+            reregister: Option<bool>,
+        }
+        /// The built-in SM dies, and one that knows nothing starts at another node.
+        SmMoves = "sm-moves" {
+            /// A switch, or a CA with no card.
+            to: String,
+            /// Whether the new SM sets ClientReregister, as it does by default.
+            reregister: Option<bool>,
+        }
+        /// A port gets another LID.
+        LidChange = "lid-change" {
+            /// The new LID.
+            lid: u16,
+            /// The new LMC; by default it stays.
+            lmc: Option<u8>,
+        }
+        /// The SA answers requests with the status BUSY.
+        SaBusy = "sa-busy" {}
+        /// The SA gets requests late.
+        SaSlow = "sa-slow" {
+            /// How late.
+            delay: Duration,
+        }
+        /// The SA does not answer.
+        SaSilent = "sa-silent" {}
+    }
+}
+
+words! {
+    /// How a card interrupts.
+    pub enum InterruptKind("kind of interrupt") {
+        Msix = "msix",
+        Intx = "intx",
+    }
+
+    /// One of a card's address spaces.
+    pub enum Space("region") {
+        Config = "config",
+        Bar0 = "bar0",
+        Bar2 = "bar2",
+    }
+
+    /// One of a QP's two queues.
+    pub enum Queue("queue") {
+        Send = "send",
+        Receive = "receive",
+    }
+
+    /// Which way a packet crosses a cable, as the node aimed at sees it.
+    pub enum Direction("direction") {
+        In = "in",
+        Out = "out",
+    }
+
+    /// A kind of packet.
+    pub enum PacketKind("kind of packet") {
+        /// Anything but a MAD.
+        Data = "data",
+        /// A transport's or a MAD's request.
+        Request = "request",
+        /// A transport's or a MAD's answer.
+        Response = "response",
+        Send = "send",
+        Write = "write",
+        Read = "read",
+        ReadResponse = "read-response",
+        Atomic = "atomic",
+        Ack = "ack",
+        /// Any NAK, RNR too.
+        Nak = "nak",
+        Rc = "rc",
+        Uc = "uc",
+        /// A datagram that is no MAD.
+        Ud = "ud",
+        Xrc = "xrc",
+        Multicast = "multicast",
+        Mad = "mad",
+        Smp = "smp",
+        Sa = "sa",
+        Pma = "pma",
+        Cm = "cm",
+        Trap = "trap",
+    }
+}
