@@ -1,6 +1,6 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
-.PHONY: demo test test-full test-quick lint kit
+.PHONY: bench-subnet demo test test-full test-quick lint kit
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -34,3 +34,8 @@ lint:
 kit:
 	scripts/set-up build guests
 	cargo run --locked -- kit build
+
+# The subnet managers on large fat trees, beside ibsim. It takes minutes.
+bench-subnet:
+	scripts/set-up build host-tools ibsim
+	cargo bench --locked --bench subnet

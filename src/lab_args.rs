@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum, value_parser};
 use fabric_sim::{FabricOptions, NodeId, Topology};
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::ServedLab;
+use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
 use crate::status::Status;
@@ -78,6 +79,13 @@ impl LabArgs {
     /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`.
     pub fn start(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
         Ok(ServedLab::start(self.runtime(hosts)?, socket_dir, self.cards.into())?)
+    }
+
+    /// As [`Self::start`], and programs on the host can join.
+    pub fn start_with_tools(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
+        let mut runtime = self.runtime(hosts)?;
+        runtime.add(|watcher, _| ToolServer::bind(watcher, socket_dir))?;
+        Ok(ServedLab::start(runtime, socket_dir, self.cards.into())?)
     }
 
     /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture

@@ -10,6 +10,7 @@ mod progress;
 mod serve;
 mod session;
 mod status;
+mod tool;
 mod topology;
 
 use std::process::ExitCode;
@@ -41,6 +42,8 @@ enum Command {
     Kit(kit::KitCommand),
     /// Offer cards on sockets to your own QEMU guests
     Serve(Box<serve::ServeArgs>),
+    /// Run OpenSM or a diagnostic tool on the host, with no guest
+    Tool(Box<tool::ToolArgs>),
     /// Check, summarise, sweep or draw a topology
     Topology(topology::TopologyArgs),
 }
@@ -53,6 +56,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
         Command::Serve(args) => serve::run(&args),
+        Command::Tool(args) => tool::run(&args),
         Command::Topology(args) => topology::run(&args),
     }
 }

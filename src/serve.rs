@@ -48,7 +48,7 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
             temporary.path()
         }
     };
-    let lab = args.lab.start(args.hosts.into(), directory)?;
+    let lab = args.lab.start_with_tools(args.hosts.into(), directory)?;
     print_arguments(&lab, args).context("cannot print the QEMU arguments")?;
     eprintln!(
         "hcasim: serving in {}; give each guest's QEMU its line of arguments. Ctrl-C stops.",

@@ -1,7 +1,10 @@
 //! The lab: it carries packets and link state between cards and the fabric.
 
+use std::collections::VecDeque;
+
 use device_model::{Card, Dma, Region};
-use fabric_sim::{Fabric, NodeId, Topology};
+use fabric_sim::{Fabric, FabricError, NodeId, PortId, Topology};
+use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Packet, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -14,6 +17,8 @@ use crate::schedule::{CardQueue, Deadlines};
 use crate::{LabError, LabOptions};
 
 const PORTS: usize = 2;
+/// MADs that nobody polls are dropped past this many.
+const MOST_MADS: usize = 65_536;
 
 /// A card of a lab, counted from 0. A lab panics when given one that it does not have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +60,7 @@ pub struct Lab {
     interrupted: CardQueue,
     deadlines: Deadlines,
     log: Log,
+    mads: VecDeque<(PortId, Mad, Address)>,
     tap: Option<Tap>,
     rng: ChaCha8Rng,
     pub(crate) faults: crate::fault::Table,
@@ -75,6 +81,7 @@ impl Lab {
             interrupted: CardQueue::new(nodes.len()),
             deadlines: Deadlines::new(nodes.len()),
             log: Log::default(),
+            mads: VecDeque::new(),
             tap: None,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
             faults: Default::default(),
@@ -145,6 +152,23 @@ impl Lab {
     /// The fabric, to change. Its output is the lab's to poll.
     pub fn fabric_mut(&mut self) -> &mut Fabric {
         &mut self.fabric
+    }
+
+    /// As [`Fabric::send_mad`], for a program on the host. The tap sees the MAD.
+    pub fn send_mad(&mut self, port: PortId, mad: &Mad, to: Address) -> Result<(), FabricError> {
+        self.tap_mad(mad, &to);
+        self.fabric.send_mad(port, mad, to, self.now)
+    }
+
+    /// Takes the next MAD that has reached a port that is [listened to](Fabric::listen).
+    pub fn poll_mad(&mut self) -> Option<(PortId, Mad, Address)> {
+        self.mads.pop_front()
+    }
+
+    fn tap_mad(&mut self, mad: &Mad, address: &Address) {
+        if let Some(tap) = &mut self.tap {
+            tap(self.now, mad.to_packet(address).seal());
+        }
     }
 
     /// Gives a card its host's memory.
@@ -309,6 +333,10 @@ impl Lab {
                     if let Some(&card) = self.card_at.get(&node) {
                         self.with_card(card, |card, now| card.set_link(port, link, now));
                     }
+                }
+                fabric_sim::Output::Mad { port, mad, from } if self.mads.len() < MOST_MADS => {
+                    self.tap_mad(&mad, &from);
+                    self.mads.push_back((port, *mad, *from));
                 }
                 fabric_sim::Output::Diagnosis(diagnosis) => self.diagnose(None, diagnosis),
                 _ => {}

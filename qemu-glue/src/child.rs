@@ -9,7 +9,7 @@ use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 /// Has the kernel send `signal` to the child when the *thread* that spawns it ends, however it
 /// ends. So spawn the child from a thread that goes on to wait for it.
 #[allow(unsafe_code, reason = "the setting can only be made between fork and exec")]
-pub(crate) fn end_with_this_thread(command: &mut Command, signal: Signal) {
+pub fn end_with_this_thread(command: &mut Command, signal: Signal) {
     let parent = getpid();
     let arrange = move || {
         set_parent_process_death_signal(Some(signal))?;

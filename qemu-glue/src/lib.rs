@@ -6,4 +6,6 @@ pub mod kit;
 
 pub mod vfio;
 
+#[doc(hidden)]
+pub use child::end_with_this_thread;
 pub use vfio::ServedLab;

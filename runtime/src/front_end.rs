@@ -35,6 +35,8 @@ pub enum Interest {
     Read,
     /// Room for output.
     Write,
+    /// Input, or room for output.
+    Both,
     /// Neither, for now.
     Paused,
 }
@@ -44,6 +46,7 @@ impl Interest {
         match self {
             Self::Read => EventFlags::IN,
             Self::Write => EventFlags::OUT,
+            Self::Both => EventFlags::IN | EventFlags::OUT,
             Self::Paused => EventFlags::empty(),
         }
     }

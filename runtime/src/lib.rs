@@ -10,6 +10,7 @@ mod error;
 mod event_loop;
 mod front_end;
 mod handle;
+pub mod ibsim;
 mod report;
 mod socket;
 

@@ -5,6 +5,7 @@
 
 mod harness;
 
+mod administration;
 mod commands;
 mod demo;
 mod exec;

@@ -1,0 +1,144 @@
+//! The socket through which `hcasim tool` finds a lab, and hears about the programs that it starts.
+//!
+//! Each message is a letter, some bytes and a zero. Either side skips letters that it does not know.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use lab::Lab;
+use rustix::net::SendFlags;
+use rustix::process::Pid;
+
+use super::place;
+use crate::Watched;
+
+pub(super) const SOCKET: &str = "tools.sock";
+const LONGEST_MESSAGE: usize = 8192;
+
+/// To the lab: the node wanted, or nothing for the default.
+const WISH: u8 = b'w';
+/// From the lab: `IBSIM_SOCKNAME`, a space and `SIM_HOST`.
+const WELCOME: u8 = b'o';
+const REFUSAL: u8 = b'r';
+pub(super) const DIAGNOSIS: u8 = b'd';
+pub(super) const SCRATCH_FOLDER: u8 = b's';
+
+/// The lab's end of the socket.
+pub(super) struct Launcher {
+    pub pid: Pid,
+    stream: Watched<UnixStream>,
+    input: Vec<u8>,
+    wish: Option<String>,
+}
+
+impl Launcher {
+    pub fn new(pid: Pid, stream: Watched<UnixStream>) -> Self {
+        Self { pid, stream, input: Vec::new(), wish: None }
+    }
+
+    /// Reads what has come, and says whether the launcher is still there.
+    pub fn ready(&mut self) -> bool {
+        let mut bytes = [0; 256];
+        match (&*self.stream).read(&mut bytes) {
+            Ok(0) => return false,
+            Ok(len) => self.input.extend(&bytes[..len]),
+            Err(error) => return error.kind() == ErrorKind::WouldBlock,
+        }
+        while let Some(end) = self.input.iter().position(|&byte| byte == 0) {
+            if let [WISH, wish @ ..] = &self.input[..end] {
+                self.wish = Some(String::from_utf8_lossy(wish).into_owned());
+            }
+            self.input.drain(..=end);
+        }
+        self.input.len() < LONGEST_MESSAGE
+    }
+
+    pub fn answer_wish(&mut self, lab: &Lab, name: &str) {
+        match self.wish.take().map(|wish| place::find(lab, &wish)) {
+            Some(Ok(port)) => {
+                self.tell(WELCOME, format!("{name} {}", place::short_name(lab, port)).as_bytes());
+            }
+            Some(Err(reason)) => self.tell(REFUSAL, reason.as_bytes()),
+            None => {}
+        }
+    }
+
+    /// A launcher that does not read loses messages.
+    pub fn tell(&self, letter: u8, text: &[u8]) {
+        let _ = rustix::net::send(&*self.stream, &message(letter, text), SendFlags::NOSIGNAL);
+    }
+}
+
+fn message(letter: u8, text: &[u8]) -> Vec<u8> {
+    [&[letter], &text[..text.len().min(LONGEST_MESSAGE - 2)], &[0]].concat()
+}
+
+/// What a lab says about the programs that this process has started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolNews {
+    /// A diagnosis, as a line for people.
+    Diagnosis(String),
+    /// The library makes this folder, and leaves it behind if its program crashes or is killed.
+    ScratchFolder(PathBuf),
+}
+
+/// A place in a running lab, for programs that this process starts.
+#[derive(Debug)]
+pub struct ToolSeat {
+    stream: UnixStream,
+    socket_name: String,
+    host: String,
+}
+
+impl ToolSeat {
+    /// Joins the lab whose sockets are in `directory`, at `node` or else at the default one. It
+    /// waits while the fabric is busy, as it is during the first sweep.
+    pub fn take(directory: &Path, node: Option<&str>) -> io::Result<Self> {
+        let mut stream = UnixStream::connect(directory.join(SOCKET)).map_err(|error| {
+            io::Error::new(error.kind(), format!("no lab runs in {}: {error}", directory.display()))
+        })?;
+        stream.write_all(&message(WISH, node.unwrap_or_default().as_bytes()))?;
+        // Nothing follows the answer until a program starts, so this buffer takes nothing else.
+        let answer = messages(&stream).find(|(letter, _)| [WELCOME, REFUSAL].contains(letter));
+        let (letter, text) = answer.ok_or_else(|| io::Error::other("the lab hung up"))?;
+        let text = String::from_utf8_lossy(&text);
+        match text.split_once(' ').filter(|_| letter == WELCOME) {
+            Some((name, host)) => Ok(Self { stream, socket_name: name.into(), host: host.into() }),
+            None => Err(io::Error::other(text)),
+        }
+    }
+
+    /// The variables that lead `libumad2sim.so` to this place.
+    pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
+        [("IBSIM_SOCKNAME", self.socket_name.as_str()), ("SIM_HOST", &self.host)].into_iter()
+    }
+
+    /// Waits for each piece of news. It ends when the lab stops, or after [`Self::leave`].
+    pub fn news(&self) -> impl Iterator<Item = ToolNews> {
+        messages(&self.stream).filter_map(|(letter, text)| match letter {
+            DIAGNOSIS => Some(ToolNews::Diagnosis(String::from_utf8_lossy(&text).into_owned())),
+            SCRATCH_FOLDER => Some(ToolNews::ScratchFolder(OsString::from_vec(text).into())),
+            _ => None,
+        })
+    }
+
+    /// Makes [`Self::news`] end once it has given what the lab has said so far.
+    pub fn leave(&self) {
+        let _ = self.stream.shutdown(Shutdown::Read);
+    }
+}
+
+fn messages(stream: &UnixStream) -> impl Iterator<Item = (u8, Vec<u8>)> {
+    let mut reader = BufReader::new(stream);
+    std::iter::from_fn(move || {
+        let mut bytes = Vec::new();
+        reader.by_ref().take(LONGEST_MESSAGE as u64).read_until(0, &mut bytes).ok()?;
+        let [letter, text @ .., 0] = bytes.as_slice() else { return None };
+        Some((*letter, text.to_vec()))
+    })
+}

@@ -1,0 +1,64 @@
+//! OpenSM on the host: alone, and beside the built-in SM.
+
+use crate::support::{Desk, MIXED, assert_has, expect_status};
+
+const JOIN: &[&str] = &["--join", "lab"];
+const ONCE: &str = "opensm -F /dev/null -f opensm.log -e --once";
+
+#[test]
+fn it_brings_a_subnet_up_without_an_error() {
+    let desk = Desk::new();
+    let script = format!("iblinkinfo >before; {ONCE} >/dev/null; iblinkinfo >after");
+    // The last has a port GUID that the library would work out wrongly.
+    for (topology, node, ports) in
+        [("fat-tree:4", "node1", 96), ("torus:3x3", "switch-1-1", 54), (MIXED, "birch's", 12)]
+    {
+        desk.output(&["--topology", topology, "--sm", "none", "--at", node], &script);
+        assert_eq!(desk.read("before").matches("Active/").count(), 0);
+        let log = desk.read("opensm.log");
+        assert!(log.contains("SUBNET UP") && !log.contains("ERR "), "{log}");
+        assert_eq!(desk.read("after").matches("Active/").count(), ports, "{}", desk.read("after"));
+    }
+}
+
+#[test]
+fn it_answers_other_tools_and_hears_traps() {
+    let desk = Desk::new();
+    let _lab = desk.serve(&["--topology", "star:5", "--sm", "none"]);
+    let _opensm = desk.opensm("node3", "--sweep 0");
+    desk.wait_for("saquery -g", "ff12:401b:ffff::ffff:ffff");
+    assert_has(&desk.output(JOIN, "sminfo"), &["SMINFO_MASTER"]);
+    let ping = "ibping -c 1 $(sminfo | awk '{print $4}')";
+    assert_has(&desk.output(JOIN, ping), &["Pong from node3"]);
+
+    // With no periodic sweep, only a trap makes it bring the port back.
+    let state = "SIM_HOST=node5 ibstat";
+    desk.output(JOIN, "ibportstate -D 0,1 5 disable");
+    assert_has(&desk.output(JOIN, state), &["State: Down"]);
+    desk.output(JOIN, "ibportstate -D 0,1 5 enable");
+    desk.wait_for(state, "State: Active");
+}
+
+#[test]
+fn a_table_that_it_cannot_send_whole_is_diagnosed() {
+    let script = "
+        SIM_HOST=node2 opensm -F /dev/null -f opensm.log -d2 >/dev/null &
+        until grep -qs 'SUBNET UP' opensm.log; do kill -0 $!; sleep 0.05; done
+        saquery
+        kill -KILL $!";
+    let (stdout, stderr) = expect_status(&mut Desk::new().tool(&["--sm", "none"], script), 0);
+    assert_eq!(stdout.matches("NodeRecord dump").count(), 1);
+    assert_has(&stderr, &["[sa-table-cut]: opensm", "after the first 1"]);
+}
+
+#[test]
+fn it_cannot_share_a_port_with_the_built_in_sm() {
+    let script = "
+        opensm -F /dev/null -f opensm.log -d2 >/dev/null 2>&1 &
+        until grep -qs 'ERR 5430' opensm.log; do kill -0 $!; sleep 0.05; done
+        kill -KILL $!
+        sminfo";
+    let (stdout, stderr) = expect_status(&mut Desk::new().tool(&["--at", "switch1"], script), 0);
+    assert_has(&stdout, &["SMINFO_MASTER"]);
+    assert_has(&stderr, &["[tool-refused]", "the built-in SM runs at", "--sm none"]);
+}

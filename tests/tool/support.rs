@@ -1,0 +1,125 @@
+//! Runs `hcasim tool` and `hcasim serve` in a folder of their own.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+pub const MIXED: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/fabric-sim/tests/topology/fixtures/plain.topo");
+
+pub struct Desk(TempDir);
+
+impl Desk {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.path()).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path().join(file)).unwrap_or_default()
+    }
+
+    pub fn hcasim(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+        command.args(arguments).current_dir(self.path()).stdin(Stdio::null());
+        command.env_remove("HCASIM_LOG").env_remove("SIM_HOST");
+        command
+    }
+
+    /// `hcasim tool`, running a shell script.
+    pub fn tool(&self, options: &[&str], script: &str) -> Command {
+        let mut command = self.hcasim(&["tool"]);
+        command.args(options).args(["--", "sh", "-ec", script]);
+        command
+    }
+
+    /// The output of a script that must succeed with nothing on standard error.
+    #[track_caller]
+    pub fn output(&self, options: &[&str], script: &str) -> String {
+        let (stdout, stderr) = expect_status(&mut self.tool(options, script), 0);
+        assert_eq!(stderr, "", "{script}");
+        stdout
+    }
+
+    /// Serves a lab in the folder `lab`. Its one card is at node1.
+    pub fn serve(&self, options: &[&str]) -> Background {
+        let mut command = self.hcasim(&["serve", "--socket-dir", "lab"]);
+        Background::once_it_prints(command.args(options).stderr(Stdio::null()))
+    }
+
+    /// Starts OpenSM at a node of the served lab. It logs to `opensm.log`.
+    pub fn opensm(&self, node: &str, options: &str) -> Background {
+        let script = format!("exec opensm -F /dev/null -f opensm.log -e -d2 {options}");
+        let mut command = self.tool(&["--join", "lab", "--at", node], &script);
+        Background(command.stdout(Stdio::null()).spawn().unwrap())
+    }
+
+    /// Waits until a script in the served lab prints `part`.
+    #[track_caller]
+    pub fn wait_for(&self, script: &str, part: &str) {
+        let start = Instant::now();
+        loop {
+            let output = self.tool(&["--join", "lab"], script).output().unwrap();
+            if String::from_utf8_lossy(&output.stdout).contains(part) {
+                return;
+            }
+            let log = self.read("opensm.log");
+            assert!(start.elapsed().as_secs() < 30, "no {part:?} from {script}: {output:?}\n{log}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// An `hcasim` that is stopped when this is dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn once_it_prints(command: &mut Command) -> Self {
+        let mut started = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(started.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_ne!(line, "", "{command:?} printed nothing");
+        started
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Runs `command`, which must end with `status`. Returns its standard output and error.
+#[track_caller]
+pub fn expect_status(command: &mut Command, status: i32) -> (String, String) {
+    let output = command.output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert_eq!(output.status.code(), Some(status), "{command:?}\n{stdout}{stderr}");
+    (stdout, stderr)
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+    }
+}
