@@ -21,12 +21,8 @@ mod virtual_time;
 
 pub use cable::{Crossing, Direction, Fate, Impairment};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
-<<<<<<< Updated upstream
 pub use event::{Event, EventKind, PacketSummary, Topic};
-pub use fabric_sim::{Fabric, FabricOptions, NodeId, Topology};
-=======
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
->>>>>>> Stashed changes
 pub use interrupt::Interrupt;
 pub use lab::{CardId, Lab};
 pub use log::LoggedDiagnosis;
