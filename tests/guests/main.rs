@@ -5,7 +5,6 @@
 
 mod harness;
 
-mod administration;
 mod commands;
 mod demo;
 mod exec;
