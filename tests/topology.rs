@@ -165,3 +165,13 @@ fn a_sweep_counts_the_pairs_that_an_island_leaves_apart() {
     assert!(run.stdout.ends_with(end), "{}", run.stdout);
     assert_eq!(run.status, 1);
 }
+
+#[test]
+#[ignore = "slow in a test build"]
+fn the_largest_fat_trees_come_up() {
+    for (source, hosts) in [("fat-tree:36", 11_664), ("fat-tree:54", 39_366)] {
+        let swept = run(folder(&[]).path(), &[source, "--sweep", "--json"]).json();
+        let found = ["active_ports", "unreachable_pairs"].map(|key| swept[key].clone());
+        assert_eq!(found, [json!(6 * hosts), json!(0)], "{source}");
+    }
+}

@@ -2,7 +2,8 @@
 
 use ib_protocol::diagnosis::{Code, Object};
 use ib_protocol::mad::Counter::{self, *};
-use ib_protocol::{Diagnosis, Packet, Time};
+use ib_protocol::mad::{Mad, Method};
+use ib_protocol::{Diagnosis, Packet, Qpn, Time};
 
 use super::Network;
 use crate::{PortId, codes};
@@ -101,7 +102,8 @@ impl Network {
             node.agent.bad_pkey(at.port, &view, now);
             self.follow_agent(at.node, now);
         }
-        if self.diagnosed.len() < MOST_DIAGNOSED && self.diagnosed.insert((why, at, lrh.dlid().0)) {
+        let key = (why, at, lrh.dlid().0);
+        if self.diagnosed.len() < MOST_DIAGNOSED && !is_trap(packet) && self.diagnosed.insert(key) {
             let (node, slid, dlid) = (self.node(at.node), lrh.slid(), lrh.dlid());
             let message = format!(
                 "{} dropped a packet from LID {slid} to LID {dlid} with P_Key {pkey}: {reason}",
@@ -112,4 +114,10 @@ impl Network {
             self.diagnose(diagnosis.about(Object::Port(at.port)));
         }
     }
+}
+
+/// A trap about a lost link often takes that link. It is sent again, so its loss is no news.
+fn is_trap(packet: &Packet) -> bool {
+    let smp = packet.parse().ok().filter(|view| view.bth.dest_qp() == Qpn::SMI);
+    smp.and_then(|view| Mad::from_packet(&view)).is_some_and(|smp| smp.method() == Method::TRAP)
 }

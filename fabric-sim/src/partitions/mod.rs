@@ -80,7 +80,9 @@ impl Partitions {
         let mut first = (0, PKey::DEFAULT.partition());
         for (&partition, members) in &self.partitions {
             if let Some(rule) = names.iter().filter_map(|name| members.get(name)).max() {
-                keys.push(PKey(partition | u16::from(rule.full) << 15));
+                // Limited members could not reach an SA that was one itself.
+                let full = rule.full || is_own && partition == PKey::DEFAULT.partition();
+                keys.push(PKey(partition | u16::from(full) << 15));
                 first = if rule.first { first.max((rule.order, partition)) } else { first };
             }
         }

@@ -123,8 +123,10 @@ impl SubnetManager {
             Call::Handover => (Method::SET, HANDOVER),
             Call::Acknowledge => (Method::SET, ACKNOWLEDGE),
         };
+        // OpenSM takes an acknowledgement only from an SM that is still a standby.
+        let state = if call == Call::Acknowledge { SmState::STANDBY } else { self.state };
         Mad::directed(method, Attribute::SM_INFO, modifier, &self.subnet.stations[at].path)
-            .with_data(&own_info(self, &self.subnet))
+            .with_data(&own_info(self, &self.subnet).with_state(state))
     }
 
     /// Takes another SM's answer, or the lack of one.
@@ -151,8 +153,10 @@ impl SubnetManager {
         let mut status = Status::OK;
         match (request.modifier(), self.state) {
             _ if request.method() == Method::GET => {}
-            _ if caller.sm_key() != SM_KEY => status = Status::INVALID_VALUE,
-            (HANDOVER, SmState::STANDBY | SmState::MASTER) => {
+            (command, _) if command != ACKNOWLEDGE && caller.state() != SmState::MASTER => {
+                status = Status::INVALID_VALUE;
+            }
+            (HANDOVER, SmState::DISCOVERING | SmState::STANDBY | SmState::MASTER) => {
                 self.start_over(
                     SmState::MASTER,
                     &format!("the SM at port {} has handed over", caller.guid()),
@@ -171,7 +175,8 @@ impl SubnetManager {
             (DISCOVER, SmState::STANDBY) => self.start_over(SmState::DISCOVERING, "it was told to"),
             _ => status = Status::INVALID_VALUE,
         }
-        let key = if caller.sm_key() == SM_KEY { SM_KEY } else { 0 };
+        // OpenSM asks with no key, and ignores an SM that shows none: only the M_Key guards it.
+        let key = if [0, request.m_key()].contains(&self.options.m_key) { SM_KEY } else { 0 };
         let info = own_info(self, &self.subnet).with_sm_key(key);
         // A master that has nothing to do must still look alive to its standbys.
         self.requests.count = self.requests.count.wrapping_add(1);

@@ -1,5 +1,14 @@
-//! The switches, the SM and the SA, with no card.
+//! The switches, the SM and the SA, on virtual time.
 
 mod bench;
+mod card;
+mod handover;
+mod hostile;
 mod multicast;
+mod notices;
+mod partitions;
+mod paths;
+mod records;
+mod routing;
 mod sweeps;
+mod switches;

@@ -1,8 +1,10 @@
-use fabric_sim::Routing;
+use fabric_sim::topology::{Builder, Cable, Node, NodeKind};
+use fabric_sim::{Routing, codes};
 use ib_protocol::mad::sa::{PathRecord, Rate};
-use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmInfo, SmState};
+use ib_protocol::mad::{Attribute, Method, PortInfo, PortState, Status};
+use ib_protocol::{Guid, Lid};
 
-use crate::bench::{Bench, generate};
+use crate::bench::{Bench, generate, row};
 
 #[test]
 fn every_shape_comes_up_with_no_time_passing() {
@@ -40,12 +42,113 @@ fn routes_go_round_a_pulled_cable_and_lids_are_kept() {
 }
 
 #[test]
-fn ports_know_their_master() {
+fn a_files_lids_are_kept_and_a_lid_given_twice_is_mended() {
+    let mut builder = Builder::default();
+    let switch = builder.add_node(Node::new(NodeKind::Switch, Guid(0x100), "s", 4)).unwrap();
+    for (port, lid, lmc) in [(1, 40, 2), (2, 41, 0), (3, 7, 0)] {
+        let host = builder.add_node(Node::new(
+            NodeKind::Ca,
+            Guid(u64::from(port) << 4),
+            format!("h{port}"),
+            1,
+        ));
+        let host = host.unwrap().port(1);
+        builder.add_cable(Cable::new(switch.port(port), host)).unwrap();
+        let address = builder.address_mut(host).unwrap();
+        (address.lid, address.lmc) = (Some(Lid(lid)), lmc);
+    }
+    let bench = Bench::with(builder.finish().unwrap(), |_| {});
+    bench.assert_up();
+    let found: Vec<_> =
+        bench.hosts.iter().map(|&host| (bench.lid(host).0, bench.port(host).lmc())).collect();
+    assert_eq!(found, [(40, 2), (2, 0), (7, 0)]);
+}
+
+#[test]
+fn a_silent_card_holds_nobody_up_and_is_taken_in_when_it_wakes() {
+    let mut bench = Bench::new("star:3");
+    let (host, lid) = (bench.hosts[2], bench.lid(bench.hosts[2]));
+    let cable = bench.fabric.unplug(bench.hosts[1], bench.now).unwrap();
+    bench.attach(host, false);
+    bench.fabric.plug(cable, bench.now).unwrap();
+    bench.wait(2);
+    assert_eq!((bench.fabric.active_ports(), bench.diagnoses.len()), (4, 0));
+    bench.wait(60);
+    bench.assert_said(codes::NODE_SILENT, "beyond port 3");
+
+    bench.card().awake = true;
+    bench.wait(10);
+    bench.assert_up();
+    assert_eq!((bench.card().agent.port(1).lid(), bench.card().reregistrations), (lid, 1));
+    assert_eq!(bench.fabric.next_deadline(), None);
+}
+
+#[test]
+fn a_stopped_guest_keeps_its_routes_through_a_sweep() {
+    let mut bench = Bench::new("star:3");
+    bench.attach(bench.hosts[2], true);
+    bench.run();
+    bench.card().awake = false;
+    let cable = bench.fabric.unplug(bench.hosts[1], bench.now).unwrap();
+    bench.fabric.plug(cable, bench.now).unwrap();
+    bench.run();
+    bench.assert_up();
+    assert_eq!(bench.card().reregistrations, 1);
+}
+
+#[test]
+fn a_new_sm_keeps_the_lids_in_use_and_has_clients_register_again() {
+    let mut bench = Bench::new("fat-tree:4");
+    bench.attach(bench.hosts[5], true);
+    bench.run();
+    let host = bench.hosts[1];
+    let moved = bench.port(host).info().unchanged().with_lid(Lid(999));
+    assert_eq!(
+        bench.smp(bench.lid(host), Attribute::PORT_INFO, 0, Some(moved.0)).status(),
+        Status::OK
+    );
+    bench.fabric.start_sm(bench.hosts[9].node, bench.now).unwrap();
+    bench.wait(5);
+    bench.assert_up();
+    assert_eq!((bench.lid(host), bench.port(host).sm_lid()), (Lid(999), bench.lid(bench.hosts[9])));
+    assert_eq!(bench.card().reregistrations, 2);
+}
+
+#[test]
+fn a_cable_pulled_at_any_moment_of_the_first_sweep_is_got_over() {
+    for polls in 0..120 {
+        let mut bench = Bench::with(generate("torus:3x3"), |options| options.sm = false);
+        bench.fabric.start_sm(bench.switches[0], bench.now).unwrap();
+        (0..polls).for_each(|_| drop(bench.fabric.poll(bench.now)));
+        let cable = bench.topology.cables()[polls % 27];
+        bench.fabric.unplug(cable.ends[0], bench.now).unwrap();
+        bench.wait(30);
+        assert_eq!(
+            (bench.fabric.active_ports(), bench.fabric.unreachable_pairs()),
+            (52, 0),
+            "{polls}"
+        );
+        bench.fabric.plug(cable, bench.now).unwrap();
+        bench.wait(70);
+        bench.assert_up();
+        assert_eq!(bench.fabric.next_deadline(), None);
+    }
+}
+
+#[test]
+fn a_port_taken_down_by_a_tool_comes_back() {
     let mut bench = Bench::new("star:2");
-    let (host, get) =
-        (bench.hosts[1], Mad::request(Class::SUBNET, Method::GET, Attribute::SM_INFO, 0));
-    let to = Address::smp(bench.lid(host), bench.port(host).sm_lid());
-    let info: SmInfo = bench.send(host, get, to)[0].data();
-    let switch = bench.port(bench.switches[0].port(0)).guid();
-    assert_eq!((info.guid(), info.state(), info.sm_key()), (switch, SmState::MASTER, 0));
+    let switch = bench.lid(bench.switches[0].port(0));
+    let info: PortInfo = bench.smp(switch, Attribute::PORT_INFO, 2, None).data();
+    let down = info.unchanged().with_state(PortState::DOWN);
+    let answer: PortInfo = bench.smp(switch, Attribute::PORT_INFO, 2, Some(down.0)).data();
+    assert_eq!(answer.state(), PortState::DOWN);
+    bench.assert_up();
+}
+
+#[test]
+fn what_no_directed_route_reaches_is_left_out() {
+    let mut bench = Bench::with(row(66, 0, 1), |_| {});
+    assert_eq!(bench.fabric.active_ports(), 2 * 63);
+    bench.assert_said(codes::SUBNET_LIMIT, "63 hops");
 }
