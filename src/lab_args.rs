@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use fabric_sim::{FabricOptions, NodeId, Topology};
+use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::ServedLab;
 use runtime::ibsim::ToolServer;
@@ -55,6 +55,10 @@ pub struct LabArgs {
     /// How the built-in subnet manager routes [default: min-hop]
     #[arg(long, value_enum)]
     pub routing: Option<RoutingName>,
+
+    /// Its partitions, in the syntax of OpenSM's partitions.conf
+    #[arg(long, value_name = "FILE")]
+    pub partitions: Option<PathBuf>,
 
     /// Capture the cards' packets, as ibdump does
     #[arg(long, value_name = "FILE")]
@@ -144,7 +148,7 @@ impl LabArgs {
         let source = self.topology.as_deref().map(topology::source::read).transpose()?;
         if let Some(capture) = &self.pcap {
             let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-            let mut inputs = self.profile.iter();
+            let mut inputs = self.profile.iter().chain(&self.partitions);
             let is_input = inputs
                 .any(|input| identity(input).is_some_and(|id| identity(capture) == Some(id)))
                 || source.as_ref().is_some_and(|source| source.was_read_from(capture));
@@ -160,13 +164,19 @@ impl LabArgs {
         let mut options = FabricOptions::default();
         options.sm = self.sm == Sm::Builtin;
         ensure!(
-            options.sm || (self.sm_at.is_none() && self.routing.is_none()),
+            options.sm
+                || (self.sm_at.is_none() && self.routing.is_none() && self.partitions.is_none()),
             "--sm-at, --routing and --partitions are for the built-in subnet manager, which --sm none turns off"
         );
         if let Some(name) = &self.sm_at {
             options.sm_at = Some(find_node(topology, name).context("--sm-at")?);
         }
         options.routing = self.routing.map(Into::into).unwrap_or_default();
+        if let Some(path) = &self.partitions {
+            let load =
+                || anyhow::Ok(Partitions::parse(&read_at_most(path, Partitions::MAX_FILE_LEN)?)?);
+            options.partitions = Some(load().with_context(|| path.display().to_string())?);
+        }
         Ok(options)
     }
 }

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 use crate::guest_args::GuestArgs;
-use crate::lab_args::{LabArgs, Sm};
+use crate::lab_args::LabArgs;
 use crate::progress::Progress;
 use crate::status::Status;
 
@@ -27,7 +27,7 @@ pub struct Session {
     gdb: bool,
     guests: Vec<Guest>,
     /// How many of each guest's ports a subnet manager will bring up.
-    managed_ports: usize,
+    managed_ports: Vec<usize>,
 }
 
 impl Session {
@@ -64,10 +64,7 @@ impl Session {
         let sockets = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
         let sockets = sockets.context("cannot make a folder for the cards' sockets")?;
         let lab = lab_args.start(hosts, sockets.path())?;
-        let managed_ports = match lab_args.sm {
-            Sm::Builtin => usize::from(lab_args.cards * lab_args.ports),
-            Sm::None => 0,
-        };
+        let managed_ports = (0..hosts).map(|host| lab.managed_ports(host)).collect();
 
         let mut session = Self {
             launcher,
@@ -118,14 +115,12 @@ impl Session {
     }
 
     pub fn wait_for_ports(&self) -> Result<(), GuestError> {
-        if self.managed_ports == 0 {
-            return Ok(());
-        }
         let progress = Progress::transient();
         progress.step("waiting for active ports");
-        self.guests
-            .iter()
-            .try_for_each(|guest| guest.wait_for_ports(self.managed_ports, PORTS_LIMIT))
+        let managed = self.guests.iter().zip(&self.managed_ports);
+        managed
+            .filter(|(_, ports)| **ports > 0)
+            .try_for_each(|(guest, &ports)| guest.wait_for_ports(ports, PORTS_LIMIT))
     }
 
     fn boot(&mut self, count: usize) -> Result<(), GuestError> {

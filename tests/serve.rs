@@ -137,6 +137,8 @@ fn bad_options_are_named() {
         (&["--attach", "node2=node1"], "no card \"node2\""),
         (&["--attach", "node1=switch1"], "not a CA"),
         (&["--attach", "node1=node1", "--attach", "node1=node1"], "already has a place"),
+        (&["--partitions", text(&huge)], "larger than 64 MiB"),
+        (&["--partitions", text(&huge), "--pcap", text(&huge)], "not overwriting"),
     ] {
         let message = refusal(arguments);
         assert!(message.contains(cause), "{arguments:?}: {message}");

@@ -196,6 +196,7 @@ impl Card {
             match timer {
                 Timer::Qp(index) => self.qps.fire_timer(&mut self.hca, index),
                 Timer::Moderation(cqn) => self.hca.end_moderation(cqn),
+                Timer::Training(port) => self.hca.agent.set_enabled(port, true),
             }
         }
         self.hca.agent.fire_timers(now);

@@ -40,6 +40,8 @@ pub(crate) struct Hca {
     pub agent: Agent,
     /// What each port last offered its cable.
     pub offers: [Option<LinkOffer>; 2],
+    /// For each open port, when its link can first be up.
+    pub trained_at: [Option<Time>; 2],
     pub setup: Setup,
     pub eqs: EventQueues,
     pub cqs: FxHashMap<u32, Cq>,
@@ -59,6 +61,7 @@ impl Hca {
             outbox: Outbox::default(),
             agent: new_agent(&profile, guid),
             offers: [None; 2],
+            trained_at: [None; 2],
             setup: Setup::default(),
             eqs: EventQueues::default(),
             cqs: FxHashMap::default(),
@@ -79,6 +82,7 @@ impl Hca {
         take(&mut self.srqs);
         take(&mut self.groups);
         take(&mut self.timers);
+        take(&mut self.trained_at);
         take(&mut self.counters);
         for port in 1..=self.agent.port_count() {
             self.agent.set_enabled(port, false);

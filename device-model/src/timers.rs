@@ -10,6 +10,8 @@ pub(crate) enum Timer {
     Qp(u32),
     /// The end of a CQ's moderation period.
     Moderation(u32),
+    /// The end of link training, on a port that the driver has opened.
+    Training(u8),
 }
 
 #[derive(Default)]

@@ -5,14 +5,22 @@
 
 mod harness;
 
+mod backports;
 mod commands;
+mod corpus;
 mod demo;
 mod exec;
+mod iommu;
 mod ipoib;
 mod kernels;
 mod kit;
 mod lifecycle;
 mod payloads;
+mod pci_events;
 mod perftest;
 mod pingpong;
+mod pkey_traps;
 mod ports;
+mod profiles;
+mod subnet;
+mod traffic;

@@ -1,5 +1,7 @@
 //! The commands on ports and their management agents.
 
+use std::time::Duration;
+
 use ib_protocol::Mtu;
 use ib_protocol::agent::Arrival;
 use ib_protocol::mad::{Capabilities, Mad, Method, NodeDescription};
@@ -12,6 +14,7 @@ use crate::abi::query::QueryPort;
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fail, fault};
 use crate::profile::log2;
+use crate::timers::Timer;
 
 /// Linux asks for 128 MACs and VLANs even on an InfiniBand port, and warns at fewer.
 const LOG_ETHERNET_TABLES: u8 = 7;
@@ -93,7 +96,17 @@ impl Card {
     /// INIT_PORT and CLOSE_PORT. Drivers repeat both.
     pub(super) fn switch_port(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let port = self.checked_port(command.modifier())?;
-        self.hca.agent.set_enabled(port, command.opcode() == Opcode::INIT_PORT);
+        let hca = &mut self.hca;
+        let (timer, trained_at) =
+            (Timer::Training(port), &mut hca.trained_at[usize::from(port) - 1]);
+        if command.opcode() == Opcode::CLOSE_PORT {
+            hca.timers.set(timer, trained_at, None);
+            hca.agent.set_enabled(port, false);
+        } else if trained_at.is_none() {
+            // Linux opens a port before it listens for events, and counts on training being slow.
+            let training = Duration::from_millis(hca.profile.limits.link_training_ms.into());
+            hca.timers.set(timer, trained_at, Some(hca.now + training));
+        }
         Ok(())
     }
 

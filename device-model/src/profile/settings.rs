@@ -145,6 +145,7 @@ sections! {
         fast_registration_pages: u16 = 511, 1..=511;
         large_send_bytes: u32 = 1 << 17, PowerOfTwo(8192..=1 << 17);
         ack_delay: u8 = 15, 0..=31;
+        link_training_ms: u16 = 1500, Any;
     }
 
     Features / FeatureChanges {

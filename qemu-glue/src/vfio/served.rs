@@ -15,6 +15,7 @@ use super::VfioServer;
 pub struct ServedLab {
     running: RunningLab,
     sockets: Vec<PathBuf>,
+    managed_ports: Vec<usize>,
     cards_a_host: usize,
 }
 
@@ -35,15 +36,23 @@ impl ServedLab {
         let lab = runtime.lab();
         let sockets: Vec<_> =
             lab.cards().map(|card| absolute.join(format!("{}.sock", lab.name(card)))).collect();
+        let has_sm = lab.fabric().sm_port().is_some();
+        let managed_ports =
+            lab.cards().map(|card| if has_sm { lab.cabled_ports(card) } else { 0 }).collect();
         runtime.add(|watcher, lab| {
             VfioServer::bind(watcher, lab.cards().zip(sockets.iter().map(PathBuf::as_path)))
         })?;
-        Ok(Self { running: runtime.spawn()?, sockets, cards_a_host })
+        Ok(Self { running: runtime.spawn()?, sockets, managed_ports, cards_a_host })
     }
 
     /// The sockets of a host's cards. Hosts count from 0; one that the lab lacks has none.
     pub fn sockets(&self, host: usize) -> &[PathBuf] {
         self.sockets.chunks(self.cards_a_host.max(1)).nth(host).unwrap_or_default()
+    }
+
+    /// How many of a host's ports the built-in SM will bring up.
+    pub fn managed_ports(&self, host: usize) -> usize {
+        self.managed_ports.iter().skip(host * self.cards_a_host).take(self.cards_a_host).sum()
     }
 
     /// Runs `work` on the lab's thread and returns its result.

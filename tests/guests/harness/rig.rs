@@ -51,7 +51,7 @@ impl Rig {
 
     pub fn wait_for_ports(&self) {
         for node in &self.nodes {
-            node.guest.wait_for_ports(1, Duration::from_secs(60)).or_fail();
+            node.guest.wait_for_ports(1, Duration::from_secs(30)).or_fail();
         }
     }
 

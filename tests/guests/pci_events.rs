@@ -1,0 +1,76 @@
+//! Function-level reset and hot-unplug, under the stock driver.
+
+use qemu_glue::guest::{Command, Process};
+use serde_json::json;
+
+use crate::harness::{Node, Rig, Setup, assert_has, with_own, with_pair};
+use crate::ipoib::ping;
+use crate::pingpong::pingpong;
+
+const IN_DEVICE: &str = "cd /sys/bus/pci/devices/0000:01:00.0; echo flr >reset_method";
+
+fn assert_works(rig: &Rig) {
+    rig.wait_for_ports();
+    ping(&rig.nodes[1], "node1");
+    pingpong(rig, "ibv_rc_pingpong -e", 4096);
+}
+
+/// Starts endless RDMA writes from node1 to node2. Returns the writer and its target.
+fn start_writes(rig: &Rig) -> [Process; 2] {
+    let (one, two) = rig.pair();
+    let tool = "ib_write_bw -F -s 65536 -t 4 --run_infinitely -D 1 -p 18520";
+    let target = two.spawn(Command::shell(&format!("exec {tool}")));
+    two.sh("until ss -Hltn sport = :18520 | grep -q .; do sleep 0.1; done");
+    let writer = one.spawn(Command::shell(&format!("exec stdbuf -oL {tool} node2 2>&1")));
+    assert!(writer.wait_for_output(" 65536 ").unwrap());
+    [writer, target]
+}
+
+fn wait_until(node: &Node, condition: &str) {
+    node.sh(&format!("until {condition}; do sleep 0.2; done"));
+}
+
+#[test]
+fn the_driver_binds_again_after_a_function_level_reset() {
+    with_pair(|rig| {
+        rig.nodes[1].sh(&format!(
+            "set -e; {IN_DEVICE}; driver=$(realpath driver)
+            echo 0000:01:00.0 >$driver/unbind; echo 1 >reset; echo 0000:01:00.0 >$driver/bind"
+        ));
+        assert_works(rig);
+    });
+}
+
+#[test]
+#[ignore = "the driver waits for a command to time out; make test-full runs it"]
+fn the_driver_recovers_from_a_function_level_reset_under_traffic() {
+    with_own(Setup::default(), |rig| {
+        let two = &rig.nodes[1];
+        let [writer, target] = start_writes(rig);
+        two.sh(&format!("{IN_DEVICE}; echo 1 >reset"));
+        assert_has(&writer.wait().unwrap().stdout_text(), &["Failed status 12"]);
+        drop(target);
+        wait_until(two, "dmesg | grep -q 'mlx4_restart_one was ended, ret=0'");
+        assert_works(rig);
+        assert_has(&two.take_kernel_complaints().join("\n"), &["device was reset successfully"]);
+    });
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn the_card_is_unplugged_under_traffic_and_plugged_in_again() {
+    with_own(Setup::default(), |rig| {
+        let two = &rig.nodes[1];
+        let [writer, target] = start_writes(rig);
+        two.guest.qmp("device_del", &json!({ "id": "hca0" })).unwrap();
+        wait_until(two, "[ -z \"$(lspci -d 15b3:)\" ]");
+        assert_has(&writer.wait().unwrap().stdout_text(), &["Failed status"]);
+        drop(target);
+        assert_eq!(two.sh("ls /sys/class/infiniband"), "");
+
+        let socket = json!({ "type": "unix", "path": rig.lab.sockets(1)[0] });
+        let card = json!({ "driver": "vfio-user-pci", "id": "hca1", "bus": "hca0-port", "socket": socket });
+        two.guest.qmp("device_add", &card).unwrap();
+        assert_works(rig);
+    });
+}
