@@ -19,7 +19,7 @@ test: lint test-quick kit
 test-full: lint kit
 	cargo test --workspace --locked -- --include-ignored
 	$(CORPUS_TESTS)
-	cargo test --workspace --locked --test guests -- --include-ignored
+	cargo test --workspace --locked --test guests -- --include-ignored $(if $(HCASIM_CORPUS),,--skip corpus::)
 
 # No QEMU and no kit.
 test-quick:

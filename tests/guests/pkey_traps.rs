@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 
 use ib_protocol::Packet;
 use ib_protocol::mad::{Mad, Method, Notice, TrapNumber};
-use qemu_glue::guest::Command;
 
 use crate::harness::{Node, Rig, assert_has};
 use crate::subnet::{FAT_TREE, own_lid, query};
@@ -36,16 +35,19 @@ fn traps_for_one_packet(rig: &Rig, from: &Node, to: &Node, multicast: bool) -> u
             .unwrap()
     };
     let before = violations();
-    let listener = to.spawn(Command::new(["python3", "/tmp/limited_member.py", "listen"]));
-    assert!(listener.wait_for_output("listening").unwrap());
+    // The partition's IPoIB interface gives a QP that takes its broadcasts too.
+    let hardware_address = to.sh("ip link add limited link ib0 type ipoib pkey 0x8010
+        ip link set limited up; cd /sys/class/net/limited
+        until grep -q up operstate; do sleep 0.1; done; cat address");
     let address = match multicast {
-        true => format!("{BROADCAST_LID} 0xffffff"),
-        false => format!("{lid} {}", to.sh("cat /tmp/qpn")),
+        true => format!("{BROADCAST_LID} ffffff"),
+        false => format!("{lid} {}", hardware_address[3..11].replace(':', "")),
     };
-    from.sh(&format!("python3 /tmp/limited_member.py send {address}"));
+    from.sh(&format!("python3 /tmp/limited_member.py {address}"));
     assert_eq!(violations(), before + 1);
     // The driver relays a trap in order with this answer, so none is still on its way.
     from.sh(&format!("smpquery nodedesc {lid}"));
+    to.sh("ip link delete limited");
 
     let traps = traps.lock().unwrap();
     assert!(traps.iter().all(|trap| trap.trap() == TrapNumber::BAD_P_KEY && trap.key() == 0x10));

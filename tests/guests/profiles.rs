@@ -40,7 +40,8 @@ const PCI_FUNCTION: &[&str] = &[
     "[9c] MSI-X: Enable+",
     "Vector table: BAR=0 offset=0007c000 PBA: BAR=0 offset=0007d000",
     "[60] Express (v2) Endpoint",
-    "[100 v1] Alternative Routing-ID",
+    // QEMU blanks the ARI capability that is here.
+    "[100 v0] Null",
     "[148 v1] Device Serial Number 00-02-c9-03-00-00-00-10",
 ];
 

@@ -19,7 +19,7 @@ pub static FAT_TREE: SharedRig = SharedRig::new(|| {
     let mut lab = LabOptions::new(fat_tree(), 2);
     lab.cards[1].node = Some(id("node8"));
     lab.cards[1].profile = Profile::named("connectx3-modern");
-    let partitions = b"Default=0x7fff, ipoib: ALL=full; Guests=0x10: ALL=limited;";
+    let partitions = b"Default=0x7fff, ipoib: ALL=full; Guests=0x10, ipoib: ALL=limited;";
     lab.fabric.partitions = Some(Partitions::parse(partitions).unwrap());
     Setup { lab, ..Setup::default() }
 });
@@ -150,7 +150,7 @@ fn smpquery_and_sminfo_read_each_node() {
         );
         ask(format!("switchinfo {leaf}"), &["LinearFdbCap: 49152", "LinearFdbTop: 14"]);
         ask(format!("pkeys {card}"), &["0: 0xffff 0x0010 0x0000"]);
-        ask(format!("guids {card}"), &[&guid("node8")]);
+        ask(format!("gi {card}"), &[&guid("node8")]);
         ask(format!("sl2vl {leaf} 1"), &["in 4, out 1:"]);
         ask(format!("vlarb {card}"), &["LowCap 8 HighCap 8"]);
         ask(format!("mepi {leaf} 1"), &["LinkSpeedSupported: 0x01"]);
@@ -185,7 +185,7 @@ fn saquery_gets_every_kind_of_record() {
         ask(&format!("LFTR {leaf}"), "LFT Record dump", 1, &[&format!("{from} 1")]);
         ask(&format!("MFTR {leaf}/0/0"), "MFT Record dump", 1, &["0xc000"]);
         ask(&format!("--smkey 1 PKTR {to}/1/0"), "PKeyTableRecord dump", 1, &["0xffff 0x0010"]);
-        ask(&format!("GIR {to}/0"), "GUIDInfoRecord dump", 1, &[&guid("node8")]);
+        ask(&format!("GIR {to}/0"), "GUIDInfo Record dump", 1, &[&guid("node8")]);
         ask(&format!("SL2VL {leaf}/1/3"), "SL2VLTableRecord dump", 1, &["InPort: 1 OutPort: 3"]);
         ask(&format!("VLAR {to}/1/1"), "VLArbTableRecord dump", 1, &["Weight"]);
         ask("-c", "SA ClassPortInfo", 1, &["Class version: 2"]);
