@@ -1,5 +1,7 @@
 //! OpenSM on the host: alone, and beside the built-in SM.
 
+use rustix::process::Signal;
+
 use crate::support::{Desk, MIXED, assert_has, expect_status};
 
 const JOIN: &[&str] = &["--join", "lab"];
@@ -61,4 +63,38 @@ fn it_cannot_share_a_port_with_the_built_in_sm() {
     let (stdout, stderr) = expect_status(&mut Desk::new().tool(&["--at", "switch1"], script), 0);
     assert_has(&stdout, &["SMINFO_MASTER"]);
     assert_has(&stderr, &["[tool-refused]", "the built-in SM runs at", "--sm none"]);
+}
+
+/// What `sminfo` says of the master when it runs at `node`.
+fn master_at(desk: &Desk, node: &str) -> String {
+    let address = desk.output(JOIN, &format!("SIM_HOST={node} ibaddr"));
+    let lid = address.split_whitespace().last().unwrap().trim_start_matches("0x");
+    format!("sm lid {} ", u16::from_str_radix(lid, 16).unwrap())
+}
+
+#[test]
+fn the_subnet_is_handed_to_it_and_taken_back() {
+    let desk = Desk::new();
+    let _lab = desk.serve(&["--topology", "fat-tree:4,levels=2", "--sm-at", "leaf1"]);
+    let lids = || desk.output(JOIN, "ibnetdiscover -p | sort");
+    let (before, ours, theirs) = (lids(), master_at(&desk, "leaf1"), master_at(&desk, "node8"));
+    let built_in = "SIM_HOST=leaf1 sminfo -D 0";
+    let master = "sminfo | grep SMINFO_MASTER";
+
+    for leaves_politely in [true, false] {
+        assert_has(&desk.output(JOIN, master), &[&ours]);
+        let mut opensm = desk.opensm("node8", "--priority 5");
+        desk.wait_for(master, &theirs);
+        desk.wait_for(built_in, "SMINFO_STANDBY");
+        desk.wait_for("saquery -g", "ff12:401b:ffff::ffff:ffff");
+        assert_eq!(lids(), before);
+
+        // SIGKILL leaves it no time to clear IsSM, which a kernel then does.
+        opensm.signal(if leaves_politely { Signal::TERM } else { Signal::KILL });
+        opensm.0.wait().unwrap();
+        desk.wait_for(master, &ours);
+        desk.wait_for("saquery -g", "ff12:401b:ffff::ffff:ffff");
+        assert_eq!(lids(), before);
+        assert!(!desk.output(JOIN, "SIM_HOST=node8 smpquery -D portinfo 0").contains("IsSM\n"));
+    }
 }
