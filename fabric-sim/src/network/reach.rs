@@ -2,7 +2,7 @@
 
 use ib_protocol::Lid;
 
-use super::Network;
+use super::{NO_PORT, Network};
 use crate::{NodeId, PortId};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,15 +13,11 @@ enum Mark {
     Fails,
 }
 
-/// A port, with the number of its switch if it has one.
-type FarEnd = (PortId, Option<usize>);
-
-/// The switches, numbered densely.
+/// The switches, numbered densely and packed small: a large subnet takes millions of walks.
 struct Walker<'a> {
-    network: &'a Network,
-    switches: Vec<NodeId>,
-    /// For each switch, by port: what its link leads to, if it is Active.
-    exits: Vec<Vec<Option<FarEnd>>>,
+    tables: Vec<&'a [u8]>,
+    /// For each switch, by port: the switch that its link leads to, if it is Active.
+    exits: Vec<Vec<Option<u16>>>,
     marks: Vec<Mark>,
     trail: Vec<usize>,
 }
@@ -79,16 +75,14 @@ impl Network {
         let links = ports.iter().filter_map(|&port| Some((port, self.active_neighbor(port)?)));
         links.clone().filter_map(|(_, neighbor)| number(neighbor)).for_each(|at| senders[at] += 1);
         let exits_of = |&id: &NodeId| {
-            let ports = 0..=self.node(id).agent.port_count();
-            ports
-                .map(|port| self.active_neighbor(id.port(port)).map(|to| (to, number(to))))
-                .collect()
+            let next = |port| u16::try_from(number(self.active_neighbor(id.port(port))?)?).ok();
+            (0..=self.node(id).agent.port_count()).map(next).collect()
         };
+        let tables = self.nodes.iter().filter_map(|node| Some(node.switch.as_ref()?.routes()));
         let mut walker = Walker {
-            network: self,
+            tables: tables.collect(),
             exits: switches.iter().map(exits_of).collect(),
             marks: vec![Mark::Unknown; switches.len()],
-            switches: switches.clone(),
             trail: Vec::new(),
         };
         let leaves: Vec<_> = (0..switches.len()).filter(|&at| senders[at] != 0).collect();
@@ -103,7 +97,7 @@ impl Network {
             reaching.extend(leaves.iter().filter(|_| !lids.is_empty()));
             for &lid in &lids {
                 walker.marks.fill(Mark::Unknown);
-                reaching.retain(|&leaf| walker.reaches(leaf, lid, port));
+                reaching.retain(|&leaf| walker.reaches(leaf, lid, (home, neighbor.port)));
             }
             reachable +=
                 reaching.iter().map(|&at| senders[at] - u64::from(at == home)).sum::<u64>();
@@ -114,19 +108,18 @@ impl Network {
 }
 
 impl Walker<'_> {
-    fn reaches(&mut self, mut at: usize, lid: Lid, goal: PortId) -> bool {
+    /// Whether a switch's packets for `lid` leave through `goal`, a switch and its port.
+    fn reaches(&mut self, mut at: usize, lid: Lid, goal: (usize, u8)) -> bool {
         let outcome = loop {
             if self.marks[at] != Mark::Unknown {
                 break self.marks[at];
             }
             self.marks[at] = Mark::Fails;
             self.trail.push(at);
-            let switch = self.network.node(self.switches[at]).switch.as_ref();
-            let exit =
-                switch.and_then(|switch| *self.exits[at].get(usize::from(switch.route(lid)))?);
-            match exit {
-                Some((_, Some(next))) => at = next,
-                Some((port, None)) if port == goal => break Mark::Reaches,
+            let port = self.tables[at].get(usize::from(lid.0)).copied().unwrap_or(NO_PORT);
+            match self.exits[at].get(usize::from(port)) {
+                _ if (at, port) == goal => break Mark::Reaches,
+                Some(&Some(next)) => at = next.into(),
                 _ => break Mark::Fails,
             }
         };

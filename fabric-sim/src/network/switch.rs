@@ -67,6 +67,11 @@ impl Switch {
         entry.copied().unwrap_or(NO_PORT)
     }
 
+    /// The linear table, up to its top.
+    pub fn routes(&self) -> &[u8] {
+        &self.linear[..self.linear.len().min(usize::from(self.info.linear_top().0) + 1)]
+    }
+
     /// The ports that a multicast LID is copied to.
     pub fn copies(&self, lid: Lid) -> impl Iterator<Item = u8> {
         let (top, positions) = (self.info.multicast_top(), usize::from(self.positions));

@@ -76,7 +76,13 @@ pub(super) fn file(bytes: &[u8]) -> Result<Partitions, PartitionError> {
     if current.is_some() {
         parser.warn("the last partition has no `;`, so the file may be cut off".into());
     }
-    Ok(if is_empty { open() } else { parser.out })
+    if is_empty {
+        parser.warn(
+            "the file has no partition, so every port is a full member of the default one".into(),
+        );
+        return Ok(Partitions { warnings: parser.out.warnings, ..open() });
+    }
+    Ok(parser.out)
 }
 
 fn default_group() -> McMemberRecord {

@@ -29,7 +29,7 @@ pub(super) enum Stage {
     /// Before the end nodes, whose clients start to send at once.
     ActivateSwitches,
     ActivateEndNodes,
-    /// Looks for link changes whose traps had no SM to go to, or no route.
+    /// Looks for changes whose traps had no SM to go to, or no route.
     Check,
 }
 
@@ -55,8 +55,9 @@ pub(super) enum Write {
         port: u8,
         block: u8,
     },
-    /// Only reads SwitchInfo.
-    Check,
+    /// These two only read.
+    CheckLinks,
+    CheckName,
 }
 
 impl SubnetManager {
@@ -84,7 +85,8 @@ impl SubnetManager {
             Stage::Arm => self.plan_links(at, PortState::ARMED),
             Stage::ActivateSwitches if is_switch => self.plan_links(at, PortState::ACTIVE),
             Stage::ActivateEndNodes if !is_switch => self.plan_links(at, PortState::ACTIVE),
-            Stage::Check if is_switch => self.write(at, Write::Check),
+            Stage::Check if is_switch => self.write(at, Write::CheckLinks),
+            Stage::Check if !station.settled => self.write(at, Write::CheckName),
             _ => {}
         }
     }
@@ -246,7 +248,8 @@ impl SubnetManager {
                 set(Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port))
                     .with_smp_data(lanes::arbitration(station.port(port).lanes, block))
             }
-            Write::Check => set(Attribute::SWITCH_INFO, 0).with_method(Method::GET),
+            Write::CheckLinks => set(Attribute::SWITCH_INFO, 0).with_method(Method::GET),
+            Write::CheckName => set(Attribute::NODE_DESCRIPTION, 0).with_method(Method::GET),
         }
     }
 
@@ -254,7 +257,8 @@ impl SubnetManager {
         let station = &mut self.subnet.stations[at];
         match write {
             Write::Switch => station.switch = answer.data(),
-            Write::Check => {
+            Write::CheckName => station.description = answer.data(),
+            Write::CheckLinks => {
                 station.switch = answer.data();
                 self.sweep_wanted |= station.switch.port_state_change();
             }

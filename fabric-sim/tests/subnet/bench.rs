@@ -100,14 +100,17 @@ impl Bench {
     /// Does all that needs no time to pass.
     pub fn run(&mut self) {
         while self.fabric.is_busy() {
-            match self.fabric.poll(self.now) {
-                Some(Output::Mad { port, mad, from }) => self.mads.push((port, *mad, *from)),
-                Some(Output::Diagnosis(diagnosis)) => self.diagnoses.push(diagnosis),
-                Some(output) => {
-                    self.card.as_mut().unwrap().take(output, &mut self.fabric, self.now)
-                }
-                None => {}
-            }
+            self.step();
+        }
+    }
+
+    pub fn step(&mut self) {
+        assert!(self.fabric.is_busy());
+        match self.fabric.poll(self.now) {
+            Some(Output::Mad { port, mad, from }) => self.mads.push((port, *mad, *from)),
+            Some(Output::Diagnosis(diagnosis)) => self.diagnoses.push(diagnosis),
+            Some(output) => self.card.as_mut().unwrap().take(output, &mut self.fabric, self.now),
+            None => {}
         }
     }
 

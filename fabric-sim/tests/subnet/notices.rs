@@ -167,3 +167,19 @@ fn a_trap_that_nobody_represses_is_repeated_and_then_dropped() {
     let traps = bench.take(sm).into_iter().filter(|trap| trap.data::<Notice>().trap().0 == 128);
     assert_eq!((traps.count(), bench.fabric.next_deadline()), (6, None));
 }
+
+#[test]
+fn an_m_key_can_be_read_once_its_lease_has_run_out() {
+    let mut bench = Bench::with(generate("star:2"), |options| options.m_key = 0xabc);
+    // A living SM ends the lease, as it represses the trap with the right key.
+    bench.fabric.stop_sm(bench.now);
+    let to = bench.lid(bench.hosts[1]);
+    let set = Mad::request(Class::SUBNET, Method::SET, Attribute::LED_INFO, 0);
+    let answers = [0xabc, 0xabd]
+        .map(|key| bench.send(bench.hosts[0], set.with_m_key(key), Address::smp(Lid(0), to)).len());
+    assert_eq!(answers, [1, 0]);
+    for (seconds, key) in [(59, 0), (1, 0xabc)] {
+        bench.wait(seconds);
+        assert_eq!(bench.smp(to, Attribute::PORT_INFO, 0, None).data::<PortInfo>().m_key(), key);
+    }
+}

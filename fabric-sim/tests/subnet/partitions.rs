@@ -119,6 +119,7 @@ fn mistakes_are_named_with_their_lines() {
         ("a=1: mgid=fe80::1\n;", "not a multicast GID"),
         ("a=1: mgid=ff12:401b::1\n;", "no broadcast group"),
         ("a=1: ALL", "cut off"),
+        ("", "has no partition"),
     ] {
         Bench::partitioned(1, file, |_| {}).assert_said(codes::PARTITION_FILE, words);
     }

@@ -1,7 +1,7 @@
 use fabric_sim::topology::{Builder, Cable, Node, NodeKind};
 use fabric_sim::{Routing, codes};
-use ib_protocol::mad::sa::{PathRecord, Rate};
-use ib_protocol::mad::{Attribute, Method, PortInfo, PortState, Status};
+use ib_protocol::mad::sa::{NodeRecord, PathRecord, Rate};
+use ib_protocol::mad::{Attribute, Method, NodeDescription, PortInfo, PortState, Status};
 use ib_protocol::{Guid, Lid};
 
 use crate::bench::{Bench, generate, row};
@@ -151,4 +151,23 @@ fn what_no_directed_route_reaches_is_left_out() {
     let mut bench = Bench::with(row(66, 0, 1), |_| {});
     assert_eq!(bench.fabric.active_ports(), 2 * 63);
     bench.assert_said(codes::SUBNET_LIMIT, "63 hops");
+}
+
+#[test]
+fn a_card_renamed_before_it_knows_its_sm_is_listed_under_its_new_name() {
+    let mut bench = Bench::new("star:2");
+    let lid = bench.lid(bench.hosts[1]);
+    bench.attach(bench.hosts[1], true);
+    while bench.card().agent.port(1).lid() != lid {
+        bench.step();
+    }
+    // The test's card sends no traps, as one that had no SM yet would not.
+    let (name, now) = (NodeDescription::from_text("renamed"), bench.now);
+    bench.card().agent.set_description(name, now);
+    bench.run();
+    let asked = NodeRecord::default().with_lid(lid);
+    assert_eq!(
+        bench.ask(bench.hosts[0], Method::GET, asked, NodeRecord::LID).unwrap().text(),
+        name
+    );
 }
