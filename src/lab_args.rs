@@ -13,6 +13,7 @@ use qemu_glue::ServedLab;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
+use crate::sm_args::SmArgs;
 use crate::status::Status;
 use crate::topology::{self, RoutingName};
 
@@ -59,6 +60,9 @@ pub struct LabArgs {
     /// Its partitions, in the syntax of OpenSM's partitions.conf
     #[arg(long, value_name = "FILE")]
     pub partitions: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub tuning: SmArgs,
 
     /// Capture the cards' packets, as ibdump does
     #[arg(long, value_name = "FILE")]
@@ -168,6 +172,7 @@ impl LabArgs {
                 || (self.sm_at.is_none() && self.routing.is_none() && self.partitions.is_none()),
             "--sm-at, --routing and --partitions are for the built-in subnet manager, which --sm none turns off"
         );
+        self.tuning.apply(&mut options)?;
         if let Some(name) = &self.sm_at {
             options.sm_at = Some(find_node(topology, name).context("--sm-at")?);
         }

@@ -9,6 +9,7 @@ mod logging;
 mod progress;
 mod serve;
 mod session;
+mod sm_args;
 mod status;
 mod tool;
 mod topology;

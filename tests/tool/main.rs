@@ -1,5 +1,6 @@
 //! `hcasim tool`, with Debian's unmodified OpenSM and diagnostics.
 
+mod built_in_sm;
 mod diagnostics;
 mod launching;
 mod opensm;

@@ -1,0 +1,44 @@
+//! The options that tune the built-in subnet manager.
+
+use std::num::ParseIntError;
+
+use anyhow::ensure;
+use clap::{Args, value_parser};
+use fabric_sim::FabricOptions;
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+pub struct SmArgs {
+    /// Its priority against other subnet managers [default: 0]
+    #[arg(long, value_name = "0-15", value_parser = value_parser!(u8).range(0..=15))]
+    sm_priority: Option<u8>,
+
+    /// The LMC that it gives to every CA port [default: each port's own]
+    #[arg(long, value_name = "0-7", value_parser = value_parser!(u8).range(0..=7))]
+    lmc: Option<u8>,
+
+    /// The M_Key that it protects ports with
+    #[arg(long, value_name = "KEY", value_parser = decimal_or_hexadecimal)]
+    m_key: Option<u64>,
+
+    /// Make it leave McastPkeyTrapSuppressionEnabled off
+    #[arg(long)]
+    no_trap_suppression: bool,
+}
+
+impl SmArgs {
+    pub fn apply(&self, options: &mut FabricOptions) -> anyhow::Result<()> {
+        ensure!(
+            options.sm || *self == Self::default(),
+            "--sm-priority, --lmc, --m-key and --no-trap-suppression are for the built-in subnet manager, which --sm none turns off"
+        );
+        options.sm_priority = self.sm_priority.unwrap_or(options.sm_priority);
+        options.lmc = self.lmc;
+        options.m_key = self.m_key.unwrap_or(options.m_key);
+        options.suppress_multicast_traps = !self.no_trap_suppression;
+        Ok(())
+    }
+}
+
+fn decimal_or_hexadecimal(text: &str) -> Result<u64, ParseIntError> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+}
