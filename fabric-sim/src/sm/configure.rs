@@ -160,6 +160,10 @@ impl SubnetManager {
     fn plan_lanes(&mut self, place: Place) {
         let lanes = PortInfo::vl_count(self.port_settings(place).operational_vls());
         let Place { station, port } = place;
+        // A port with one lane need have neither table, and iPXE leaves a Set of one unanswered.
+        if !self.subnet.stations[station].end_port().info.can(Capabilities::SL_MAPPING) {
+            return;
+        }
         if std::mem::replace(&mut self.subnet.port_mut(place).lanes, lanes) != lanes {
             self.write(station, Write::SlToVl(port));
             for block in lanes::ARBITRATION_BLOCKS {
