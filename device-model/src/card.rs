@@ -121,8 +121,9 @@ impl Card {
         if reset { self.reset_now() } else { self.follow_config() }
     }
 
-    fn follow_config(&mut self) {
+    pub(crate) fn follow_config(&mut self) {
         self.hca.memory.bus.state = match (self.config.bus_master(), self.config.memory_enabled()) {
+            (true, _) if self.hca.intercepts.block_dma => BusState::Blocked,
             (true, _) => BusState::Master,
             (false, true) => BusState::RegistersOnly,
             (false, false) => BusState::Disabled,

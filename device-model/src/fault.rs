@@ -68,6 +68,7 @@ impl From<Fault> for Refusal {
             codes::REGION_BOUND => Status::REGION_BOUND,
             codes::BAD_OBJECT => Status::BAD_RESOURCE_STATE,
             codes::BAD_DMA | codes::BUS_MASTER_OFF | codes::DMA_CUT_OFF => Status::INTERNAL_ERROR,
+            codes::DMA_BLOCKED => Status::INTERNAL_ERROR,
             _ => Status::BAD_PARAMETER,
         };
         Self { answer, fault }

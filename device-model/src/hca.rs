@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::Profile;
 use crate::abi::mailbox::InitHca;
 use crate::counters::Counters;
+use crate::intercept::{Activity, Intercepts};
 use crate::memory::{Icm, Keys, Memory, Table};
 use crate::output::Outbox;
 use crate::pci::Interrupts;
@@ -49,6 +50,7 @@ pub(crate) struct Hca {
     pub groups: Groups,
     pub timers: Timers,
     pub counters: Counters,
+    pub intercepts: Intercepts,
 }
 
 impl Hca {
@@ -69,6 +71,7 @@ impl Hca {
             groups: Groups::default(),
             timers: Timers::default(),
             counters: Counters::default(),
+            intercepts: Intercepts::default(),
             profile,
         }
     }
@@ -90,6 +93,7 @@ impl Hca {
     }
 
     pub fn reset(&mut self) {
+        self.tell(Activity::Reset);
         self.close();
         self.memory.icm = Icm::default();
         self.agent = new_agent(&self.profile, self.agent.node_guid());

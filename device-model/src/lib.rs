@@ -13,6 +13,10 @@ mod counters;
 mod fault;
 mod firmware;
 mod hca;
+#[doc(hidden)]
+pub mod inspect;
+#[doc(hidden)]
+pub mod intercept;
 mod memory;
 mod output;
 mod pci;

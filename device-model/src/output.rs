@@ -25,6 +25,8 @@ pub enum Output {
     },
     /// Something went wrong, or is worth knowing.
     Diagnosis(Diagnosis),
+    #[doc(hidden)]
+    Activity(crate::intercept::Activity),
 }
 
 /// One step can fail many objects at once; past this many outputs, diagnoses are left out.

@@ -1,5 +1,7 @@
 //! The fabric as its owner drives it.
 
+mod access;
+
 use ib_protocol::agent::Agent;
 use ib_protocol::link::{Link, LinkOffer};
 use ib_protocol::mad::{Address, Capabilities, Counter, Mad, SmState};
@@ -51,6 +53,8 @@ pub enum Output {
     Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
     /// Something went wrong, and this says why.
     Diagnosis(Diagnosis),
+    #[doc(hidden)]
+    Activity(crate::intercept::Activity),
 }
 
 /// A running subnet.
@@ -171,7 +175,8 @@ impl Fabric {
     fn work(&mut self, now: Time) {
         self.power_on(now);
         for _ in 0..MADS_PER_POLL {
-            if let Some(delivery) = self.network.serve_next(now) {
+            let delivery = self.network.serve_next(now);
+            if let Some(delivery) = delivery.and_then(|one| self.network.intercept_mad(one)) {
                 self.dispatch(delivery, now);
             } else if !self.network.has_deliveries() {
                 break;

@@ -15,6 +15,8 @@ mod sm;
 pub mod topology;
 
 pub use fabric::{Fabric, FabricError, Output};
+#[doc(hidden)]
+pub use network::intercept;
 pub use options::{FabricOptions, Routing};
 pub use partitions::{PartitionError, Partitions};
 pub use topology::{NodeId, PortId, Topology};

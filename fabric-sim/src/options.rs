@@ -32,6 +32,8 @@ pub struct FabricOptions {
     pub m_key: u64,
     /// Whether it turns McastPkeyTrapSuppressionEnabled on at ports that have the feature.
     pub suppress_multicast_traps: bool,
+    /// Whether it sets ClientReregister at ports that are new to it.
+    pub client_reregister: bool,
     /// Its partitions. With `None`, every port is a full member of the default one.
     pub partitions: Option<Partitions>,
 }
@@ -46,6 +48,7 @@ impl Default for FabricOptions {
             lmc: None,
             m_key: 0,
             suppress_multicast_traps: true,
+            client_reregister: true,
             partitions: None,
         }
     }

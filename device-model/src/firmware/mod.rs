@@ -20,6 +20,7 @@ use crate::abi::context::QpMailbox;
 use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fault};
+use crate::intercept::Verdict;
 use crate::memory::BusAddr;
 use crate::transport::Transition;
 
@@ -48,7 +49,7 @@ pub(crate) struct Firmware {
 type Outcome = Result<u64, Refusal>;
 
 impl Card {
-    pub(crate) fn run_command(&mut self, last_toggle: bool) {
+    pub(crate) fn run_command(&mut self, last_toggle: bool, verdict: Verdict) {
         let command = self.registers.hcr;
         let name = command.opcode().name().unwrap_or("command");
         if command.toggle() == last_toggle {
@@ -58,15 +59,7 @@ impl Card {
             );
             self.hca.outbox.report_on(Object::Command(name), fault);
         }
-        let (status, output) =
-            match self.check_stage(command.opcode()).and_then(|()| self.dispatch(&command)) {
-                Ok(output) => (Status::OK, output),
-                Err(Refusal { answer, mut fault }) => {
-                    fault.objects.extend(subject(&command));
-                    self.hca.outbox.report_on(Object::Command(name), fault);
-                    (answer, 0)
-                }
-            };
+        let (status, output) = self.overrule(&command, verdict, Self::perform);
         tracing::debug!(
             guid = %self.guid(),
             opmod = command.opmod(),
@@ -80,6 +73,18 @@ impl Card {
             self.announce(&command, status, output);
         }
         self.follow_agent();
+    }
+
+    fn perform(&mut self, command: &Hcr) -> (Status, u64) {
+        let name = command.opcode().name().unwrap_or("command");
+        match self.check_stage(command.opcode()).and_then(|()| self.dispatch(command)) {
+            Ok(output) => (Status::OK, output),
+            Err(Refusal { answer, mut fault }) => {
+                fault.objects.extend(subject(command));
+                self.hca.outbox.report_on(Object::Command(name), fault);
+                (answer, 0)
+            }
+        }
     }
 
     fn announce(&mut self, command: &Hcr, status: Status, output: u64) {

@@ -67,6 +67,8 @@ pub(crate) enum BusState {
     Disabled,
     RegistersOnly,
     Master,
+    /// It may do DMA, but an injected fault makes each attempt fail.
+    Blocked,
 }
 
 pub(crate) struct Bus {
@@ -108,6 +110,8 @@ impl Bus {
     fn not_master(&self, verb: &str, at: BusAddr) -> Fault {
         if self.state == BusState::Disabled {
             fault!(DMA_CUT_OFF, "cannot {verb} bus address {at}: the function is disabled")
+        } else if self.state == BusState::Blocked {
+            fault!(DMA_BLOCKED, "cannot {verb} bus address {at}: a fault blocks DMA")
         } else {
             fault!(BUS_MASTER_OFF, "cannot {verb} bus address {at}: bus mastering is off")
         }

@@ -16,6 +16,8 @@ type Dword = [u8; 4];
 #[derive(Default)]
 pub(crate) struct Registers {
     pub hcr: Hcr,
+    /// An intercepted command, with the toggle of the one before it.
+    pub waiting: Option<(Hcr, bool)>,
     owned: bool,
     semaphore_taken: bool,
     /// The first half of each UAR's CQ doorbell, waiting for the second.
@@ -117,7 +119,7 @@ impl Card {
                 let last_toggle = self.registers.hcr.toggle();
                 self.registers.hcr.0[at..at + 4].copy_from_slice(&dword);
                 if self.registers.hcr.go() {
-                    self.run_command(last_toggle);
+                    self.post_command(last_toggle);
                 }
             }
             Bar0::Ownership => self.registers.owned = value != 0,

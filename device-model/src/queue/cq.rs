@@ -14,6 +14,7 @@ use crate::abi::register::{ArmCommand, ConsumerIndex, CqArm};
 use crate::counters::count;
 use crate::fault::{Fault, Refusal, fail, fault};
 use crate::hca::Hca;
+use crate::inspect::CqeView;
 use crate::memory::{BusAddr, Memory};
 use crate::timers::Timer;
 
@@ -124,9 +125,9 @@ impl Cq {
 }
 
 impl Hca {
-    /// Writes a completion. Returns false if the CQ cannot take it, which is fatal to the QP.
+    /// Returns false if the CQ cannot take it.
     #[inline]
-    pub fn complete(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> bool {
+    pub fn write_cqe(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> bool {
         tracing::trace!(cqn, ?cqe);
         let (now, mhz) = (self.now, self.profile.identity.clock_mhz);
         let Some(cq) = self.cqs.get_mut(&cqn).filter(|cq| cq.context.status() == QueueStatus::OK)
@@ -233,4 +234,25 @@ fn stamp(cqe: &mut Cqe, clock: u64) {
     let low = clock as u16;
     cqe.set_timestamp_low(low);
     cqe.set_timestamp_high(((clock >> 16) as u32).wrapping_sub((low == 0).into()));
+}
+
+/// For inspection.
+impl Cq {
+    /// The context, with the consumer index that the driver's record has now.
+    pub fn peek_context(&self, memory: &Memory) -> CqContext {
+        let record = memory.bus.load::<ConsumerIndex>(BusAddr(self.context.doorbell_record() & !7));
+        self.current_context().with_consumer(record.map_or(self.ring.consumer, |at| at.index()))
+    }
+
+    pub fn peek_entries(&self, memory: &Memory, most: u16) -> Vec<CqeView> {
+        let (producer, consumer) = (self.ring.producer, self.peek_context(memory).consumer());
+        let kept = if self.context.collapsed() { 1 } else { self.ring.entries() };
+        let view = |back| {
+            let index = producer - back;
+            let slot = if self.context.collapsed() { 0 } else { index };
+            let cqe = Cqe(self.ring.peek(memory, slot).ok()?);
+            Some(CqeView { index, polled: back > distance(consumer, producer), cqe })
+        };
+        (1..=producer.min(kept).min(most.into())).rev().filter_map(view).collect()
+    }
 }

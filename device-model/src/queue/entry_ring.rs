@@ -68,6 +68,13 @@ impl EntryRing {
         Ok(())
     }
 
+    /// An entry as it now stands in the driver's memory.
+    pub fn peek(&self, memory: &Memory, index: u32) -> Result<[u8; ENTRY_BYTES], Fault> {
+        let mut entry = [0; ENTRY_BYTES];
+        self.ring.read(memory, index, self.ring.stride() - ENTRY_BYTES, &mut entry)?;
+        Ok(entry)
+    }
+
     /// Writes the next entry, its owner byte last. A collapsed ring has only entry 0.
     #[inline]
     pub fn push(

@@ -50,6 +50,7 @@ impl Eq {
 impl Hca {
     /// Reports an event on the EQ mapped to its type. Drivers map only the types that they want.
     pub fn raise(&mut self, eqe: Eqe) {
+        self.report_event(eqe);
         if let Some(&eqn) = self.eqs.routes.get(&eqe.event()) {
             self.post_event(eqn, eqe);
         }

@@ -2,13 +2,14 @@
 
 use ib_protocol::layout::Layout;
 
-use super::data_list::DataList;
+use super::data_list::{DataList, Segment};
 use crate::abi::context::SrqContext;
 use crate::abi::entry::Event;
 use crate::abi::register::ReceiveRecord;
 use crate::abi::wqe::SrqLink;
 use crate::fault::{Fault, fault};
 use crate::hca::Hca;
+use crate::inspect::WqeView;
 use crate::memory::{BusAddr, Memory, Ring};
 
 pub(crate) struct ReceiveQueue {
@@ -153,5 +154,36 @@ impl Hca {
                 Err(fault)
             }
         }
+    }
+}
+
+/// For inspection.
+impl ReceiveQueue {
+    pub fn peek_waiting(&self, memory: &Memory) -> u16 {
+        Self { ring: self.ring.clone(), ..*self }.refresh(memory).unwrap_or(0)
+    }
+
+    pub fn peek(&self, memory: &Memory, most: u16) -> Vec<WqeView> {
+        let (mut queue, mut wqe) =
+            (Self { ring: self.ring.clone(), ..*self }, ReceiveWqe::default());
+        let next = || {
+            queue.take(memory, &mut wqe).ok().filter(|&taken| taken)?;
+            let (mut list, mut total, mut segments) = (wqe.buffers(), 0, Vec::new());
+            while let Some(Segment::Pointer { lkey, address, length }) = list.next_segment() {
+                total += length;
+                segments.push(format!(
+                    "DataPointer {{ length={length:#x} lkey={lkey:#x} address={address:#x} }}"
+                ));
+            }
+            Some(WqeView {
+                is_send: false,
+                counter: wqe.counter.into(),
+                started: false,
+                opcode: "RECEIVE".to_owned(),
+                length: total,
+                segments: segments.join(" "),
+            })
+        };
+        std::iter::from_fn(next).take(most.into()).collect()
     }
 }

@@ -4,6 +4,7 @@
 //! on requests and queues replies. Neither sends by itself: `schedule` asks each QP that has
 //! something for one packet at a time.
 
+mod access;
 mod acknowledgements;
 mod atomic;
 mod context_checks;

@@ -80,12 +80,13 @@ impl Network {
         let mut offer = if node.is_card { socket.card_offer } else { node.agent.offer(port.port) }?;
         offer.widths = offer.widths.intersection(socket.limit?.widths);
         offer.speeds = offer.speeds.intersection(socket.limit?.speeds);
-        Some(offer)
+        self.restricted(port, offer)
     }
 
     /// Both ends change before either sends its trap.
     fn set_link(&mut self, ends: [(PortId, Option<Link>); 2], now: Time) {
         self.diagnosed.clear();
+        self.report_link(ends);
         for (&(end, link), (other, _)) in ends.iter().zip([ends[1], ends[0]]) {
             self.watched_changed |= self.watched == Some(end);
             let node = &mut self.nodes[end.node.index()];

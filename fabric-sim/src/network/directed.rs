@@ -58,11 +58,10 @@ impl Network {
             // Probing a port with no link is how tools find out, so it is no error.
             let Some(next) = node.socket(exit).neighbor else { return };
             node.agent.port_mut(exit).count_sent(WIRE_LEN, false);
-            let node = self.node_mut(next.node);
-            if node.is_card {
+            if self.node(next.node).is_card || self.is_intercepted(next) {
                 return self.carry(next, smp.to_packet(&Address::DIRECTED), now);
             }
-            node.agent.port_mut(next.port).count_received(WIRE_LEN, false);
+            self.node_mut(next.node).agent.port_mut(next.port).count_received(WIRE_LEN, false);
             (at, starts) = (next, false);
         }
     }

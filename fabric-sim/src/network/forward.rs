@@ -24,7 +24,7 @@ impl Network {
             .filter(|node| node.is_card)
             .and_then(|node| node.sockets.get(usize::from(port)));
         let Some(at) = socket.and_then(|socket| socket.neighbor) else { return };
-        // Nothing within the network damages a packet, so only the first port need look.
+        // Damage on an intercepted cable is found at its end, so only the first port need look.
         if !self.node(at.node).is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
             return self.discard(at, Discard::BadCrc, &packet, now);
         }
@@ -35,6 +35,9 @@ impl Network {
     pub(super) fn carry(&mut self, mut at: PortId, mut packet: Packet, now: Time) {
         let dlid = packet.lrh().dlid();
         for _ in 0..=HOP_LIMIT {
+            if self.must_wait(at) {
+                return self.hand_out(at, packet, now);
+            }
             let node = &mut self.nodes[at.node.index()];
             if node.is_card {
                 let (node, port) = (at.node, at.port);
@@ -95,7 +98,9 @@ impl Network {
     ) -> Option<(PortId, Packet)> {
         match self.node_mut(at.node).transmit(at.port, exit, &mut copy) {
             Err(why) => self.discard(at.node.port(exit), why, &copy, now),
-            Ok(next) if self.node(next.node).switch.is_none() => self.carry(next, copy, now),
+            Ok(next) if self.node(next.node).switch.is_none() || self.is_intercepted(next) => {
+                self.carry(next, copy, now)
+            }
             Ok(next) => match self.node_mut(next.node).receive(next.port, &copy) {
                 Ok(()) => return Some((next, copy)),
                 Err(why) => self.discard(next, why, &copy, now),

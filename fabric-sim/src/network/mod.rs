@@ -5,6 +5,7 @@ mod directed;
 mod discard;
 mod endpoint;
 mod forward;
+pub mod intercept;
 mod node;
 mod reach;
 mod switch;
@@ -43,6 +44,7 @@ pub(crate) struct Network {
     /// A port whose link the SM wants to hear about, as no trap would tell it.
     pub watched: Option<PortId>,
     pub watched_changed: bool,
+    interception: intercept::Interception,
 }
 
 impl Network {
@@ -56,6 +58,7 @@ impl Network {
             diagnosed: FxHashSet::default(),
             watched: None,
             watched_changed: false,
+            interception: intercept::Interception::default(),
         };
         topology.cables().iter().for_each(|cable| network.insert_cable(cable));
         network

@@ -50,7 +50,7 @@ impl Node {
         nodes.map(|(node, best)| Self::new(node, best.unwrap_or(default))).collect()
     }
 
-    fn new(node: &topology::Node, (width, speed): (Width, Speed)) -> Self {
+    pub(super) fn new(node: &topology::Node, (width, speed): (Width, Speed)) -> Self {
         let node_type = match node.kind {
             NodeKind::Ca => NodeType::CA,
             NodeKind::Switch => NodeType::SWITCH,

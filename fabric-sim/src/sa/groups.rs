@@ -170,6 +170,13 @@ impl Groups {
         !self.changed.is_empty()
     }
 
+    /// Each group, with its members and their join states.
+    pub fn list(&self) -> Vec<(Record, Vec<(Guid, u8)>)> {
+        let members =
+            |group: &Group| group.members.iter().map(|(&guid, m)| (guid, m.state)).collect();
+        self.by_mgid.values().map(|group| (group.record, members(group))).collect()
+    }
+
     pub fn mark_all_changed(&mut self) {
         self.changed.extend(self.by_mlid.keys());
     }

@@ -219,7 +219,9 @@ impl SubnetManager {
             .with_m_key_protection(if has_key { HIDE_M_KEY } else { 0 })
             .with_m_key_lease(if has_key { M_KEY_LEASE_SECONDS } else { 0 })
             .with_client_reregister(
-                station.reregister && info.can(Capabilities::CLIENT_REREGISTRATION),
+                self.options.client_reregister
+                    && station.reregister
+                    && info.can(Capabilities::CLIENT_REREGISTRATION),
             )
     }
 

@@ -30,6 +30,8 @@ struct Claim {
 #[derive(Clone, Default)]
 pub(crate) struct Lids {
     known: FxHashMap<Guid, Block>,
+    /// What an operator has chosen, which comes before all else.
+    pinned: FxHashMap<Guid, Block>,
 }
 
 impl Block {
@@ -59,6 +61,10 @@ impl Lids {
         lids
     }
 
+    pub fn pin(&mut self, guid: Guid, base: Lid, lmc: u8) {
+        self.pinned.insert(guid, Block { base, lmc });
+    }
+
     pub fn assign(&mut self, stations: &mut [Station], lmc: Option<u8>) {
         let claim = |station: &Station| {
             let info = &station.end_port().info;
@@ -78,6 +84,7 @@ impl Lids {
     fn settle(&mut self, claims: &[Claim]) -> Vec<Option<Block>> {
         let mut round = Round { claims, given: vec![None; claims.len()], taken: vec![false; END] };
         let known = |claim: &Claim| self.known.get(&claim.guid).copied();
+        round.offer(|claim, _| self.pinned.get(&claim.guid).copied());
         round.offer(|claim, _| known(claim).filter(|&known| known == claim.current));
         round.offer(|claim, _| claim.in_use.then_some(claim.current));
         round.offer(|claim, _| known(claim));

@@ -1,6 +1,7 @@
 //! The built-in subnet manager. It learns and changes the subnet through SMPs alone.
 
 mod configure;
+mod console;
 mod discovery;
 mod election;
 pub(crate) mod lanes;

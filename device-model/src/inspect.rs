@@ -1,0 +1,77 @@
+//! What silicon hides, for the card's owner to look at. Looking changes nothing.
+
+use ib_protocol::{Gid, Qpn};
+
+use crate::Card;
+use crate::abi::context::{CqContext, Mpt, QpContext};
+use crate::abi::entry::Cqe;
+use crate::abi::mailbox::{GroupEntry, GroupMember};
+use ib_protocol::layout::Layout;
+
+pub struct QpView {
+    /// With the PSNs and counters that traffic has moved.
+    pub context: QpContext,
+    /// For QP0 and QP1, the number that the wire knows them by.
+    pub special: Option<Qpn>,
+    pub sends_in_flight: usize,
+    pub receives_posted: u16,
+    pub retries_used: u8,
+    pub rnr_retries_used: u8,
+    /// What the send queue waits for, if anything.
+    pub waits_for: Option<&'static str>,
+}
+
+pub struct WqeView {
+    pub is_send: bool,
+    pub counter: u32,
+    /// Whether the card has begun it.
+    pub started: bool,
+    pub opcode: String,
+    pub length: u64,
+    /// Its segments in words, or why they cannot be read.
+    pub segments: String,
+}
+
+pub struct CqeView {
+    pub index: u32,
+    pub polled: bool,
+    pub cqe: Cqe,
+}
+
+#[doc(hidden)]
+impl Card {
+    /// By number.
+    pub fn cq_contexts(&self) -> Vec<(u32, CqContext)> {
+        let cqs = self.hca.cqs.iter().map(|(&cqn, cq)| (cqn, cq.peek_context(&self.hca.memory)));
+        let mut cqs: Vec<_> = cqs.collect();
+        cqs.sort_unstable_by_key(|&(cqn, _)| cqn);
+        cqs
+    }
+
+    /// The latest entries of a CQ's ring, if the CQ exists.
+    pub fn cqe_views(&self, cqn: u32, most: u16) -> Option<Vec<CqeView>> {
+        Some(self.hca.cqs.get(&cqn)?.peek_entries(&self.hca.memory, most))
+    }
+
+    pub fn mpts(&self) -> impl Iterator<Item = Mpt> {
+        let memory = &self.hca.memory;
+        memory.live_mpts(0..u32::MAX).filter_map(|index| memory.load_mpt(index).ok()?)
+    }
+
+    /// Each group in the multicast table, with a QP that is attached to it.
+    pub fn attachments(&self) -> Vec<(Gid, Qpn)> {
+        let (groups, memory) = (&self.hca.groups, &self.hca.memory);
+        let mut attachments = Vec::new();
+        for &index in &groups.written {
+            let at = groups.table.address(index);
+            let Ok(entry) = memory.read_icm::<GroupEntry>(at) else { continue };
+            let places = (GroupEntry::SIZE as u64..).step_by(GroupMember::SIZE);
+            let places = places.take(entry.members().min(groups.most_members()) as usize);
+            let members = places.flat_map(|place| memory.read_icm::<GroupMember>(at.plus(place)));
+            attachments.extend(members.map(|member| (entry.mgid(), member.qpn())));
+        }
+        attachments.sort_unstable();
+        attachments.dedup();
+        attachments
+    }
+}

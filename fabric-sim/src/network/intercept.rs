@@ -1,0 +1,200 @@
+//! The boundaries inside the fabric at which its owner can watch, and step in to make it fail.
+//!
+//! An intercepted packet or MAD comes out as an [`Activity`], and goes on only if it is handed back.
+
+#![allow(missing_docs, reason = "only the lab uses it")]
+
+use ib_protocol::link::{Link, LinkOffer, Speeds, Widths};
+use ib_protocol::mad::{Address, Class, Mad, Method};
+use ib_protocol::packet::Malformed;
+use ib_protocol::{Packet, Time};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::discard::Discard;
+use super::node::Node;
+use super::{Delivery, Network};
+use crate::topology::{self, Cable};
+use crate::{NodeId, Output, PortId};
+
+/// What the owner wants of a fabric.
+#[derive(Clone, Debug, Default)]
+pub struct Intercepts {
+    /// Packets wait at the end of each cable that has one of these ports.
+    pub cables: FxHashSet<PortId>,
+    pub all_cables: bool,
+    /// The SA class's MADs wait at the nodes that have no card.
+    pub administration: bool,
+    pub report_traps: bool,
+    pub report_links: bool,
+}
+
+/// A packet at the end of a cable.
+#[derive(Clone, Debug)]
+pub struct Crossing {
+    pub from: PortId,
+    pub to: PortId,
+    pub packet: Packet,
+    /// How often it has waited. With `flood`, this lets a loop be found across the waits.
+    waits: u8,
+    flood: Option<u64>,
+}
+
+/// A MAD that has reached a node with no card.
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    pub at: PortId,
+    pub mad: Mad,
+    pub from: Address,
+}
+
+#[derive(Debug)]
+pub enum Activity {
+    PacketWaits(Crossing),
+    MadWaits(Box<Arrival>),
+    Trap(Box<Arrival>),
+    Link { ends: [PortId; 2], link: Option<Link> },
+}
+
+/// The most that a port trains to. With nothing in either set, it is dark.
+pub type Restriction = (Widths, Speeds);
+
+#[derive(Default)]
+pub(crate) struct Interception {
+    wanted: Intercepts,
+    any_cable: bool,
+    restrictions: FxHashMap<PortId, Restriction>,
+    /// The packet being carried on has come back from the owner after this many waits.
+    waits: u8,
+    /// Its next arrival is the one that it waited for.
+    is_resumed: bool,
+}
+
+impl Crossing {
+    /// Makes it a packet of its own, which switches do not take for one that has gone round a loop.
+    #[must_use]
+    pub fn detached(self) -> Self {
+        Self { flood: None, ..self }
+    }
+}
+
+impl Network {
+    pub fn intercept(&mut self, wanted: Intercepts) {
+        self.interception.any_cable = wanted.all_cables || !wanted.cables.is_empty();
+        self.interception.wanted = wanted;
+    }
+
+    /// Whether packets that arrive at this port have to wait.
+    #[inline]
+    pub(super) fn is_intercepted(&self, to: PortId) -> bool {
+        self.interception.any_cable && self.intercepted_sender(to).is_some()
+    }
+
+    fn intercepted_sender(&self, to: PortId) -> Option<PortId> {
+        let Intercepts { cables, all_cables, .. } = &self.interception.wanted;
+        let from = self.node(to.node).socket(to.port).neighbor?;
+        (*all_cables || cables.contains(&to) || cables.contains(&from)).then_some(from)
+    }
+
+    #[inline]
+    pub(super) fn must_wait(&mut self, to: PortId) -> bool {
+        self.is_intercepted(to) && !std::mem::take(&mut self.interception.is_resumed)
+    }
+
+    #[cold]
+    pub(super) fn hand_out(&mut self, to: PortId, packet: Packet, now: Time) {
+        let waits = self.interception.waits.checked_add(1);
+        let Some((from, waits)) = self.intercepted_sender(to).zip(waits) else {
+            return self.discard(to, Discard::Loop, &packet, now);
+        };
+        let has_flooded =
+            packet.lrh().dlid().is_multicast() && self.node(from.node).switch.is_some();
+        let flood = has_flooded.then_some(self.floods);
+        self.tell(Activity::PacketWaits(Crossing { from, to, packet, waits, flood }));
+    }
+
+    /// A packet whose link has gone down meanwhile is lost.
+    pub fn resume(&mut self, Crossing { from, to, packet, waits, flood }: Crossing, now: Time) {
+        let node = self.node(to.node);
+        if node.socket(to.port).neighbor != Some(from) {
+            return;
+        } else if !node.is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
+            return self.discard(to, Discard::BadCrc, &packet, now);
+        }
+        let floods = self.floods;
+        self.floods = flood.map_or(floods, |flood| flood.saturating_sub(1));
+        (self.interception.waits, self.interception.is_resumed) = (waits, self.is_intercepted(to));
+        self.carry(to, packet, now);
+        self.interception.waits = 0;
+        self.floods = self.floods.max(floods);
+    }
+
+    /// Gives a MAD back, unless it has to wait.
+    pub fn intercept_mad(&mut self, delivery: Delivery) -> Option<Delivery> {
+        let Intercepts { administration, report_traps, .. } = self.interception.wanted;
+        let Delivery { at, mad, from } = &delivery;
+        let arrival = || Box::new(Arrival { at: *at, mad: *mad, from: *from });
+        if administration && mad.class() == Class::ADMINISTRATION {
+            self.tell(Activity::MadWaits(arrival()));
+            return None;
+        } else if report_traps && mad.method() == Method::TRAP {
+            self.tell(Activity::Trap(arrival()));
+        }
+        Some(delivery)
+    }
+
+    pub(super) fn report_link(&mut self, [(near, link), (far, _)]: [(PortId, Option<Link>); 2]) {
+        if self.interception.wanted.report_links {
+            self.tell(Activity::Link { ends: [near, far], link });
+        }
+    }
+
+    fn tell(&mut self, activity: Activity) {
+        self.outputs.push_back(Output::Activity(activity));
+    }
+
+    pub fn restrict(&mut self, port: PortId, restriction: Option<Restriction>, now: Time) {
+        let restrictions = &mut self.interception.restrictions;
+        let old = match restriction {
+            Some(restriction) => restrictions.insert(port, restriction),
+            None => restrictions.remove(&port),
+        };
+        if old != restriction {
+            self.take_down(port, now);
+            self.train(port, now);
+        }
+    }
+
+    pub(super) fn restricted(&self, port: PortId, mut offer: LinkOffer) -> Option<LinkOffer> {
+        if let Some(&(widths, speeds)) = self.interception.restrictions.get(&port) {
+            widths.best().and(speeds.best())?;
+            offer.widths = offer.widths.intersection(widths);
+            offer.speeds = offer.speeds.intersection(speeds);
+        }
+        Some(offer)
+    }
+
+    /// Gives a node the state that it has at power-on. Its links drop and train again.
+    pub fn power_cycle(&mut self, id: NodeId, model: &topology::Node, now: Time) {
+        let ports = 1..=self.node(id).agent.port_count();
+        let limits = self.node(id).sockets.iter().filter_map(|socket| socket.limit);
+        let width = limits.clone().filter_map(|limit| limit.widths.best()).max();
+        let speed = limits.filter_map(|limit| limit.speeds.best()).max();
+        let rating = (width.unwrap_or(Cable::DEFAULT_WIDTH), speed.unwrap_or(Cable::DEFAULT_SPEED));
+        let Node { agent, switch, .. } = Node::new(model, rating);
+        // The new agent knows no SM, so it cannot tell of its own links' loss.
+        let node = self.node_mut(id);
+        let old = std::mem::replace(&mut node.agent, agent);
+        node.switch = switch;
+        for port in (0..=old.port_count()).filter(|&port| old.has_port(port)) {
+            if let Some(limit) = node.socket(port).limit {
+                node.agent.port_mut(port).set_supported(limit);
+            }
+            if old.end_port(port) == port {
+                node.agent.set_capabilities(port, old.port(port).info().capabilities(), now);
+            }
+        }
+        ports.clone().for_each(|port| self.take_down(id.port(port), now));
+        ports.for_each(|port| self.train(id.port(port), now));
+        self.follow_agent(id, now);
+    }
+}
