@@ -3,18 +3,24 @@
 use std::collections::VecDeque;
 
 use device_model::{Card, Dma, Region};
+use fabric_sim::intercept::Activity;
 use fabric_sim::{Fabric, FabricError, NodeId, PortId, Topology};
 use ib_protocol::mad::{Address, Mad};
+use ib_protocol::packet::Lrh;
 use ib_protocol::{Diagnosis, Packet, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::FxHashMap;
 
 use crate::cable::{Cable, Direction, Impairment};
+use crate::event::EventLog;
+use crate::event::record::Seen;
+use crate::fault::Table;
+use crate::fault::matching::mad_in;
 use crate::interrupt::{Interrupt, Pending};
 use crate::log::{Log, LoggedDiagnosis};
 use crate::schedule::{CardQueue, Deadlines};
-use crate::{LabError, LabOptions};
+use crate::{LabError, LabOptions, Topic};
 
 const PORTS: usize = 2;
 /// MADs that nobody polls are dropped past this many.
@@ -31,10 +37,10 @@ impl CardId {
     }
 }
 
-struct Slot {
-    card: Card,
+pub(crate) struct Slot {
+    pub card: Card,
     name: String,
-    node: NodeId,
+    pub node: NodeId,
     ports: u8,
     cables: [Cable; PORTS],
     interrupts: Pending,
@@ -51,20 +57,20 @@ type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
 /// A card's packet is pulled only when the fabric can carry it to its end at once. So no queue
 /// grows, and traffic in opposite directions cannot deadlock.
 pub struct Lab {
-    now: Time,
-    slots: Vec<Slot>,
+    pub(crate) now: Time,
+    pub(crate) slots: Vec<Slot>,
     card_at: FxHashMap<NodeId, CardId>,
     topology: Topology,
-    fabric: Fabric,
+    pub(crate) fabric: Fabric,
     busy: CardQueue,
     interrupted: CardQueue,
     deadlines: Deadlines,
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
     tap: Option<Tap>,
-    rng: ChaCha8Rng,
-    pub(crate) faults: crate::fault::Table,
-    pub(crate) events: crate::event::EventLog,
+    pub(crate) rng: ChaCha8Rng,
+    pub(crate) faults: Table,
+    pub(crate) events: EventLog,
 }
 
 impl Lab {
@@ -84,8 +90,8 @@ impl Lab {
             mads: VecDeque::new(),
             tap: None,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
-            faults: Default::default(),
-            events: Default::default(),
+            faults: Table::new(nodes.len()),
+            events: EventLog::default(),
         };
         for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
             let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
@@ -117,6 +123,11 @@ impl Lab {
     /// A card's node in the fabric.
     pub fn node(&self, card: CardId) -> NodeId {
         self.slots[card.index()].node
+    }
+
+    /// The card at a node of the fabric, if it has one.
+    pub fn card_at(&self, node: NodeId) -> Option<CardId> {
+        self.card_at.get(&node).copied()
     }
 
     /// A card, to look at.
@@ -156,7 +167,7 @@ impl Lab {
 
     /// As [`Fabric::send_mad`], for a program on the host. The tap sees the MAD.
     pub fn send_mad(&mut self, port: PortId, mad: &Mad, to: Address) -> Result<(), FabricError> {
-        self.tap_mad(mad, &to);
+        self.show_mad(Seen::Leaving(port), mad, &to);
         self.fabric.send_mad(port, mad, to, self.now)
     }
 
@@ -165,9 +176,9 @@ impl Lab {
         self.mads.pop_front()
     }
 
-    fn tap_mad(&mut self, mad: &Mad, address: &Address) {
-        if let Some(tap) = &mut self.tap {
-            tap(self.now, mad.to_packet(address).seal());
+    fn show_mad(&mut self, seen: Seen, mad: &Mad, address: &Address) {
+        if self.watches_packets() {
+            self.show_packet(seen, &mut mad.to_packet(address));
         }
     }
 
@@ -183,11 +194,17 @@ impl Lab {
 
     /// Reads a card's configuration space or one of its BARs.
     pub fn read(&mut self, card: CardId, region: Region, offset: u64, into: &mut [u8]) {
+        if self.faults.wraps_registers(card) {
+            return self.read_wrapped(card, region, offset, into);
+        }
         self.with_card(card, |card, now| card.read(region, offset, into, now));
     }
 
     /// Writes a card's configuration space or one of its BARs.
     pub fn write(&mut self, card: CardId, region: Region, offset: u64, from: &[u8]) {
+        if self.faults.wraps_registers(card) {
+            return self.write_wrapped(card, region, offset, from);
+        }
         self.with_card(card, |card, now| card.write(region, offset, from, now));
     }
 
@@ -224,6 +241,7 @@ impl Lab {
 
     /// Logs a diagnosis about a card, or with `None` about the fabric.
     pub fn diagnose(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
+        self.log_diagnosis(card, &diagnosis);
         let origin = card.map_or("fabric", |card| &self.slots[card.index()].name);
         self.log.record(card, origin, self.now, diagnosis);
     }
@@ -289,11 +307,13 @@ impl Lab {
 
     /// When to call [`Self::fire_timers`]. It may be early, never late.
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest(self.deadlines.earliest(), self.fabric.next_deadline())
+        let own = Time::earliest(self.deadlines.earliest(), self.faults.next_deadline());
+        Time::earliest(own, self.fabric.next_deadline())
     }
 
     /// Fires the timers that are due.
     pub fn fire_timers(&mut self) {
+        self.fire_fault_timers();
         // A card that is at once due again must not keep us here.
         for _ in 0..self.deadlines.len() {
             let Some(card) = self.deadlines.pop_due(self.now) else { break };
@@ -306,16 +326,17 @@ impl Lab {
 
     fn transmit(&mut self, card: CardId) {
         let (slot, now) = (&mut self.slots[card.index()], self.now);
-        if let Some((port, mut packet)) = slot.card.transmit(now)
-            && let Some(cable) = cable_at(&mut slot.cables, port)
-        {
+        if let Some((port, mut packet)) = slot.card.transmit(now) {
             tracing::trace!("{} port {port} sends {packet:?}", slot.name);
-            if let Some(tap) = &mut self.tap {
-                tap(now, packet.seal());
+            let node = slot.node;
+            if self.watches_packets() {
+                self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
-            cable.carry(packet, Direction::FromCard, now, &mut self.rng, |packet| {
-                self.fabric.send(slot.node, port, packet, now);
-            });
+            if let Some(cable) = cable_at(&mut self.slots[card.index()].cables, port) {
+                cable.carry(packet, Direction::FromCard, now, &mut self.rng, |packet| {
+                    self.fabric.send(node, port, packet, now);
+                });
+            }
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
         self.collect_output(card);
@@ -335,26 +356,59 @@ impl Lab {
                     }
                 }
                 fabric_sim::Output::Mad { port, mad, from } if self.mads.len() < MOST_MADS => {
-                    self.tap_mad(&mad, &from);
+                    self.show_mad(Seen::Entering(port), &mad, &from);
                     self.mads.push_back((port, *mad, *from));
                 }
                 fabric_sim::Output::Diagnosis(diagnosis) => self.diagnose(None, diagnosis),
+                fabric_sim::Output::Activity(activity) => self.follow_fabric(activity),
                 _ => {}
             }
         }
     }
 
+    fn follow_fabric(&mut self, activity: Activity) {
+        match activity {
+            Activity::PacketWaits(crossing) => self.judge_packet(crossing),
+            Activity::MadWaits(arrival) => self.judge_arrival(arrival),
+            Activity::Trap(arrival) => self.log_trap(arrival.at.node, &arrival.mad),
+            Activity::Link { ends, link } => self.log_link(ends, link),
+        }
+    }
+
+    #[inline]
+    fn watches_packets(&self) -> bool {
+        self.tap.is_some() || self.events.wants(Topic::Packet)
+    }
+
+    /// It seals the packet, so one that arrives with no CRCs is the fabric's own.
+    fn show_packet(&mut self, seen: Seen, packet: &mut Packet) {
+        if self.events.wants(Topic::Packet) {
+            self.log_packet(seen, packet);
+        }
+        let bytes = packet.seal();
+        if let Some(tap) = &mut self.tap {
+            tap(self.now, bytes);
+        }
+    }
+
     fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
-        let Some(&card) = self.card_at.get(&node) else { return };
+        let Some(card) = self.card_at(node) else { return };
+        tracing::trace!("{} port {port} gets {packet:?}", self.name(card));
+        if self.watches_packets() && !packet.is_sealed() {
+            self.show_packet(Seen::Entering(node.port(port)), &mut packet);
+        }
+        if self.events.wants(Topic::Trap)
+            && packet.lrh().vl() == Lrh::MANAGEMENT_VL
+            && let Some(mad) = packet.parse().ok().and_then(|view| mad_in(&view))
+        {
+            self.log_trap(node, &mad);
+        }
+        if self.faults.wraps_sa() {
+            let Some(passed) = self.judge_delivery(card, port, packet) else { return };
+            packet = passed;
+        }
         let (slot, now) = (&mut self.slots[card.index()], self.now);
         let Some(cable) = cable_at(&mut slot.cables, port) else { return };
-        tracing::trace!("{} port {port} gets {packet:?}", slot.name);
-        // The tap seals what it sees, so a packet with no CRCs yet is the fabric's own.
-        if let Some(tap) = &mut self.tap
-            && !packet.is_sealed()
-        {
-            tap(now, packet.seal());
-        }
         cable.carry(packet, Direction::ToCard, now, &mut self.rng, |packet| {
             slot.card.receive(port, packet, now);
         });
@@ -375,10 +429,15 @@ impl Lab {
                 device_model::Output::Offer { port, offer } => {
                     self.change_cable(card, port, |cable| cable.offer = offer);
                 }
-                device_model::Output::Diagnosis(diagnosis) => self.diagnose(Some(card), diagnosis),
+                device_model::Output::Diagnosis(diagnosis) => {
+                    self.credit_blocked_dma(card, &diagnosis);
+                    self.diagnose(Some(card), diagnosis);
+                }
+                device_model::Output::Activity(activity) => self.follow_card(card, activity),
                 _ => {}
             }
         }
+        self.card_is_drained(card);
     }
 
     #[inline]
@@ -392,7 +451,7 @@ impl Lab {
         }
     }
 
-    fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {
+    pub(crate) fn pass_interrupt(&mut self, card: CardId, interrupt: Interrupt) {
         self.slots[card.index()].interrupts.push(interrupt);
         self.interrupted.push(card);
     }

@@ -6,15 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod cable;
-#[allow(dead_code)]
 pub mod control;
-#[allow(dead_code)]
 mod event;
-#[allow(dead_code)]
 pub mod fault;
 mod interrupt;
 mod lab;
 mod log;
+mod names;
 mod options;
 mod schedule;
 mod virtual_time;

@@ -13,11 +13,13 @@
 //!
 //! Names of commands, faults and other choices are in kebab case, and keys are in snake case.
 
+mod cards;
 pub(crate) mod catalogue;
 mod command;
 pub(crate) mod error;
 mod execute;
 pub(crate) mod setting;
+mod subnet;
 
 use serde_json::Value;
 

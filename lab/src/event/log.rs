@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use ib_protocol::Time;
+use fabric_sim::PortId;
+use ib_protocol::{Lid, Time};
+use rustc_hash::FxHashMap;
 
 use super::{Event, EventKind, Topic};
 use crate::Lab;
@@ -17,6 +19,8 @@ pub(crate) struct EventLog {
     ring: VecDeque<Event>,
     recorded: u64,
     unpolled: usize,
+    /// Where each LID was last found, which saves a search for each packet.
+    pub lid_owners: FxHashMap<Lid, PortId>,
 }
 
 impl EventLog {

@@ -1,6 +1,7 @@
 //! What has happened in a lab, for those who ask.
 
 mod log;
+pub(crate) mod record;
 
 use std::fmt;
 

@@ -9,9 +9,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod agenda;
+mod cables;
+mod card;
 mod injection;
 mod kinds;
+pub(crate) mod matching;
+mod plan;
+mod subnet;
 mod table;
+pub(crate) mod vocabulary;
 
 pub use injection::{Aim, Injection, Timing};
 pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, Space};

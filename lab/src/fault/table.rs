@@ -1,31 +1,267 @@
-//! The faults that have been injected.
+//! The faults that have been injected, and the course of each one's life.
 
-use super::{FaultId, FaultState, FaultStatus, Injection};
-use crate::Lab;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use device_model::intercept::Intercepts;
+use fabric_sim::NodeId;
+use ib_protocol::Time;
+use ib_protocol::packet::View;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::agenda::{Agenda, Task};
+use super::cables::Cables;
+use super::card::CardFaults;
+use super::injection::Nature;
+use super::plan::{Effect, Plan};
+use super::subnet::Subnet;
+use super::{FaultId, FaultState, FaultStatus, Injection, Timing};
 use crate::control::ControlError;
+use crate::control::error::refuse;
+use crate::{EventKind, Lab, Topic};
+
+/// Past this many, the oldest fault that is over is forgotten.
+const MOST_FAULTS: usize = 4096;
+
+pub(super) struct Entry {
+    pub status: FaultStatus,
+    pub plan: Plan,
+    /// Its own, so that one fault's choices do not depend on another's.
+    pub chance: ChaCha8Rng,
+    occasions: u64,
+}
 
 #[derive(Default)]
-pub(crate) struct Table(Vec<FaultStatus>);
+pub(crate) struct Table {
+    pub(super) entries: BTreeMap<FaultId, Entry>,
+    /// The active faults that wait for occasions, oldest first.
+    traps: Vec<FaultId>,
+    pub(super) agenda: Agenda,
+    pub(super) cards: Vec<CardFaults>,
+    pub(super) cables: Cables,
+    pub(super) subnet: Subnet,
+    last_id: u64,
+}
+
+impl Entry {
+    /// Counts an occasion, and says whether the fault fires on it.
+    fn takes_occasion(&mut self) -> bool {
+        let Timing { nth, rate, .. } = self.status.injection.timing;
+        self.occasions += 1;
+        self.occasions >= nth.unwrap_or(1) && rate.is_none_or(|rate| self.chance.random_bool(rate))
+    }
+}
+
+impl Table {
+    pub fn new(cards: usize) -> Self {
+        Self { cards: (0..cards).map(|_| CardFaults::default()).collect(), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.agenda.next()
+    }
+
+    /// Offers an occasion to each trap that `aims_at` it, until one fires.
+    #[inline]
+    pub(super) fn spring(
+        &mut self,
+        mut aims_at: impl FnMut(&mut Plan) -> bool,
+    ) -> Option<(FaultId, Effect)> {
+        self.traps.iter().find_map(|id| {
+            let entry = self.entries.get_mut(id)?;
+            (aims_at(&mut entry.plan) && entry.takes_occasion()).then_some((*id, entry.plan.effect))
+        })
+    }
+
+    fn make_room(&mut self) -> Result<(), ControlError> {
+        if self.entries.len() >= MOST_FAULTS {
+            let is_over = |status: &&FaultStatus| match status.state {
+                FaultState::Spent => !self.agenda.has(status.id) && !self.holds_for(status.id),
+                state => state == FaultState::Ended,
+            };
+            let Some(over) = self.entries.values().map(|entry| &entry.status).find(is_over) else {
+                refuse!("a lab holds {MOST_FAULTS} faults at most; clear some");
+            };
+            let id = over.id;
+            self.entries.remove(&id);
+        }
+        Ok(())
+    }
+}
 
 impl Lab {
     /// Injects a fault. One that starts now has taken effect when this returns.
     pub fn inject(&mut self, injection: Injection) -> Result<FaultId, ControlError> {
-        let id = FaultId(self.faults.0.len() as u64 + 1);
-        self.faults.0.push(FaultStatus { id, injection, state: FaultState::Waiting, fired: 0 });
+        let (injection, plan) = self.check_and_plan(&injection)?;
+        self.enter(injection, plan)
+    }
+
+    /// Injects a packet fault that spares the packets for which `filter` says false.
+    pub fn inject_where(
+        &mut self,
+        injection: Injection,
+        filter: impl FnMut(&View<'_>) -> bool + Send + 'static,
+    ) -> Result<FaultId, ControlError> {
+        let (injection, mut plan) = self.check_and_plan(&injection)?;
+        if !matches!(plan.effect, Effect::Packet(_)) {
+            refuse!("{} is not about packets", injection.fault.name());
+        }
+        plan.packets.filter = Some(Box::new(filter));
+        self.enter(injection, plan)
+    }
+
+    fn check_and_plan(&self, injection: &Injection) -> Result<(Injection, Plan), ControlError> {
+        // Its fields are public, so it may have changed since it was parsed.
+        let injection = Injection::from_json(injection.to_fields().into())?;
+        let plan = self.plan(&injection).map_err(|error| error.within(injection.fault.name()))?;
+        Ok((injection, plan))
+    }
+
+    fn enter(&mut self, injection: Injection, plan: Plan) -> Result<FaultId, ControlError> {
+        self.faults.make_room()?;
+        self.faults.last_id += 1;
+        let (id, after) = (FaultId(self.faults.last_id), injection.timing.after);
+        let status = FaultStatus { id, injection, state: FaultState::Waiting, fired: 0 };
+        let chance = ChaCha8Rng::seed_from_u64(self.rng.random());
+        self.faults.entries.insert(id, Entry { status, plan, chance, occasions: 0 });
+        match after.filter(|after| !after.is_zero()) {
+            Some(after) => self.later(id, after, Task::Start),
+            None => self.start_fault(id),
+        }
         Ok(id)
     }
 
     /// Ends a fault, and undoes what lasts of it. It stays listed.
     pub fn clear(&mut self, id: FaultId) -> Result<(), ControlError> {
-        let fault = self.faults.0.iter_mut().find(|fault| fault.id == id);
-        fault.ok_or_else(|| ControlError::new("there is no such fault"))?.state = FaultState::Ended;
+        if !self.faults.entries.contains_key(&id) {
+            refuse!("there is no fault {}", id.0);
+        }
+        self.end_fault(id);
         Ok(())
     }
 
     /// The faults that have been injected, ended ones too, oldest first.
     pub fn faults(&self) -> impl Iterator<Item = &FaultStatus> {
-        self.faults.0.iter()
+        self.faults.entries.values().map(|entry| &entry.status)
     }
 
-    pub(crate) fn set_hooks(&mut self) {}
+    pub(crate) fn is_aimed_at(&self, id: FaultId, node: NodeId, port: Option<u8>) -> bool {
+        self.faults.entries.get(&id).is_some_and(|Entry { plan, status, .. }| {
+            plan.node == Some(node) && (port.is_none() || status.injection.aim.port == port)
+        })
+    }
+
+    pub(super) fn later(&mut self, id: FaultId, wait: Duration, task: Task) {
+        self.faults.agenda.add(Some(self.now() + wait), id, task);
+    }
+
+    pub(super) fn start_fault(&mut self, id: FaultId) {
+        let Some(Entry { status, plan, .. }) = self.faults.entries.get_mut(&id) else { return };
+        status.state = FaultState::Active;
+        let (nature, effect) = (status.injection.nature(), plan.effect);
+        if let Some(duration) = status.injection.timing.duration {
+            self.later(id, duration, Task::End);
+        }
+        match nature {
+            Nature::Trap => {
+                self.faults.traps.push(id);
+                self.faults.traps.sort_unstable();
+            }
+            Nature::Condition => self.bring_about(id, effect),
+            Nature::Incident => self.repeat_incident(id),
+        }
+        self.set_hooks();
+    }
+
+    pub(super) fn repeat_incident(&mut self, id: FaultId) {
+        let Some(entry) = self.faults.entries.get_mut(&id) else { return };
+        let (effect, period) = (entry.plan.effect, entry.status.injection.period());
+        if entry.takes_occasion() {
+            self.bring_about(id, effect);
+        }
+        let Some(Entry { status, .. }) = self.faults.entries.get_mut(&id) else { return };
+        match period.filter(|_| status.state == FaultState::Active) {
+            Some(period) => self.later(id, period, Task::Repeat),
+            None => status.state = FaultState::Spent,
+        }
+    }
+
+    fn bring_about(&mut self, id: FaultId, effect: Effect) {
+        let node = self.faults.entries[&id].plan.node;
+        match node.and_then(|node| self.card_at(node)) {
+            Some(card) if self.disturb_card(id, card, effect) => {}
+            _ => self.disturb_subnet(id, effect),
+        }
+    }
+
+    pub(super) fn end_fault(&mut self, id: FaultId) {
+        let Some(Entry { status, .. }) = self.faults.entries.get_mut(&id) else { return };
+        if std::mem::replace(&mut status.state, FaultState::Ended) == FaultState::Ended {
+            return;
+        }
+        self.faults.traps.retain(|&trap| trap != id);
+        // First, so that what is let go does not meet this fault again.
+        self.set_hooks();
+        for task in self.faults.agenda.take_all(id) {
+            if !matches!(task, Task::Start | Task::Repeat | Task::End) {
+                self.perform(id, task);
+            }
+        }
+        self.release_cards(id);
+        self.mend_subnet(id);
+        self.set_hooks();
+    }
+
+    /// Counts and logs that a fault has fired.
+    pub(super) fn fired(
+        &mut self,
+        id: FaultId,
+        node: Option<NodeId>,
+        detail: impl FnOnce(&mut Self) -> String,
+    ) {
+        let Some(Entry { status, .. }) = self.faults.entries.get_mut(&id) else { return };
+        status.fired += 1;
+        let (Timing { nth, times, .. }, fault) =
+            (&status.injection.timing, status.injection.fault.name());
+        if times.or(nth.and(Some(1))) == Some(status.fired) {
+            status.state = FaultState::Spent;
+            self.faults.traps.retain(|&trap| trap != id);
+            self.set_hooks();
+        }
+        if self.events.wants(Topic::Fault) {
+            let detail = detail(self);
+            self.log_event(node, EventKind::Fault { id, fault, detail });
+        }
+    }
+
+    /// Has the cards and the fabric intercept and report just what is needed now.
+    pub(crate) fn set_hooks(&mut self) {
+        let Table { entries, traps, cards, cables, subnet, .. } = &mut self.faults;
+        let plans = || traps.iter().filter_map(|id| entries.get(id)).map(|entry| &entry.plan);
+        for (slot, state) in self.slots.iter_mut().zip(cards) {
+            let own = || plans().filter(|plan| plan.covers(slot.node)).map(|plan| plan.effect);
+            state.has_register_trap = own().any(Effect::is_about_registers);
+            let intercepts = Intercepts {
+                commands: state.is_halted() || own().any(Effect::is_about_commands),
+                completions: state.holds_completions() || own().any(Effect::is_about_completions),
+                block_dma: state.blocks_dma(),
+                report_commands: self.events.wants(Topic::Command) || state.holds_completions(),
+                report_completions: self.events.wants(Topic::Completion),
+                report_events: self.events.wants(Topic::AsyncEvent),
+            };
+            slot.card.intercept(intercepts);
+        }
+        let on_cables = || plans().filter(|plan| matches!(plan.effect, Effect::Packet(_)));
+        let ports = on_cables().flat_map(|plan| plan.ports.iter().copied());
+        subnet.has_sa_trap = plans().any(|plan| matches!(plan.effect, Effect::Sa(_)));
+        self.fabric.intercept(fabric_sim::intercept::Intercepts {
+            cables: ports.chain(cables.awaiting_overtake()).collect(),
+            all_cables: on_cables().any(|plan| plan.node.is_none()),
+            administration: subnet.has_sa_trap,
+            report_traps: self.events.wants(Topic::Trap),
+            report_links: self.events.wants(Topic::Link),
+        });
+    }
 }

@@ -1,0 +1,216 @@
+//! Looking into the subnet: nodes, ports, counters, forwarding tables and groups.
+
+use std::collections::BTreeMap;
+
+use fabric_sim::{NodeId, PortId};
+use ib_protocol::mad::{Counter, PortState};
+use ib_protocol::{Gid, Guid, Lid};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::ControlError;
+use super::error::refuse;
+use super::execute::Outcome;
+use super::setting::number;
+use crate::Lab;
+use crate::fault::{FaultState, vocabulary};
+
+/// More hops than this are a loop.
+const MOST_HOPS: usize = 64;
+/// The most rows that `counters` lists, so that asking a large fabric does not stall the lab.
+const MOST_COUNTERS: usize = 100_000;
+
+impl Lab {
+    pub(super) fn guid_of(&self, node: NodeId) -> Guid {
+        self.fabric.agent(node).map_or(self.topology().node(node).guid, |agent| agent.node_guid())
+    }
+
+    fn chosen_nodes(&self, node: Option<&str>) -> Result<Vec<NodeId>, ControlError> {
+        let all = || Ok(self.topology().iter().map(|(node, _)| node).collect());
+        node.map_or_else(all, |name| Ok(vec![self.find_node(name)?]))
+    }
+
+    fn chosen_ports(
+        &self,
+        node: Option<&str>,
+        port: Option<u8>,
+    ) -> Result<Vec<PortId>, ControlError> {
+        let nodes = self.chosen_nodes(node)?;
+        match (node, port) {
+            (None, None) => Ok(nodes.iter().flat_map(|&node| self.cabled_ports_of(node)).collect()),
+            (None, Some(_)) => refuse!("`port` needs `node`"),
+            (Some(_), None) => Ok(nodes.iter().flat_map(|&node| self.ports_of(node)).collect()),
+            (Some(_), Some(port)) => nodes.iter().map(|&node| self.find_port(node, port)).collect(),
+        }
+    }
+
+    pub(super) fn show_status(&self) -> Value {
+        let ports = self.topology().iter().flat_map(|(node, _)| self.cabled_ports_of(node));
+        let in_force = self.faults().filter(|fault| fault.state == FaultState::Active);
+        json!({
+            "nanos": self.now.as_nanos(),
+            "nodes": self.topology().nodes().len(),
+            "cards": self.cards().count(),
+            "cabled_ports": ports.count(),
+            "active_ports": self.fabric.active_ports(),
+            "sm": self.fabric.sm_port().map(|port| self.node_name(port.node)),
+            "sm_state": self.fabric.sm_state().map(|state| state.to_string()),
+            "active_faults": in_force.count(),
+        })
+    }
+
+    pub(super) fn show_nodes(&self, node: Option<&str>) -> Outcome {
+        let row = |id| {
+            let node = self.topology().node(id);
+            let links = self.cabled_ports_of(id).filter_map(|port| self.port(port)?.link());
+            let kind = node.kind.to_string().to_lowercase();
+            json!({
+                "node": self.node_name(id),
+                "kind": if self.card_at(id).is_some() { "card" } else { &kind },
+                "guid": self.guid_of(id).to_string(),
+                "lid": self.port(self.main_port(id)).map(|port| port.lid().0),
+                "ports": node.ports,
+                "links_up": links.count(),
+                "description": node.description,
+            })
+        };
+        Ok(self.chosen_nodes(node)?.into_iter().map(row).collect())
+    }
+
+    pub(super) fn show_ports(&self, node: Option<&str>, port: Option<u8>) -> Outcome {
+        let row = |id: PortId| {
+            let (port, peer) = (self.port(id)?, self.fabric.cabled_to(id));
+            let is_switch = self.topology().node(id.node).is_switch();
+            let addressed = if is_switch { self.port(id.node.port(0))? } else { port };
+            Some(json!({
+                "node": self.node_name(id.node),
+                "port": id.port,
+                "state": port.state().to_string(),
+                "physical": port.info().physical_state().to_string(),
+                "rate": port.link().map(|link| link.to_string()),
+                "lid": addressed.lid().0,
+                "lmc": addressed.lmc(),
+                "sm_lid": addressed.sm_lid().0,
+                "guid": addressed.guid().to_string(),
+                "peer": peer.map(|peer| self.node_name(peer.node)),
+                "peer_port": peer.map(|peer| peer.port),
+            }))
+        };
+        Ok(self.chosen_ports(node, port)?.into_iter().filter_map(row).collect())
+    }
+
+    pub(super) fn show_counters(
+        &self,
+        node: Option<&str>,
+        port: Option<u8>,
+        counter: Option<&str>,
+    ) -> Outcome {
+        let only = counter.map(vocabulary::counter).transpose()?;
+        let mut rows = Vec::new();
+        for id in self.chosen_ports(node, port)? {
+            let Some(port) = self.port(id) else { continue };
+            let values = Counter::ALL.iter().map(|&counter| (counter, port.counter(counter)));
+            let values = values.filter(|&(it, value)| only.map_or(value != 0, |only| only == it));
+            rows.extend(values.map(|(counter, value)| (id, counter.name(), value)));
+            if rows.len() > MOST_COUNTERS {
+                refuse!("more than {MOST_COUNTERS} counters match; name a `node` or a `counter`");
+            }
+        }
+        let row = |(id, counter, value): (PortId, &str, u64)| {
+            let node = self.node_name(id.node);
+            json!({"node": node, "port": id.port, "counter": counter, "value": value})
+        };
+        Ok(rows.into_iter().map(row).collect())
+    }
+
+    pub(super) fn show_routes(&self, node: &str, lid: Option<u16>) -> Outcome {
+        let switch = self.find_node(node)?;
+        if !self.topology().node(switch).is_switch() {
+            refuse!("{} is not a switch", self.node_name(switch));
+        }
+        let owners = self.end_ports().flat_map(|(id, port)| {
+            (0..1 << port.lmc()).map(move |path| (port.lid().0.wrapping_add(path), id.node))
+        });
+        let owners: FxHashMap<_, _> = owners.collect();
+        let row = |lid: u16| {
+            let ports = Some(self.fabric.routes(switch, Lid(lid))).filter(|it| !it.is_empty())?;
+            let destination = owners.get(&lid).map(|&node| self.node_name(node));
+            Some(json!({"lid": lid, "ports": ports, "destination": destination}))
+        };
+        Ok(lid.map_or(1..=Lid::PERMISSIVE.0 - 1, |lid| lid..=lid).filter_map(row).collect())
+    }
+
+    /// A name comes first, as a node may be called `7`.
+    fn find_end(&self, word: &str) -> Result<(PortId, Lid), ControlError> {
+        let lid = number(word).and_then(|number| number.try_into().ok()).map(Lid);
+        let is_name = self.topology().iter().any(|(_, node)| node.name == word);
+        match lid.filter(|_| !is_name).map(|lid| (self.owner_of(lid), lid)) {
+            Some((Some(port), lid)) => Ok((port, lid)),
+            Some((None, lid)) => refuse!("no port has LID {lid}"),
+            None => {
+                let port = self.main_port(self.find_node(word)?);
+                Ok((port, self.port(port).map_or(Lid(0), |port| port.lid())))
+            }
+        }
+    }
+
+    pub(super) fn show_trace(&self, from: &str, to: &str) -> Outcome {
+        let ((mut at, _), (goal, lid)) = (self.find_end(from)?, self.find_end(to)?);
+        let mut hops = Vec::new();
+        while at != goal && !(goal.port == 0 && at.node == goal.node) {
+            let name = self.node_name(at.node);
+            let exit = match self.topology().node(at.node).is_switch() {
+                true => self.fabric.routes(at.node, lid).pop().map(|port| at.node.port(port)),
+                false if hops.is_empty() => Some(at),
+                false => refuse!("the route to LID {lid} ends at {name}"),
+            };
+            let Some(exit) = exit else { refuse!("{name} has no route to LID {lid}") };
+            let is_active = self.port(exit).is_some_and(|port| port.state() == PortState::ACTIVE);
+            let Some(next) = self.fabric.cabled_to(exit).filter(|_| is_active) else {
+                refuse!(
+                    "the route to LID {lid} ends at {}, which is not active",
+                    self.port_name(exit)
+                );
+            };
+            let peer = self.node_name(next.node);
+            hops.push(
+                json!({"node": name, "port": exit.port, "peer": peer, "peer_port": next.port}),
+            );
+            if hops.len() > MOST_HOPS {
+                refuse!("the route to LID {lid} goes round a loop through {name}");
+            }
+            at = next;
+        }
+        Ok(hops.into())
+    }
+
+    pub(super) fn show_groups(&self) -> Value {
+        let mut groups: BTreeMap<Gid, Value> = BTreeMap::new();
+        let blank = |mgid: Gid| {
+            json!({
+                "mgid": mgid.to_string(), "mlid": null, "pkey": null, "qkey": null,
+                "members": [], "attached": [],
+            })
+        };
+        let ports: FxHashMap<_, _> = self.end_ports().map(|(id, port)| (port.guid(), id)).collect();
+        for (record, members) in self.fabric.groups() {
+            let name = |(guid, _): &(Guid, u8)| {
+                ports.get(guid).map_or(guid.to_string(), |port| self.node_name(port.node))
+            };
+            let row = groups.entry(record.mgid()).or_insert_with(|| blank(record.mgid()));
+            row["mlid"] = record.mlid().0.into();
+            row["pkey"] = record.pkey().0.into();
+            row["qkey"] = record.qkey().into();
+            row["members"] = members.iter().map(name).collect();
+        }
+        for card in self.cards() {
+            for (mgid, qpn) in self.card(card).attachments() {
+                let row = groups.entry(mgid).or_insert_with(|| blank(mgid));
+                if let Some(attached) = row["attached"].as_array_mut() {
+                    attached.push(format!("{}/{qpn}", self.name(card)).into());
+                }
+            }
+        }
+        groups.into_values().collect()
+    }
+}

@@ -1,0 +1,108 @@
+//! What faults have put off until later.
+
+use std::collections::BTreeMap;
+
+use fabric_sim::intercept::{Arrival, Crossing};
+use ib_protocol::{Packet, Time};
+
+use super::FaultId;
+use crate::{CardId, Lab};
+
+const NEVER: Time = Time::from_nanos(u64::MAX);
+/// About 35 MB of packets. Past it, packets that should wait are lost, as in a full buffer.
+const MOST_TASKS: usize = 8192;
+/// Bounds one call's work when faults repeat faster than the lab is given time.
+const TASKS_AT_ONCE: usize = 1024;
+
+pub(super) enum Task {
+    Start,
+    Repeat,
+    End,
+    /// The outage of a flap or a reboot is over.
+    Recover,
+    RunCommand(CardId),
+    Reset(CardId),
+    FinishReset(CardId),
+    /// The end of a spurious pulse.
+    SettleIntx(CardId),
+    Cross(Crossing),
+    ToSa(Box<Arrival>),
+    ToCard(CardId, u8, Packet),
+}
+
+/// When a task is due, and a number that keeps tasks of one moment in order.
+pub(super) type Ticket = (Time, u64);
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    tasks: BTreeMap<Ticket, (FaultId, Task)>,
+    added: u64,
+}
+
+impl Agenda {
+    /// With no time, the task waits for its fault's end.
+    pub fn add(&mut self, at: Option<Time>, id: FaultId, task: Task) -> Ticket {
+        self.added += 1;
+        let ticket = (at.unwrap_or(NEVER), self.added);
+        let is_packet = matches!(task, Task::Cross(_) | Task::ToSa(_) | Task::ToCard(..));
+        if !is_packet || self.tasks.len() < MOST_TASKS {
+            self.tasks.insert(ticket, (id, task));
+        }
+        ticket
+    }
+
+    #[inline]
+    pub fn next(&self) -> Option<Time> {
+        self.tasks.first_key_value().map(|(&(at, _), _)| at).filter(|&at| at != NEVER)
+    }
+
+    pub fn has(&self, id: FaultId) -> bool {
+        self.tasks.values().any(|&(owner, _)| owner == id)
+    }
+
+    pub fn holds(&self, ticket: Ticket) -> bool {
+        self.tasks.contains_key(&ticket)
+    }
+
+    pub fn take(&mut self, ticket: Ticket) -> Option<Task> {
+        self.tasks.remove(&ticket).map(|(_, task)| task)
+    }
+
+    pub fn take_all(&mut self, id: FaultId) -> Vec<Task> {
+        self.tasks.extract_if(.., |_, (owner, _)| *owner == id).map(|(_, (_, task))| task).collect()
+    }
+
+    pub fn forget_command(&mut self, card: CardId) {
+        self.tasks.retain(|_, (_, task)| !matches!(task, Task::RunCommand(at) if *at == card));
+    }
+}
+
+impl Lab {
+    pub(crate) fn fire_fault_timers(&mut self) {
+        for _ in 0..TASKS_AT_ONCE {
+            let is_due = self.faults.agenda.next().is_some_and(|at| at <= self.now());
+            let due = is_due.then(|| self.faults.agenda.tasks.pop_first()).flatten();
+            let Some((_, (id, task))) = due else { break };
+            self.perform(id, task);
+        }
+    }
+
+    pub(super) fn perform(&mut self, id: FaultId, task: Task) {
+        let now = self.now();
+        match task {
+            Task::Start => self.start_fault(id),
+            Task::Repeat => self.repeat_incident(id),
+            Task::End => self.end_fault(id),
+            Task::Recover => self.mend_subnet(id),
+            Task::RunCommand(card) => self.run_held_command(card),
+            Task::Reset(card) => self.begin_reset(card),
+            Task::FinishReset(card) => self.finish_reset(card),
+            Task::SettleIntx(card) => self.settle_intx(card),
+            Task::Cross(crossing) => self.release_packet(crossing),
+            Task::ToSa(arrival) => self.fabric.resume_mad(*arrival, now),
+            Task::ToCard(card, port, packet) => {
+                self.with_card(card, |card, now| card.receive(port, packet, now));
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Faults of the packets on a cable.
+
+use fabric_sim::PortId;
+use fabric_sim::intercept::Crossing;
+use rand::RngExt;
+use rustc_hash::FxHashMap;
+
+use super::agenda::{Task, Ticket};
+use super::plan::{Effect, Fate, Plan};
+use super::{Direction, FaultId};
+use crate::Lab;
+
+#[derive(Default)]
+pub(super) struct Cables {
+    /// At each cable's end, the packet that waits for the next to overtake it.
+    overtaken: FxHashMap<PortId, Ticket>,
+}
+
+impl Cables {
+    pub fn awaiting_overtake(&self) -> impl Iterator<Item = PortId> {
+        self.overtaken.keys().copied()
+    }
+}
+
+impl Plan {
+    fn is_aimed_at(&mut self, crossing: &Crossing) -> bool {
+        let has = |end, other_way| self.packets.direction != other_way && self.ports.contains(end);
+        let is_on_cable = self.node.is_none()
+            || has(&crossing.to, Some(Direction::Out))
+            || has(&crossing.from, Some(Direction::In));
+        is_on_cable && self.packets.matches(&crossing.packet)
+    }
+}
+
+impl Lab {
+    pub(crate) fn judge_packet(&mut self, crossing: Crossing) {
+        let overtaken = self.faults.cables.overtaken.get(&crossing.to).copied();
+        let sprung = self.faults.spring(|plan| match plan.effect {
+            Effect::Packet(Fate::Reorder(_)) if overtaken.is_some() => false,
+            Effect::Packet(_) => plan.is_aimed_at(&crossing),
+            _ => false,
+        });
+        match sprung {
+            Some((id, Effect::Packet(fate))) => self.seal_fate(id, fate, crossing),
+            _ => self.fabric.resume(crossing, self.now),
+        }
+        if let Some(Task::Cross(crossing)) = overtaken.and_then(|it| self.faults.agenda.take(it)) {
+            self.release_packet(crossing);
+        }
+    }
+
+    fn seal_fate(&mut self, id: FaultId, fate: Fate, mut crossing: Crossing) {
+        let (now, aimed) = (self.now, self.faults.entries[&id].plan.node);
+        self.fired(id, aimed.or(Some(crossing.to.node)), |lab| lab.describe_crossing(&crossing));
+        match fate {
+            Fate::Drop => {}
+            Fate::Delay(delay) => self.later(id, delay, Task::Cross(crossing)),
+            Fate::Duplicate => {
+                self.fabric.resume(crossing.clone(), now);
+                self.fabric.resume(crossing.detached(), now);
+            }
+            Fate::Reorder(wait) => {
+                let to = crossing.to;
+                let ticket = self.faults.agenda.add(Some(now + wait), id, Task::Cross(crossing));
+                // A full agenda has lost the packet.
+                if self.faults.agenda.holds(ticket) {
+                    self.faults.cables.overtaken.insert(to, ticket);
+                    self.set_hooks();
+                }
+            }
+            Fate::Corrupt => {
+                let bytes = crossing.packet.seal();
+                if let Some(entry) = self.faults.entries.get_mut(&id) {
+                    let bit = entry.chance.random_range(0..bytes.len() * 8);
+                    bytes[bit / 8] ^= 1 << (bit % 8);
+                }
+                self.fabric.resume(crossing, now);
+            }
+        }
+    }
+
+    pub(super) fn release_packet(&mut self, crossing: Crossing) {
+        let (overtaken, to) = (&mut self.faults.cables.overtaken, crossing.to);
+        if overtaken.get(&to).is_some_and(|&ticket| !self.faults.agenda.holds(ticket)) {
+            overtaken.remove(&to);
+            self.set_hooks();
+        }
+        self.fabric.resume(crossing, self.now);
+    }
+}

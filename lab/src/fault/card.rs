@@ -1,0 +1,364 @@
+//! Faults of a card: its registers, interrupts, commands and completions.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use device_model::abi::command::{Opcode, Status};
+use device_model::abi::entry::{Cqe, Eqe, Event, Syndrome, cqe_opcode};
+use device_model::abi::register::{Hcr, bar0};
+use device_model::intercept::{Activity, Completion, Verdict};
+use device_model::{Card, Region};
+use ib_protocol::{Diagnosis, Qpn};
+use rustc_hash::FxHashMap;
+
+use super::agenda::Task;
+use super::plan::{Effect, Plan};
+use super::{FaultId, InterruptKind, Queue, Table, vocabulary};
+use crate::{CardId, Interrupt, Lab};
+
+/// Long enough for a host to take a level-triggered interrupt.
+const INTX_PULSE: Duration = Duration::from_millis(1);
+/// Past this many completions held at one card, the oldest is let go.
+const MOST_HELD: usize = 65_536;
+
+/// One of a QP's two queues.
+type QueueId = (Qpn, Queue);
+
+#[derive(Default)]
+pub(super) struct CardFaults {
+    pub has_register_trap: bool,
+    /// The error buffer's first dword, while the firmware is dead.
+    error: Option<u32>,
+    is_resetting: bool,
+    dma_blockers: Vec<FaultId>,
+    /// The level that the card drives, whatever the host sees.
+    intx: bool,
+    /// The fault that kept the host from seeing that level.
+    intx_lost_to: Option<FaultId>,
+    held: VecDeque<(FaultId, Completion)>,
+    /// The queues with a completion held, behind which later ones wait.
+    holders: FxHashMap<QueueId, FaultId>,
+    /// Queues just failed. The successes that they had already reported become flushes.
+    failed: Vec<QueueId>,
+}
+
+impl CardFaults {
+    pub fn is_halted(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub fn holds_completions(&self) -> bool {
+        !self.holders.is_empty()
+    }
+
+    pub fn blocks_dma(&self) -> bool {
+        !self.dma_blockers.is_empty()
+    }
+}
+
+impl Table {
+    #[inline]
+    pub fn wraps_registers(&self, card: CardId) -> bool {
+        let state = &self.cards[card.index()];
+        state.has_register_trap || state.is_resetting || state.is_halted()
+    }
+
+    pub(super) fn holds_for(&self, id: FaultId) -> bool {
+        self.cards.iter().any(|card| card.holders.values().any(|&holder| holder == id))
+    }
+}
+
+fn queue_of(cqe: &Cqe) -> QueueId {
+    (cqe.qpn(), if cqe.is_send() { Queue::Send } else { Queue::Receive })
+}
+
+fn qp_of(command: &Hcr) -> Option<Qpn> {
+    let opcode = command.opcode();
+    let is_about_qp = opcode.name()?.ends_with("_QP") && opcode != Opcode::CONF_SPECIAL_QP;
+    is_about_qp.then_some(Qpn(command.modifier() & Qpn::MULTICAST.0))
+}
+
+impl Lab {
+    fn state_of(&mut self, card: CardId) -> &mut CardFaults {
+        &mut self.faults.cards[card.index()]
+    }
+
+    /// Springs a trap at a card, and logs it.
+    fn spring_at(
+        &mut self,
+        card: CardId,
+        aims_at: impl Fn(&Plan) -> bool,
+        detail: impl FnOnce() -> String,
+    ) -> Option<(FaultId, Effect)> {
+        let node = self.node(card);
+        let (id, effect) = self.faults.spring(|plan| plan.covers(node) && aims_at(plan))?;
+        self.fired(id, Some(node), |_| detail());
+        Some((id, effect))
+    }
+
+    /// Brings about an incident or a condition, and says whether it is one of a card.
+    pub(super) fn disturb_card(&mut self, id: FaultId, card: CardId, effect: Effect) -> bool {
+        let node = Some(self.node(card));
+        match effect {
+            Effect::BlockDma => self.state_of(card).dma_blockers.push(id),
+            Effect::Catastrophe(error) => {
+                self.fired(id, node, |_| format!("the error buffer reads {error:#010x}"));
+                self.forget_work(card);
+                self.state_of(card).error = Some(error);
+                self.set_hooks();
+                self.with_card(card, Card::halt);
+            }
+            Effect::Interrupt(interrupt) => {
+                self.fired(id, node, |_| describe_interrupt(interrupt));
+                self.pass_interrupt(card, interrupt);
+                if interrupt == Interrupt::Intx(true) {
+                    self.later(id, INTX_PULSE, Task::SettleIntx(card));
+                }
+            }
+            Effect::Raise(eqe) => {
+                self.fired(id, node, |_| vocabulary::describe_event(&eqe).0);
+                self.raise(card, eqe);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn raise(&mut self, card: CardId, eqe: Eqe) {
+        let is_fatal = [Event::QP_CATASTROPHIC, Event::QP_INVALID_REQUEST, Event::QP_ACCESS_ERROR]
+            .contains(&eqe.event());
+        self.with_card(card, |card, now| {
+            card.raise_event(eqe, now);
+            if is_fatal && card.has_qp(Qpn(eqe.object())) {
+                card.fail_qp(Qpn(eqe.object()), false, now);
+            }
+        });
+    }
+
+    /// Lets go of what a fault holds at the cards.
+    pub(super) fn release_cards(&mut self, id: FaultId) {
+        for card in self.cards() {
+            let state = self.state_of(card);
+            state.dma_blockers.retain(|&blocker| blocker != id);
+            state.holders.retain(|_, holder| *holder != id);
+            let (freed, held): (VecDeque<_>, _) = state.held.drain(..).partition(|it| it.0 == id);
+            state.held = held;
+            if state.intx_lost_to.take_if(|loser| *loser == id).is_some() {
+                self.interrupt(card, Interrupt::Intx(true));
+            }
+            if !freed.is_empty() {
+                self.with_card(card, |card, now| {
+                    freed.into_iter().for_each(|(_, held)| card.write_completion(held, now));
+                });
+            }
+        }
+    }
+
+    fn forget_work(&mut self, card: CardId) {
+        self.faults.agenda.forget_command(card);
+        self.forget_held(card, |_| true);
+    }
+
+    fn forget_held(&mut self, card: CardId, is_void: impl Fn(&Completion) -> bool) {
+        let state = self.state_of(card);
+        if state.holds_completions() {
+            state.held.retain(|(_, held)| !is_void(held));
+            state.holders =
+                state.held.iter().map(|(id, held)| (queue_of(&held.cqe), *id)).collect();
+            self.set_hooks();
+        }
+    }
+
+    /// Counts a failed DMA for the fault that caused it.
+    pub(crate) fn credit_blocked_dma(&mut self, card: CardId, diagnosis: &Diagnosis) {
+        if diagnosis.code == device_model::codes::DMA_BLOCKED
+            && let Some(&id) = self.state_of(card).dma_blockers.first()
+        {
+            self.fired(id, Some(self.node(card)), |_| diagnosis.message.clone());
+        }
+    }
+
+    /// Acts on one of a card's outputs. The caller goes on to take those that follow.
+    pub(crate) fn follow_card(&mut self, card: CardId, activity: Activity) {
+        self.log_card_activity(card, &activity);
+        match activity {
+            Activity::CommandWaits(command) => self.judge_command(card, &command),
+            Activity::CompletionWaits(completion) => self.judge_completion(card, completion),
+            // A driver crashes on a CQE for a QP that it has destroyed.
+            Activity::CommandDone(command) if command.status() == Status::OK => {
+                match command.opcode() {
+                    Opcode::TO_RST_QP => {
+                        self.forget_held(card, |held| Some(held.cqe.qpn()) == qp_of(&command));
+                    }
+                    Opcode::HW2SW_CQ => self.forget_held(card, |it| it.cqn == command.modifier()),
+                    Opcode::CLOSE_HCA => self.forget_held(card, |_| true),
+                    _ => {}
+                }
+            }
+            Activity::Reset => {
+                self.forget_work(card);
+                if self.state_of(card).error.take().is_some() {
+                    self.set_hooks();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The card has no more outputs.
+    #[inline]
+    pub(crate) fn card_is_drained(&mut self, card: CardId) {
+        self.state_of(card).failed.clear();
+    }
+
+    fn judge_command(&mut self, card: CardId, command: &Hcr) {
+        if self.state_of(card).is_halted() {
+            return;
+        }
+        let aims_at = |plan: &Plan| {
+            plan.effect.is_about_commands()
+                && plan.command.is_none_or(|opcode| opcode == command.opcode())
+                && plan.qp.is_none_or(|qp| Some(Qpn(qp)) == qp_of(command))
+        };
+        let now = self.now();
+        let verdict = match self.spring_at(card, aims_at, || command.opcode().to_string()) {
+            Some((id, Effect::HoldCommand(delay))) => {
+                self.faults.agenda.add(delay.map(|delay| now + delay), id, Task::RunCommand(card));
+                return;
+            }
+            Some((_, Effect::Command(verdict))) => verdict,
+            _ => Verdict::Run,
+        };
+        self.slots[card.index()].card.finish_command(verdict, now);
+    }
+
+    pub(super) fn run_held_command(&mut self, card: CardId) {
+        self.with_card(card, |card, now| card.finish_command(Verdict::Run, now));
+    }
+
+    fn judge_completion(&mut self, card: CardId, mut completion: Completion) {
+        let (cqe, now) = (completion.cqe, self.now());
+        let (qpn, queue) = queue_of(&cqe);
+        // Faults that name no QP spare QP0 and QP1, or the port would drop out of the subnet.
+        let special = self.card(card).special_qp(qpn);
+        let aims_at = |plan: &Plan, only: Option<Queue>| {
+            only.is_none_or(|only| only == queue)
+                && plan.qp.map(Qpn).map_or(special.is_none(), |qp| qp == qpn || Some(qp) == special)
+        };
+        let detail = || format!("QP {qpn} {} WQE {}", queue.name(), cqe.wqe_counter());
+        let failed = |syndrome, vendor| {
+            let cqe = cqe.with_opcode(cqe_opcode::ERROR).with_length(0).with_syndrome(syndrome);
+            Completion { cqe: cqe.with_vendor_syndrome(vendor), solicited: true, ..completion }
+        };
+        if cqe.opcode() == cqe_opcode::ERROR {
+        } else if self.state_of(card).failed.contains(&(qpn, queue)) {
+            completion = failed(Syndrome::FLUSHED, 0);
+        } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) = self.spring_at(
+            card,
+            |plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if aims_at(plan, only)),
+            detail,
+        ) {
+            completion = failed(syndrome, vendor);
+            self.state_of(card).failed.push((qpn, queue));
+            self.slots[card.index()].card.fail_qp(qpn, queue == Queue::Send, now);
+        }
+        let holds = |plan: &Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
+        let sprung = self.spring_at(card, holds, detail).map(|(id, _)| id);
+        let state = self.state_of(card);
+        if let Some(holder) = state.holders.get(&(qpn, queue)).copied().or(sprung) {
+            state.held.push_back((holder, completion));
+            let oldest = (state.held.len() > MOST_HELD).then(|| state.held.pop_front()).flatten();
+            if state.holders.insert((qpn, queue), holder).is_none() {
+                self.set_hooks();
+            }
+            let Some((_, oldest)) = oldest else { return };
+            completion = oldest;
+        }
+        self.slots[card.index()].card.write_completion(completion, now);
+    }
+
+    /// Gives the host an interrupt from the card, unless a fault loses it.
+    #[inline]
+    pub(crate) fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {
+        let aims_at = |plan: &Plan| match (plan.effect, interrupt) {
+            (Effect::LoseInterrupt(kind, only), Interrupt::Msix(vector)) => {
+                kind != Some(InterruptKind::Intx) && only.is_none_or(|only| only == vector)
+            }
+            (Effect::LoseInterrupt(kind, None), Interrupt::Intx(true)) => {
+                kind != Some(InterruptKind::Msix)
+            }
+            _ => false,
+        };
+        let lost_to = self.spring_at(card, aims_at, || describe_interrupt(interrupt));
+        if let Interrupt::Intx(level) = interrupt {
+            let state = self.state_of(card);
+            (state.intx, state.intx_lost_to) = (level, lost_to.map(|(id, _)| id));
+        }
+        if lost_to.is_none() {
+            self.pass_interrupt(card, interrupt);
+        }
+    }
+
+    pub(super) fn settle_intx(&mut self, card: CardId) {
+        let state = self.state_of(card);
+        let level = state.intx && state.intx_lost_to.is_none();
+        self.pass_interrupt(card, Interrupt::Intx(level));
+    }
+
+    #[cold]
+    pub(crate) fn read_wrapped(&mut self, card: CardId, region: Region, at: u64, into: &mut [u8]) {
+        let aims_at = |plan: &Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
+        if self.state_of(card).is_resetting
+            || self.spring_at(card, aims_at, || format!("{region:?} + {at:#x}")).is_some()
+        {
+            return into.fill(0xff);
+        }
+        self.with_card(card, |card, now| card.read(region, at, into, now));
+        if let Some(error) = self.state_of(card).error.filter(|_| region == Region::Bar0) {
+            for (address, byte) in (bar0::ERROR_BUFFER..).zip(error.to_be_bytes()) {
+                let index = address.checked_sub(at).and_then(|index| usize::try_from(index).ok());
+                index.and_then(|index| into.get_mut(index)).into_iter().for_each(|it| *it = byte);
+            }
+        }
+    }
+
+    #[cold]
+    pub(crate) fn write_wrapped(&mut self, card: CardId, region: Region, at: u64, from: &[u8]) {
+        let state = self.state_of(card);
+        if state.is_resetting || (state.is_halted() && region == Region::Bar2) {
+            return;
+        }
+        if (region, at) != (Region::Bar0, bar0::RESET)
+            || !matches!(from, [_, _, _, go] if go & 1 != 0)
+        {
+            return self.with_card(card, |card, now| card.write(region, at, from, now));
+        }
+        let is_late = |plan: &Plan| matches!(plan.effect, Effect::ResetLate(_));
+        match self.spring_at(card, is_late, || "the reset waits".to_owned()) {
+            Some((id, Effect::ResetLate(delay))) => self.later(id, delay, Task::Reset(card)),
+            _ => self.begin_reset(card),
+        }
+    }
+
+    pub(super) fn begin_reset(&mut self, card: CardId) {
+        let is_slow = |plan: &Plan| matches!(plan.effect, Effect::ResetSlow(_));
+        if let Some((id, Effect::ResetSlow(delay))) =
+            self.spring_at(card, is_slow, || "the card is off the bus".to_owned())
+        {
+            self.state_of(card).is_resetting = true;
+            self.later(id, delay, Task::FinishReset(card));
+        }
+        self.with_card(card, Card::reset);
+    }
+
+    pub(super) fn finish_reset(&mut self, card: CardId) {
+        self.state_of(card).is_resetting = false;
+    }
+}
+
+fn describe_interrupt(interrupt: Interrupt) -> String {
+    match interrupt {
+        Interrupt::Msix(vector) => format!("MSI-X vector {vector}"),
+        Interrupt::Intx(_) => "INTx".to_owned(),
+    }
+}

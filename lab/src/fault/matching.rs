@@ -1,0 +1,103 @@
+//! Which packets a fault is aimed at.
+
+use ib_protocol::mad::{Attribute, Class, Mad, Method};
+use ib_protocol::packet::{AckKind, Operation, Transport, View};
+use ib_protocol::{Packet, Qpn};
+
+use super::{Aim, Direction, PacketKind, vocabulary};
+use crate::control::ControlError;
+
+type Filter = Box<dyn FnMut(&View<'_>) -> bool + Send>;
+
+#[derive(Default)]
+pub(super) struct PacketMatch {
+    pub direction: Option<Direction>,
+    operation: Option<Operation>,
+    qp: Option<Qpn>,
+    kinds: Vec<PacketKind>,
+    attribute: Option<(Attribute, Option<&'static str>)>,
+    pub filter: Option<Filter>,
+}
+
+/// The MAD in a packet to or from QP0 or QP1.
+pub(crate) fn mad_in(view: &View<'_>) -> Option<Mad> {
+    let is_special = view.bth.dest_qp() <= Qpn::GSI || view.deth.source_qp() <= Qpn::GSI;
+    is_special.then(|| Mad::from_packet(view))?
+}
+
+impl PacketMatch {
+    pub fn of(aim: &Aim, only_sa: bool) -> Result<Self, ControlError> {
+        let operation = |word| vocabulary::byte_named("operation", word, |op| Operation(op).name());
+        let attribute = |word| vocabulary::attribute(word, only_sa);
+        Ok(Self {
+            direction: aim.direction,
+            operation: aim.opcode.as_deref().map(operation).transpose()?.map(Operation),
+            qp: aim.qp.map(Qpn),
+            kinds: aim.packet.clone().unwrap_or_default(),
+            attribute: aim.attribute.as_deref().map(attribute).transpose()?,
+            filter: None,
+        })
+    }
+
+    pub fn matches(&mut self, packet: &Packet) -> bool {
+        let Self { operation, qp, kinds, attribute, filter, .. } = &*self;
+        if operation.is_none()
+            && qp.is_none()
+            && kinds.is_empty()
+            && attribute.is_none()
+            && filter.is_none()
+        {
+            return true;
+        }
+        let Ok(view) = packet.parse() else { return false };
+        let (bth, mad) = (view.bth, mad_in(&view));
+        let is_from = |qp| bth.transport() == Transport::UD && view.deth.source_qp() == qp;
+        operation.is_none_or(|operation| operation == bth.operation())
+            && qp.is_none_or(|qp| qp == bth.dest_qp() || is_from(qp))
+            && kinds.iter().all(|kind| kind.includes(&view, mad.as_ref()))
+            && (attribute.is_none() || mad.is_some_and(|mad| self.has_attribute(&mad)))
+            && self.filter.as_mut().is_none_or(|filter| filter(&view))
+    }
+
+    pub fn has_attribute(&self, mad: &Mad) -> bool {
+        self.attribute.is_none_or(|(attribute, name)| {
+            mad.attribute() == attribute
+                && (name.is_none() || name == vocabulary::attribute_name(mad.class(), attribute))
+        })
+    }
+}
+
+impl PacketKind {
+    fn includes(self, view: &View<'_>, mad: Option<&Mad>) -> bool {
+        let (transport, operation) = (view.bth.transport(), view.bth.operation());
+        let is_of = |class| mad.is_some_and(|mad| mad.class() == class);
+        let is_response = mad.map_or(operation.is_response(), |mad| mad.method().is_response());
+        let is_ack = view.aeth.kind() == AckKind::ACK;
+        match self {
+            Self::Data => mad.is_none(),
+            Self::Request => !is_response,
+            Self::Response => is_response,
+            Self::Send => mad.is_none() && operation.is_send(),
+            Self::Write => operation.is_write(),
+            Self::Read => operation == Operation::READ_REQUEST,
+            Self::ReadResponse => operation.is_read_response(),
+            Self::Atomic => operation.is_atomic(),
+            Self::Ack => {
+                is_ack
+                    && matches!(operation, Operation::ACKNOWLEDGE | Operation::ATOMIC_ACKNOWLEDGE)
+            }
+            Self::Nak => !is_ack,
+            Self::Rc => transport == Transport::RC,
+            Self::Uc => transport == Transport::UC,
+            Self::Ud => transport == Transport::UD && mad.is_none(),
+            Self::Xrc => transport == Transport::XRC,
+            Self::Multicast => view.lrh.dlid().is_multicast(),
+            Self::Mad => mad.is_some(),
+            Self::Smp => is_of(Class::SUBNET) || is_of(Class::SUBNET_DIRECTED),
+            Self::Sa => is_of(Class::ADMINISTRATION),
+            Self::Pma => is_of(Class::PERFORMANCE),
+            Self::Cm => is_of(Class::CONNECTION),
+            Self::Trap => mad.is_some_and(|mad| mad.method() == Method::TRAP),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The card's and the fabric's own names, as users write them in faults.
+
+use device_model::abi::command::{MAILBOX, Opcode, Status};
+use device_model::abi::context::{CqContext, EqContext, Mpt, QpContext, QpMailbox, SrqContext};
+use device_model::abi::entry::{Eqe, Event, Syndrome, subtype};
+use device_model::abi::mailbox::{GroupEntry, InitHca};
+use device_model::abi::query::{
+    Diagnostics, InterfaceCounters, QueryAdapter, QueryDevCap, QueryFw, QueryPort,
+};
+use device_model::intercept::Verdict;
+use ib_protocol::layout::{Layout, Span, bytes};
+use ib_protocol::mad::{Attribute, Class, Counter, sa};
+
+use super::Aim;
+use crate::control::ControlError;
+use crate::control::error::{refuse, shown};
+use crate::control::setting::{choose, name_or_number, number};
+
+const LAST_COMMAND: u16 = 0xfff;
+const PERFORMANCE: [(Attribute, &str); 4] = [
+    (Attribute::PORT_COUNTERS, "PORT_COUNTERS"),
+    (Attribute::PORT_RCV_ERROR_DETAILS, "PORT_RCV_ERROR_DETAILS"),
+    (Attribute::PORT_XMIT_DISCARD_DETAILS, "PORT_XMIT_DISCARD_DETAILS"),
+    (Attribute::PORT_COUNTERS_EXTENDED, "PORT_COUNTERS_EXTENDED"),
+];
+/// The connection manager's messages, from attribute 0x10 (IBA 12.7).
+const CONNECTION: [&str; 11] =
+    ["REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP", "LAP", "APR"];
+
+pub(super) fn byte_named(
+    what: &str,
+    word: &str,
+    name: impl Fn(u8) -> Option<&'static str> + Copy,
+) -> Result<u8, ControlError> {
+    let number = name_or_number(what, word, u8::MAX.into(), move |at| name(at.try_into().ok()?))?;
+    Ok(u8::try_from(number).unwrap_or(u8::MAX))
+}
+
+pub(super) fn command(aim: &Aim) -> Result<Option<Opcode>, ControlError> {
+    let find =
+        |word| name_or_number("firmware command", word, LAST_COMMAND, |at| Opcode(at).name());
+    Ok(aim.opcode.as_deref().map(find).transpose()?.map(Opcode))
+}
+
+pub(super) fn command_status(word: &str) -> Result<Status, ControlError> {
+    byte_named("status", word, |status| Status(status).name()).map(Status)
+}
+
+pub(super) fn syndrome(word: &str) -> Result<Syndrome, ControlError> {
+    byte_named("status", word, |syndrome| Syndrome(syndrome).name()).map(Syndrome)
+}
+
+pub(crate) fn counter(word: &str) -> Result<Counter, ControlError> {
+    choose("counter", word, Counter::ALL.iter().map(|&counter| (counter.name(), counter)))
+}
+
+/// Each class numbers its own attributes, but the first few are common to all.
+pub(crate) fn attribute_name(class: Class, attribute: Attribute) -> Option<&'static str> {
+    match class {
+        _ if class.is_subnet() || attribute <= Attribute::INFORM_INFO => attribute.name(),
+        Class::ADMINISTRATION => sa::record_name(attribute),
+        Class::PERFORMANCE => PERFORMANCE.iter().find(|known| known.0 == attribute).map(|it| it.1),
+        Class::CONNECTION => CONNECTION.get(usize::from(attribute.0).checked_sub(0x10)?).copied(),
+        _ => None,
+    }
+}
+
+/// An attribute's number, and if it was named, the name that it must have in its MAD's class.
+pub(super) fn attribute(
+    word: &str,
+    only_sa: bool,
+) -> Result<(Attribute, Option<&'static str>), ControlError> {
+    if let Some(number) = number(word).and_then(|number| number.try_into().ok()) {
+        return Ok((Attribute(number), None));
+    }
+    let classes = [Class::ADMINISTRATION, Class::SUBNET, Class::PERFORMANCE, Class::CONNECTION];
+    let known = classes[..if only_sa { 1 } else { classes.len() }].iter().flat_map(|&class| {
+        (0..=0xff)
+            .map(Attribute)
+            .chain([Attribute::EXTENDED_PORT_INFO])
+            .filter_map(move |at| attribute_name(class, at).map(|name| (name, (at, Some(name)))))
+    });
+    choose("attribute", word, known)
+}
+
+/// The fields of a command's output mailbox that hold a number.
+fn output_fields(opcode: Opcode) -> Vec<(&'static str, Span)> {
+    let context = QpMailbox::FIELDS.last().map_or(0, |(_, span)| span.start);
+    let (fields, start) = match opcode {
+        Opcode::QUERY_FW => (QueryFw::FIELDS, 0),
+        Opcode::QUERY_DEV_CAP => (QueryDevCap::FIELDS, 0),
+        Opcode::QUERY_ADAPTER => (QueryAdapter::FIELDS, 0),
+        Opcode::QUERY_PORT => (QueryPort::FIELDS, 0),
+        Opcode::QUERY_HCA => (InitHca::FIELDS, 0),
+        Opcode::QUERY_QP => (QpContext::FIELDS, context),
+        Opcode::QUERY_CQ | Opcode::HW2SW_CQ => (CqContext::FIELDS, 0),
+        Opcode::QUERY_EQ | Opcode::HW2SW_EQ => (EqContext::FIELDS, 0),
+        Opcode::QUERY_SRQ | Opcode::HW2SW_SRQ => (SrqContext::FIELDS, 0),
+        Opcode::QUERY_MPT | Opcode::HW2SW_MPT => (Mpt::FIELDS, 0),
+        Opcode::READ_MCG => (GroupEntry::FIELDS, 0),
+        Opcode::DIAG_RPRT => (Diagnostics::FIELDS, 0),
+        Opcode::QUERY_IF_STAT => (InterfaceCounters::FIELDS, 0),
+        _ => (&[][..], 0),
+    };
+    let numbers = fields.iter().filter(|(_, span)| span.width <= 64);
+    numbers.map(|&(name, span)| (name, Span { start: start + span.start, ..span })).collect()
+}
+
+pub(super) fn alteration(
+    opcode: Option<Opcode>,
+    field: &str,
+    value: u64,
+) -> Result<Verdict, ControlError> {
+    let (offset, size) = field.split_once(':').unwrap_or((field, "1"));
+    let index = |text| number(text).and_then(|number| usize::try_from(number).ok());
+    let span = match index(offset).zip(index(size)) {
+        Some((offset, size @ 1..=8)) if offset <= MAILBOX - size => Some(bytes(offset, size)),
+        Some(_) => refuse!("a field has 1 to 8 bytes, within a mailbox of {MAILBOX}"),
+        None => {
+            let fields = opcode.map(output_fields).unwrap_or_default();
+            let fields = fields.iter().map(|&(name, span)| (name, Some(span)));
+            choose("output field", field, fields.chain([("immediate", None)]))?
+        }
+    };
+    match span {
+        Some(span) if span.width < 64 && value >> span.width != 0 => {
+            refuse!("{value:#x} does not fit the {} bits of `{}`", span.width, shown(field))
+        }
+        Some(span) => Ok(Verdict::AlterMailbox(span, value)),
+        None => Ok(Verdict::AlterImmediate(value)),
+    }
+}
+
+/// An event's name, and the object or port that it is about.
+pub(crate) fn describe_event(eqe: &Eqe) -> (String, u32) {
+    let (name, port) = match (eqe.event(), eqe.subtype()) {
+        (Event::PORT_CHANGE, subtype::PORT_DOWN) => ("PORT_DOWN", eqe.changed_port()),
+        (Event::PORT_CHANGE, _) => ("PORT_ACTIVE", eqe.changed_port()),
+        (Event::PORT_MANAGEMENT, subtype::GUID_TABLE) => ("GID_CHANGE", eqe.managed_port()),
+        (Event::PORT_MANAGEMENT, subtype::PKEY_TABLE) => ("PKEY_CHANGE", eqe.managed_port()),
+        (Event::PORT_MANAGEMENT, _) => ("PORT_INFO_CHANGE", eqe.managed_port()),
+        (event, _) => return (event.to_string(), eqe.object()),
+    };
+    (name.to_owned(), port.into())
+}
+
+pub(super) fn async_event(
+    word: &str,
+    aim: &Aim,
+    cq: Option<u32>,
+    srq: Option<u32>,
+) -> Result<Eqe, ControlError> {
+    let port =
+        Eqe::default().with_event(Event::PORT_CHANGE).with_changed_port(aim.port.unwrap_or(1));
+    let is_about_queue = |event: &Event| {
+        use Event as E;
+        !matches!(*event, E::COMPLETION | E::COMMAND | E::PORT_CHANGE | E::PORT_MANAGEMENT)
+    };
+    let events = (0..=u8::MAX).map(Event).filter(is_about_queue);
+    let known = events.filter_map(|event| Some((event.name()?, Eqe::default().with_event(event))));
+    let ports = [
+        ("PORT_DOWN", port.with_subtype(subtype::PORT_DOWN)),
+        ("PORT_ACTIVE", port.with_subtype(subtype::PORT_ACTIVE)),
+    ];
+    let eqe = match number(word).map(u8::try_from) {
+        Some(Ok(event)) => {
+            let object = aim.qp.or(cq).or(srq).unwrap_or(0);
+            return Ok(Eqe::default().with_event(Event(event)).with_object(object));
+        }
+        _ => choose("event", word, known.chain(ports))?,
+    };
+    let (field, object) = match eqe.event() {
+        Event::PORT_CHANGE => return Ok(eqe),
+        Event::CQ_ERROR => ("cq", cq),
+        Event::SRQ_CATASTROPHIC | Event::SRQ_LIMIT => ("srq", srq),
+        _ => ("qp", aim.qp),
+    };
+    match object {
+        Some(object) => Ok(eqe.with_object(object)),
+        None => refuse!("{} needs `{field}`", eqe.event()),
+    }
+}
