@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
+use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::ServedLab;
+use runtime::control::ControlServer;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
@@ -72,6 +74,15 @@ pub struct LabArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 
+    /// Inject a fault from the start, as in 'command-fails opcode=INIT_HCA'; may be repeated.
+    /// `hcasim ctl help` lists the faults
+    #[arg(long, value_name = "FAULT")]
+    pub fault: Vec<Injection>,
+
+    /// Open the socket for `hcasim ctl` in this directory [default: only `serve` has one]
+    #[arg(long, value_name = "DIR")]
+    pub control: Option<PathBuf>,
+
     /// Exit with status 1 if a driver made a mistake
     #[arg(long)]
     pub strict: bool,
@@ -126,7 +137,14 @@ impl LabArgs {
             eprintln!("hcasim: {error}");
             std::process::exit(Status::Failed as i32);
         }));
-        Ok(Runtime::new(lab, options)?)
+        let mut runtime = Runtime::new(lab, options)?;
+        if let Some(directory) = &self.control {
+            runtime.add(|watcher, lab| ControlServer::bind(watcher, lab, directory))?;
+        }
+        for fault in &self.fault {
+            runtime.lab().inject(fault.clone()).context("--fault")?;
+        }
+        Ok(runtime)
     }
 
     fn options(&self, hosts: usize) -> anyhow::Result<LabOptions> {

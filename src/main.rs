@@ -1,5 +1,6 @@
 //! The `hcasim` command: arguments and output, no logic.
 
+mod ctl;
 mod demo;
 mod exec;
 mod guest_args;
@@ -34,6 +35,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Inspect or disturb a running lab
+    Ctl(ctl::CtlArgs),
     /// Boot two guests and show RDMA traffic between them
     Demo(Box<demo::DemoArgs>),
     /// Boot guests with cards, and run a command or a shell in them
@@ -53,6 +56,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
+        Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),

@@ -48,7 +48,9 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
             temporary.path()
         }
     };
-    let lab = args.lab.start_with_tools(args.hosts.into(), directory)?;
+    let mut lab_args = args.lab.clone();
+    lab_args.control.get_or_insert_with(|| directory.to_owned());
+    let lab = lab_args.start_with_tools(args.hosts.into(), directory)?;
     print_arguments(&lab, args).context("cannot print the QEMU arguments")?;
     eprintln!(
         "hcasim: serving in {}; give each guest's QEMU its line of arguments. Ctrl-C stops.",

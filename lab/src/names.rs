@@ -1,9 +1,9 @@
 //! Nodes and ports by the names that users know them by, whether or not a card stands there.
 
 use fabric_sim::{NodeId, PortId};
-use ib_protocol::Lid;
 use ib_protocol::agent::Port;
 use ib_protocol::text::printable;
+use ib_protocol::{Guid, Lid};
 
 use crate::control::ControlError;
 use crate::control::error::refuse;
@@ -13,7 +13,14 @@ impl Lab {
     /// The node that has this card's name, or else this name, GUID or description in the topology.
     pub fn find_node(&self, name: &str) -> Result<NodeId, ControlError> {
         let card = self.cards().find(|&card| self.name(card) == name);
-        let found = card.map(|card| self.node(card)).or_else(|| self.topology().find(name));
+        let guid = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        // `set-guid` may have given a node a GUID that the topology does not know.
+        let by_guid = || {
+            let guid = Guid(guid?);
+            self.topology().iter().map(|(node, _)| node).find(|&node| self.guid_of(node) == guid)
+        };
+        let found = card.map(|card| self.node(card)).or_else(by_guid);
+        let found = found.or_else(|| self.topology().find(name));
         found.ok_or_else(|| {
             let names = self.topology().iter().map(|(node, _)| self.node_name(node));
             ControlError::unknown("node", name, names)

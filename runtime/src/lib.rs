@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+pub mod control;
 mod error;
 mod event_loop;
 mod front_end;

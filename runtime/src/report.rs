@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use ib_protocol::Severity;
+use lab::fault::FaultStatus;
 use lab::{CardId, Lab, LoggedDiagnosis};
 use rustc_hash::FxHashMap;
 
@@ -60,12 +61,15 @@ impl Default for Printer {
 pub struct Summary {
     /// The first of each kind, with its count, in order of appearance.
     pub diagnoses: Vec<LoggedDiagnosis>,
+    /// The faults that were injected and changed nothing.
+    pub never_fired: Vec<FaultStatus>,
 }
 
 impl Summary {
     /// What `lab` has diagnosed so far.
     pub fn of(lab: &Lab) -> Self {
-        Self { diagnoses: lab.diagnoses().to_vec() }
+        let never_fired = lab.faults().filter(|fault| fault.fired == 0).cloned().collect();
+        Self { diagnoses: lab.diagnoses().to_vec(), never_fired }
     }
 
     /// How many driver mistakes there were, repeats included.
@@ -77,7 +81,8 @@ impl Summary {
 }
 
 impl fmt::Display for Summary {
-    /// One line for each card and code, notes apart; nothing at all after a clean run.
+    /// One line for each card and code, notes apart, and for each fault that never fired;
+    /// nothing at all after a clean run.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut totals = std::collections::BTreeMap::new();
         for logged in &self.diagnoses {
@@ -88,6 +93,9 @@ impl fmt::Display for Summary {
         }
         for ((_, origin, code), count) in totals {
             writeln!(f, "hcasim: {origin}: {count} in all: {} [{}]", code.severity, code.name)?;
+        }
+        for fault in &self.never_fired {
+            writeln!(f, "hcasim: fault {} never fired: {}", fault.id.0, fault.injection)?;
         }
         Ok(())
     }

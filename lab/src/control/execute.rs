@@ -43,7 +43,7 @@ impl Lab {
             Command::Sweep {} if self.fabric.sweep() => Ok(json!({})),
             Command::Sweep {} => refuse!("the built-in SM is not running"),
             Command::SetGuid { node, guid, port } => self.set_guid(&node, Guid(guid), port),
-            Command::Help { topic } => help(topic.as_deref()),
+            Command::Help { topic } => return help(topic.as_deref()),
         }
         .map(Answer)
     }
@@ -171,17 +171,18 @@ fn fault_row(fault: &FaultStatus) -> Value {
     })
 }
 
-fn help(topic: Option<&str>) -> Outcome {
+/// What the command `help` answers, which needs no lab.
+pub fn help(topic: Option<&str>) -> Result<Answer, ControlError> {
     let (commands, faults) = (Command::catalogue(), Injection::catalogue());
     let list = |kind: &'static str, entries: Vec<Entry>| {
         let row = move |it: Entry| json!({"kind": kind, "name": it.name, "summary": it.summary});
         entries.into_iter().map(row)
     };
     let Some(topic) = topic else {
-        return Ok(list("command", commands).chain(list("fault", faults)).collect());
+        return Ok(Answer(list("command", commands).chain(list("fault", faults)).collect()));
     };
     match Entry::find("command or fault", topic, &[commands, faults.clone()].concat())? {
-        entry if entry.name == "inject" => Ok(list("fault", faults).collect()),
-        entry => Ok(json!(entry)),
+        entry if entry.name == "inject" => Ok(Answer(list("fault", faults).collect())),
+        entry => Ok(Answer(json!(entry))),
     }
 }

@@ -26,6 +26,7 @@ use serde_json::Value;
 pub use catalogue::{Entry, Field};
 pub use command::Command;
 pub use error::ControlError;
+pub use execute::help;
 
 /// What a command answers: a JSON object, or for a command that lists, an array of flat objects.
 ///

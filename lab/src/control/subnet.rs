@@ -21,7 +21,7 @@ const MOST_HOPS: usize = 64;
 const MOST_COUNTERS: usize = 100_000;
 
 impl Lab {
-    pub(super) fn guid_of(&self, node: NodeId) -> Guid {
+    pub(crate) fn guid_of(&self, node: NodeId) -> Guid {
         self.fabric.agent(node).map_or(self.topology().node(node).guid, |agent| agent.node_guid())
     }
 

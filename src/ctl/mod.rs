@@ -1,0 +1,126 @@
+//! `hcasim ctl`: inspects or disturbs a running lab.
+
+mod table;
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use lab::control::{Command, help};
+use runtime::control::{Client, ClientError};
+use serde_json::{Value, json};
+
+use crate::status::Status;
+
+const LAB_VARIABLE: &str = "HCASIM_LAB";
+const LARGEST_FILE: u64 = 1 << 20;
+const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
+const EXAMPLES: &str = "\
+Examples:
+  hcasim ctl help                  every command and fault
+  hcasim ctl help packet-drop      the fields of one
+  hcasim ctl ports node1
+  hcasim ctl inject link-down node=node1 for=2s
+  hcasim ctl events --follow";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct CtlArgs {
+    /// The lab: the directory of `serve --socket-dir` or `exec --control` [default: HCASIM_LAB]
+    #[arg(long, value_name = "DIR")]
+    join: Option<PathBuf>,
+
+    /// Print each answer as one line of JSON
+    #[arg(long)]
+    json: bool,
+
+    /// With `events`: go on printing them as they happen
+    #[arg(long, conflicts_with = "file")]
+    follow: bool,
+
+    /// Take commands from a file, one a line, or with `-` from standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "words")]
+    file: Option<PathBuf>,
+
+    /// A command, and its fields as NAME=VALUE
+    #[arg(value_name = "COMMAND", required_unless_present = "file")]
+    words: Vec<String>,
+}
+
+pub fn run(args: &CtlArgs) -> anyhow::Result<Status> {
+    let Err(error) = converse(args) else { return Ok(Status::Success) };
+    if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe) {
+        return Ok(Status::Success);
+    }
+    if let Some(ClientError::Lost(_)) = error.downcast_ref() {
+        eprintln!("hcasim: {error:#}");
+        return Ok(Status::Failed);
+    }
+    Err(error)
+}
+
+fn converse(args: &CtlArgs) -> anyhow::Result<()> {
+    if let Some(path) = &args.file {
+        let (commands, mut client) = (read_commands(path)?, connect(args)?);
+        return commands.iter().try_for_each(|(place, command)| {
+            print(args, command, &client.execute(command).with_context(|| place.clone())?)
+        });
+    }
+    let command = Command::from_words(&args.words)?;
+    match &command {
+        Command::Events { .. } if args.follow => follow(args, command),
+        _ if args.follow => bail!("--follow goes with `events`"),
+        Command::Help { topic, .. } => print(args, &command, &*help(topic.as_deref())?),
+        _ => print(args, &command, &connect(args)?.execute(&command)?),
+    }
+}
+
+fn connect(args: &CtlArgs) -> anyhow::Result<Client> {
+    let from_environment = std::env::var_os(LAB_VARIABLE).filter(|value| !value.is_empty());
+    let directory = args.join.clone().or(from_environment.map(PathBuf::from));
+    let directory = directory.context("name the lab's directory with --join DIR or HCASIM_LAB")?;
+    Ok(Client::connect(&directory)?)
+}
+
+/// Each command with its place. All are read first, so that a typo leaves the lab as it is.
+fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
+    let name = path.display();
+    let source: Box<dyn Read> = match path == Path::new("-") {
+        true => Box::new(io::stdin()),
+        false => Box::new(std::fs::File::open(path).with_context(|| name.to_string())?),
+    };
+    let mut bytes = Vec::new();
+    source.take(LARGEST_FILE + 1).read_to_end(&mut bytes).with_context(|| name.to_string())?;
+    ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is larger than 1 MiB");
+    let text = ib_protocol::text::decode(&bytes);
+    let lines = text.lines().map(str::trim).zip(1..);
+    let parse = |(line, number): (&str, u32)| {
+        let place = format!("{name}:{number}");
+        let command = line.parse().with_context(|| place.clone())?;
+        Ok((place, command))
+    };
+    lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(parse).collect()
+}
+
+fn follow(args: &CtlArgs, mut command: Command) -> anyhow::Result<()> {
+    let mut client = connect(args)?;
+    loop {
+        let events = client.execute(&command)?;
+        let latest = events.as_array().and_then(|events| events.last());
+        if let Command::Events { since, count, .. } = &mut command {
+            *since = latest.and_then(|event| event["sequence"].as_u64()).or(*since).or(Some(0));
+            *count = Some(4096);
+        }
+        for event in events.as_array().into_iter().flatten() {
+            print(args, &command, &if args.json { event.clone() } else { json!([event]) })?;
+        }
+        std::thread::sleep(FOLLOW_PERIOD);
+    }
+}
+
+fn print(args: &CtlArgs, command: &Command, answer: &Value) -> anyhow::Result<()> {
+    let text = if args.json { format!("{answer}\n") } else { table::show(command, answer) };
+    Ok(io::stdout().lock().write_all(text.as_bytes())?)
+}
