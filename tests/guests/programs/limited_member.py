@@ -11,9 +11,10 @@ from pyverbs import enums
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
 from pyverbs.cq import CQ
 from pyverbs.device import Context
+from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
-from pyverbs.wr import SendWR
+from pyverbs.wr import SGE, SendWR
 
 GROUP = "ff12:401b:8010:0000:0000:0000:ffff:ffff"
 IPOIB_QKEY = 0xB1B
@@ -28,7 +29,8 @@ def main(lid: str, qpn: str) -> None:
     qp = QP(pd, kind, attributes)
     route = GlobalRoute(dgid=GID(GROUP))
     address = AH(pd, attr=AHAttr(dlid=int(lid), is_global=qpn == "ffffff", gr=route))
-    request = SendWR(num_sge=0, sg=[])
+    payload = MR(pd, 8, 0)
+    request = SendWR(num_sge=1, sg=[SGE(payload.buf, 8, payload.lkey)])
     request.set_wr_ud(address, int(qpn, 16), IPOIB_QKEY)
     qp.post_send(request)
     while not (found := cq.poll(1)[1]):

@@ -127,6 +127,8 @@ class Side:
         self.qp.to_rts(path)
 
     def entries(self, pieces: Pieces) -> list[Any]:
+        # pyverbs takes no request without an entry.
+        pieces = pieces or [(0, 0)]
         return [SGE(self.mr.buf + at, length, self.mr.lkey) for at, length in pieces]
 
     def completion(self) -> Any:
