@@ -38,7 +38,7 @@ pub(super) struct CardFaults {
     held: VecDeque<(FaultId, Completion)>,
     /// The queues with a completion held, behind which later ones wait.
     holders: FxHashMap<QueueId, FaultId>,
-    /// Queues just failed. The successes that they had already reported become flushes.
+    /// Queues about to be failed. The successes that they have already reported become flushes.
     failed: Vec<QueueId>,
 }
 
@@ -205,10 +205,19 @@ impl Lab {
         }
     }
 
-    /// The card has no more outputs.
+    /// The card has no more outputs, so flushes can no longer overtake a completion.
     #[inline]
     pub(crate) fn card_is_drained(&mut self, card: CardId) {
-        self.state_of(card).failed.clear();
+        if !self.state_of(card).failed.is_empty() {
+            self.fail_qps(card);
+        }
+    }
+
+    #[cold]
+    fn fail_qps(&mut self, card: CardId) {
+        for (qpn, queue) in std::mem::take(&mut self.state_of(card).failed) {
+            self.with_card(card, |card, now| card.fail_qp(qpn, queue == Queue::Send, now));
+        }
     }
 
     fn judge_command(&mut self, card: CardId, command: &Hcr) {
@@ -260,7 +269,6 @@ impl Lab {
         ) {
             completion = failed(syndrome, vendor);
             self.state_of(card).failed.push((qpn, queue));
-            self.slots[card.index()].card.fail_qp(qpn, queue == Queue::Send, now);
         }
         let holds = |plan: &Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
         let sprung = self.spring_at(card, holds, detail).map(|(id, _)| id);
