@@ -5,7 +5,7 @@ use ib_protocol::mad::{Counter, PortState};
 use ib_protocol::packet::{Lrh, Transport, View};
 use ib_protocol::{Lid, Packet, Qpn};
 
-use super::qp::{Outgoing, Qp};
+use super::qp::{Outgoing, Qp, path_mask};
 use crate::Card;
 use crate::abi::context::QpState;
 use crate::abi::entry::Event;
@@ -174,6 +174,9 @@ impl Qp {
         if port != self.port() {
             return false;
         }
+        if connected && !self.admit_sender(hca, view) {
+            return true;
+        }
         let Some(pkey_index) = self.admit_pkey(hca, view) else { return true };
         hca.counters.set(self.context.path().counter_set()).received.add(packet.wire_len());
         if !connected {
@@ -189,6 +192,23 @@ impl Qp {
             self.take_request_in_any_order(hca, packet, view);
         }
         true
+    }
+
+    /// A connected QP hears only its peer's port (IBA 9.6.1), under any of that port's LIDs.
+    #[inline]
+    fn admit_sender(&self, hca: &mut Hca, view: &View<'_>) -> bool {
+        let (slid, peer) = (view.lrh.slid(), self.context.path().route().dlid());
+        let is_peer = (slid.0 ^ peer.0) & !path_mask(hca.agent.port(self.port())) == 0;
+        if !is_peer {
+            self.report(
+                hca,
+                fault!(
+                    PACKET_DROPPED,
+                    "a packet from LID {slid} is dropped: the QP's path leads to LID {peer}"
+                ),
+            );
+        }
+        is_peer
     }
 
     /// The index of the P_Key that lets the packet in. QP1 takes any in the table, and QP0 all.
