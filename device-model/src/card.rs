@@ -12,6 +12,9 @@ use crate::timers::Timer;
 use crate::transport::Qps;
 use crate::{Dma, Output, Profile, Region};
 
+/// One timer can flush a whole queue, and a guest can make every QP's due at once.
+const TIMERS_PER_CALL: usize = 64;
+
 /// One ConnectX card.
 ///
 /// No call fails, whatever the guest or the wire supplies: a mistake gets the hardware's answer
@@ -190,10 +193,12 @@ impl Card {
         Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline())
     }
 
-    /// Acts on every timer that is due. Deliver waiting packets first, or a retry may be false.
+    /// Acts on timers that are due. If there are many, the next deadline has already passed.
+    /// Deliver waiting packets first, or a retry may be false.
     pub fn fire_timers(&mut self, now: Time) {
         self.hca.now = now;
-        while let Some(timer) = self.hca.timers.pop_due(now) {
+        for _ in 0..TIMERS_PER_CALL {
+            let Some(timer) = self.hca.timers.pop_due(now) else { break };
             match timer {
                 Timer::Qp(index) => self.qps.fire_timer(&mut self.hca, index),
                 Timer::Moderation(cqn) => self.hca.end_moderation(cqn),

@@ -109,8 +109,8 @@ impl Card {
         if let Some((kind, Some(index))) = casualty.into_iter().find(|(_, index)| index.is_some()) {
             self.tolerate(command, fault!(UNMAPPED_ICM, "the {bytes} bytes at {start} hold the context of {kind} {index:#x}, which is still alive"));
         }
+        self.hca.memory.icm.unmap(start, bytes)?;
         self.hca.memory.keys.forget(mpts);
-        self.hca.memory.icm.unmap(start, bytes);
         Ok(())
     }
 }

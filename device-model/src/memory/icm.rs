@@ -49,21 +49,30 @@ impl Icm {
         if self.by_start.range(..end).next_back().is_some_and(|(_, below)| below.end > start.0) {
             return Err(fault!(BAD_PARAMETER, "ICM {start}..{end:#x} is already mapped"));
         }
-        if self.by_start.len() >= MOST_EXTENTS {
-            return Err(fault!(LIMIT_EXCEEDED, "ICM is already in {MOST_EXTENTS} pieces"));
-        }
+        self.admit_another()?;
         self.by_start.insert(start.0, Extent { start: start.0, end, bus });
         Ok(())
     }
 
+    fn admit_another(&self) -> Result<(), Fault> {
+        if self.by_start.len() >= MOST_EXTENTS {
+            return Err(fault!(LIMIT_EXCEEDED, "ICM is already in {MOST_EXTENTS} pieces"));
+        }
+        Ok(())
+    }
+
     /// Unmaps whatever is mapped in the range, as drivers round their unmaps up.
-    pub fn unmap(&mut self, start: IcmAddr, len: u64) {
+    pub fn unmap(&mut self, start: IcmAddr, len: u64) -> Result<(), Fault> {
         let (start, end) = (start.0, start.plus(len).0);
         self.last_used.take();
         while let Some((_, &extent)) = self.by_start.range(..end).next_back()
             && extent.end > start
             && start < end
         {
+            // A hole makes two pieces of one.
+            if extent.start < start && extent.end > end {
+                self.admit_another()?;
+            }
             self.by_start.remove(&extent.start);
             if extent.end > end {
                 let bus = extent.bus.plus(end - extent.start);
@@ -73,6 +82,7 @@ impl Icm {
                 self.by_start.insert(extent.start, Extent { end: start, ..extent });
             }
         }
+        Ok(())
     }
 
     #[inline]
@@ -115,6 +125,17 @@ mod tests {
     use super::*;
     use crate::abi::PAGE;
 
+    #[test]
+    fn holes_cannot_make_pieces_without_end() {
+        let mut icm = Icm::default();
+        icm.map(IcmAddr(0), 1 << 40, BusAddr(0)).unwrap();
+        let mut punch = |hole: u64| icm.unmap(IcmAddr((2 * hole + 1) * PAGE), PAGE);
+        let refused = (0..2 * MOST_EXTENTS as u64).position(|hole| punch(hole).is_err());
+        assert_eq!(refused, Some(MOST_EXTENTS - 1));
+        icm.unmap(IcmAddr(0), 1 << 40).unwrap();
+        assert!(icm.by_start.is_empty());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(1),
@@ -134,7 +155,7 @@ mod tests {
                     prop_assert_eq!(icm.map(start, count * PAGE, BusAddr(bus * PAGE)).is_ok(), free);
                     model.extend(pages.zip(bus..).filter(|_| free));
                 } else {
-                    icm.unmap(start, count * PAGE);
+                    icm.unmap(start, count * PAGE).unwrap();
                     model.retain(|page, _| !pages.contains(page));
                 }
                 for page in 0..64 {

@@ -17,7 +17,7 @@ impl Limits {
         if length > most {
             return Err(fault!(
                 LIMIT_EXCEEDED,
-                "a region may have {most} bytes, and this has {length}"
+                "a region or window may have {most} bytes, and this has {length}"
             ));
         }
         match log_page_bytes {
@@ -30,7 +30,12 @@ impl Limits {
 }
 
 impl Memory {
-    pub fn bind_window(&mut self, bind: &Bind, who: Principal) -> Result<(), Fault> {
+    pub fn bind_window(
+        &mut self,
+        bind: &Bind,
+        who: Principal,
+        limits: &Limits,
+    ) -> Result<(), Fault> {
         let (key, length) = (bind.new_key(), bind.length());
         let window = self.entry_for(key, "window key")?;
         check_pd(&window, who, "window key")?;
@@ -58,6 +63,7 @@ impl Memory {
         if bind.type_2() && length == 0 {
             return Err(fault!(BAD_LENGTH, "window {key:#x} is of type 2, so it cannot be empty"));
         }
+        limits.check_region(length, None)?;
         // An empty bind only unbinds, so its region does not matter.
         if length > 0 {
             self.check_bindable(bind, who)?;

@@ -39,6 +39,9 @@ const CALLEE_DATA: u64 = 196;
 const LARGE_REQUEST: u64 = 32 * 1024;
 
 /// The most that fits an RC write's WQE, behind its control and remote address segments.
+///
+/// For WQEs of 1,008 bytes libmlx4 grants 16 more, as it counts from their 1,024-byte stride.
+/// A write of that much has a size that the control segment cannot hold.
 fn inline_bytes(wqe_bytes: usize) -> u64 {
     let headers = wqe_bytes.div_ceil(INLINE_BOUNDARY) * size_of::<u32>();
     (wqe_bytes - 2 * UNIT - headers) as u64

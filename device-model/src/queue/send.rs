@@ -132,6 +132,14 @@ impl SendWqe {
                 "a send WQE may have {most} bytes, and this has {size}"
             );
         }
+        let ring_bytes = UNIT << qp.log_sq_stride() << qp.log_sq_size();
+        if size > ring_bytes {
+            fail!(
+                Syndrome::LOCAL_QP_OPERATION,
+                MALFORMED_WQE,
+                "the WQE has {size} bytes, and its whole ring only {ring_bytes}"
+            );
+        }
         self.length = if opcode.is_local() { 0 } else { self.measure(qp, profile)? };
         self.counter = Some(counter);
         Ok(())
@@ -243,28 +251,51 @@ impl SendWqe {
         }
     }
 
-    /// The segments in words, for traces.
+    /// The segments in words, for traces. The data is shown once the WQE has been decoded.
     pub fn describe(&self, service: Service) -> impl fmt::Display {
         fmt::from_fn(move |f| {
             write!(f, "{} {:?}", self.opcode(), self.control)?;
-            match (service, self.opcode()) {
-                (Service::UD, _) => write!(f, " {:?}", self.second::<Datagram>()),
-                (Service::RD, _) => write!(f, " {:?}", self.second::<ReliableDatagram>()),
-                (_, SendOpcode::BIND) => write!(f, " {:?}", self.second::<Bind>()),
-                (_, SendOpcode::FAST_REGISTER) => {
-                    write!(f, " {:?}", self.second::<FastRegistration>())
+            self.describe_operands(service, f)?;
+            let mut list = self.data();
+            while self.counter.is_some()
+                && !self.opcode().is_local()
+                && let Some(segment) = list.next_segment()
+            {
+                match segment {
+                    Segment::Pointer { lkey, address, length } => write!(
+                        f,
+                        " DataPointer {{ length={length:#x} lkey={lkey:#x} address={address:#x} }}"
+                    )?,
+                    _ => write!(f, " Inline {{ length={:#x} }}", segment.len())?,
                 }
-                (_, SendOpcode::LOCAL_INVALIDATE) => {
-                    write!(f, " {:?}", self.second::<LocalInvalidate>())
-                }
-                (_, opcode) if opcode.is_atomic() => {
-                    write!(f, " {:?} {:?}", self.second::<RemoteAddress>(), self.operands().0)
-                }
-                (_, opcode) if opcode.is_write() || opcode.fetches() => {
-                    write!(f, " {:?}", self.second::<RemoteAddress>())
-                }
-                _ => Ok(()),
             }
+            Ok(())
         })
+    }
+
+    fn describe_operands(&self, service: Service, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut show = |segment: &dyn fmt::Debug| write!(f, " {segment:?}");
+        match (service, self.opcode()) {
+            (_, SendOpcode::NOP) => Ok(()),
+            (Service::UD, SendOpcode::LARGE_SEND) => {
+                show(&self.second::<Datagram>())?;
+                show(&self.segment::<LargeSend>(Control::SIZE + Datagram::SIZE))
+            }
+            (Service::UD, _) => show(&self.second::<Datagram>()),
+            (Service::RD, _) => show(&self.second::<ReliableDatagram>()),
+            (_, SendOpcode::BIND) => show(&self.second::<Bind>()),
+            (_, SendOpcode::FAST_REGISTER) => show(&self.second::<FastRegistration>()),
+            (_, SendOpcode::LOCAL_INVALIDATE) => show(&self.second::<LocalInvalidate>()),
+            (_, opcode) if opcode.is_atomic() => {
+                let (operands, masks) = self.operands();
+                show(&self.second::<RemoteAddress>())?;
+                show(&operands)?;
+                if opcode == SendOpcode::MASKED_COMPARE_SWAP { show(&masks) } else { Ok(()) }
+            }
+            (_, opcode) if opcode.is_write() || opcode.fetches() => {
+                show(&self.second::<RemoteAddress>())
+            }
+            _ => Ok(()),
+        }
     }
 }

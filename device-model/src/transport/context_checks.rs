@@ -40,6 +40,15 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault
             ));
         }
     }
+    let room = hca.setup.settings.log_reads_per_qp();
+    if context.log_responder_reads() > room {
+        return Err(fault!(
+            LIMIT_EXCEEDED,
+            "INIT_HCA gave each QP room to answer {} reads, and this one asks for {}",
+            1 << room,
+            1 << context.log_responder_reads()
+        ));
+    }
     if context.migration() != Migration::MIGRATED && !hca.profile.features.path_migration {
         return Err(fault!(UNSUPPORTED, "this card's profile has no path migration"));
     }
@@ -56,7 +65,7 @@ pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Resul
         Service::RC | Service::UD | Service::MLX => Ok(()),
         Service::UC if features.uc => Ok(()),
         Service::XRC if features.xrc => Ok(()),
-        Service::RD => Err(fault!(UNSUPPORTED, "the card has no reliable datagram service")),
+        Service::RD => Err(fault!(UNSUPPORTED, "the card has no RD (reliable datagram) service")),
         _ => Err(fault!(UNSUPPORTED, "this card's profile has no {service} service")),
     }
 }

@@ -15,6 +15,7 @@ mod migration;
 mod multicast;
 mod offload;
 mod qp;
+mod refused;
 mod replies;
 mod requester;
 mod requests;

@@ -225,8 +225,9 @@ impl Qp {
             }
         }
         let wqe = &mut requester.wqe;
+        let decoded = wqe.decode(counter, &self.context, &hca.profile);
         tracing::trace!(qpn = %self.context.qpn(), counter, "{}", wqe.describe(self.context.service()));
-        wqe.decode(counter, &self.context, &hca.profile)?;
+        decoded?;
 
         let work = InFlight {
             counter,
@@ -278,7 +279,9 @@ impl Qp {
     fn change_keys(&mut self, hca: &mut Hca) -> Result<(), WorkError> {
         let (wqe, who) = (&self.requester.wqe, self.principal(self.context.pd()));
         match wqe.opcode() {
-            SendOpcode::BIND => hca.memory.bind_window(&wqe.second::<Bind>(), who),
+            SendOpcode::BIND => {
+                hca.memory.bind_window(&wqe.second::<Bind>(), who, &hca.profile.limits)
+            }
             SendOpcode::FAST_REGISTER => hca.memory.fast_register(
                 &wqe.second::<FastRegistration>(),
                 who,

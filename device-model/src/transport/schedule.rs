@@ -8,6 +8,7 @@ use ib_protocol::diagnosis::Object;
 use rustc_hash::FxHashMap;
 
 use super::qp::{Outgoing, Qp};
+use super::refused::RefusedQp;
 use crate::Card;
 use crate::fault::fault;
 use crate::hca::Hca;
@@ -27,6 +28,8 @@ pub(crate) struct Qps {
     lines: Lines,
     /// The first of the numbers that stand for QP0 and QP1; zero before CONF_SPECIAL_QP.
     pub special_base: u32,
+    /// Set while the latest RST2INIT was for an RD QP.
+    pub(super) refused: Option<RefusedQp>,
 }
 
 impl Qps {
@@ -42,6 +45,18 @@ impl Qps {
     /// One live QP with its context among these entries.
     pub fn any_within(&self, indexes: Range<u32>) -> Option<u32> {
         crate::firmware::any_key_within(&self.by_index, indexes)
+    }
+
+    /// Takes a QP out of the table, and out of the lines, where its successor would gain a turn.
+    pub(super) fn remove(&mut self, index: u32) -> Option<Box<Qp>> {
+        let qp = self.by_index.remove(&index)?;
+        if qp.in_urgent_line {
+            self.lines.urgent.retain(|&waiting| waiting != index);
+        }
+        if qp.in_ready_line {
+            self.lines.ready.retain(|&waiting| waiting != index);
+        }
+        Some(qp)
     }
 
     /// The card's own number for QP0 or QP1 of a port.
@@ -138,8 +153,11 @@ impl Card {
             );
         });
         if rung.is_none() {
+            let refused = self.qps.refused.as_ref().filter(|refused| refused.qpn == qpn);
             let fault =
-                fault!(POST_TO_RESET_QP, "the QP is in RESET, so its doorbell does nothing");
+                refused.and_then(|qp| qp.explain_doorbell(&self.hca)).unwrap_or_else(|| {
+                    fault!(POST_TO_RESET_QP, "the QP is in RESET, so its doorbell does nothing")
+                });
             self.hca.outbox.report_on(Object::Qp(qpn), fault);
         }
     }

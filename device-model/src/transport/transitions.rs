@@ -4,6 +4,7 @@ use ib_protocol::{Mtu, Qpn};
 
 use super::context_checks::{check_service, check_settings, rings};
 use super::qp::Qp;
+use super::refused::RefusedQp;
 use super::schedule::Qps;
 use crate::abi::command::{Opcode, Status};
 use crate::abi::context::{Migration, QpContext, QpMailbox, QpState, Service, optional};
@@ -161,6 +162,7 @@ impl Qps {
         let offset = index.wrapping_sub(self.special_base);
         let special = (self.special_base != 0 && offset < SPECIAL_QPS).then_some(Qpn(offset / 2));
         self.admit_another()?;
+        self.refused = RefusedQp::of(hca, &context);
         check_service(hca, context.service(), special.is_some())?;
         check_settings(hca, &context)?;
         if let Some(cqn) = [context.send_cq(), context.receive_cq()]
@@ -201,7 +203,7 @@ impl Qps {
 
     pub fn reset(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
         let index = Self::checked_index(hca, qpn)?;
-        if let Some(mut qp) = self.by_index.remove(&index) {
+        if let Some(mut qp) = self.remove(index) {
             hca.timers.set(Timer::Qp(index), &mut qp.timer, None);
             if qp.has_queues {
                 count_uses(hca, &qp.context, -1);
