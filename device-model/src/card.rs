@@ -64,6 +64,11 @@ impl Card {
         self.hca.agent.has_port(number).then(|| self.hca.agent.port(number))
     }
 
+    /// When the ports that the driver has opened will all have offered their links.
+    pub fn trained_at(&self) -> Option<Time> {
+        self.hca.trained_at.into_iter().max().flatten()
+    }
+
     /// Gives the card its host's memory.
     pub fn set_memory(&mut self, memory: Box<dyn Dma>) {
         self.hca.memory.bus.dma = memory;

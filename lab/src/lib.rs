@@ -7,6 +7,7 @@
 
 mod cable;
 pub mod control;
+pub mod driver;
 mod event;
 pub mod fault;
 mod interrupt;

@@ -1,0 +1,162 @@
+//! Probe, unload and reset.
+
+use device_model::Region::{Bar0, Config};
+use device_model::abi::register::bar0;
+use ib_protocol::mad::PortState;
+
+use crate::rig::*;
+
+#[test]
+fn a_probe_brings_both_ports_up_with_no_diagnosis() {
+    let mut rig = Rig::new();
+    let mut lids = Vec::new();
+    for (host, port) in [(0, 1), (0, 2), (1, 1), (1, 2)] {
+        let info = rig.host(host).port_info(port).unwrap();
+        assert_eq!(info.state(), PortState::ACTIVE);
+        assert!(info.lid().is_unicast() && !lids.contains(&info.lid()));
+        lids.push(info.lid());
+    }
+    assert_eq!(rig.diagnoses(), []);
+}
+
+#[test]
+fn every_way_to_drive_the_card_carries_traffic() {
+    for choice in 0..16 {
+        let options = Options::default()
+            .msix(choice & 1 != 0)
+            .command_events(choice & 2 != 0)
+            .large_entries(choice & 4 != 0)
+            .ring_offset(if choice & 8 != 0 { 4032 } else { 0 });
+        let mut rig = Rig::with(&two_port_lab(2), options);
+        let (a, b) = rig.pair(rc(), usual());
+        rig.on(b).arm(b.cq, false).unwrap();
+        rig.exchange(a, b, 5000);
+        assert_eq!(rig.events(b), [Event::Completion(b.cq.number)], "{options:?}");
+        rig.host(0).unload().unwrap();
+    }
+}
+
+#[test]
+fn ten_unloads_with_live_objects_leave_nothing_behind() {
+    let mut rig = Rig::new();
+    for _ in 0..10 {
+        let (a, b) = rig.pair(rc(), usual());
+        rig.exchange(a, b, 100);
+        let mut window = rig.on(a).create_window(a.pd, false).unwrap();
+        rig.run(a, Work::bind(&mut window, a.region.slice(0, 64), Access::REMOTE_READ));
+        rig.on(a).create_srq(a.pd, SrqSettings::default()).unwrap();
+        let listener = rig.sibling(a, ud());
+        rig.on(a).bring_up(listener.qp, QpState::ReadyToSend, usual()).unwrap();
+        rig.on(a).attach(listener.qp, Gid([0xff; 16]), true).unwrap();
+
+        rig.host(0).unload().unwrap();
+        rig.settle();
+        assert_eq!(rig.on(a).poll(a.cq), Err(Error::NoSuch("CQ")));
+        rig.host(0).probe().unwrap();
+        rig.bed.wait_for_ports().unwrap();
+    }
+}
+
+#[test]
+fn the_firmware_starts_again_after_an_unload_with_no_reset() {
+    let mut rig = Rig::new();
+    let mut host = rig.host(0);
+    host.unload().unwrap();
+    host.start_firmware().unwrap();
+    host.start_hca().unwrap();
+    assert_eq!(host.command(Command::new(Opcode::CLOSE_HCA, 0)).map(drop), Ok(()));
+}
+
+#[test]
+fn a_reset_under_traffic_stops_the_card_and_a_probe_revives_it() {
+    let (mut rig, a, b) = Rig::connected(rc(), usual().mtu(Mtu::B256));
+    rig.post(a, Work::write(&first(a, BYTES), b.region.slice(0, 0)));
+    rig.pass(Duration::from_micros(2));
+    rig.host(1).reset().unwrap();
+    assert_eq!(rig.next(a).status, Status::RetriesExceeded);
+
+    rig.host(1).probe().unwrap();
+    rig.bed.wait_for_ports().unwrap();
+    let (a, b) = rig.pair(rc(), usual());
+    rig.exchange(a, b, 3000);
+}
+
+#[test]
+fn a_pci_reset_disables_the_function() {
+    let mut rig = Rig::new();
+    rig.bed.lab().reset(CardId(0));
+    let mut host = rig.host(0);
+    assert_eq!(host.register(Config, 0), [0xb3, 0x15, 0x03, 0x10]);
+    assert_eq!(host.register(Config, 4), [0, 0]);
+    assert_eq!(host.register(Bar0, bar0::HCR + 24), [0xff; 4]);
+    assert_eq!(host.create_cq(CqSettings::default()), Err(Error::TimedOut("the command register")));
+    host.probe().unwrap();
+    rig.bed.wait_for_ports().unwrap();
+    let (a, b) = rig.pair(rc(), usual());
+    rig.exchange(a, b, 64);
+}
+
+#[test]
+fn a_function_level_reset_works_only_on_a_model_that_has_it() {
+    const EXPRESS: u8 = 0x10;
+    for (name, resets) in [("connectx3", true), ("connectx2", false)] {
+        let mut rig = Rig::of_model(Profile::named(name).unwrap());
+        let mut host = rig.host(0);
+        let device_control = host.find_capability(EXPRESS).unwrap() + 8;
+        host.write_register(Config, device_control, &0xa000_u16.to_le_bytes());
+        assert_eq!(host.register(Config, 4) == [0, 0], resets, "{name}");
+        rig.settle();
+        let port = rig.bed.lab().card(CardId(0)).port(1).unwrap();
+        assert_eq!(port.state(), if resets { PortState::DOWN } else { PortState::ACTIVE });
+    }
+}
+
+#[test]
+fn work_cut_off_by_disabling_the_function_is_nobodys_mistake() {
+    let (mut rig, a, b) = Rig::connected(rc(), usual());
+    rig.post(a, Work::write(&first(a, BYTES), b.region.slice(0, 0)));
+    rig.on(a).write_register(Config, 4, &[0, 0]);
+    rig.settle();
+    rig.diagnosed(codes::DMA_CUT_OFF);
+}
+
+#[test]
+fn a_handle_works_only_on_its_own_host() {
+    let (mut rig, a, _) = Rig::connected(rc(), usual());
+    let mut other = rig.host(1);
+    assert_eq!(other.post_send(a.qp, &Work::nop()), Err(Error::NoSuch("QP")));
+    assert_eq!(other.poll(a.cq), Err(Error::NoSuch("CQ")));
+    assert_eq!(other.read(a.region, 0, 1), Err(Error::NoSuch("buffer")));
+}
+
+#[test]
+fn the_same_seed_gives_the_same_packets_at_the_same_times() {
+    let record = |seed| {
+        let mut lab = two_port_lab(2);
+        lab.seed = seed;
+        let mut rig = Rig::with(&lab, Options::default());
+        let (a, b) = rig.pair(rc(), usual().mtu(Mtu::B256));
+        rig.watch();
+        rig.bed.lab().impair(a.qp.card, 1, Some(Impairment::by_rate(0.02, 0.02, 0.02)));
+        rig.exchange(a, b, 20_000);
+        rig.wire().iter().map(|seen| format!("{:?} {:?}", seen.at, seen.view())).collect::<Vec<_>>()
+    };
+    assert_eq!(record(1), record(1));
+    assert_ne!(record(1), record(2));
+}
+
+#[test]
+fn a_hundred_hosts_come_up_and_the_farthest_two_talk() {
+    let mut rig = Rig::with(&LabOptions::star(100).unwrap(), Options::default());
+    let (a, b) = (rig.endpoint(0, rc()), rig.endpoint(99, rc()));
+    rig.connect(a, b, usual());
+    rig.exchange(a, b, 10_000);
+}
+
+#[test]
+fn with_no_sm_a_testbed_starts_with_its_ports_in_init() {
+    let mut lab = two_port_lab(1);
+    lab.fabric.sm = false;
+    let mut rig = Rig::with(&lab, Options::default());
+    assert_eq!(rig.host(0).port_info(1).unwrap().state(), PortState::INIT);
+}

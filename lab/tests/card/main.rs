@@ -1,0 +1,30 @@
+//! The card, through the built-in driver on virtual time.
+
+mod atomics;
+mod caps;
+mod causes;
+mod commands;
+mod completion_queues;
+mod counters;
+mod datagrams;
+mod disorder;
+mod errors;
+mod exhaustion;
+mod firmware;
+mod garbage;
+mod interrupts;
+mod keys;
+mod lifecycle;
+mod lossy;
+mod management;
+mod migration;
+mod mistakes;
+mod offload;
+mod profiles;
+mod rc;
+mod recovery;
+mod rig;
+mod shared_queues;
+mod states;
+mod uc;
+mod windows;
