@@ -1,5 +1,6 @@
 //! The `hcasim` command: arguments and output, no logic.
 
+mod caps;
 mod ctl;
 mod demo;
 mod exec;
@@ -35,6 +36,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Report a profile's limits under the names of Windows' MSFT_NetAdapter_RdmaAdapterInfo
+    Caps(caps::CapsArgs),
     /// Inspect or disturb a running lab
     Ctl(ctl::CtlArgs),
     /// Boot two guests and show RDMA traffic between them
@@ -56,6 +59,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
+        Command::Caps(args) => caps::run(&args),
         Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),
         Command::Exec(args) => exec::run(&args),

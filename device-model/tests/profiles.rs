@@ -68,3 +68,17 @@ fn refusals_name_the_line_and_the_cause() {
     }
     assert!(refusal(&"#".repeat((1 << 20) + 1)).contains("at most 1048576 bytes"));
 }
+
+#[test]
+fn the_manual_has_every_key_and_property() {
+    let manual = include_str!("../../docs/profiles.md");
+    for section in ["identity", "limits", "features"] {
+        // The refusal of an unknown key lists the known ones.
+        let refusal = refusal(&format!("{section}.unknown = 1"));
+        let (_, keys) = refusal.split_once("expected one of ").unwrap();
+        keys.split(", ").for_each(|key| assert!(manual.contains(key), "{key}"));
+    }
+    for (name, _) in Profile::default().capabilities() {
+        assert!(manual.contains(name), "{name}");
+    }
+}
