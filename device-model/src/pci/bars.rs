@@ -12,6 +12,9 @@ use crate::fault::fault;
 
 type Dword = [u8; 4];
 
+/// The most that PCI Express carries at once. It also bounds the doorbells that one write rings.
+const LONGEST_WRITE: usize = 4096;
+
 /// The state behind the BARs that belongs to no queue.
 #[derive(Default)]
 pub(crate) struct Registers {
@@ -95,12 +98,12 @@ impl Card {
     #[inline]
     pub(crate) fn write_bar(&mut self, region: Region, offset: u64, bytes: &[u8]) {
         let (dwords, rest) = bytes.as_chunks();
-        if !offset.is_multiple_of(4) || !rest.is_empty() {
+        if !offset.is_multiple_of(4) || !rest.is_empty() || bytes.len() > LONGEST_WRITE {
             let len = bytes.len();
             return self.hca.outbox.report(fault!(
                 BAD_REGISTER_ACCESS,
                 "a write of {len} bytes at {region:?} + {offset:#x} is ignored: \
-                 registers take whole, aligned dwords"
+                 registers take whole, aligned dwords, up to {LONGEST_WRITE} bytes at a time"
             ));
         }
         for (at, &dword) in (offset..).step_by(4).zip(dwords) {

@@ -201,6 +201,9 @@ fn a_register_access_of_the_wrong_size() {
     let mut rig = Rig::new();
     rig.host(0).write_register(Bar0, bar0::HCR + 1, &[0; 2]);
     rig.diagnosed(codes::BAD_REGISTER_ACCESS);
+    rig.host(0).write_register(Bar2, OWN_PAGE, &[0; 4100]);
+    rig.diagnosed(codes::BAD_REGISTER_ACCESS);
+    assert_eq!(rig.diagnoses(), [], "no doorbell is rung");
 }
 
 #[test]
