@@ -61,6 +61,7 @@ fn refusals_name_the_line_and_the_cause() {
         ("[features]\nuc = false\nsrq = false\n", "line 3: `xrc` needs `srq`"),
         ("[limits]\nsend_wqe_bytes = 256\nvls = 1\n", "line 2: `send_wqe_bytes` must hold"),
         ("#\nextends = 'connectx9'\n", "line 2: `extends` must be one of connectx, connectx2"),
+        (" \n", "line 1: the file is empty"),
         ("version = 2\n", "line 1: this hcasim reads profiles of version 1 only"),
         ("[limits]\nmtu = \n", "line 2: "),
     ] {

@@ -39,7 +39,12 @@ pub(super) fn read(bytes: &[u8]) -> Result<Profile, ProfileError> {
         let cause = format!("a profile may have at most {MOST_BYTES} bytes");
         return Err(ProfileError { line: 1, cause });
     }
-    parse(&ib_protocol::text::decode(bytes))
+    let text = ib_protocol::text::decode(bytes);
+    // More likely a failed copy than a wish for the default card.
+    if text.trim().is_empty() {
+        return Err(ProfileError { line: 1, cause: "the file is empty".into() });
+    }
+    parse(&text)
 }
 
 pub(super) fn parse(text: &str) -> Result<Profile, ProfileError> {

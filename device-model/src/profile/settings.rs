@@ -55,7 +55,7 @@ impl Rule<String> for Text {
 
 impl Rule<String> for OneOf {
     fn check(&self, value: &String) -> Result<(), String> {
-        if self.0.contains(&value.as_str()) {
+        if self.0.iter().any(|name| name.eq_ignore_ascii_case(value)) {
             return Ok(());
         }
         Err(format!("must be one of {}", self.0.join(", ")))

@@ -102,11 +102,12 @@ fn each_model_reports_what_its_real_card_does() {
 #[test]
 fn a_files_ports_and_tables_reach_the_card() {
     let mut lab = LabOptions::star(2).unwrap();
-    let text = "[limits]\nports = 1\nmtu = 1024\npkeys = 2\ngids = 4\nqps = 128";
+    let text = "[limits]\nports = 1\nmtu = 1024\npkeys = 2\ngids = 4\nqps = 128\nspeed = 'ddr'";
     lab.profile = Profile::from_toml(text.as_bytes()).unwrap();
     let mut rig = Rig::with(&lab, Options::default());
     let request = Mad::request(Class::SUBNET, Method::GET, Attribute::NODE_INFO, 0);
     assert_eq!(rig.host(0).ask_firmware(1, &request).unwrap().data::<NodeInfo>().ports(), 1);
+    assert_eq!(rig.host(0).port_info(1).unwrap().speed_supported(), 0b11);
 
     let fits = usual().mtu(Mtu::B1024);
     let (a, b) = rig.pair(rc(), fits);
@@ -128,7 +129,7 @@ fn a_card_with_the_least_of_nearly_everything_carries_traffic() {
     let mut rig = Rig::with_profile(
         "features.large_send = false
         [limits]
-        speed = 'SDR'
+        speed = 'sdr'
         mtu = 256
         vls = 1
         pkeys = 1
