@@ -99,8 +99,10 @@ fn watch(node: usize, pid: Pid, messages: impl Read) -> String {
     }
     // Reaping is left to `drop`, so that the process ID cannot be reused before it is killed.
     let status = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+    // QEMU also ends with status 0 when it is asked to by a signal.
+    let was_signalled = last.iter().any(|line| line.contains("terminating on signal"));
     let how = match status.ok().flatten().map(|s| (s.exit_status(), s.terminating_signal())) {
-        Some((Some(0), _)) => POWERED_OFF.to_owned(),
+        Some((Some(0), _)) if !was_signalled => POWERED_OFF.to_owned(),
         Some((Some(code), _)) => format!("QEMU ended with status {code}"),
         Some((_, Some(signal))) => format!("QEMU was killed by signal {signal}"),
         _ => "QEMU has ended".to_owned(),

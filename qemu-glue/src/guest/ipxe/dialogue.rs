@@ -164,6 +164,8 @@ impl Dialogue {
             self.prompt = format!("{name}>");
         }
         progress.drivers_probed |= line.starts_with(BANNER_END);
+        // An EFI driver says nothing before its banner.
+        progress.ipxe_started |= progress.drivers_probed;
         if progress.in_firmware {
             return None;
         }
@@ -300,6 +302,14 @@ mod tests {
         assert_eq!(take_command(&mut dialogue), "exit\r");
         assert_eq!(dialogue.progress.script_succeeded, Some(true));
         assert!(!dialogue.progress.text_seen);
+    }
+
+    #[test]
+    fn an_efi_driver_is_known_by_its_banner() {
+        let mut dialogue = Dialogue::new(true, None, None);
+        let text = b"BdsDxe: loading\r\nFeatures: EFI\r\nBdsDxe: failed to load\r\nmore\r\n";
+        assert_eq!(dialogue.hear_console(text).lines, ["BdsDxe: loading", "Features: EFI"]);
+        assert!(dialogue.progress.ipxe_started && dialogue.progress.in_firmware);
     }
 
     #[test]

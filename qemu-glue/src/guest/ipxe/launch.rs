@@ -59,7 +59,7 @@ impl Launcher {
         // Older UEFI kernels find their initrd only by name.
         let line = self.kernel_line();
         let script = format!("#!ipxe\nkernel vmlinuz initrd=initrd {line}\ninitrd initrd\nboot\n");
-        let kernel = fs::read(&self.kernel.image).map_err(at(&self.kernel.image))?;
+        let kernel = fs::read(&self.kernel.original).map_err(at(&self.kernel.original))?;
         let initrd = self.initramfs.for_node(node, hosts);
         for (name, content) in
             [("vmlinuz", kernel), ("initrd", initrd), ("boot.ipxe", script.into())]

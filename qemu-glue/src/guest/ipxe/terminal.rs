@@ -80,7 +80,8 @@ impl Terminal {
     }
 
     fn display(&mut self, line: String, ends: bool) {
-        if line.is_empty() && !ends {
+        // iPXE will erase a progress figure.
+        if !ends && (line.is_empty() || line.ends_with('%')) {
             return;
         }
         let fresh = line.strip_prefix(&self.shown).map_or_else(|| format!("\n{line}"), From::from);

@@ -20,7 +20,9 @@ const IMAGE_IN_BUILD: &str = "arch/x86/boot/bzImage";
 const IMAGE_LIMIT: u64 = 4 << 30;
 
 pub(super) struct Kernel {
+    /// What QEMU loads, which may be an unpacked copy of `original`.
     pub image: PathBuf,
+    pub original: PathBuf,
     pub release: String,
     pub modules: Modules,
     /// The file for a debugger, if there is one.
@@ -67,7 +69,8 @@ impl Kernel {
         let in_build = build.map(|build| build.join("vmlinux")).filter(|file| file.exists());
         let symbols = if image.is_elf() { Some(path.clone()) } else { in_build };
         let quicker = options.kernel.is_none().then(|| unpacked_kit_kernel(kit, &image)).flatten();
-        Ok(Self { image: quicker.unwrap_or(path), release, modules, symbols, warnings })
+        let image = quicker.unwrap_or_else(|| path.clone());
+        Ok(Self { image, original: path, release, modules, symbols, warnings })
     }
 }
 
