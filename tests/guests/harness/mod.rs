@@ -55,6 +55,15 @@ pub fn with_own(setup: Setup, check: impl FnOnce(&Rig)) {
     });
 }
 
+/// As [`with_own`], but the last card gets no guest: `check` boots something else on it.
+pub fn with_spare_card(setup: Setup, check: impl FnOnce(&mut Rig)) {
+    alone(|| {
+        let mut rig = Rig::boot_leaving(1, setup);
+        check(&mut rig);
+        rig.assert_clean();
+    });
+}
+
 /// Runs `work` while no other test uses a guest.
 pub fn alone<T>(work: impl FnOnce() -> T) -> T {
     let _alone = HOST.write().unwrap_or_else(PoisonError::into_inner);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lab::{Lab, LabOptions};
 use qemu_glue::ServedLab;
-use qemu_glue::guest::{GuestOptions, Launcher};
+use qemu_glue::guest::{Guest, GuestOptions, Launcher};
 use runtime::{Runtime, RuntimeOptions, Summary};
 use tempfile::TempDir;
 
@@ -26,22 +26,36 @@ impl Default for Setup {
 pub struct Rig {
     pub nodes: Vec<Node>,
     pub lab: ServedLab,
+    pub launcher: Launcher,
     _sockets: TempDir,
 }
 
 impl Rig {
     pub(super) fn boot(setup: Setup) -> Self {
+        Self::boot_leaving(0, setup)
+    }
+
+    /// The last `spare` cards get no guest.
+    pub(super) fn boot_leaving(spare: usize, setup: Setup) -> Self {
         let launcher = Launcher::new(super::kit(), setup.guest).or_fail();
         let sockets = TempDir::with_prefix("hcasim-").unwrap();
         let runtime = Runtime::new(Lab::new(&setup.lab).unwrap(), RuntimeOptions::default());
         let lab = ServedLab::start(runtime.unwrap(), sockets.path(), 1).unwrap();
-        let cards: Vec<_> = (0..setup.lab.cards.len()).map(|host| lab.sockets(host)).collect();
-        let nodes = launcher.boot(&cards).or_fail().into_iter().map(Node::new).collect();
-        let rig = Self { nodes, lab, _sockets: sockets };
+        let hosts = setup.lab.cards.len();
+        let start = |node| Node::new(launcher.start(node, hosts, lab.sockets(node - 1)).or_fail());
+        let nodes = (1..=hosts - spare).map(start).collect();
+        let rig = Self { nodes, lab, launcher, _sockets: sockets };
+        rig.nodes.iter().for_each(|node| node.guest.wait_until_ready().or_fail());
         if setup.lab.fabric.sm {
             rig.wait_for_ports();
         }
         rig
+    }
+
+    /// Takes in a guest that the test has booted on a spare card.
+    pub fn adopt(&mut self, guest: Guest) {
+        self.nodes.push(Node::new(guest));
+        self.wait_for_ports();
     }
 
     /// node1 and node2.
