@@ -1,6 +1,5 @@
 //! `hcasim tool`: OpenSM or a diagnostic tool, on the host.
 
-mod library;
 mod program;
 
 use std::env;
@@ -11,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use runtime::ibsim::ToolSeat;
+use runtime::ibsim::{ToolLibrary, ToolSeat};
 use signal_hook::low_level;
 
 use self::program::Program;
@@ -38,7 +37,7 @@ pub struct ToolArgs {
 }
 
 pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
-    let preload = library::preload()?;
+    let library = ToolLibrary::find()?;
     let private = Permissions::from_mode(0o700);
     let scratch = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
     let scratch = scratch.context("cannot make a temporary folder")?;
@@ -50,7 +49,7 @@ pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let seat = ToolSeat::take(args.join.as_deref().unwrap_or(scratch.path()), node.as_deref())?;
     let program = Program {
         command: &args.command,
-        preload: &preload,
+        library: &library,
         scratch: scratch.path(),
         prints_diagnoses: own_lab.is_none(),
     };

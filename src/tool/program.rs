@@ -1,13 +1,13 @@
 //! Running a program with the library preloaded, and clearing up after it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
-use std::{env, fs, io, thread};
+use std::{fs, io, thread};
 
 use anyhow::Context;
-use runtime::ibsim::{ToolNews, ToolSeat};
+use runtime::ibsim::{ToolLibrary, ToolNews, ToolSeat};
 use rustix::fs::Access;
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
@@ -18,7 +18,7 @@ const DIAGNOSES_PRINTED: usize = 10;
 
 pub struct Program<'a> {
     pub command: &'a [OsString],
-    pub preload: &'a OsStr,
+    pub library: &'a ToolLibrary,
     /// A folder that goes away afterwards.
     pub scratch: &'a Path,
     pub prints_diagnoses: bool,
@@ -66,17 +66,7 @@ impl Program<'_> {
 
     fn prepare(&self, seat: &ToolSeat) -> Command {
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).env("LD_PRELOAD", self.preload).envs(seat.environment());
-        // With this set, the library would look for a simulator on the network.
-        command.env_remove("IBSIM_SERVER_NAME");
-        // Debian keeps the tools where an ordinary user's PATH does not reach.
-        let mut path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
-        path.push(":/usr/sbin:/sbin");
-        command.env("PATH", path);
-        // A simulated subnet's LIDs and dumps must not mix with those of a real one.
-        for variable in ["OSM_CACHE_DIR", "OSM_TMP_DIR"] {
-            command.env(variable, env::var_os(variable).unwrap_or(self.scratch.into()));
-        }
+        self.library.attach(command.args(&self.command[1..]), seat, self.scratch);
         if rustix::fs::access(".", Access::WRITE_OK).is_err() {
             eprintln!(
                 "hcasim: libumad2sim must write in the current folder; using a temporary one"

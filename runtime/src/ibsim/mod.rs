@@ -9,6 +9,7 @@ mod client;
 pub mod codes;
 mod control;
 mod launcher;
+mod library;
 mod place;
 mod process;
 mod rmpp;
@@ -18,4 +19,5 @@ mod tests;
 mod wire;
 
 pub use launcher::{ToolNews, ToolSeat};
+pub use library::ToolLibrary;
 pub use server::ToolServer;
