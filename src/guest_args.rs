@@ -59,6 +59,21 @@ impl GuestArgs {
         options.boot_timeout = self.boot_timeout.or(options.boot_timeout.filter(|_| !self.gdb));
         options
     }
+
+    /// The options that change what a guest does, as a command line gives them.
+    pub fn words(&self) -> Vec<String> {
+        let paths = [("kernel", &self.kernel), ("modules", &self.modules), ("share", &self.share)];
+        let paths = paths.into_iter().filter_map(|(name, path)| {
+            path.as_ref().map(|path| format!("--{name}={}", path.display()))
+        });
+        paths
+            .chain(self.append.iter().map(|text| format!("--append={text}")))
+            .chain(self.memory.map(|size| format!("--memory={size}M")))
+            .chain(self.cpus.map(|count| format!("--cpus={count}")))
+            .chain(self.qemu_arg.iter().map(|word| format!("--qemu-arg={}", word.display())))
+            .chain(self.boot_timeout.map(|time| format!("--boot-timeout={}", time.as_secs_f64())))
+            .collect()
+    }
 }
 
 pub fn seconds(text: &str) -> Result<Duration, String> {

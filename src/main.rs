@@ -9,6 +9,7 @@ mod kit;
 mod lab_args;
 mod logging;
 mod progress;
+mod run;
 mod serve;
 mod session;
 mod sm_args;
@@ -47,6 +48,8 @@ enum Command {
     /// Build, find or remove the Debian tree that guests boot
     #[command(subcommand)]
     Kit(kit::KitCommand),
+    /// Run scenario scripts as tests, or list and show those that are built in
+    Run(Box<run::RunArgs>),
     /// Offer cards on sockets to your own QEMU guests
     Serve(Box<serve::ServeArgs>),
     /// Run OpenSM or a diagnostic tool on the host, with no guest
@@ -64,6 +67,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Demo(args) => demo::run(*args),
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
+        Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Tool(args) => tool::run(&args),
         Command::Topology(args) => topology::run(&args),

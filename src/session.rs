@@ -162,7 +162,7 @@ fn report(error: &GuestError) -> Status {
 }
 
 /// The first signal sets `cancel` and is noted, so that captures are finished; a second one kills.
-fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Arc<AtomicUsize>> {
+pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Arc<AtomicUsize>> {
     let caught = Arc::new(AtomicUsize::new(0));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         flag::register_conditional_default(signal, cancel.clone())?;

@@ -46,7 +46,8 @@ impl Lab {
         format!("{} port {}", self.node_name(port.node), port.port)
     }
 
-    pub(crate) fn port(&self, PortId { node, port }: PortId) -> Option<&Port> {
+    /// A port's state, addresses and counters, whether or not a card stands there.
+    pub fn port(&self, PortId { node, port }: PortId) -> Option<&Port> {
         match self.card_at(node) {
             Some(card) => self.card(card).port(port),
             None => {

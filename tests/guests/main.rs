@@ -23,6 +23,7 @@ mod pingpong;
 mod pkey_traps;
 mod ports;
 mod profiles;
+mod scenarios;
 mod storage;
 mod subnet;
 mod traffic;

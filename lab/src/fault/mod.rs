@@ -23,6 +23,8 @@ pub(crate) mod vocabulary;
 pub use injection::{Aim, Injection, Timing};
 pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, Space};
 pub(crate) use table::Table;
+#[doc(hidden)]
+pub use vocabulary::attribute_name;
 
 /// Names an injected fault. Ids count from 1 in each lab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]

@@ -55,7 +55,8 @@ pub(crate) fn counter(word: &str) -> Result<Counter, ControlError> {
 }
 
 /// Each class numbers its own attributes, but the first few are common to all.
-pub(crate) fn attribute_name(class: Class, attribute: Attribute) -> Option<&'static str> {
+#[doc(hidden)]
+pub fn attribute_name(class: Class, attribute: Attribute) -> Option<&'static str> {
     match class {
         _ if class.is_subnet() || attribute <= Attribute::INFORM_INFO => attribute.name(),
         Class::ADMINISTRATION => sa::record_name(attribute),

@@ -86,6 +86,8 @@ impl fmt::Display for KernelReport {
 pub(super) struct Console {
     pub log: Option<File>,
     pub lines: VecDeque<ConsoleLine>,
+    /// How many earlier lines there were.
+    pub dropped: usize,
     pub reports: Vec<KernelReport>,
     /// Whether the kernel has begun to panic, and whether it has said all that it will.
     pub panicked: bool,
@@ -138,6 +140,7 @@ impl Console {
         }
         if self.lines.len() == KEPT_LINES {
             self.lines.pop_front();
+            self.dropped += 1;
         }
         self.lines.push_back(line);
     }

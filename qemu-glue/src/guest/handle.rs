@@ -94,6 +94,14 @@ impl Guest {
         self.link.current().console.lines.iter().cloned().collect()
     }
 
+    /// Those of [`Self::kernel_log`] that came after the first `seen` lines, and how many lines
+    /// there have been in all.
+    pub fn kernel_log_since(&self, seen: usize) -> (Vec<ConsoleLine>, usize) {
+        let console = &self.link.current().console;
+        let new = console.lines.iter().skip(seen.saturating_sub(console.dropped));
+        (new.cloned().collect(), console.dropped + console.lines.len())
+    }
+
     /// The first 16 panics, oopses, warnings and sanitizer reports, over all boots.
     pub fn kernel_reports(&self) -> Vec<KernelReport> {
         self.link.current().console.reports.clone()

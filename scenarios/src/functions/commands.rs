@@ -1,0 +1,192 @@
+//! Commands in guests, and programs on this machine that run at a node of the fabric.
+
+use std::time::Duration;
+
+use qemu_glue::guest::GuestError;
+use runtime::ibsim::ToolSeat;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{Call, Function, function};
+use crate::stop::{Result, Stop};
+use crate::value::{Argument, Pattern, last_lines, show};
+use crate::world::hosts::Machine;
+use crate::world::job::Job;
+use crate::world::{PATIENCE, World};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("run(node, command, options?)", run),
+    function("launch(node, command)", launch),
+    function("wait_output(process, text, within?)", wait_output),
+    function("wait_exit(process, options?)", wait_exit),
+    function("kill(process, signal?)", kill),
+    function("wait_ipxe(host, within?)", wait_ipxe),
+    function("allow_report(host, title)", allow_report),
+];
+
+const MOST_JOBS: usize = 256;
+const SIGNALS: [(&str, Signal); 8] = [
+    ("KILL", Signal::KILL),
+    ("TERM", Signal::TERM),
+    ("INT", Signal::INT),
+    ("HUP", Signal::HUP),
+    ("STOP", Signal::STOP),
+    ("CONT", Signal::CONT),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+];
+
+fn start_job(world: &mut World, call: Call<'_>) -> Result<Job> {
+    let (node, command): (String, String) = (call.at("node").get()?, call.at("command").get()?);
+    if let Some(host) = world.hosts.iter().find(|host| host.name == node) {
+        return Job::in_guest(node, command, host.guest()?);
+    }
+    let name = node.clone();
+    world.bench()?.with(move |lab, _| lab.find_node(&name).map_err(Stop::invalid))?;
+    let sockets = world.bench()?.open_sockets()?;
+    let seat = ToolSeat::take(&sockets, Some(&node)).map_err(Stop::invalid)?;
+    Job::on_host(node, command, seat, &world.folder)
+}
+
+fn run(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let ending = Ending::read(call.at("options"))?;
+    let mut job = start_job(world, call)?;
+    ending.wait(world, &mut job)
+}
+
+fn launch(world: &mut World, call: Call<'_>) -> Result<Value> {
+    if world.jobs.len() >= MOST_JOBS {
+        return Err(Stop::invalid(format!("a script can launch at most {MOST_JOBS} commands")));
+    }
+    let job = start_job(world, call)?;
+    let process = json!({ "node": job.node, "process": world.jobs.len() });
+    world.jobs.push(Some(job));
+    Ok(process)
+}
+
+/// Lends `work` the job that the call names.
+fn with_job(
+    world: &mut World,
+    call: Call<'_>,
+    work: impl FnOnce(&mut World, &mut Job) -> Result<Value>,
+) -> Result<Value> {
+    let process = call.at("process");
+    let index = process.field("process").get::<u16>().map_or(usize::MAX, usize::from);
+    let job = world.jobs.get_mut(index).and_then(Option::take);
+    let mut job = job.ok_or_else(|| process.must_be("a process, from launch()"))?;
+    let result = work(world, &mut job);
+    world.jobs[index] = Some(job);
+    result
+}
+
+fn title(job: &Job) -> String {
+    format!("{} at {}", show(&job.command.trim().into()), job.node)
+}
+
+fn all_output(job: &Job) -> Result<String> {
+    let [output, errors] = [job.outputs[0].text()?, job.outputs[1].text()?].map(|t| last_lines(&t));
+    Ok(match format!("{output}\n{errors}").trim() {
+        "" => "no output".to_owned(),
+        text => format!("this output:\n{text}"),
+    })
+}
+
+/// How a command is expected to end.
+struct Ending {
+    status: Value,
+    within: Duration,
+}
+
+impl Ending {
+    fn read(options: Argument<'_>) -> Result<Self> {
+        let options = options.options(&["status", "within"])?;
+        let status = options.at("status").given().map_or(0.into(), |status| status.value.clone());
+        Ok(Self { status, within: options.at("within").or(PATIENCE)? })
+    }
+
+    fn wait(&self, world: &mut World, job: &mut Job) -> Result<Value> {
+        world.expectations += 1;
+        let expected = format!("status {}", show(&self.status));
+        let Some(status) = world.wait(self.within, |_| job.status())? else {
+            let headline = format!("{} did not end within {:?}", title(job), self.within);
+            let actual = format!("still running, with {}", all_output(job)?);
+            return Err(Stop::mismatch(&headline, expected, actual));
+        };
+        if !Pattern::new(&self.status)?.fits(&status.into()) {
+            let headline = format!("{} ended with another status", title(job));
+            let actual = format!("status {status}, with {}", all_output(job)?);
+            return Err(Stop::mismatch(&headline, expected, actual));
+        }
+        let [output, errors] = &job.outputs;
+        Ok(json!({ "status": status, "output": output.text()?, "errors": errors.text()? }))
+    }
+}
+
+fn wait_exit(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let ending = Ending::read(call.at("options"))?;
+    with_job(world, call, |world, job| ending.wait(world, job))
+}
+
+fn wait_output(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let (pattern, within) = (Pattern::for_lines(call.at("text"))?, call.within()?);
+    world.expectations += 1;
+    with_job(world, call, |world, job| {
+        let mut scanned = job.cursors;
+        let found = world.wait(within, |_| {
+            let status = job.status()?;
+            for (which, scanned) in scanned.iter_mut().enumerate() {
+                let mut end = *scanned;
+                for line in job.outputs[which].bytes_from(end)?.split_inclusive(|&b| b == b'\n') {
+                    end += line.len();
+                    let text = Value::from(String::from_utf8_lossy(line).trim_end());
+                    if pattern.fits(&text) {
+                        job.cursors[which] = end;
+                        return Ok(Some(Ok(text)));
+                    } else if line.ends_with(b"\n") {
+                        *scanned = end;
+                    }
+                }
+            }
+            Ok(status.map(Err))
+        })?;
+        let headline = match found {
+            Some(Ok(line)) => return Ok(line),
+            Some(Err(status)) => format!("{} ended first, with status {status}", title(job)),
+            None => format!("{} wrote no such line within {within:?}", title(job)),
+        };
+        Err(Stop::mismatch(&headline, show(call.at("text").value), all_output(job)?))
+    })
+}
+
+fn kill(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let signal = call.at("signal").choice(&SIGNALS)?.unwrap_or(Signal::KILL);
+    with_job(world, call, |_, job| {
+        if let Some(status) = job.status()? {
+            let actual = format!("status {status}, with {}", all_output(job)?);
+            let headline = format!("{} had already ended", title(job));
+            return Err(Stop::mismatch(&headline, "still running", actual));
+        }
+        job.signal(signal);
+        Ok(Value::Null)
+    })
+}
+
+fn wait_ipxe(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let (index, within) = (world.host(call.at("host"))?, call.within()?);
+    world.expectations += 1;
+    let Machine::Ipxe(ipxe) = &world.hosts[index].machine else {
+        return Err(call.at("host").must_be("a host from ipxe() that has been booted"));
+    };
+    match ipxe.wait(Some(within.min(world.limits.time_left()))) {
+        Ok(_) => Ok(Value::Null),
+        Err(error @ GuestError::TimedOut { .. }) => world.limits.check().and(Err(error.into())),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn allow_report(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let index = world.host(call.at("host"))?;
+    Pattern::for_lines(call.at("title"))?;
+    world.hosts[index].allowed_reports.push(call.at("title").value.clone());
+    Ok(Value::Null)
+}

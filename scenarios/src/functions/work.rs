@@ -1,0 +1,256 @@
+//! Work requests, their completions, and the memory that a QP shares with its peer.
+
+use ib_protocol::layout::Layout;
+use ib_protocol::packet::Grh;
+use ib_protocol::{Lid, Qpn};
+use lab::driver::{Completion, Operation, Path, Service, Status, Work};
+use serde_json::{Value, json};
+
+use super::queue_pairs::{find, lid_of};
+use super::vocabulary::completion_statuses;
+use super::{Call, Function, function};
+use crate::stop::{Result, Stop};
+use crate::value::{Argument, Bytes, Pattern, capitals, integer, memory_text, show};
+use crate::world::World;
+use crate::world::queue_pair::QueuePair;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("post_send(qp, request)", post_send),
+    function("post_receive(qp, request?)", post_receive),
+    function("wait_completion(qp, pattern?, within?)", wait_completion),
+    function("poll(qp)", poll),
+    function("read_memory(qp, offset, length)", read_memory),
+    function("write_memory(qp, offset, data)", write_memory),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Send,
+    Write,
+    Read,
+    FetchAdd,
+    CompareSwap,
+}
+
+/// Each operation, with the fields that it takes besides [`EVERY_SEND`].
+const KINDS: [(&str, (Kind, &[&str])); 5] = [
+    ("SEND", (Kind::Send, &["data", "length", "immediate", "to"])),
+    ("WRITE", (Kind::Write, &["data", "length", "immediate", "offset", "rkey"])),
+    ("READ", (Kind::Read, &["length", "offset", "rkey"])),
+    ("FETCH_ADD", (Kind::FetchAdd, &["add", "offset", "rkey"])),
+    ("COMPARE_SWAP", (Kind::CompareSwap, &["compare", "swap", "offset", "rkey"])),
+];
+const EVERY_SEND: [&str; 4] = ["op", "id", "signaled", "lkey"];
+const COMPLETION_FIELDS: [&str; 12] = [
+    "id",
+    "status",
+    "vendor_error",
+    "queue",
+    "op",
+    "length",
+    "data",
+    "original",
+    "immediate",
+    "source_qp",
+    "source_lid",
+    "sl",
+];
+const USUAL_RECEIVE: u32 = 4096;
+const ATOMIC_BYTES: u32 = 8;
+const MULTICAST_QP: Qpn = Qpn(0xff_ffff);
+
+/// The room for a GRH, which a datagram's receive starts with.
+fn headroom(queue_pair: &QueuePair) -> u32 {
+    if queue_pair.service == Service::Ud { Grh::SIZE.try_into().unwrap_or(0) } else { 0 }
+}
+
+/// Where a datagram goes: to a QP, to a group as the SA describes it, or to an address.
+fn destination(
+    world: &mut World,
+    to: Argument<'_>,
+    port: u8,
+    own_qkey: u32,
+) -> Result<(Path, Qpn, u32)> {
+    if to.field("number").given().is_some() {
+        let ((card, number), &mut QueuePair { port: peer_port, qkey, .. }) = find(world, to)?;
+        return Ok((Path::to(lid_of(world, card, peer_port)?).port(port), number, qkey));
+    }
+    if to.field("mlid").given().is_some() {
+        let path = Path::to(Lid(to.field("mlid").get()?)).port(port).sl(to.field("sl").or(0)?);
+        return Ok((
+            path.dgid(to.field("mgid").get()?),
+            MULTICAST_QP,
+            to.field("qkey").or(own_qkey)?,
+        ));
+    }
+    let address = to.options(&["lid", "qp", "qkey", "sl", "gid"])?;
+    let mut path = Path::to(Lid(address.at("lid").get()?)).port(port);
+    (path.sl, path.dgid) =
+        (address.at("sl").between(0, 15)?.unwrap_or(0), address.at("gid").get()?);
+    Ok((path, Qpn(address.at("qp").get()?), address.at("qkey").or(own_qkey)?))
+}
+
+fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let request = call.at("request");
+    let op = Argument { name: "op", ..request.field("op") };
+    let (kind, fields) = op.choice(&KINDS)?.unwrap_or(KINDS[0].1);
+    let request = request.options(&[&EVERY_SEND, fields].concat())?;
+    let data = request.at("data").get::<Option<Bytes>>()?.map(|bytes| bytes.0);
+    let length = match (kind, &data, request.at("length").get()?) {
+        (Kind::FetchAdd | Kind::CompareSwap, ..) => ATOMIC_BYTES,
+        (_, Some(_), Some(_)) => return Err(Stop::invalid("give `data` or `length`, not both")),
+        (_, Some(data), None) => data.len().try_into().unwrap_or(u32::MAX),
+        (_, None, length) => length.unwrap_or(0),
+    };
+    let ((card, _), &mut QueuePair { service, port, qkey, peer, .. }) = find(world, call.at("qp"))?;
+    let to = match (service, request.at("to").given()) {
+        (Service::Ud, Some(to)) => Some(destination(world, to, port, qkey)?),
+        (Service::Ud, None) => return Err(Stop::invalid("a UD QP can only send, and needs `to`")),
+        (_, Some(_)) => return Err(Stop::invalid("`to` is for a UD QP")),
+        (_, None) => None,
+    };
+    let remote = || {
+        let (_, memory) = peer.ok_or_else(|| Stop::invalid("the QP has no peer: connect() it"))?;
+        let slice = memory.slice(request.at("offset").or(0_u32)?.into(), length);
+        Ok::<_, Stop>(slice.with_key(request.at("rkey").or(slice.key)?))
+    };
+    let own = find(world, call.at("qp"))?.1;
+    let (id, offset) = own.admit(request.at("id").value.clone(), true, length)?;
+    let (qp, buffers) = (own.qp, own.buffers);
+    let local = buffers.slice(offset, length).with_key(request.at("lkey").or(buffers.key)?);
+    let mut work = match kind {
+        Kind::Send => Work::send(&[local]),
+        Kind::Write => Work::write(&[local], remote()?),
+        Kind::Read => Work::read(&[local], remote()?),
+        Kind::FetchAdd => Work::fetch_add(local, remote()?, request.at("add").get()?),
+        Kind::CompareSwap => {
+            let (compare, swap) = (request.at("compare").get()?, request.at("swap").get()?);
+            Work::compare_swap(local, remote()?, compare, swap)
+        }
+    }
+    .id(id);
+    if let Some(value) = request.at("immediate").get()? {
+        work = work.immediate(value);
+    }
+    if let Some((path, number, qkey)) = to {
+        work = work.to(path, number, qkey);
+    }
+    if !request.at("signaled").or(true)? {
+        work = work.unsignaled();
+    }
+    world.drive(card, move |host| {
+        host.write(buffers, offset, &data.unwrap_or_else(|| vec![0; length as usize]))?;
+        host.post_send(qp, &work).map(|()| Value::Null)
+    })
+}
+
+fn post_receive(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let request = call.at("request").options(&["id", "length", "lkey"])?;
+    let ((card, _), own) = find(world, call.at("qp"))?;
+    let length = request.at("length").or(USUAL_RECEIVE)?.saturating_add(headroom(own));
+    let (id, offset) = own.admit(request.at("id").value.clone(), false, length)?;
+    let (qp, buffers) = (own.qp, own.buffers);
+    let slice = buffers.slice(offset, length).with_key(request.at("lkey").or(buffers.key)?);
+    world.drive(card, move |host| host.post_receive(qp, id, &[slice]).map(|()| Value::Null))
+}
+
+fn take_completion(world: &mut World, qp: Argument<'_>) -> Result<Option<Value>> {
+    let ((card, _), &mut QueuePair { cq, .. }) = find(world, qp)?;
+    let Some(done) = world.drive(card, move |host| host.poll(cq))? else { return Ok(None) };
+    let own = find(world, qp)?.1;
+    let (buffers, headroom) = (own.buffers, if done.is_send { 0 } else { headroom(own) });
+    let request = own.retire(done.id);
+    let request =
+        request.ok_or_else(|| Stop::failed(format!("no request is under way for {done:?}")))?;
+    let length = match done.operation {
+        Some(Operation::Receive | Operation::ReceiveWrite | Operation::Read) => {
+            done.length.saturating_sub(headroom)
+        }
+        _ => request.length.saturating_sub(headroom),
+    };
+    let came = match done.operation {
+        Some(
+            Operation::Receive | Operation::Read | Operation::FetchAdd | Operation::CompareSwap,
+        ) => {
+            let start = (request.offset + headroom).into();
+            Some(world.drive(card, move |host| host.read(buffers, start, length as usize))?)
+        }
+        _ => None,
+    };
+    Ok(Some(completion_value(&done, request.id, length, came, headroom > 0)))
+}
+
+fn completion_value(
+    done: &Completion,
+    id: Value,
+    length: u32,
+    came: Option<Vec<u8>>,
+    is_datagram: bool,
+) -> Value {
+    let is_ok = done.status == Status::Success;
+    let is_atomic = matches!(done.operation, Some(Operation::FetchAdd | Operation::CompareSwap));
+    let word = came.as_deref().filter(|_| is_atomic).and_then(|bytes| bytes.try_into().ok());
+    let sender = |field: u32| (is_ok && is_datagram).then_some(field);
+    json!({
+        "id": id,
+        "status": if is_ok { "OK".to_owned() } else { done.raw.syndrome().to_string() },
+        "vendor_error": (!is_ok).then(|| done.raw.vendor_syndrome()),
+        "queue": if done.is_send { "send" } else { "receive" },
+        "op": done.operation.as_ref().map(capitals),
+        "length": is_ok.then_some(length),
+        "data": came.as_deref().filter(|_| !is_atomic).map(memory_text),
+        "original": word.map(|word| integer(u64::from_le_bytes(word))),
+        "immediate": done.immediate,
+        "source_qp": sender(done.source_qp.0),
+        "source_lid": sender(done.source_lid.0.into()),
+        "sl": sender(done.sl.into()),
+    })
+}
+
+fn wait_completion(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let (given, within) = (call.at("pattern"), call.within()?);
+    Pattern::for_maps(given, &COMPLETION_FIELDS)?.with_names("status", &completion_statuses())?;
+    let mut expected = given.given().map_or_else(|| json!({}), |given| given.value.clone());
+    if crate::value::Test::of(&expected).is_none() && expected.get("status").is_none() {
+        expected["status"] = "OK".into();
+    }
+    world.expectations += 1;
+    let Some(done) = world.wait(within, |world| take_completion(world, call.at("qp")))? else {
+        let headline = format!("no completion came within {within:?}");
+        let state = find(world, call.at("qp"))?.1.requests.len();
+        let actual = format!("none; requests under way on this QP: {state}");
+        return Err(Stop::mismatch(&headline, show(&expected), actual));
+    };
+    Pattern::require("the next completion is another", &expected, &done).map(|()| done)
+}
+
+fn poll(world: &mut World, call: Call<'_>) -> Result<Value> {
+    std::iter::from_fn(|| take_completion(world, call.at("qp")).transpose()).collect()
+}
+
+fn check_range(own: &QueuePair, offset: u32, length: usize) -> Result<()> {
+    if (offset as usize).saturating_add(length) > own.memory as usize {
+        return Err(Stop::invalid(format!(
+            "that is past the end of the QP's {} bytes",
+            own.memory
+        )));
+    }
+    Ok(())
+}
+
+fn read_memory(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let (offset, length) = (call.at("offset").get()?, call.at("length").get::<u32>()? as usize);
+    let ((card, _), own) = find(world, call.at("qp"))?;
+    check_range(own, offset, length)?;
+    let shared = own.shared;
+    world
+        .drive(card, move |host| Ok(memory_text(&host.read(shared, offset.into(), length)?).into()))
+}
+
+fn write_memory(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let (offset, Bytes(data)) = (call.at("offset").get()?, call.at("data").get()?);
+    let ((card, _), own) = find(world, call.at("qp"))?;
+    check_range(own, offset, data.len())?;
+    let shared = own.shared;
+    world.drive(card, move |host| host.write(shared, offset.into(), &data).map(|()| Value::Null))
+}

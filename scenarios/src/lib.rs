@@ -1,0 +1,30 @@
+//! Scenarios: scripts that hold a lab, a stimulus and expectations.
+//!
+//! ```
+//! use scenarios::{RunOptions, Script, Verdict};
+//!
+//! let text = r#"let a = host(); start(); expect(a.port().state, "ACTIVE");"#;
+//! let run = scenarios::run(&Script::new("one-host", text), &RunOptions::default());
+//! assert_eq!(run.verdict, Verdict::Passed);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod batch;
+mod functions;
+mod junit;
+mod language;
+mod library;
+mod record;
+mod runner;
+mod script;
+mod stop;
+mod value;
+mod world;
+
+pub use batch::{Batch, Shard};
+pub use junit::junit;
+pub use library::library;
+pub use record::{Card, LabRecord, LinkState, Run, Verdict};
+pub use runner::{RunOptions, run};
+pub use script::{Script, ScriptError};

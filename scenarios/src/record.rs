@@ -1,0 +1,89 @@
+//! What is known of a finished run.
+
+use std::time::Duration;
+
+use fabric_sim::{NodeId, PortId, Topology};
+use ib_protocol::Time;
+use ib_protocol::link::Link;
+use lab::Event;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Every expectation held, and every fault fired.
+    Passed,
+    /// The lab did not do what the script expects.
+    Failed,
+    /// The script, or a file that it names, has a mistake.
+    Invalid,
+    /// A guest did not get as far as loading its drivers.
+    NeverBooted,
+}
+
+/// One run of a script with one seed. Its texts hold words of users and guests, unescaped.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// The script's name.
+    pub name: String,
+    /// The seed.
+    pub seed: u64,
+    /// How it ended.
+    pub verdict: Verdict,
+    /// Unless it passed: why, in lines. The first says what went wrong; the others show the
+    /// script's line, expected and actual, and the last events.
+    pub failure: Option<String>,
+    /// The line at which the script stopped, counted from 1.
+    pub line: Option<usize>,
+    /// The shell command that runs it again.
+    pub repeat: String,
+    /// What the script printed.
+    pub output: String,
+    /// How long it took, on the wall clock.
+    pub duration: Duration,
+    /// Its lab, unless it stopped before there was one.
+    pub lab: Option<LabRecord>,
+}
+
+/// A lab at the end of its run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LabRecord {
+    /// What it was built from.
+    pub topology: Topology,
+    /// The hosts' cards.
+    pub cards: Vec<Card>,
+    /// The state of each of the topology's cables, in their order.
+    pub links: Vec<LinkState>,
+    /// The lab's time.
+    pub end: Time,
+    /// Whether it ran on virtual time throughout, so that its seed repeats it exactly.
+    pub is_repeatable: bool,
+    /// The latest 2,000 events of each kind, in order.
+    pub events: Vec<Event>,
+    /// How many earlier ones there were.
+    pub events_left_out: usize,
+}
+
+/// A host's card.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Card {
+    /// Its name in events, such as `node1`.
+    pub name: String,
+    /// The CA of the topology whose place it has.
+    pub node: NodeId,
+}
+
+/// The state of a cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkState {
+    /// Its ports.
+    pub ends: [PortId; 2],
+    /// What it has trained to, unless it is down.
+    pub link: Option<Link>,
+    /// Whether both ports are active.
+    pub is_active: bool,
+}

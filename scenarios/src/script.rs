@@ -1,0 +1,133 @@
+//! Scripts, and finding them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use ib_protocol::text::{decode, printable};
+
+use crate::library;
+use crate::value::unknown;
+
+const LARGEST_SCRIPT: usize = 4 << 20;
+const EXTENSION: &str = "rhai";
+/// The name for all of the library.
+const WHOLE_LIBRARY: &str = "library";
+
+/// Why there is no script to run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ScriptError(String);
+
+/// A scenario's text, and where it came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Script {
+    name: String,
+    text: String,
+    path: Option<PathBuf>,
+}
+
+impl Script {
+    /// A script that is in no file. Its paths start at the current folder.
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into(), path: None }
+    }
+
+    /// Reads a file, in any usual encoding and with any line ends.
+    pub fn open(path: &Path) -> Result<Self, ScriptError> {
+        let bytes = read_file(path, LARGEST_SCRIPT).map_err(|error| refusal(path, error))?;
+        let mut text = decode(&bytes);
+        if text.starts_with("#!") {
+            text.replace_range(..2, "//");
+        }
+        Ok(Self { name: path.display().to_string(), text, path: Some(path.to_owned()) })
+    }
+
+    /// The scripts that a command line's word stands for: a file, the `.rhai` files in and below a
+    /// folder, or else a scenario or group of the [`library`], or `library` for all of it.
+    pub fn find(target: &Path) -> Result<Vec<Self>, ScriptError> {
+        if target.is_dir() {
+            let mut files = Vec::new();
+            list_scripts(target, &mut files)?;
+            if files.is_empty() {
+                return Err(refusal(target, "the folder has no .rhai file"));
+            }
+            return files.iter().map(|file| Self::open(file)).collect();
+        }
+        let word = target.to_string_lossy();
+        if target.symlink_metadata().is_ok() || word.contains('.') || target.is_absolute() {
+            return Ok(vec![Self::open(target)?]);
+        }
+        let names = |script: &Self| {
+            let parts = script.name.split('/').chain([&script.name, WHOLE_LIBRARY]);
+            parts.map(str::to_owned).collect::<Vec<_>>()
+        };
+        let found: Vec<_> =
+            library().filter(|s| names(s).iter().any(|name| *name == word)).collect();
+        if found.is_empty() {
+            let known = library().flat_map(|script| names(&script));
+            return Err(ScriptError(printable(&unknown("file or scenario", &word, known).message)));
+        }
+        Ok(found)
+    }
+
+    /// Its path as it was given, or its name in the library.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The script itself.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its file, if it is in one.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The first sentence of the comment that it starts with.
+    pub fn summary(&self) -> String {
+        let lines = self.text.trim_start().lines().map_while(|line| line.trim().strip_prefix("//"));
+        let comment = lines.map(str::trim).take_while(|line| !line.is_empty()).collect::<Vec<_>>();
+        let comment = comment.join(" ");
+        comment.split_inclusive(". ").next().unwrap_or_default().trim().to_owned()
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.path().and_then(Path::parent).unwrap_or(Path::new(""))
+    }
+}
+
+fn refusal(path: &Path, cause: impl std::fmt::Display) -> ScriptError {
+    ScriptError(format!("{}: {cause}", printable(&path.to_string_lossy())))
+}
+
+/// Hidden files, such as editors leave, are skipped, and so are links to folders, which may loop.
+fn list_scripts(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), ScriptError> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| refusal(folder, error))?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    for entry in entries {
+        let path = entry.path();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            list_scripts(&path, files)?;
+        } else if path.extension().is_some_and(|found| found.eq_ignore_ascii_case(EXTENSION)) {
+            files.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// Reads a regular file. A pipe or a terminal could keep a run waiting for ever.
+pub(crate) fn read_file(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,191 @@
+//! A function's arguments, checked as they are read.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use ib_protocol::Gid;
+use serde_json::{Map, Value};
+
+use super::{choose, show, unknown};
+use crate::stop::{Result, Stop};
+
+const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// A value, and its name for messages. One that was left out is `()`.
+#[derive(Clone, Copy)]
+pub(crate) struct Argument<'a> {
+    pub name: &'a str,
+    pub value: &'a Value,
+}
+
+/// What an argument can be read as.
+pub(crate) trait FromArgument: Sized {
+    fn read(argument: Argument<'_>) -> Result<Self>;
+}
+
+impl<'a> Argument<'a> {
+    pub fn get<T: FromArgument>(self) -> Result<T> {
+        T::read(self)
+    }
+
+    pub fn or<T: FromArgument>(self, default: T) -> Result<T> {
+        Ok(self.get::<Option<T>>()?.unwrap_or(default))
+    }
+
+    pub fn given(self) -> Option<Self> {
+        (!self.value.is_null()).then_some(self)
+    }
+
+    /// A number from `least` to `most`, if there is one.
+    pub fn between<T: FromArgument + PartialOrd + std::fmt::Display>(
+        self,
+        least: T,
+        most: T,
+    ) -> Result<Option<T>> {
+        match self.get::<Option<T>>() {
+            Ok(None) => Ok(None),
+            Ok(Some(number)) if least <= number && number <= most => Ok(Some(number)),
+            _ => Err(self.must_be(&format!("a number from {least} to {most}"))),
+        }
+    }
+
+    /// One of `choices`, if there is an argument.
+    pub fn choice<S: AsRef<str>, T: Copy>(self, choices: &[(S, T)]) -> Result<Option<T>> {
+        self.get::<Option<String>>()?.map(|name| choose(self.name, &name, choices)).transpose()
+    }
+
+    /// One of `choices`, or a bare number.
+    pub fn code<T: Copy + FromArgument>(self, choices: &[(String, T)]) -> Result<T> {
+        match self.value {
+            Value::String(name) => choose(self.name, name, choices),
+            Value::Number(_) => self.get(),
+            _ => Err(self.must_be("a name or a number")),
+        }
+    }
+
+    /// A map with no fields but the `known` ones. It may be left out.
+    pub fn options(self, known: &[&str]) -> Result<Options<'a>> {
+        let map = self.map()?;
+        match map.into_iter().flat_map(Map::keys).find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(unknown("field", name, known)),
+            None => Ok(Options(map)),
+        }
+    }
+
+    pub fn map(self) -> Result<Option<&'a Map<String, Value>>> {
+        match self.value {
+            Value::Null => Ok(None),
+            Value::Object(map) => Ok(Some(map)),
+            _ => Err(self.must_be("a map, such as #{ … }")),
+        }
+    }
+
+    /// A field of a map that a function returned.
+    pub fn field(self, name: &str) -> Self {
+        Self { name: self.name, value: &self.value[name] }
+    }
+
+    pub fn must_be(self, what: &str) -> Stop {
+        Stop::invalid(match self.value {
+            Value::Null => format!("`{}` is missing: it must be {what}", self.name),
+            value => format!("`{}` must be {what}, not {}", self.name, show(value)),
+        })
+    }
+}
+
+/// A map of named arguments.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a>(Option<&'a Map<String, Value>>);
+
+impl<'a> Options<'a> {
+    pub fn at(self, name: &'a str) -> Argument<'a> {
+        Argument { name, value: self.0.and_then(|map| map.get(name)).unwrap_or(&Value::Null) }
+    }
+}
+
+impl<T: FromArgument> FromArgument for Option<T> {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        argument.given().map(T::read).transpose()
+    }
+}
+
+impl<T: FromArgument> FromArgument for Vec<T> {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        let items = argument.value.as_array().ok_or_else(|| argument.must_be("a list"))?;
+        items.iter().map(|value| T::read(Argument { value, ..argument })).collect()
+    }
+}
+
+impl FromArgument for String {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        argument.value.as_str().map(str::to_owned).ok_or_else(|| argument.must_be("text"))
+    }
+}
+
+impl FromArgument for bool {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        argument.value.as_bool().ok_or_else(|| argument.must_be("true or false"))
+    }
+}
+
+impl FromArgument for u64 {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        argument.value.as_i64().map(i64::cast_unsigned).ok_or_else(|| argument.must_be("a number"))
+    }
+}
+
+macro_rules! small_integers {
+    ($($int:ty),*) => {$(
+        impl FromArgument for $int {
+            fn read(argument: Argument<'_>) -> Result<Self> {
+                let number = argument.value.as_i64().and_then(|number| number.try_into().ok());
+                number.ok_or_else(|| argument.must_be(&format!("a number from 0 to {}", Self::MAX)))
+            }
+        }
+    )*};
+}
+small_integers!(u8, u16, u32);
+
+impl FromArgument for Duration {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        let time = argument.value.as_str().and_then(parse_time);
+        time.filter(|&time| time <= LONGEST_TIME)
+            .ok_or_else(|| argument.must_be("a time such as \"10ms\" or \"2s\", a year at most"))
+    }
+}
+
+fn parse_time(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let seconds = match unit {
+        "ns" => 1e-9,
+        "us" | "µs" => 1e-6,
+        "ms" => 1e-3,
+        "s" => 1.0,
+        "min" => 60.0,
+        "h" => 3600.0,
+        _ => return None,
+    };
+    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()
+}
+
+impl FromArgument for Gid {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        let address = argument.value.as_str().and_then(|text| text.parse::<Ipv6Addr>().ok());
+        let gid = address.map(|address| Self(address.octets()));
+        gid.ok_or_else(|| argument.must_be("a GID such as \"ff12:401b:ffff::1\""))
+    }
+}
+
+/// Text with one character for each byte, or a list of bytes.
+pub(crate) struct Bytes(pub Vec<u8>);
+
+impl FromArgument for Bytes {
+    fn read(argument: Argument<'_>) -> Result<Self> {
+        let bytes = match argument.value {
+            Value::String(text) => text.chars().map(|letter| letter.try_into().ok()).collect(),
+            _ => argument.get().ok(),
+        };
+        let wanted = "a list of bytes, or text with no character above \\xff";
+        bytes.map(Self).ok_or_else(|| argument.must_be(wanted))
+    }
+}

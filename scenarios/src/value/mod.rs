@@ -1,0 +1,59 @@
+//! What passes between a script and the lab. It is all plain data, held as JSON values.
+
+mod argument;
+mod fields;
+mod names;
+mod pattern;
+
+use std::fmt::Write;
+
+pub(crate) use argument::{Argument, Bytes, Options};
+pub(crate) use fields::{Fields, read_fields, write_fields};
+pub(crate) use names::{capitals, choose, named_numbers, unknown};
+pub(crate) use pattern::{Pattern, Test, last_lines};
+use serde_json::Value;
+
+/// Longer text and lists are cut short in messages.
+const SHOWN_CHARS: usize = 600;
+const SHOWN_ITEMS: usize = 16;
+
+/// A script's integers are signed, so a key or GUID with its top bit set reads as negative.
+pub(crate) fn integer(value: u64) -> Value {
+    value.cast_signed().into()
+}
+
+/// Memory as text, with one character for each byte.
+pub(crate) fn memory_text(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+/// A value as a script would write it.
+pub(crate) fn show(value: &Value) -> String {
+    match value {
+        Value::Null => "()".to_owned(),
+        Value::String(text) => match text.char_indices().nth(SHOWN_CHARS) {
+            Some((cut, _)) => format!("{:?}… ({} characters)", &text[..cut], text.chars().count()),
+            None => format!("{text:?}"),
+        },
+        Value::Array(items) => {
+            let mut text = items.iter().take(SHOWN_ITEMS).map(show).collect::<Vec<_>>().join(", ");
+            if items.len() > SHOWN_ITEMS {
+                let _ = write!(text, ", … ({} items)", items.len());
+            }
+            format!("[{text}]")
+        }
+        Value::Object(map) => match Test::of(value) {
+            Some((test, operand)) => format!("{}({})", test.name(), show(operand)),
+            None if map.is_empty() => "#{}".to_owned(),
+            None => {
+                let fields = map.iter().map(|(name, value)| format!("{name}: {}", show(value)));
+                format!("#{{ {} }}", fields.collect::<Vec<_>>().join(", "))
+            }
+        },
+        Value::Number(number) => match number.as_i64() {
+            Some(large) if !(-0xffff..=0xffff).contains(&large) => format!("{large:#x}"),
+            _ => number.to_string(),
+        },
+        Value::Bool(flag) => flag.to_string(),
+    }
+}

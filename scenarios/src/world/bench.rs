@@ -1,0 +1,179 @@
+//! A built lab. It runs on virtual time until something outside needs the wall clock.
+
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use ib_protocol::Time;
+use lab::driver::{Driver, Host};
+use lab::{CardId, Lab, Topic};
+use qemu_glue::vfio::VfioServer;
+use runtime::ibsim::ToolServer;
+use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
+use tempfile::TempDir;
+
+use super::journal::Journal;
+use super::lock;
+use crate::RunOptions;
+use crate::stop::{Result, Stop};
+
+/// The longest jump of virtual time between two looks at a wait's condition.
+const LONGEST_JUMP: Duration = Duration::from_millis(10);
+/// The time between two looks on the wall clock.
+const POLL: Duration = Duration::from_millis(3);
+
+/// The built-in drivers.
+#[derive(Default)]
+pub(crate) struct Drivers(pub BTreeMap<CardId, Driver>);
+
+impl Drivers {
+    pub fn on<'a>(&'a mut self, lab: &'a mut Lab, card: CardId) -> Result<Host<'a>> {
+        let missing = || Stop::invalid(format!("{} has no built-in driver", lab.name(card)));
+        Ok(self.0.get_mut(&card).ok_or_else(missing)?.on(lab))
+    }
+}
+
+/// Serves the built-in drivers' interrupts, and takes note of what the lab has to tell.
+#[derive(Clone)]
+struct Attendant {
+    drivers: Arc<Mutex<Drivers>>,
+    journal: Arc<Mutex<Journal>>,
+}
+
+impl FrontEnd for Attendant {
+    fn ready(&mut self, _: u32, _: &mut Lab) {}
+
+    fn interrupted(&mut self, card: CardId, lab: &mut Lab) {
+        if let Some(driver) = lock(&self.drivers).0.get_mut(&card) {
+            // Under a fault, a driver may fail to answer a MAD. Its sender will notice.
+            let _ = driver.on(lab).service();
+        }
+    }
+
+    fn after_turn(&mut self, lab: &mut Lab) {
+        while let Some(event) = lab.poll_event() {
+            lock(&self.journal).push(event);
+        }
+    }
+}
+
+enum Clock {
+    Virtual(Box<Lab>),
+    Wall(RunningLab),
+    Stopped,
+}
+
+pub(crate) struct Bench {
+    clock: Clock,
+    attendant: Attendant,
+    capture: Option<Capture>,
+    /// The cards that QEMU drives.
+    guest_cards: Vec<CardId>,
+    sockets: Option<TempDir>,
+}
+
+impl Bench {
+    pub fn new(mut lab: Lab, guest_cards: Vec<CardId>, options: &RunOptions) -> Result<Self> {
+        let capture = options.pcap.as_ref().map(|path| Capture::create(path, Duration::ZERO));
+        let capture = capture.transpose().map_err(Stop::invalid)?;
+        capture.iter().for_each(|capture| capture.tap(&mut lab));
+        lab.record(Topic::ALL);
+        let journal = Arc::new(Mutex::new(Journal::new(options.event_log.as_deref())?));
+        let attendant = Attendant { drivers: Arc::default(), journal };
+        let clock = Clock::Virtual(Box::new(lab));
+        Ok(Self { clock, attendant, capture, guest_cards, sockets: None })
+    }
+
+    /// The lab's thread waits while this is held.
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.attendant.journal)
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.sockets.is_none()
+    }
+
+    /// Runs `work` on the lab, on whichever thread has it.
+    pub fn with<R: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Lab, &mut Drivers) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        let mut attendant = self.attendant.clone();
+        let work = move |lab: &mut Lab| {
+            let result = work(lab, &mut lock(&attendant.drivers));
+            attendant.after_turn(lab);
+            result
+        };
+        match &mut self.clock {
+            Clock::Virtual(lab) => work(lab),
+            Clock::Wall(running) => running.handle().call(work)?,
+            Clock::Stopped => Err(runtime::Error::Stopped.into()),
+        }
+    }
+
+    /// Lets a little time pass, though not beyond `deadline`, and returns the time.
+    pub fn advance(&mut self, deadline: Time) -> Result<Time> {
+        let Clock::Virtual(lab) = &mut self.clock else {
+            let now = self.with(|lab, _| Ok(lab.now()))?;
+            std::thread::sleep(POLL.min(deadline - now));
+            return self.with(|lab, _| Ok(lab.now()));
+        };
+        // The clock must not jump while a driver has work.
+        let jump = if lab.has_interrupted_card() { Duration::from_nanos(1) } else { LONGEST_JUMP };
+        let (limit, mut has_run) = (deadline.min(lab.now() + jump), false);
+        let _ = lab.run_until(|_| std::mem::replace(&mut has_run, true), limit);
+        for _ in lab.cards() {
+            let Some(card) = lab.poll_interrupted_card() else { break };
+            self.attendant.interrupted(card, lab);
+        }
+        self.attendant.after_turn(lab);
+        Ok(lab.now())
+    }
+
+    /// Moves the lab to the wall clock, if it is not there yet. Returns the folder of its sockets.
+    pub fn open_sockets(&mut self) -> Result<PathBuf> {
+        if let Some(folder) = &self.sockets {
+            return Ok(folder.path().to_owned());
+        }
+        let folder = private_folder()?;
+        let Clock::Virtual(lab) = std::mem::replace(&mut self.clock, Clock::Stopped) else {
+            return Err(runtime::Error::Stopped.into());
+        };
+        let place = |&card: &CardId| (card, socket_of(folder.path(), lab.name(card)));
+        let sockets: Vec<_> = self.guest_cards.iter().map(place).collect();
+        let mut options = RuntimeOptions::default();
+        options.printer = Printer::new(std::io::sink(), false);
+        let mut runtime = Runtime::new(*lab, options)?;
+        runtime.add(|watcher, _| {
+            VfioServer::bind(watcher, sockets.iter().map(|(card, path)| (*card, path.as_path())))
+        })?;
+        runtime.add(|watcher, _| ToolServer::bind(watcher, folder.path()))?;
+        runtime.add(|_, _| Ok(self.attendant.clone()))?;
+        self.clock = Clock::Wall(runtime.spawn()?);
+        Ok(self.sockets.insert(folder).path().to_owned())
+    }
+
+    /// Stops the lab, and completes its files.
+    pub fn finish(&mut self) -> Result<()> {
+        let ended = match std::mem::replace(&mut self.clock, Clock::Stopped) {
+            Clock::Wall(running) => running.finish().map(drop),
+            _ => Ok(()),
+        };
+        let logged = self.journal().flush();
+        ended.and(self.capture.as_ref().map_or(Ok(()), Capture::flush))?;
+        logged
+    }
+}
+
+pub(crate) fn socket_of(folder: &Path, card: &str) -> PathBuf {
+    folder.join(format!("{card}.sock"))
+}
+
+pub(crate) fn private_folder() -> Result<TempDir> {
+    let private = Permissions::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
+    folder.map_err(|error| Stop::failed(format!("cannot make a temporary folder: {error}")))
+}

@@ -1,0 +1,110 @@
+//! The checks at a script's end, and what is kept of its run.
+
+use lab::Lab;
+use lab::fault::FaultStatus;
+
+use super::World;
+use super::hosts::Host;
+use crate::language::Located;
+use crate::stop::Stop;
+use crate::{Card, LabRecord, LinkState};
+
+/// How many events of each kind a run's record keeps.
+const RECORDED_OF_EACH: usize = 2000;
+const CONSOLE_LINES: usize = 10;
+
+/// What is left when the lab is gone.
+pub(crate) struct Remains {
+    pub outcome: Result<(), Located>,
+    pub printed: String,
+    pub lab: Option<LabRecord>,
+    /// Titled lists of lines that may explain a failure.
+    pub evidence: Vec<(String, Vec<String>)>,
+}
+
+impl World {
+    /// Makes the last checks, and ends the programs, the guests and the lab.
+    pub fn conclude(&mut self, outcome: Result<(), Located>) -> Remains {
+        let faults = self.bench.as_mut().and_then(|bench| {
+            bench.with(|lab, _| Ok(lab.faults().cloned().collect::<Vec<_>>())).ok()
+        });
+        let faults = faults.unwrap_or_default();
+        let mut outcome = outcome.and_then(|()| self.last_checks(&faults));
+        let mut lab = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(record(lab))).ok());
+        let evidence = if outcome.is_err() { self.evidence(&faults) } else { Vec::new() };
+        if let (Some(record), Some(bench)) = (&mut lab, &self.bench) {
+            let journal = bench.journal();
+            record.events = journal.latest(RECORDED_OF_EACH);
+            record.events_left_out = journal.total() - record.events.len();
+            record.is_repeatable = bench.is_virtual();
+        }
+        self.jobs.clear();
+        self.hosts.clear();
+        if let Some(Err(stop)) = self.bench.take().map(|mut bench| bench.finish()) {
+            // A lab that died explains whatever the script saw after that.
+            match &mut outcome {
+                Ok(()) => outcome = Err(stop.into()),
+                Err(first) => first.stop.message += &format!("\n{}", stop.message),
+            }
+        }
+        Remains { outcome, printed: std::mem::take(&mut self.printed), lab, evidence }
+    }
+
+    fn last_checks(&self, faults: &[FaultStatus]) -> Result<(), Located> {
+        self.hosts.iter().try_for_each(Host::check_kernel)?;
+        for injected in self.faults.iter().filter(|injected| injected.must_fire) {
+            let status = faults.iter().find(|status| Some(status.id) == injected.id);
+            if let Some(FaultStatus { injection, fired: 0, .. }) = status {
+                let stop = Stop::failed(format!("this fault never fired: {injection}"));
+                return Err(Located { stop, position: injected.position });
+            }
+        }
+        if self.expectations == 0 {
+            return Err(Stop::invalid("the script expects nothing, and waits for nothing").into());
+        }
+        Ok(())
+    }
+
+    fn evidence(&mut self, faults: &[FaultStatus]) -> Vec<(String, Vec<String>)> {
+        let fault = |status: &FaultStatus| match status.fired {
+            0 => format!("{}: never fired", status.injection),
+            1 => format!("{}: fired once", status.injection),
+            count => format!("{}: fired {count} times", status.injection),
+        };
+        let events = self.bench.iter().flat_map(|bench| bench.journal().explanation());
+        let mut evidence = vec![
+            ("faults".to_owned(), faults.iter().rev().take(16).rev().map(fault).collect()),
+            ("last events".to_owned(), events.map(|event| event.to_string()).collect()),
+        ];
+        for host in &mut self.hosts {
+            host.follow_log();
+            let lines = host.log.since(host.log.end().saturating_sub(CONSOLE_LINES));
+            let lines = lines.filter_map(|(_, line)| line.as_str().map(str::to_owned));
+            evidence.push((format!("end of {}'s console", host.name), lines.collect()));
+        }
+        evidence.retain(|(_, lines): &(_, Vec<_>)| !lines.is_empty());
+        evidence
+    }
+}
+
+fn record(lab: &Lab) -> LabRecord {
+    let cards: Vec<_> = lab
+        .cards()
+        .map(|card| Card { name: lab.name(card).to_owned(), node: lab.node(card) })
+        .collect();
+    let links = lab.topology().cables().iter().map(|cable| {
+        let ports = cable.ends.map(|end| lab.port(end));
+        let is_active = ports.iter().all(|port| port.is_some_and(|port| port.is_active()));
+        let link = ports[0].and_then(|port| port.link()).and(ports[1].and_then(|port| port.link()));
+        LinkState { ends: cable.ends, link, is_active }
+    });
+    LabRecord {
+        topology: lab.topology().clone(),
+        links: links.collect(),
+        cards,
+        end: lab.now(),
+        is_repeatable: false,
+        events: Vec::new(),
+        events_left_out: 0,
+    }
+}

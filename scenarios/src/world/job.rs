@@ -1,0 +1,172 @@
+//! A command that runs in a guest, or on this machine at a node of the fabric.
+
+use std::io::{self, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use qemu_glue::guest::{Command, Guest, Process};
+use runtime::ibsim::{ToolLibrary, ToolSeat};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use tempfile::TempDir;
+
+use super::bench::private_folder;
+use super::lock;
+use crate::stop::{Result, Stop};
+
+const MOST_OUTPUT: usize = 16 << 20;
+/// How long a program's output is read after its end, if something that it started holds the pipe.
+const LAST_OUTPUT_LIMIT: Duration = Duration::from_secs(2);
+/// Shells add this to the number of the signal that ended a program.
+const SIGNALLED: i32 = 128;
+
+/// One of a command's two outputs. What comes after the limit is dropped.
+#[derive(Clone, Default)]
+pub(crate) struct Collected(Arc<Mutex<Vec<u8>>>);
+
+impl Collected {
+    pub fn bytes_from(&self, start: usize) -> Result<Vec<u8>> {
+        let bytes = lock(&self.0);
+        if bytes.len() > MOST_OUTPUT {
+            return Err(Stop::failed(format!("the command wrote over {} MiB", MOST_OUTPUT >> 20)));
+        }
+        Ok(bytes.get(start..).unwrap_or_default().to_vec())
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes_from(0)?).into_owned())
+    }
+}
+
+impl Write for Collected {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        let mut bytes = lock(&self.0);
+        if bytes.len() <= MOST_OUTPUT {
+            bytes.extend_from_slice(more);
+        }
+        Ok(more.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(crate) struct Job {
+    pub node: String,
+    pub command: String,
+    /// Standard output and standard error.
+    pub outputs: [Collected; 2],
+    /// Where in each the next wait starts.
+    pub cursors: [usize; 2],
+    status: Option<i32>,
+    runner: Runner,
+}
+
+enum Runner {
+    Guest(Option<Process>),
+    Host(Program),
+}
+
+impl Job {
+    pub fn in_guest(node: String, command: String, guest: &Guest) -> Result<Self> {
+        guest.wait_until_ready()?;
+        let outputs: [Collected; 2] = Default::default();
+        let shell = Command::shell(&command).output_to(outputs[0].clone(), outputs[1].clone());
+        let runner = Runner::Guest(Some(guest.spawn(shell)?));
+        Ok(Self { node, command, outputs, cursors: [0; 2], status: None, runner })
+    }
+
+    /// `folder` is the script's.
+    pub fn on_host(node: String, command: String, seat: ToolSeat, folder: &Path) -> Result<Self> {
+        let outputs = Default::default();
+        let runner = Runner::Host(Program::start(&command, seat, folder, &outputs)?);
+        Ok(Self { node, command, outputs, cursors: [0; 2], status: None, runner })
+    }
+
+    /// Its exit status, once it has ended and all its output is in.
+    pub fn status(&mut self) -> Result<Option<i32>> {
+        if self.status.is_none() {
+            self.status = match &mut self.runner {
+                Runner::Guest(process) => match process.take_if(|process| process.is_finished()) {
+                    Some(ended) => {
+                        let status = ended.wait()?.status;
+                        status.code().or(status.signal().map(|signal| SIGNALLED + signal))
+                    }
+                    None => None,
+                },
+                Runner::Host(program) => program.status(),
+            };
+        }
+        Ok(self.status)
+    }
+
+    /// Signals the command and all that it has started.
+    pub fn signal(&self, signal: Signal) {
+        match &self.runner {
+            Runner::Guest(process) => process.iter().for_each(|p| p.signal(signal.as_raw())),
+            Runner::Host(program) => program.signal(signal),
+        }
+    }
+}
+
+/// Dropping this kills the program's process group.
+struct Program {
+    child: Child,
+    readers: [Option<JoinHandle<()>>; 2],
+    ended_at: Option<Instant>,
+    _seat: ToolSeat,
+    _scratch: TempDir,
+}
+
+impl Program {
+    fn start(
+        script: &str,
+        seat: ToolSeat,
+        folder: &Path,
+        outputs: &[Collected; 2],
+    ) -> Result<Self> {
+        let scratch = private_folder()?;
+        let mut command = std::process::Command::new("bash");
+        command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(scratch.path());
+        ToolLibrary::find().map_err(Stop::invalid)?.attach(&mut command, &seat, scratch.path());
+        command.env("HCASIM_SCRIPT_DIR", std::path::absolute(folder.join(".")).unwrap_or_default());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        qemu_glue::end_with_this_thread(&mut command, Signal::KILL);
+        let mut child =
+            command.spawn().map_err(|error| Stop::invalid(format!("cannot run bash: {error}")))?;
+        let readers = [
+            child.stdout.take().map(|pipe| collect(pipe, outputs[0].clone())),
+            child.stderr.take().map(|pipe| collect(pipe, outputs[1].clone())),
+        ];
+        Ok(Self { child, readers, ended_at: None, _seat: seat, _scratch: scratch })
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        // Reaping is left to `drop`, so that the group's ID is not reused before it is killed.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()??;
+        let is_read = self.readers.iter().flatten().all(JoinHandle::is_finished)
+            || self.ended_at.get_or_insert_with(Instant::now).elapsed() > LAST_OUTPUT_LIMIT;
+        let signalled = status.terminating_signal().map(|signal| SIGNALLED + signal);
+        status.exit_status().or(signalled).filter(|_| is_read)
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(Pid::from_child(&self.child), signal);
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        let _ = self.child.wait();
+    }
+}
+
+fn collect(mut pipe: impl Read + Send + 'static, mut output: Collected) -> JoinHandle<()> {
+    thread::spawn(move || drop(io::copy(&mut pipe, &mut output)))
+}

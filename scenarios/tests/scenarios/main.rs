@@ -1,0 +1,28 @@
+//! Scripts, run as `hcasim run` runs them. None boots a guest.
+
+mod docs;
+mod failures;
+mod files;
+mod library;
+mod repeating;
+
+use scenarios::{Run, RunOptions, Script, Verdict};
+
+fn run(text: &str) -> Run {
+    scenarios::run(&Script::new("test.rhai", text), &RunOptions::default())
+}
+
+#[track_caller]
+fn assert_passes(run: &Run) {
+    assert!(run.verdict == Verdict::Passed, "{}", run.failure.as_deref().unwrap_or_default());
+}
+
+/// Requires a verdict, and a failure's text that holds each of `parts`.
+#[track_caller]
+fn assert_stops(run: &Run, verdict: Verdict, parts: &[&str]) {
+    let text = run.failure.as_deref().unwrap_or_default();
+    assert_eq!(run.verdict, verdict, "{text}");
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}

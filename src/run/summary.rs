@@ -1,0 +1,86 @@
+//! A line for each run as it ends, then the failures and the totals.
+
+use std::io::Write;
+use std::time::Instant;
+
+use ib_protocol::text::printable;
+use scenarios::{Batch, Run, Verdict};
+
+use crate::status::Status;
+
+/// In a sweep, later failures get only the command that repeats them.
+const MOST_EXPLAINED: usize = 10;
+
+/// A reader that has gone away, such as `head`, changes no verdict.
+pub fn print(text: &str) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub struct Summary {
+    started: Instant,
+    planned: usize,
+    shows_seeds: bool,
+    shows_output: bool,
+    passed: usize,
+    failures: Vec<(Verdict, String)>,
+}
+
+impl Summary {
+    pub fn begin(batch: &Batch, shows_output: bool) -> Self {
+        let planned = batch.runs().count();
+        print(&format!("running {planned} scenario{}", if planned == 1 { "" } else { "s" }));
+        let (started, shows_seeds) = (Instant::now(), batch.seeds != (0..=0));
+        Self { started, planned, shows_seeds, shows_output, passed: 0, failures: Vec::new() }
+    }
+
+    pub fn add(&mut self, run: &Run) {
+        let word = match run.verdict {
+            Verdict::Passed => "ok",
+            Verdict::Invalid => "INVALID",
+            Verdict::NeverBooted => "NO BOOT",
+            _ => "FAILED",
+        };
+        let seed = if self.shows_seeds { format!(", seed {}", run.seed) } else { String::new() };
+        let title = format!("{}{seed}", printable(&run.name));
+        print(&format!("{word:<7} {title} ({:.2} s)", run.duration.as_secs_f64()));
+        let output: String = run.output.lines().map(|l| format!("\n  {}", printable(l))).collect();
+        let repeat = format!("to repeat: {}", printable(&run.repeat));
+        let Some(failure) = &run.failure else {
+            self.passed += 1;
+            if self.shows_output && !output.is_empty() {
+                print(&output[1..]);
+            }
+            return;
+        };
+        let text = if self.failures.len() < MOST_EXPLAINED {
+            let output = if output.is_empty() { output } else { format!("\nprinted:{output}") };
+            let is_exact = run.lab.as_ref().is_none_or(|lab| lab.is_repeatable);
+            let caveat = if is_exact { "" } else { "  # on the wall clock, so not exactly" };
+            format!("\n---- {title} ----\n{failure}{output}\n{repeat}{caveat}")
+        } else {
+            format!("\n---- {title} ----\n{}\n{repeat}", failure.lines().next().unwrap_or_default())
+        };
+        self.failures.push((run.verdict, text));
+    }
+
+    pub fn end(self) -> Status {
+        self.failures.iter().for_each(|(_, text)| print(text));
+        let (passed, failed) = (self.passed, self.failures.len());
+        let left = match self.planned - passed - failed {
+            0 => String::new(),
+            count => format!(", {count} not run"),
+        };
+        let seconds = self.started.elapsed().as_secs_f64();
+        print(&format!("\n{passed} passed, {failed} failed{left} in {seconds:.2} s"));
+        let has = |wanted| self.failures.iter().any(|&(verdict, _)| verdict == wanted);
+        if has(Verdict::Invalid) {
+            Status::BadInput
+        } else if has(Verdict::NeverBooted) && !has(Verdict::Failed) {
+            Status::NeverBooted
+        } else if passed < self.planned {
+            Status::Failed
+        } else {
+            Status::Success
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! `hcasim run`, as CI uses it.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+/// A folder with a script that passes and one that fails on odd seeds.
+fn folder() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("my tests")).unwrap();
+    let put = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    put(
+        "my tests/good.rhai",
+        "let a = host(); start(); print(\"hello\"); expect(a.port().lid, at_least(1));",
+    );
+    put("my tests/odd.rhai", "start();\nexpect(seed() % 2, 0);");
+    put("wrong.rhai", "strat();");
+    folder
+}
+
+/// Standard output and error, together.
+#[track_caller]
+fn run(folder: &TempDir, arguments: &[&str], status: i32) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+    let output = command.arg("run").args(arguments).current_dir(folder).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{text}");
+    text
+}
+
+#[test]
+fn a_sweep_names_each_failure_and_how_to_repeat_it() {
+    let folder = folder();
+    let text =
+        run(&folder, &["my tests", "--seeds", "2..4", "--jobs", "3", "--junit", "out.xml"], 1);
+    assert!(text.contains("FAILED  my tests/odd.rhai, seed 3"), "{text}");
+    assert!(text.contains("to repeat: hcasim run 'my tests/odd.rhai' --seed 3\n"), "{text}");
+    assert!(text.contains("\n5 passed, 1 failed in ") && !text.contains("hello"), "{text}");
+    let xml = fs::read_to_string(folder.path().join("out.xml")).unwrap();
+    assert!(xml.contains(r#"tests="6" failures="1" errors="0""#), "{xml}");
+    run(&folder, &["my tests/odd.rhai", "--seed", "3"], 1);
+}
+
+#[test]
+fn filters_and_shards_choose_runs() {
+    let folder = folder();
+    let good = run(&folder, &["my tests", "--seed=1", "--filter=good", "--show-output"], 0);
+    assert!(good.contains("\n  hello\n") && good.contains("1 passed"), "{good}");
+    run(&folder, &["my tests", "--seed=1", "--skip=odd"], 0);
+    run(&folder, &["my tests/odd.rhai", "--seeds=0..9", "--shard=1/2"], 0);
+    assert!(
+        run(&folder, &["my tests/odd.rhai", "--seeds=0..9", "--shard=2/2"], 1).contains("5 failed")
+    );
+}
+
+#[test]
+fn each_run_gets_files_of_its_own() {
+    let folder = folder();
+    run(&folder, &["my tests/good.rhai", "--pcap=one.pcap", "--events=one.jsonl"], 0);
+    run(&folder, &["my tests/good.rhai", "--seeds=1..2", "--pcap=all.pcap"], 0);
+    for name in ["one.pcap", "all-good-1.pcap", "all-good-2.pcap"] {
+        assert!(fs::metadata(folder.path().join(name)).unwrap().len() > 1000, "{name}");
+    }
+    let log = fs::read_to_string(folder.path().join("one.jsonl")).unwrap();
+    let mut events =
+        log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    assert!(events.any(|event| event["opcode"] == "INIT_HCA" && event["node"] == "node1"));
+}
+
+#[test]
+fn the_library_is_listed_shown_and_run_with_no_files() {
+    let folder = folder();
+    assert!(run(&folder, &["--list"], 0).contains("quick/path-migration  "));
+    fs::write(folder.path().join("copy.rhai"), run(&folder, &["--show", "path-migration"], 0))
+        .unwrap();
+    assert!(run(&folder, &["path-migration", "copy.rhai"], 0).contains("2 passed"));
+    assert!(run(&folder, &["path-migration", "--no-faults"], 1).contains("--seed 0 --no-faults"));
+}
+
+#[test]
+fn bad_input_gives_status_2_and_loses_nothing() {
+    let folder = folder();
+    for (arguments, cause) in [
+        (&["wrong.rhai", "my tests"][..], "did you mean `start`?"),
+        (&["missing.rhai"], "No such file"),
+        (&["my tests", "--filter=nothing"], "leave no scenario"),
+        (&["my tests", "--shard=0/2"], "from 1 to N"),
+        (&["my tests", "--seeds=5..1"], "a range such as"),
+        (&["my tests", "--junit=missing/out.xml"], "cannot write"),
+        (&["my tests", "--events=missing/out"], "cannot write"),
+        (&["--pcap", "wrong.rhai", "my tests"], "not overwriting"),
+    ] {
+        let text = run(&folder, arguments, 2);
+        assert!(text.contains(cause), "{text}");
+    }
+    assert_eq!(fs::read_to_string(folder.path().join("wrong.rhai")).unwrap(), "strat();");
+}
