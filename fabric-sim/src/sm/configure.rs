@@ -265,8 +265,13 @@ impl SubnetManager {
             Write::Switch => station.switch = answer.data(),
             Write::CheckName => station.description = answer.data(),
             Write::CheckLinks => {
-                station.switch = answer.data();
+                let old = std::mem::replace(&mut station.switch, answer.data());
                 self.sweep_wanted |= station.switch.port_state_change();
+                // It has rebooted during this sweep, which the next could no longer tell.
+                if old.linear_top() != station.switch.linear_top() {
+                    self.subnet.tables[at].mark_unwritten();
+                    self.sweep_wanted = true;
+                }
             }
             Write::Port(port, _) => {
                 let old = std::mem::replace(&mut station.port_mut(port).info, answer.data());

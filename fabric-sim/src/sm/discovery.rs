@@ -254,10 +254,17 @@ impl SubnetManager {
             |station: &Station| !station.failed || old.with_guid(station.guid()).is_some();
         let has_own = found.stations.get(OWN).is_some_and(is_usable);
         found.retain(|station| has_own && is_usable(station));
+        // Writes along a directed route that has since been recabled may have reached any switch.
+        let is_recabled = found.stations.iter().any(|station| has_new_peer(station, &found, &old));
         for station in &found.stations {
+            // A switch with no link left armed may have rebooted, whatever was written to it since.
+            let mut links = station.numbered_ports().filter(|&(number, _)| number != 0);
+            let has_stayed_up = links.any(|(_, port)| port.info.state() >= PortState::ARMED);
             let before = old.with_guid(station.guid()).filter(|&at| {
                 let before = &old.stations[at];
-                is_same(before, &station.node)
+                has_stayed_up
+                    && !is_recabled
+                    && is_same(before, &station.node)
                     && before.switch.linear_top() == station.switch.linear_top()
                     && before.end_port().info.sm_lid() == station.end_port().info.sm_lid()
             });
@@ -275,6 +282,18 @@ impl SubnetManager {
             self.outgoing.push_back(Outgoing::Diagnosis(Diagnosis::new(code, message)));
         }
     }
+}
+
+/// Whether a port of a station leads to another switch than it did before.
+fn has_new_peer(station: &Station, found: &Subnet, old: &Subnet) -> bool {
+    let Some(before) = old.with_guid(station.guid()) else { return false };
+    let mut ports = station.ports.iter().zip(&old.stations[before].ports);
+    ports.any(|(now, then)| {
+        now.peer.zip(then.peer).is_some_and(|(now, then)| {
+            let (now, then) = (&found.stations[now.station], &old.stations[then.station]);
+            now.guid() != then.guid() && (now.is_switch() || then.is_switch())
+        })
+    })
 }
 
 fn is_same(station: &Station, node: &NodeInfo) -> bool {
