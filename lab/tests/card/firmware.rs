@@ -264,9 +264,9 @@ fn an_unmapped_type_of_event_is_not_reported() {
     let (eq, port_changes) = (rig.on(a).completion_eq().unwrap(), 1 << 9);
     let map = |flag| Command::new(Opcode::MAP_EQ, eq | flag).input(port_changes);
     rig.on(a).command(map(MODIFIER_FLAG)).unwrap();
-    rig.bed.lab().pull_cable(a.qp.card, 2);
+    rig.pull_cable(a.qp.card, 2);
     assert_eq!(rig.events(a), []);
     rig.on(a).command(map(0)).unwrap();
-    rig.bed.lab().pull_cable(a.qp.card, 1);
+    rig.pull_cable(a.qp.card, 1);
     assert_eq!(rig.events(a), [Event::PortDown(1)]);
 }

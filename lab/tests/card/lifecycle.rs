@@ -137,7 +137,7 @@ fn the_same_seed_gives_the_same_packets_at_the_same_times() {
         let mut rig = Rig::with(&lab, Options::default());
         let (a, b) = rig.pair(rc(), usual().mtu(Mtu::B256));
         rig.watch();
-        rig.bed.lab().impair(a.qp.card, 1, Some(Impairment::by_rate(0.02, 0.02, 0.02)));
+        rig.damage(0.02);
         rig.exchange(a, b, 20_000);
         rig.wire().iter().map(|seen| format!("{:?} {:?}", seen.at, seen.view())).collect::<Vec<_>>()
     };

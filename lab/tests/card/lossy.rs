@@ -147,7 +147,7 @@ fn survives(seed: u64, share: f64, retries: u8) -> bool {
         .retries(retries);
     let (a, b) = rig.pair(rc(), attributes);
     let streams = [(a, b), (b, a)].map(|(from, to)| Stream::new(&mut rig, rng, from, to));
-    rig.bed.lab().impair(a.qp.card, 1, Some(Impairment::by_rate(share, share, share)));
+    rig.damage(share);
 
     streams.iter().for_each(|stream| stream.post_sends(&mut rig));
     // Receives that come late bring RNR NAKs in.

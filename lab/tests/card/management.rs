@@ -93,11 +93,11 @@ fn the_pma_counts_packets_data_and_damage() {
 fn a_pulled_cable_takes_one_port_down_and_plugging_it_brings_it_back() {
     let mut rig = Rig::new();
     let a = rig.endpoint(0, rc());
-    rig.bed.lab().pull_cable(ASKER, 2);
+    rig.pull_cable(ASKER, 2);
     assert_eq!(rig.events(a), [Event::PortDown(2)]);
     let states = [1, 2].map(|port| rig.host(0).port_info(port).unwrap().state());
     assert_eq!(states, [PortState::ACTIVE, PortState::DOWN]);
-    rig.bed.lab().plug_cable(ASKER, 2);
+    rig.plug_cable(ASKER, 2);
     rig.bed.wait_for_ports().unwrap();
     assert!(rig.events(a).contains(&Event::PortActive(2)));
 }

@@ -25,7 +25,7 @@ fn assert_migrated(rig: &mut Rig, ends: [Endpoint; 2], port: u8) {
 #[test]
 fn a_dead_path_moves_both_ends_with_no_error() {
     let (mut rig, a, b) = armed();
-    rig.bed.lab().pull_cable(b.qp.card, 1);
+    rig.pull_cable(b.qp.card, 1);
     rig.exchange(a, b, 10_000);
     assert_migrated(&mut rig, [a, b], 2);
 }
@@ -44,7 +44,7 @@ fn a_qp_moves_on_request_and_can_be_armed_to_move_back() {
         rig.modify(end, QpState::ReadyToSend, back.migration(Migration::Rearm));
     }
     rig.exchange(a, b, 100);
-    rig.bed.lab().pull_cable(a.qp.card, 2);
+    rig.pull_cable(a.qp.card, 2);
     rig.exchange(b, a, 100);
     assert_migrated(&mut rig, [a, b], 1);
 }
@@ -52,7 +52,7 @@ fn a_qp_moves_on_request_and_can_be_armed_to_move_back() {
 #[test]
 fn with_both_paths_dead_the_retries_run_out() {
     let (mut rig, a, b) = armed();
-    [1, 2].into_iter().for_each(|port| rig.bed.lab().pull_cable(b.qp.card, port));
+    [1, 2].into_iter().for_each(|port| rig.pull_cable(b.qp.card, port));
     assert_eq!(rig.attempt(a, Work::send(&[])), Status::RetriesExceeded);
 }
 

@@ -159,7 +159,7 @@ fn both_directions_and_many_qps_run_at_once() {
 #[test]
 fn the_second_port_carries_its_own_traffic() {
     let (mut rig, a, b) = Rig::connected(rc(), usual().path(Path::default().port(2).sl(3)));
-    rig.bed.lab().pull_cable(a.qp.card, 1);
+    rig.pull_cable(a.qp.card, 1);
     rig.watch();
     rig.exchange(a, b, 100);
     let lrh = rig.wire()[0].view().lrh;

@@ -111,11 +111,11 @@ fn a_timeout_of_zero_waits_for_ever() {
 #[test]
 fn a_request_outlives_a_short_cable_pull() {
     let (mut rig, a, b) = Rig::connected(rc(), usual().ack_timeout(18));
-    rig.bed.lab().pull_cable(b.qp.card, 1);
+    rig.pull_cable(b.qp.card, 1);
     rig.post(a, Work::write(&[], b.region.slice(0, 0)).inline(b"late"));
     rig.pass(Duration::from_millis(500));
     assert_eq!(rig.drain(a), []);
-    rig.bed.lab().plug_cable(b.qp.card, 1);
+    rig.plug_cable(b.qp.card, 1);
     rig.next_ok(a);
     assert_eq!(rig.bytes(b, 0, 4), b"late");
 }

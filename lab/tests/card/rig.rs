@@ -12,7 +12,8 @@ pub use ib_protocol::packet::{AckKind, NakCode, Operation as Op, Transport};
 use ib_protocol::packet::{Bth, Lrh, View, Writer};
 pub use ib_protocol::{Diagnosis, Gid, Lid, Mtu, PKey, Packet, Psn, Qpn, Severity, Time};
 pub use lab::driver::*;
-pub use lab::{CardId, Fate, Impairment, LabOptions, Profile, Topology};
+use lab::fault::FaultId;
+pub use lab::{CardId, LabOptions, Profile, Topology};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -107,11 +108,21 @@ impl Seen {
     }
 }
 
+/// What becomes of a packet on an impaired cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Pass,
+    Drop,
+    Duplicate,
+    Corrupt,
+}
+
 pub struct Rig {
     pub bed: Testbed,
     wire: Arc<Mutex<Vec<Seen>>>,
     unclaimed: Vec<Diagnosis>,
     fills: u64,
+    impairments: Vec<(CardId, FaultId)>,
 }
 
 impl Rig {
@@ -134,7 +145,7 @@ impl Rig {
     #[track_caller]
     pub fn with(lab: &LabOptions, options: Options) -> Self {
         let bed = Testbed::with(lab, options).unwrap();
-        Self { bed, wire: Arc::default(), unclaimed: Vec::new(), fills: 0 }
+        Self { bed, wire: Arc::default(), unclaimed: Vec::new(), fills: 0, impairments: Vec::new() }
     }
 
     /// Two hosts, and a connected QP on each.
@@ -358,12 +369,42 @@ impl Rig {
     }
 
     /// Lets `judge` decide the fate of each packet but MADs on the first cable of `end`'s card.
-    pub fn impair(&mut self, end: Endpoint, mut judge: impl FnMut(&View) -> Fate + Send + 'static) {
-        let impairment = Impairment::by(move |crossing| match crossing.packet.parse() {
-            Ok(view) if view.bth.dest_qp() > Qpn::GSI => judge(&view),
-            _ => Fate::Pass,
-        });
-        self.bed.lab().impair(end.qp.card, 1, Some(impairment));
+    pub fn impair(&mut self, end: Endpoint, judge: impl FnMut(&View) -> Fate + Send + 'static) {
+        self.mend(end);
+        let (card, shared) = (end.qp.card, Arc::new(Mutex::new((judge, Fate::Pass))));
+        for fate in [Fate::Drop, Fate::Duplicate, Fate::Corrupt] {
+            let fault = format!("packet-{fate:?} {} 1 packet=data", self.bed.lab().name(card));
+            let shared = Arc::clone(&shared);
+            let id = self.bed.lab().inject_where(fault.parse().unwrap(), move |view| {
+                let (judge, verdict) = &mut *shared.lock().unwrap();
+                // The oldest fault is asked first, and the others go by what it was told.
+                if fate == Fate::Drop {
+                    *verdict = judge(view);
+                }
+                *verdict == fate
+            });
+            self.impairments.push((card, id.unwrap()));
+        }
+    }
+
+    /// Drops, duplicates and corrupts this share each of all packets on `node1`'s first cable.
+    pub fn damage(&mut self, share: f64) {
+        for fault in ["drop", "duplicate", "corrupt"] {
+            self.control(&format!("inject packet-{fault} node1 1 rate={share}"));
+        }
+    }
+
+    #[track_caller]
+    pub fn control(&mut self, line: &str) {
+        self.bed.lab().execute(line.parse().unwrap()).unwrap();
+    }
+
+    pub fn pull_cable(&mut self, card: CardId, port: u8) {
+        self.control(&format!("inject link-down node{} {port}", card.0 + 1));
+    }
+
+    pub fn plug_cable(&mut self, card: CardId, port: u8) {
+        self.control(&format!("clear node=node{} port={port}", card.0 + 1));
     }
 
     /// Gives the first packet that `is_it` picks a fate.
@@ -373,7 +414,9 @@ impl Rig {
     }
 
     pub fn mend(&mut self, end: Endpoint) {
-        self.bed.lab().impair(end.qp.card, 1, None);
+        for (_, id) in self.impairments.extract_if(.., |(card, _)| *card == end.qp.card) {
+            self.bed.lab().clear(id).unwrap();
+        }
     }
 
     /// Hands `to`'s card a packet as if from `from`: RC, unless `edit` says otherwise.
