@@ -1,6 +1,7 @@
 //! The event loop, captures, sockets and the printing of diagnoses.
 
 mod capture;
+mod control;
 mod event_loop;
 mod report;
 mod socket;

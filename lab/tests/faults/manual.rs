@@ -1,0 +1,48 @@
+//! The manual names every command, fault and field, and its examples work.
+
+use lab::control::{Command as Control, Entry};
+use lab::fault::{Injection, PacketKind};
+
+use crate::bench::*;
+
+const CONTROL: &str = include_str!("../../../docs/control.md");
+const FAULTS: &str = include_str!("../../../docs/faults.md");
+
+fn check_rows(page: &str, entries: Vec<Entry>, shared: &str) {
+    for Entry { name, fields, .. } in entries {
+        let row = page.lines().find(|line| line.starts_with(&format!("| `{name}` |")));
+        let row = row.unwrap_or_else(|| panic!("no row for {name}"));
+        for field in fields.iter().map(|field| format!("`{}`", field.name)) {
+            assert!(row.contains(&field) || shared.contains(&field), "{name} lacks {field}");
+        }
+    }
+}
+
+#[test]
+fn every_command_fault_field_and_kind_is_documented() {
+    let shared =
+        FAULTS.split("\n## ").filter(|it| it.starts_with("Aim") || it.starts_with("Timing"));
+    let shared: String = shared.collect();
+    check_rows(CONTROL, Control::catalogue(), "");
+    check_rows(FAULTS, Injection::catalogue(), &shared);
+    assert!(PacketKind::ALL.iter().all(|kind| shared.contains(&format!("`{}`", kind.name()))));
+    assert!(Topic::ALL.iter().all(|topic| CONTROL.contains(&format!("| `{}` |", topic.name()))));
+}
+
+#[test]
+fn every_fault_has_an_example_and_every_example_is_accepted() {
+    let faults = Injection::catalogue();
+    let is_example = |code: &&str| {
+        code.split_once(' ').is_some_and(|(name, _)| faults.iter().any(|it| it.name == name))
+    };
+    let examples: Vec<_> = FAULTS.split(['`', '\'']).filter(is_example).collect();
+    let mut bench = Bench::new();
+    for example in &examples {
+        bench.inject(example);
+        bench.pass(ms(10));
+        bench.ctl("clear");
+    }
+    for fault in &faults {
+        assert!(examples.iter().any(|it| it.starts_with(fault.name)), "{}", fault.name);
+    }
+}
