@@ -7,6 +7,9 @@ use ib_protocol::mad::sa::{Rate, Selector};
 
 use super::query::{Refusal, refuse};
 
+/// 28 and 50 Gb/s. Older ports do not know these codes, so the SA never picks them unasked.
+const RATES_OF_2X_LINKS: [Rate; 2] = [Rate(19), Rate(20)];
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Quantity {
     Mtu,
@@ -34,7 +37,11 @@ impl Quantity {
 
     fn below(self, code: u8) -> Option<u8> {
         match self {
-            Self::Rate => Rate(code).previous().map(|rate| rate.0),
+            Self::Rate => {
+                let mut slower =
+                    std::iter::successors(Rate(code).previous(), |rate| rate.previous());
+                slower.find(|rate| !RATES_OF_2X_LINKS.contains(rate)).map(|rate| rate.0)
+            }
             _ => code.checked_sub(1).filter(|&code| code != 0),
         }
     }

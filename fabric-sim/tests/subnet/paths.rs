@@ -53,6 +53,8 @@ fn selectors_lower_a_path_or_rule_it_out() {
         (Selector::GREATER, Record::MTU, 5, Ok((5, 12, 18))),
         (Selector::BEST, MTU, 0, invalid),
         (Selector::LESS, RATE, 7, Ok((5, 4, 18))),
+        (Selector::LESS, RATE, 4, Ok((5, 15, 18))),
+        (Selector::LESS, RATE, 12, Ok((5, 7, 18))),
         (Selector::GREATER, RATE, 7, Ok((5, 12, 18))),
         (Selector::EXACTLY, RATE, 7, none),
         (Selector::BEST, RATE, 63, invalid),
