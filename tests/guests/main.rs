@@ -5,6 +5,7 @@
 
 mod harness;
 
+mod administration;
 mod backports;
 mod commands;
 mod corpus;
