@@ -6,12 +6,16 @@ use crate::abi::query::{Diagnostics, InterfaceCounters};
 /// The last is the sink, for QPs that have no set.
 pub(crate) const COUNTER_SETS: u32 = 128;
 
-/// `count!(counters, field)` adds one to a transport counter.
+/// In place of a port's number.
+pub(crate) const WHOLE_CARD: u8 = 0;
+
+/// `count!(counters, port, field)` adds one to a transport counter of the port and of the card.
 macro_rules! count {
-    ($counters:expr, $field:ident) => {{
-        let transport = &mut $counters.transport;
-        ib_protocol::layout::paste!(transport.[<set_ $field>](transport.$field().wrapping_add(1)))
-    }};
+    ($counters:expr, $port:expr, $field:ident) => {
+        $counters.change($port, |set| {
+            ib_protocol::layout::paste!(set.[<set_ $field>](set.$field().wrapping_add(1)))
+        })
+    };
 }
 pub(crate) use count;
 
@@ -46,14 +50,15 @@ impl CounterSet {
 }
 
 pub(crate) struct Counters {
-    pub transport: Diagnostics,
+    /// The whole card's, then each port's.
+    pub transport: Box<[Diagnostics; 3]>,
     sets: Box<[CounterSet; COUNTER_SETS as usize]>,
 }
 
 impl Default for Counters {
     fn default() -> Self {
         let sets = Box::new([CounterSet::default(); COUNTER_SETS as usize]);
-        Self { transport: Diagnostics::default(), sets }
+        Self { transport: Box::default(), sets }
     }
 }
 
@@ -63,31 +68,38 @@ impl Counters {
         &mut self.sets[u32::from(index).min(COUNTER_SETS - 1) as usize]
     }
 
-    pub fn count_send_error(&mut self, syndrome: Syndrome) {
+    pub fn change(&mut self, port: u8, change: impl Fn(&mut Diagnostics)) {
+        change(&mut self.transport[usize::from(WHOLE_CARD)]);
+        if port != WHOLE_CARD {
+            change(&mut self.transport[usize::from(port)]);
+        }
+    }
+
+    pub fn count_send_error(&mut self, port: u8, syndrome: Syndrome) {
         match syndrome {
-            Syndrome::LOCAL_LENGTH => count!(self, sq_length_errors),
-            Syndrome::LOCAL_QP_OPERATION => count!(self, sq_operation_errors),
-            Syndrome::LOCAL_PROTECTION => count!(self, sq_protection_errors),
-            Syndrome::FLUSHED => count!(self, sq_flushes),
-            Syndrome::BIND => count!(self, sq_bind_errors),
-            Syndrome::BAD_RESPONSE => count!(self, sq_bad_responses),
-            Syndrome::REMOTE_INVALID_REQUEST => count!(self, sq_invalid_requests),
-            Syndrome::REMOTE_ACCESS => count!(self, sq_access_errors),
-            Syndrome::REMOTE_OPERATION => count!(self, sq_remote_operation_errors),
-            Syndrome::RETRIES_EXCEEDED => count!(self, sq_retries_exceeded),
-            Syndrome::RNR_RETRIES_EXCEEDED => count!(self, sq_rnr_retries_exceeded),
+            Syndrome::LOCAL_LENGTH => count!(self, port, sq_length_errors),
+            Syndrome::LOCAL_QP_OPERATION => count!(self, port, sq_operation_errors),
+            Syndrome::LOCAL_PROTECTION => count!(self, port, sq_protection_errors),
+            Syndrome::FLUSHED => count!(self, port, sq_flushes),
+            Syndrome::BIND => count!(self, port, sq_bind_errors),
+            Syndrome::BAD_RESPONSE => count!(self, port, sq_bad_responses),
+            Syndrome::REMOTE_INVALID_REQUEST => count!(self, port, sq_invalid_requests),
+            Syndrome::REMOTE_ACCESS => count!(self, port, sq_access_errors),
+            Syndrome::REMOTE_OPERATION => count!(self, port, sq_remote_operation_errors),
+            Syndrome::RETRIES_EXCEEDED => count!(self, port, sq_retries_exceeded),
+            Syndrome::RNR_RETRIES_EXCEEDED => count!(self, port, sq_rnr_retries_exceeded),
             _ => {}
         }
     }
 
-    pub fn count_receive_error(&mut self, syndrome: Syndrome) {
+    pub fn count_receive_error(&mut self, port: u8, syndrome: Syndrome) {
         match syndrome {
-            Syndrome::LOCAL_LENGTH => count!(self, rq_length_errors),
-            Syndrome::LOCAL_QP_OPERATION => count!(self, rq_operation_errors),
-            Syndrome::LOCAL_PROTECTION => count!(self, rq_protection_errors),
-            Syndrome::FLUSHED => count!(self, rq_flushes),
-            Syndrome::REMOTE_INVALID_REQUEST => count!(self, rq_invalid_requests),
-            Syndrome::LOCAL_ACCESS => count!(self, rq_access_errors),
+            Syndrome::LOCAL_LENGTH => count!(self, port, rq_length_errors),
+            Syndrome::LOCAL_QP_OPERATION => count!(self, port, rq_operation_errors),
+            Syndrome::LOCAL_PROTECTION => count!(self, port, rq_protection_errors),
+            Syndrome::FLUSHED => count!(self, port, rq_flushes),
+            Syndrome::REMOTE_INVALID_REQUEST => count!(self, port, rq_invalid_requests),
+            Syndrome::LOCAL_ACCESS => count!(self, port, rq_access_errors),
             _ => {}
         }
     }

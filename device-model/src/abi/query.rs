@@ -111,6 +111,7 @@ ib_protocol::layout! {
         local_invalidate: bool = dword(0x94, 6, 6),
         type_2b_windows: bool = dword(0x94, 1, 1),
         reserved_lkey: u32 = bytes(0x98, 4),
+        port_diagnostics: bool = dword(0x9c, 17, 17),
         icm_bytes: u64 = bytes(0xa0, 8),
         clock_for_users: bool = byte(0xc1, 7, 7),
     }

@@ -8,7 +8,7 @@ use crate::abi::command::{MODIFIER_FLAG, opmod};
 use crate::abi::query::{QueryAdapter, QueryDevCap, QueryFw, entry_bytes};
 use crate::abi::register::{Hcr, bar0, uar};
 use crate::abi::wqe::UNIT;
-use crate::counters::{COUNTER_SETS, CounterSet};
+use crate::counters::{COUNTER_SETS, CounterSet, WHOLE_CARD};
 use crate::fault::{Refusal, fault};
 use crate::memory::IcmAddr;
 use crate::profile::log2;
@@ -148,6 +148,7 @@ fn with_features(caps: QueryDevCap, Profile { features, limits, .. }: &Profile) 
         .with_eqe_64(features.wide_entries)
         .with_counters(features.counters)
         .with_counter_sets(if features.counters { COUNTER_SETS } else { 0 })
+        .with_port_diagnostics(features.port_diagnostics)
         .with_port_management_events(features.port_management_events)
 }
 
@@ -156,7 +157,12 @@ impl Card {
         if command.opmod() != opmod::TRANSPORT_COUNTERS {
             return Err(unknown_opmod(command));
         }
-        let counters = self.hca.counters.transport;
+        let port = match command.modifier() {
+            0 => WHOLE_CARD,
+            number if self.hca.profile.features.port_diagnostics => self.checked_port(number)?,
+            _ => return Err(unknown(format_args!("diagnostic counters for each port"))),
+        };
+        let counters = self.hca.counters.transport[usize::from(port)];
         self.output(command, &counters)
     }
 

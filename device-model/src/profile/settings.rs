@@ -167,6 +167,7 @@ sections! {
         timestamps: bool = true, Any;
         wide_entries: bool = true, Any;
         counters: bool = true, Any;
+        port_diagnostics: bool = true, Any;
         port_management_events: bool = true, Any;
         function_level_reset: bool = true, Any;
         in_order_dma: bool = true, Any;

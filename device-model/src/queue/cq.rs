@@ -11,7 +11,7 @@ use crate::abi::command::Status;
 use crate::abi::context::{ArmState, CqContext, QueueStatus};
 use crate::abi::entry::{Cqe, Eqe, Event, cq_syndrome, cqe_opcode};
 use crate::abi::register::{ArmCommand, ConsumerIndex, CqArm};
-use crate::counters::count;
+use crate::counters::{WHOLE_CARD, count};
 use crate::fault::{Fault, Refusal, fail, fault};
 use crate::hca::Hca;
 use crate::inspect::CqeView;
@@ -154,7 +154,7 @@ impl Hca {
     #[cold]
     fn break_cq(&mut self, cqn: u32, fault: Fault) {
         let (status, syndrome) = if fault.code == crate::codes::CQ_OVERRUN {
-            count!(self.counters, cq_overruns);
+            count!(self.counters, WHOLE_CARD, cq_overruns);
             (QueueStatus::OVERRUN, cq_syndrome::OVERRUN)
         } else {
             (QueueStatus::WRITE_FAILED, cq_syndrome::ACCESS_VIOLATION)

@@ -188,7 +188,7 @@ impl Qp {
         if matches!(self.requester.wait, Wait::ForReceiver(_)) {
             return Ok(());
         }
-        count!(hca.counters, sq_rnr_naks);
+        count!(hca.counters, self.port(), sq_rnr_naks);
         let allowed = self.context.rnr_retries();
         if allowed != FOREVER {
             if self.requester.rnr_retries_used >= allowed {
@@ -212,13 +212,13 @@ impl Qp {
         if self.requester.recovering {
             return Ok(());
         }
-        count!(hca.counters, sq_out_of_sequence);
+        count!(hca.counters, self.port(), sq_out_of_sequence);
         self.retry(hca)
     }
 
     pub fn end_wait(&mut self, hca: &mut Hca) {
         if let Wait::ForAck(_) = std::mem::take(&mut self.requester.wait) {
-            count!(hca.counters, sq_timeouts);
+            count!(hca.counters, self.port(), sq_timeouts);
             if let Err(error) = self.retry(hca) {
                 self.fail_oldest(hca, error);
             }

@@ -186,7 +186,7 @@ impl Qp {
                 Err(rejection) => return self.reject(hca, rejection),
             }
         };
-        count!(hca.counters, rq_datagrams_dropped);
+        count!(hca.counters, self.port(), rq_datagrams_dropped);
         if self.special == Some(Qpn::SMI) {
             hca.agent.port_mut(self.port()).count(Counter::VL15Dropped);
         }

@@ -66,7 +66,7 @@ impl Qp {
             self.post_receive_error(hca, answer.syndrome);
             return self.enter_error(hca);
         }
-        hca.counters.count_receive_error(answer.syndrome);
+        hca.counters.count_receive_error(self.port(), answer.syndrome);
         let event = match answer.nak {
             NakCode::INVALID_REQUEST => Event::QP_INVALID_REQUEST,
             NakCode::REMOTE_ACCESS_ERROR => Event::QP_ACCESS_ERROR,
@@ -107,12 +107,12 @@ impl Qp {
     }
 
     fn post_send_error(&mut self, hca: &mut Hca, counter: u32, syndrome: Syndrome) {
-        hca.counters.count_send_error(syndrome);
+        hca.counters.count_send_error(self.port(), syndrome);
         self.post(hca, self.context.send_cq(), failed(send_cqe(counter), syndrome), true);
     }
 
     fn post_receive_error(&mut self, hca: &mut Hca, syndrome: Syndrome) {
-        hca.counters.count_receive_error(syndrome);
+        hca.counters.count_receive_error(self.port(), syndrome);
         let wqe = &mut self.responder.wqe;
         wqe.held = false;
         let srq = if self.context.service() == Service::XRC { wqe.srq } else { 0 };

@@ -83,12 +83,12 @@ impl Qp {
         }
         let (psn, expected) = (view.bth.psn(), self.responder.expected);
         if psn.is_before(expected) {
-            count!(hca.counters, rq_duplicates);
+            count!(hca.counters, self.port(), rq_duplicates);
             return self.answer_duplicate(hca, view);
         }
         if psn != expected {
             if !self.responder.nak_sent {
-                count!(hca.counters, rq_out_of_sequence);
+                count!(hca.counters, self.port(), rq_out_of_sequence);
                 self.queue_nak(expected, NakCode::SEQUENCE_ERROR);
             }
             return;
@@ -96,7 +96,7 @@ impl Qp {
         match self.execute(hca, view) {
             Ok(true) => self.responder.nak_sent = false,
             Ok(false) => {
-                count!(hca.counters, rq_rnr_naks);
+                count!(hca.counters, self.port(), rq_rnr_naks);
                 self.queue_rnr_nak(psn);
             }
             Err(rejection) => {
@@ -108,10 +108,10 @@ impl Qp {
 
     /// UC gives up a message with a packet missing, and keeps its WQE for the next.
     fn take_unreliable_request(&mut self, hca: &mut Hca, view: &View<'_>) {
-        let (psn, responder) = (view.bth.psn(), &mut self.responder);
+        let (psn, port, responder) = (view.bth.psn(), self.port(), &mut self.responder);
         let begins = !view.bth.operation().continues_message();
         if psn != responder.expected {
-            count!(hca.counters, rq_out_of_sequence);
+            count!(hca.counters, port, rq_out_of_sequence);
         }
         if begins || psn != responder.expected {
             responder.arriving = Arriving::Nothing;
