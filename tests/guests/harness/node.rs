@@ -64,6 +64,21 @@ impl Node {
         complaints
     }
 
+    /// Takes the complaints so far, each of which must hold one of `expected`.
+    #[track_caller]
+    pub fn allow_kernel_complaints(&self, expected: &[&str]) {
+        // The console may lag behind a command's output.
+        let mark = format!("test mark {}", self.guest.kernel_log().len());
+        self.sh(&format!("echo '<4>{mark}' >/dev/kmsg"));
+        while !self.guest.kernel_log().iter().any(|line| line.text.ends_with(&mark)) {
+            self.sh("true");
+        }
+        for complaint in self.take_kernel_complaints() {
+            let is_expected = expected.iter().any(|part| complaint.contains(part));
+            assert!(is_expected || complaint.ends_with(&mark), "{}: {complaint}", self.name());
+        }
+    }
+
     #[track_caller]
     fn succeeded(&self, what: &str, output: Output) -> String {
         assert!(output.status.success(), "{}: `{what}` failed: {output}", self.name());
