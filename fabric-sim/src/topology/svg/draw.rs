@@ -25,6 +25,7 @@ const COUNT_SPOTS: [f64; 7] = [0.7, 0.85, 0.55, 0.4, 0.25, 0.78, 0.62];
 /// Okabe and Ito's colours, which the colour-blind can tell apart; the commonest rate's is first.
 const COLORS: [&str; 7] =
     ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"];
+const DOWN: &str = r##"fill="none" stroke="#c00" stroke-width="2" stroke-dasharray="5 4""##;
 
 pub struct Picture<'a> {
     pub topology: &'a Topology,
@@ -95,6 +96,13 @@ impl Picture<'_> {
             r#"<text x="{MARGIN}" y="50">{}, {links}</text>"#,
             census(self.topology, &everything)
         )?;
+        let down = self.diagram.bundles.iter().filter(|bundle| bundle.is_down);
+        if let cables @ 1.. = down.map(|bundle| bundle.cables).sum::<usize>() {
+            writeln!(
+                f,
+                r#"<path d="M440 46h23" {DOWN}/><text x="470" y="50">{cables} of them down</text>"#
+            )?;
+        }
         for (index, &(rate @ (width, speed), cables)) in rates.iter().enumerate() {
             let (x, color) = (MARGIN + LEGEND_ENTRY_WIDTH * index as f64, color(rates, rate));
             writeln!(f, r#"<rect x="{x}" y="64" width="18" height="4" fill="{color}"/>"#)?;
@@ -125,6 +133,11 @@ impl Picture<'_> {
             for (rank, bundle) in bundles.iter().enumerate() {
                 let shift = 12.0 * (rank as f64 - (bundles.len() - 1) as f64 / 2.0);
                 let curve = self.curve(bundle, shift.clamp(-BOX_HEIGHT / 2.0, BOX_HEIGHT / 2.0));
+                if bundle.is_down {
+                    let links = count(bundle.cables, "link", "links");
+                    writeln!(f, r#"<path d="{curve}" {DOWN}><title>{links} down</title></path>"#)?;
+                    continue;
+                }
                 let to_hosts = bundle.ends.iter().any(|&end| !self.diagram.groups[end].is_switch);
                 let is_prominent = is_sparse || to_hosts;
                 let opacity = if is_prominent { 0.8 } else { 0.35 };

@@ -21,10 +21,11 @@ pub struct Group {
     pub hidden: Vec<NodeId>,
 }
 
-/// The cables of one rate between two boxes.
+/// The cables of one rate and state between two boxes.
 pub struct Bundle {
     pub ends: [usize; 2],
     pub rate: (Width, Speed),
+    pub is_down: bool,
     pub cables: usize,
 }
 
@@ -35,7 +36,7 @@ pub struct Diagram {
 }
 
 impl Diagram {
-    pub fn new(topology: &Topology, levels: &Levels) -> Self {
+    pub fn new(topology: &Topology, levels: &Levels, down: &[bool]) -> Self {
         let mut neighbors = vec![Vec::new(); topology.nodes().len()];
         for [a, b] in topology.cables().iter().map(|cable| cable.ends.map(|end| end.node)) {
             neighbors[a.index()].push(b);
@@ -50,7 +51,7 @@ impl Diagram {
         let mut diagram = Self { groups: Vec::new(), bundles: Vec::new(), group_of };
         diagram.add_switches(&rows, levels, &neighbors);
         diagram.add_hosts(topology, &rows[0], levels, &neighbors);
-        diagram.add_bundles(topology);
+        diagram.add_bundles(topology, down);
         diagram
     }
 
@@ -128,14 +129,15 @@ impl Diagram {
         boxes.iter().map(|&group| self.groups[group].level - 1).min().unwrap_or(0)
     }
 
-    fn add_bundles(&mut self, topology: &Topology) {
+    fn add_bundles(&mut self, topology: &Topology, down: &[bool]) {
         let mut counts = BTreeMap::new();
-        for cable in topology.cables() {
+        for (index, cable) in topology.cables().iter().enumerate() {
+            let is_down = down.get(index) == Some(&true);
             if let [Some(a), Some(b)] = cable.ends.map(|end| self.group_of[end.node.index()]) {
-                *counts.entry(([a.min(b), a.max(b)], cable.rate())).or_default() += 1;
+                *counts.entry(([a.min(b), a.max(b)], cable.rate(), is_down)).or_default() += 1;
             }
         }
-        let bundle = |((ends, rate), cables)| Bundle { ends, rate, cables };
+        let bundle = |((ends, rate, is_down), cables)| Bundle { ends, rate, is_down, cables };
         self.bundles = counts.into_iter().map(bundle).collect();
     }
 }
