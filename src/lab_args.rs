@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use fabric_sim::topology::NodeKind;
 use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
 use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
@@ -159,6 +160,11 @@ impl LabArgs {
             attach(wish, &mut options).with_context(|| format!("--attach {wish:?}"))?;
         }
         options.fabric = self.fabric_options(&options.topology)?;
+        // With no switch and no card, the SM can have a CA.
+        if hosts == 0 && options.topology.nodes_of(NodeKind::Switch).next().is_none() {
+            let first = options.topology.nodes_of(NodeKind::Ca).next();
+            options.fabric.sm_at = options.fabric.sm_at.or(first);
+        }
         options.seed = self.seed;
         if let Some(choice) = &self.profile {
             options.profile = load_profile(choice)?;

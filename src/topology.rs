@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use fabric_sim::topology::NodeKind;
-use fabric_sim::{Fabric, FabricOptions, Routing, Topology};
+use fabric_sim::{Fabric, FabricOptions, Output, Routing, Topology};
 use ib_protocol::Time;
 
 use self::summary::{Summary, Sweep};
@@ -17,6 +17,7 @@ use crate::status::Status;
 
 /// How long, in virtual time, the subnet manager gets to bring a subnet up.
 const SWEEP_LIMIT: Time = Time::from_nanos(60_000_000_000);
+const MOST_DIAGNOSES: usize = 10;
 
 pub const GENERATORS: &str = "\
 Generators, each of which also takes ,width=1x|2x|4x|8x|12x and ,speed=SDR…NDR:
@@ -115,9 +116,16 @@ fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
     options.sm_at =
         topology.nodes_of(NodeKind::Switch).chain(topology.nodes_of(NodeKind::Ca)).next();
     let mut fabric = Fabric::new(topology, options)?;
-    let mut now = Time::ZERO;
+    let (mut now, mut said) = (Time::ZERO, 0);
     loop {
-        while fabric.poll(now).is_some() || fabric.is_busy() {}
+        while fabric.is_busy() {
+            if let Some(Output::Diagnosis(diagnosis)) = fabric.poll(now) {
+                said += 1;
+                if said <= MOST_DIAGNOSES {
+                    eprintln!("hcasim: {diagnosis}");
+                }
+            }
+        }
         let is_up = fabric.active_ports() == 2 * topology.cables().len();
         match fabric.next_deadline() {
             Some(deadline) if !is_up && deadline <= SWEEP_LIMIT => now = now.max(deadline),

@@ -1,19 +1,20 @@
 //! The fabric's diagnosis codes.
 
 ib_protocol::diagnosis_codes! {
-    NO_SM = Note("no-sm", "The built-in SM has no switch to run on.");
+    NO_SM = ApplicationError("no-sm", "The built-in SM has no switch to run on.");
     LINK_NOT_TRAINED = Note("link-not-trained", "The two ends of a cable share no width or no speed.");
     NO_ROUTE = Note("no-route", "A switch dropped a packet because it has no usable port for its LID.");
     ROUTING_LOOP = Note("routing-loop", "The forwarding tables sent a packet round a loop.");
     PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane or address.");
     PARTITION_ENFORCED = ApplicationError("partition-enforced", "A switch port dropped a packet for its P_Key.");
     NOBODY_HOME = Note("light-node-traffic", "A packet other than a MAD reached a node that has no card.");
-    PARTITION_FILE = Note("partition-file", "Part of the partition file has no effect.");
+    PARTITION_FILE = ApplicationError("partition-file", "Part of the partition file has no effect.");
     NODE_SILENT = Note("sm-no-answer", "A node has not answered the SM for a long time; the SM keeps asking.");
     NODE_REFUSED = Note("sm-request-refused", "A node keeps refusing the SM's request; the SM keeps asking.");
-    SUBNET_LIMIT = Note("sm-limit", "The SM left a port or P_Key out, for want of LIDs, hops or table entries.");
-    DUPLICATE_GUID = Note("sm-duplicate-guid", "The SM left out a port because another has its GUID.");
+    SUBNET_LIMIT = ApplicationError("sm-limit", "The SM left a port or P_Key out, for want of LIDs, hops or table entries.");
+    DUPLICATE_GUID = ApplicationError("sm-duplicate-guid", "The SM left out a port because another has its GUID.");
     SM_STATE = Note("sm-state", "The built-in SM gave the subnet to another SM, or took it over.");
     SECURITY_TRAP = Note("security-trap", "A port told the SM of a bad M_Key, P_Key or Q_Key.");
+    JOIN_REFUSED = ApplicationError("join-refused", "The SA kept a port out of a multicast group that exists.");
     SA_REFUSED = Note("sa-refused", "The SA refused a request, or found no path.");
 }

@@ -87,8 +87,8 @@ impl Fabric {
             listeners: FxHashSet::default(),
             last_polled: None,
         };
-        for warning in fabric.options.partitions.iter().flat_map(|file| file.warnings()) {
-            fabric.network.diagnose(Diagnosis::new(codes::PARTITION_FILE, warning.to_string()));
+        for slip in fabric.options.partitions.iter().flat_map(|file| file.slips(topology)) {
+            fabric.network.diagnose(Diagnosis::new(codes::PARTITION_FILE, slip));
         }
         match sm_at {
             _ if !fabric.options.sm => {}

@@ -2,7 +2,7 @@
 
 mod parse;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ib_protocol::mad::NodeType;
 use ib_protocol::mad::sa::McMemberRecord;
@@ -66,6 +66,19 @@ impl Partitions {
     /// The subnet with no file: all are full members of the default partition, which has IPoIB.
     pub(crate) fn open() -> Self {
         parse::open()
+    }
+
+    /// The warnings, and the node GUIDs that stand where a port's is wanted.
+    pub(crate) fn slips(&self, topology: &crate::Topology) -> Vec<String> {
+        let named: BTreeSet<_> = self.partitions.values().flat_map(Members::keys).collect();
+        let misnamed = topology.nodes().iter().filter(|node| {
+            named.contains(&Ports::One(node.guid))
+                && (1..=node.ports).all(|port| node.port_guid(port) != node.guid)
+        });
+        let misnamed = misnamed.map(|node| {
+            format!("{} is a node GUID; its first port's is {}", node.guid, node.port_guid(1))
+        });
+        self.warnings.iter().map(ToString::to_string).chain(misnamed).collect()
     }
 
     pub(crate) fn groups(&self) -> &[McMemberRecord] {

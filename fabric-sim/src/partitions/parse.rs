@@ -244,7 +244,8 @@ impl Parser {
                 Some("ALL_ROUTERS") => Ports::OfType(NodeType::ROUTER),
                 Some(_) => Ports::Own,
                 None => Ports::One(Guid(number(name).filter(|&guid| guid != 0).ok_or_else(|| {
-                    self.error(format!("{} is not a port GUID, ALL, ALL_CAS, ALL_SWITCHES, ALL_ROUTERS or SELF", quoted(name)))
+                    let hint = if text.contains(':') { "; does the partition before it lack its `;`?" } else { "" };
+                    self.error(format!("{} is not a port GUID, ALL, ALL_CAS, ALL_SWITCHES, ALL_ROUTERS or SELF{hint}", quoted(name)))
                 })?)),
             };
             let full = value.map_or(definition.full, |membership| self.is_full(membership));

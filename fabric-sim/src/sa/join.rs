@@ -55,6 +55,10 @@ impl Groups {
         Ok(Table::of(&answer.with_join_state(state)))
     }
 
+    pub(super) fn has_group_of(&self, query: &Query<'_>) -> bool {
+        self.by_mgid.contains_key(&query.mad.record::<Record>().mgid())
+    }
+
     pub(super) fn leave(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let asked = check_request(query)?;
         let (mgid, guid, leaving) = (asked.mgid(), asked.port_gid().guid(), asked.join_state());

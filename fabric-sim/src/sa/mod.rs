@@ -176,8 +176,12 @@ impl Administrator {
         let (request, requester) = (query.mad.mad(), query.requester);
         let (method, what) = (request.method(), query::name(request.attribute()));
         let message = format!("a {method} of {what} from {} {outcome}: {why}", requester.name());
-        let diagnosis = Diagnosis::new(codes::SA_REFUSED, message)
-            .about(Object::Node(requester.node.node_guid()));
+        // Asking after a group or a path that is not there is routine.
+        let is_join = (request.attribute(), method) == (McMemberRecord::ATTRIBUTE, Method::SET);
+        let is_kept_out = is_join && self.groups.has_group_of(query);
+        let code = if is_kept_out { codes::JOIN_REFUSED } else { codes::SA_REFUSED };
+        let diagnosis =
+            Diagnosis::new(code, message).about(Object::Node(requester.node.node_guid()));
         self.outgoing
             .push_back(Outgoing::Diagnosis(diagnosis.about(Object::Port(requester.end_number()))));
     }

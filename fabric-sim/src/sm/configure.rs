@@ -109,6 +109,11 @@ impl SubnetManager {
         let mut wanted = self.partitions.keys(station.guid(), station.node.node_type(), at == OWN);
         let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
         let left_out = wanted.len().saturating_sub(room);
+        // Without the default key, a port could not reach the SA, nor the SA answer.
+        let is_default = |key: &PKey| key.partition() == PKey::DEFAULT.partition();
+        if let Some(index) = wanted.iter().position(is_default).filter(|&index| index >= room) {
+            wanted.swap(index, room.saturating_sub(1));
+        }
         wanted.truncate(room);
         let (port, peer) = (station.end_number(), station.end_port().peer);
         let table = place_keys(&station.end_port().pkeys, &wanted);

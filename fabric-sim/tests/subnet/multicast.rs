@@ -143,7 +143,8 @@ fn each_refusal_has_opensms_status_and_names_the_field() {
         (new.with_mgid(gid("ff12:601b:ffff::1")), CREATE, invalid, "Q_Key"),
     ] {
         assert_eq!(bench.ask(host, Method::SET, record, components), Err(status), "{words}");
-        bench.assert_said(codes::SA_REFUSED, words);
+        let exists = record.mgid() == old.mgid();
+        bench.assert_said(if exists { codes::JOIN_REFUSED } else { codes::SA_REFUSED }, words);
     }
     assert_eq!(bench.table(host, Record::default(), 0).len(), 1, "a refusal left a group behind");
     for (record, words) in [(new, "MGID"), (old, "not a member")] {

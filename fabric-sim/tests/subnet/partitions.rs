@@ -84,6 +84,18 @@ fn keys_past_a_tables_end_are_left_out_and_not_enforced() {
 }
 
 #[test]
+fn a_full_table_keeps_the_default_key() {
+    let others: String = (1..=8).map(|key| format!("p{key}={key}: ALL=full;\n")).collect();
+    let file = format!("Default=0x7fff,ipoib: ALL=full; m=0x10,indx0: ALL_SWITCHES=full; {others}");
+    let mut bench = Bench::partitioned(1, &file, |_| {});
+    assert_eq!(
+        keys(&bench, bench.switches[0].port(0)),
+        [0x8010, 0x8001, 0x8002, 0x8003, 0x8004, 0x8005, 0x8006, 0xffff]
+    );
+    assert_eq!(bench.table(bench.hosts[0], McMemberRecord::default(), 0).len(), 1);
+}
+
+#[test]
 fn a_file_as_people_save_it_reads_the_same() {
     let clean = FILE.replace('@', "0x1");
     let utf16 = |text: &str| {
@@ -119,6 +131,7 @@ fn mistakes_are_named_with_their_lines() {
         ("a=1: mgid=fe80::1\n;", "not a multicast GID"),
         ("a=1: mgid=ff12:401b::1\n;", "no broadcast group"),
         ("a=1: ALL", "cut off"),
+        ("a=1: 0x0002c90300000010;", "its first port's is 0x0002c90300000011"),
         ("", "has no partition"),
     ] {
         Bench::partitioned(1, file, |_| {}).assert_said(codes::PARTITION_FILE, words);
