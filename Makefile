@@ -9,6 +9,7 @@ CORPUS_TESTS = $(if $(HCASIM_CORPUS),cargo test --workspace --locked --test '*_c
 # Two guests, a switch, and RDMA traffic between them.
 demo:
 	scripts/set-up build guests
+	mkdir -p target
 	cargo run --release --locked -- demo --pcap target/demo.pcap
 
 # The linters and all quick tests, then real guests.
@@ -17,6 +18,7 @@ test: lint test-quick kit
 
 # Also the slow tests, which are marked #[ignore].
 test-full: lint kit
+	scripts/set-up browser
 	cargo test --workspace --locked -- --include-ignored
 	$(CORPUS_TESTS)
 	cargo test --workspace --locked --test guests -- --include-ignored $(if $(HCASIM_CORPUS),,--skip corpus::)

@@ -82,7 +82,7 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 /// Reads a size as QEMU's `-m` does: a bare number is MiB.
-fn mebibytes(text: &str) -> Result<u64, String> {
+pub fn mebibytes(text: &str) -> Result<u64, String> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let factor = match unit.to_ascii_uppercase().as_str() {

@@ -12,6 +12,7 @@ mod progress;
 mod run;
 mod serve;
 mod session;
+mod signals;
 mod sm_args;
 mod status;
 mod tool;

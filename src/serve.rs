@@ -10,9 +10,9 @@ use anyhow::Context;
 use clap::{Args, value_parser};
 use qemu_glue::ServedLab;
 use qemu_glue::vfio::{device_arguments, memory_arguments};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::guest_args::mebibytes;
 use crate::lab_args::LabArgs;
 use crate::status::Status;
 
@@ -28,6 +28,7 @@ pub struct ServeArgs {
 
     /// The size of guest RAM in the printed arguments
     #[arg(long, value_name = "SIZE", default_value = "1G")]
+    #[arg(value_parser = |text: &str| mebibytes(text).map(|_| text.to_owned()))]
     memory: String,
 
     #[command(flatten)]
@@ -35,7 +36,7 @@ pub struct ServeArgs {
 }
 
 pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = Signals::new(crate::signals::stopping())?;
     let temporary;
     let directory = match &args.socket_dir {
         Some(directory) => directory,

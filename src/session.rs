@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 use crate::guest_args::GuestArgs;
@@ -164,7 +163,7 @@ fn report(error: &GuestError) -> Status {
 /// The first signal sets `cancel` and is noted, so that captures are finished; a second one kills.
 pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Arc<AtomicUsize>> {
     let caught = Arc::new(AtomicUsize::new(0));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in crate::signals::stopping() {
         flag::register_conditional_default(signal, cancel.clone())?;
         flag::register_usize(signal, caught.clone(), signal.try_into()?)?;
         flag::register(signal, cancel.clone())?;

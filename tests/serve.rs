@@ -135,6 +135,7 @@ fn bad_options_are_named() {
         (&["--topology", "star:2", "--hosts", "3"], "no CA left for the card node3"),
         (&["--attach", "node1"], "node1=NAME"),
         (&["--attach", "node2=node1"], "no card \"node2\""),
+        (&["--memory", "bogus"], "--memory"),
         (&["--attach", "node1=switch1"], "not a CA"),
         (&["--attach", "node1=node1", "--attach", "node1=node1"], "already has a place"),
         (&["--partitions", text(&huge)], "larger than 64 MiB"),
@@ -143,4 +144,17 @@ fn bad_options_are_named() {
         let message = refusal(arguments);
         assert!(message.contains(cause), "{arguments:?}: {message}");
     }
+}
+
+#[test]
+fn under_nohup_a_hang_up_stays_ignored() {
+    let mut nohup = Command::new("nohup");
+    nohup.args([env!("CARGO_BIN_EXE_hcasim"), "serve"]).stdin(Stdio::null());
+    let child = nohup.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut server = Server { child, sockets: Vec::new() };
+    BufReader::new(server.child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored.trim(), 16).unwrap() & 1, 1);
+    assert_eq!(server.stop(Signal::TERM).0, Some(0));
 }

@@ -10,6 +10,8 @@ use rustc_hash::FxHashMap;
 
 /// How many diagnoses of one code from one card are printed.
 const PRINTED_OF_EACH: u64 = 3;
+/// The one note that explains an error completion, so it is always printed.
+const LOST_PEER: &str = "retries-exceeded";
 
 /// Prints the first few diagnoses of each kind as they happen.
 pub struct Printer {
@@ -28,7 +30,7 @@ impl Printer {
     pub fn catch_up(&mut self, lab: &mut Lab) {
         while let Some(news) = lab.poll_diagnosis() {
             let code = news.diagnosis.code;
-            if code.severity == Severity::Note && !self.with_notes {
+            if code.severity == Severity::Note && !self.with_notes && code.name != LOST_PEER {
                 continue;
             }
             let printed = self.printed.entry((news.card, code.name)).or_default();

@@ -10,7 +10,7 @@ use anyhow::Context;
 use runtime::ibsim::{ToolLibrary, ToolNews, ToolSeat};
 use rustix::fs::Access;
 use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGPIPE};
 use signal_hook::iterator::Signals;
 
 /// A lab that is joined counts the rest.
@@ -33,7 +33,7 @@ pub struct Ending {
 impl Program<'_> {
     pub fn run(&self, seat: &ToolSeat) -> anyhow::Result<Ending> {
         let name = self.command[0].display();
-        let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP])?;
+        let mut signals = Signals::new(crate::signals::stopping().into_iter().chain([SIGCHLD]))?;
         let mut child = self.prepare(seat).spawn().map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => anyhow::anyhow!(
                 "cannot run {name}: {error}. Debian has the usual tools in infiniband-diags and opensm"

@@ -64,7 +64,9 @@ impl Guest {
     pub fn wait_for_ports(&self, count: usize, limit: Duration) -> Result<(), GuestError> {
         let script = ["wait-for-ports".to_owned(), count.to_string(), limit.as_secs().to_string()];
         // The script keeps the limit itself, unless the driver hangs it.
-        let output = self.run(Command::new(script).timeout(limit.saturating_add(GRACE)))?;
+        // A guest with no limit on its boot may be sitting in a debugger.
+        let patience = self.boot_timeout.map_or(Duration::MAX, |_| limit.saturating_add(GRACE));
+        let output = self.run(Command::new(script).timeout(patience))?;
         if output.status.success() {
             return Ok(());
         }

@@ -28,6 +28,10 @@ pub(super) fn build(
 
     let mut bootstrap = mmdebstrap(recipe, mode);
     bootstrap.current_dir(&inputs);
+    // It builds the whole tree there, and /tmp is often in memory.
+    if std::env::var_os("TMPDIR").is_none() {
+        bootstrap.env("TMPDIR", "/var/tmp");
+    }
     // Through a tar stream, the files come to belong to the user, whatever the mode.
     let mut unpack = Command::new("tar");
     unpack.args(["-x", "--no-same-owner", "--no-same-permissions", "--exclude=./dev/*"]);

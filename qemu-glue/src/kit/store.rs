@@ -148,7 +148,8 @@ impl KitStore {
     }
 
     fn remove(&self, kit: &Path) -> Result<(), KitError> {
-        let lock = File::open(kit.join(USE_LOCK)).map_err(at(kit))?;
+        // NFS gives an exclusive lock only to a writer.
+        let lock = File::options().write(true).open(kit.join(USE_LOCK)).map_err(at(kit))?;
         lock.try_lock().map_err(|_| KitError::InUse(kit.to_owned()))?;
         remove_tree(&self.staging())?;
         fs::rename(kit, self.staging()).map_err(at(kit))?;
