@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::Args;
 use ib_protocol::text::printable;
-use scenarios::{Batch, RunOptions, Script, Shard};
+use scenarios::{Batch, Report, RunOptions, Script, Shard};
 use signal_hook::low_level;
 
 use self::summary::Summary;
@@ -66,6 +66,9 @@ pub struct RunArgs {
     /// Write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Write an HTML page of each run's topology and events into this folder
+    #[arg(long, value_name = "DIR")]
+    report: Option<PathBuf>,
     /// Capture the cards' packets. Several runs add their names and seeds to the file's name
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -139,12 +142,24 @@ pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
         File::create(path).map(|file| (path, file)).with_context(|| cannot_write(path))
     });
     let junit = junit.transpose()?;
+    let mut report = match &args.report {
+        Some(folder) => {
+            Some((folder, Ok(Report::create(folder).with_context(|| cannot_write(folder))?)))
+        }
+        None => None,
+    };
     let signal = catch_signals(&batch.options.guest.cancel)?;
 
     let mut summary = Summary::begin(&batch, args.show_output);
     let mut runs = Vec::new();
     batch.run(|place, mut run| {
         summary.add(&run);
+        if let Some((_, outcome)) = &mut report
+            && let Ok(pages) = outcome
+            && let Err(error) = pages.add(place, &run)
+        {
+            *outcome = Err(error);
+        }
         if junit.is_some() {
             run.lab = None;
             runs.push((place, run));
@@ -155,6 +170,10 @@ pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
     let runs: Vec<_> = runs.into_iter().map(|(_, run)| run).collect();
     if let Some((path, mut file)) = junit {
         file.write_all(scenarios::junit(&runs).as_bytes()).with_context(|| cannot_write(path))?;
+    }
+    if let Some((folder, outcome)) = report {
+        let index = outcome.and_then(Report::finish).with_context(|| cannot_write(folder))?;
+        eprintln!("hcasim: the report is {}", index.display());
     }
     // Dying of the signal tells a shell's loop, or git bisect, to stop too.
     if let Ok(signal @ 1..) = i32::try_from(signal.load(Ordering::Relaxed)) {
