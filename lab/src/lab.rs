@@ -12,7 +12,6 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustc_hash::FxHashMap;
 
-use crate::cable::{Cable, Direction, Impairment};
 use crate::event::EventLog;
 use crate::event::record::Seen;
 use crate::fault::Table;
@@ -22,7 +21,6 @@ use crate::log::{Log, LoggedDiagnosis};
 use crate::schedule::{CardQueue, Deadlines};
 use crate::{LabError, LabOptions, Topic};
 
-const PORTS: usize = 2;
 /// MADs that nobody polls are dropped past this many.
 const MOST_MADS: usize = 65_536;
 
@@ -42,12 +40,7 @@ pub(crate) struct Slot {
     name: String,
     pub node: NodeId,
     ports: u8,
-    cables: [Cable; PORTS],
     interrupts: Pending,
-}
-
-fn cable_at(cables: &mut [Cable; PORTS], port: u8) -> Option<&mut Cable> {
-    cables.get_mut(usize::from(port).checked_sub(1)?)
 }
 
 type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
@@ -102,7 +95,6 @@ impl Lab {
                 card: Card::new(profile, options.topology.node(node).guid, lab.rng.random()),
                 name: placement.name.clone(),
                 node,
-                cables: Default::default(),
                 interrupts: Pending::default(),
             });
             lab.collect(id);
@@ -247,28 +239,9 @@ impl Lab {
     }
 
     /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
-    /// fabric made it. It sees packets as they were before any [`Impairment`].
+    /// fabric made it. It sees packets as they were before any fault.
     pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
         self.tap = Some(Box::new(tap));
-    }
-
-    /// Impairs the cable at a card's port, or with `None` mends it.
-    ///
-    /// # Panics
-    ///
-    /// If `port` is neither 1 nor 2.
-    pub fn impair(&mut self, card: CardId, port: u8, impairment: Option<Impairment>) {
-        self.cable(card, port).impairment = impairment;
-    }
-
-    /// Pulls the cable out of a card's port. Panics as [`Self::impair`] does.
-    pub fn pull_cable(&mut self, card: CardId, port: u8) {
-        self.change_cable(card, port, |cable| cable.pulled = true);
-    }
-
-    /// Plugs a pulled cable back in. Panics as [`Self::impair`] does.
-    pub fn plug_cable(&mut self, card: CardId, port: u8) {
-        self.change_cable(card, port, |cable| cable.pulled = false);
     }
 
     /// The lab's time.
@@ -332,11 +305,7 @@ impl Lab {
             if self.watches_packets() {
                 self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
-            if let Some(cable) = cable_at(&mut self.slots[card.index()].cables, port) {
-                cable.carry(packet, Direction::FromCard, now, &mut self.rng, |packet| {
-                    self.fabric.send(node, port, packet, now);
-                });
-            }
+            self.fabric.send(node, port, packet, now);
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
         self.collect_output(card);
@@ -407,12 +376,7 @@ impl Lab {
             let Some(passed) = self.judge_delivery(card, port, packet) else { return };
             packet = passed;
         }
-        let (slot, now) = (&mut self.slots[card.index()], self.now);
-        let Some(cable) = cable_at(&mut slot.cables, port) else { return };
-        cable.carry(packet, Direction::ToCard, now, &mut self.rng, |packet| {
-            slot.card.receive(port, packet, now);
-        });
-        self.collect(card);
+        self.with_card(card, |card, now| card.receive(port, packet, now));
     }
 
     #[inline]
@@ -427,7 +391,7 @@ impl Lab {
                 device_model::Output::Msix(vector) => self.interrupt(card, Interrupt::Msix(vector)),
                 device_model::Output::Intx(level) => self.interrupt(card, Interrupt::Intx(level)),
                 device_model::Output::Offer { port, offer } => {
-                    self.change_cable(card, port, |cable| cable.offer = offer);
+                    self.fabric.set_offer(self.node(card), port, offer, self.now);
                 }
                 device_model::Output::Diagnosis(diagnosis) => {
                     self.credit_blocked_dma(card, &diagnosis);
@@ -454,16 +418,5 @@ impl Lab {
     pub(crate) fn pass_interrupt(&mut self, card: CardId, interrupt: Interrupt) {
         self.slots[card.index()].interrupts.push(interrupt);
         self.interrupted.push(card);
-    }
-
-    fn cable(&mut self, card: CardId, port: u8) -> &mut Cable {
-        cable_at(&mut self.slots[card.index()].cables, port).expect("a card has ports 1 and 2")
-    }
-
-    fn change_cable(&mut self, card: CardId, port: u8, change: impl FnOnce(&mut Cable)) {
-        let cable = self.cable(card, port);
-        change(cable);
-        let offer = cable.offer_heard();
-        self.fabric.set_offer(self.node(card), port, offer, self.now);
     }
 }

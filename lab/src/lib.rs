@@ -5,7 +5,6 @@
 
 #![forbid(unsafe_code)]
 
-mod cable;
 pub mod control;
 pub mod driver;
 mod event;
@@ -18,7 +17,6 @@ mod options;
 mod schedule;
 mod virtual_time;
 
-pub use cable::{Crossing, Direction, Fate, Impairment};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
 pub use event::{Event, EventKind, PacketSummary, Topic};
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
