@@ -165,4 +165,10 @@ impl Host<'_> {
     pub fn write_ram(&mut self, address: u64, from: &[u8]) {
         self.driver.ram.store(address, from);
     }
+
+    /// How much of the host's sparse RAM takes room.
+    #[doc(hidden)]
+    pub fn resident_bytes(&self) -> usize {
+        self.driver.ram.resident_bytes()
+    }
 }

@@ -61,6 +61,10 @@ impl Ram {
         }
     }
 
+    pub fn resident_bytes(&self) -> usize {
+        self.pages().len() * PAGE_BYTES
+    }
+
     /// Makes whole pages read as zeros again.
     pub fn discard(&self, addresses: Range<u64>) {
         let range = addresses.start / PAGE..addresses.end / PAGE;

@@ -1,8 +1,9 @@
 //! Random topologies, traffic and faults, fixed by a seed.
 //!
-//! No data is lost, doubled or altered without an error, and every request completes once the
-//! faults stop.
+//! No data is lost, doubled or altered without an error, every request completes once the faults
+//! stop, and memory stays flat. This is a binary of its own, because it replaces the allocator.
 
+mod heap;
 mod storm;
 mod stream;
 mod world;
@@ -45,4 +46,19 @@ fn thousands_of_seeds() {
     let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "300..10000".to_owned());
     let (first, end) = seeds.split_once("..").expect("HCASIM_SOAK is FIRST..END");
     println!("{:?}", soak(first.parse().unwrap()..end.parse().unwrap()));
+}
+
+#[test]
+fn memory_stays_flat() {
+    for seed in 0..2 {
+        let mut world = World::new(seed);
+        world.reach_bounds();
+        let mut live_after = |rounds| {
+            (0..rounds).for_each(|_| world.weather_a_storm());
+            heap::live_bytes() - world.host_ram()
+        };
+        let (warm, later) = (live_after(150), live_after(300));
+        println!("seed {seed}: {warm} bytes, and then {later} and {}", live_after(300));
+        assert!(later - warm < 256 << 10, "seed {seed}: from {warm} bytes to {later}");
+    }
 }

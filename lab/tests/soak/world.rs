@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ib_protocol::Severity;
+use ib_protocol::{Packet, Severity};
 use lab::driver::*;
 use lab::fault::FaultId;
 use lab::{CardId, LabOptions, Profile, Topic, Topology};
@@ -82,6 +82,18 @@ impl World {
         let story = vec![format!("seed {seed}: {hosts} hosts on {topology}")];
         let (connections, tally) = (connections.into(), Tally::default());
         Self { bed, rng, connections, faults: Vec::new(), story, tally }
+    }
+
+    /// Stops the event log, and fills the list of faults and the pool of packets. Their growth up
+    /// to a bound is no leak.
+    pub fn reach_bounds(&mut self) {
+        let lab = self.bed.lab();
+        lab.record(&[]);
+        drop(vec![Packet::from_wire(&[0; 64]).unwrap(); 4096]);
+        for _ in 0..4096 {
+            let id = lab.inject("packet-drop node1 1 packet=nak".parse().unwrap()).unwrap();
+            lab.clear(id).unwrap();
+        }
     }
 
     pub fn weather_a_storm(&mut self) {
@@ -240,6 +252,13 @@ impl World {
             let void = ends.iter_mut().filter(|end| end.qp.card == card);
             void.for_each(|end| *end = endpoint(&mut self.bed, card, *service));
         }
+    }
+
+    /// The bytes of the hosts' sparse RAM, which grows as rings advance and empties at a reset.
+    pub fn host_ram(&mut self) -> isize {
+        let cards = self.bed.lab().cards();
+        let bytes = cards.map(|card| self.bed.host_of(card).unwrap().resident_bytes());
+        bytes.sum::<usize>().try_into().unwrap()
     }
 
     fn is_whole(&mut self) -> bool {
