@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ib_protocol::packet::Transport;
-use lab::{CardId, Fate, Impairment, LabOptions, Profile, Topology};
+use lab::{LabOptions, Profile, Topology};
 use qemu_glue::guest::Command;
 
 use crate::harness::{Node, Rig, Setup, assert_has, with_own, with_pair};
@@ -36,6 +35,10 @@ fn run(node: &Node, module: &'static str, far_port: u8) {
 fn diagnoses(rig: &Rig) -> String {
     let logged = rig.lab.call(|lab| lab.diagnoses().to_vec()).unwrap();
     logged.iter().map(|entry| entry.diagnosis.message.clone() + "\n").collect()
+}
+
+fn inject(rig: &Rig, fault: &'static str) -> lab::fault::FaultId {
+    rig.lab.call(|lab| lab.inject(fault.parse().unwrap())).unwrap().unwrap()
 }
 
 #[test]
@@ -96,11 +99,7 @@ fn all_of_it_holds_across_a_switch() {
         }
 
         // With each packet of a connection arriving twice, requests still take effect once.
-        let twice = Impairment::by(|crossing| match crossing.packet.parse() {
-            Ok(view) if view.bth.transport() == Transport::RC => Fate::Duplicate,
-            _ => Fate::Pass,
-        });
-        rig.lab.call(|lab| lab.impair(CardId(0), 2, Some(twice))).unwrap();
+        inject(rig, "packet-duplicate node1 2 packet=rc");
         for module in [KEYS, TRANSPORT] {
             run(node, module, 2);
         }
@@ -122,9 +121,9 @@ fn a_connection_migrates_on_command_and_when_its_cable_is_pulled() {
         assert!(server.wait_for_output("listening").unwrap(), "{}", server.wait().unwrap());
         let client = one.spawn(Command::shell("python3 /tmp/verbs/migration.py node2"));
         assert!(client.wait_for_output("armed").unwrap(), "{}", client.wait().unwrap());
-        rig.lab.call(|lab| lab.pull_cable(CardId(0), 2)).unwrap();
+        let pulled = inject(rig, "link-down node1 2");
         assert!(client.wait_for_output("port down").unwrap(), "{}", client.wait().unwrap());
-        rig.lab.call(|lab| lab.plug_cable(CardId(0), 2)).unwrap();
+        rig.lab.call(move |lab| lab.clear(pulled)).unwrap().unwrap();
         for side in [client, server] {
             let output = side.wait().unwrap();
             assert!(output.status.success(), "{output}");
