@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::agenda::Task;
 use super::plan::{Effect, Plan};
 use super::{FaultId, InterruptKind, Queue, Table, vocabulary};
-use crate::{CardId, Interrupt, Lab};
+use crate::{CardId, EventKind, Interrupt, Lab};
 
 /// Long enough for a host to take a level-triggered interrupt.
 const INTX_PULSE: Duration = Duration::from_millis(1);
@@ -29,6 +29,8 @@ pub(super) struct CardFaults {
     pub has_register_trap: bool,
     /// The error buffer's first dword, while the firmware is dead.
     error: Option<u32>,
+    /// The fault that puts off a reset that has been asked for.
+    reset_put_off_by: Option<FaultId>,
     is_resetting: bool,
     dma_blockers: Vec<FaultId>,
     /// The level that the card drives, whatever the host sees.
@@ -45,6 +47,10 @@ pub(super) struct CardFaults {
 impl CardFaults {
     pub fn is_halted(&self) -> bool {
         self.error.is_some()
+    }
+
+    pub fn answers_commands(&self) -> bool {
+        !self.is_halted() && self.reset_put_off_by.is_none()
     }
 
     pub fn holds_completions(&self) -> bool {
@@ -221,7 +227,12 @@ impl Lab {
     }
 
     fn judge_command(&mut self, card: CardId, command: &Hcr) {
-        if self.state_of(card).is_halted() {
+        if let Some(id) = self.state_of(card).reset_put_off_by {
+            let detail = format!("{} is lost to the reset", command.opcode());
+            let lost = EventKind::Fault { id, fault: "reset-late", detail };
+            self.log_event(Some(self.node(card)), lost);
+        }
+        if !self.state_of(card).answers_commands() {
             return;
         }
         let aims_at = |plan: &Plan| {
@@ -343,12 +354,19 @@ impl Lab {
         }
         let is_late = |plan: &Plan| matches!(plan.effect, Effect::ResetLate(_));
         match self.spring_at(card, is_late, || "the reset waits".to_owned()) {
-            Some((id, Effect::ResetLate(delay))) => self.later(id, delay, Task::Reset(card)),
+            Some((id, Effect::ResetLate(delay))) => {
+                self.state_of(card).reset_put_off_by = Some(id);
+                self.set_hooks();
+                self.later(id, delay, Task::Reset(card));
+            }
             _ => self.begin_reset(card),
         }
     }
 
     pub(super) fn begin_reset(&mut self, card: CardId) {
+        if self.state_of(card).reset_put_off_by.take().is_some() {
+            self.set_hooks();
+        }
         let is_slow = |plan: &Plan| matches!(plan.effect, Effect::ResetSlow(_));
         if let Some((id, Effect::ResetSlow(delay))) =
             self.spring_at(card, is_slow, || "the card is off the bus".to_owned())

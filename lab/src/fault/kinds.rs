@@ -56,7 +56,7 @@ catalogue! {
         }
         /// A reset starts some time after the write that asks for it.
         ResetLate = "reset-late" {
-            /// How long the card goes on as before.
+            /// How long the card goes on as before, but for commands, which it leaves unanswered.
             delay: Duration,
         }
         /// After a reset, the card reads as all ones and ignores writes for a while.

@@ -244,7 +244,7 @@ impl Lab {
             let own = || plans().filter(|plan| plan.covers(slot.node)).map(|plan| plan.effect);
             state.has_register_trap = own().any(Effect::is_about_registers);
             let intercepts = Intercepts {
-                commands: state.is_halted() || own().any(Effect::is_about_commands),
+                commands: !state.answers_commands() || own().any(Effect::is_about_commands),
                 completions: state.holds_completions() || own().any(Effect::is_about_completions),
                 block_dma: state.blocks_dma(),
                 report_commands: self.events.wants(Topic::Command) || state.holds_completions(),
