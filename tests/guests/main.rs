@@ -13,6 +13,7 @@ mod corpus;
 mod counters;
 mod demo;
 mod exec;
+mod field;
 mod iommu;
 mod ipoib;
 mod ipoib_modes;
