@@ -96,6 +96,12 @@ pub enum Sm {
 }
 
 impl LabArgs {
+    /// Every one of these options. clap's own group for them is empty, as they nest others.
+    pub fn ids() -> Vec<clap::Id> {
+        let options = Self::augment_args(clap::Command::new(""));
+        options.get_arguments().map(|option| option.get_id().clone()).collect()
+    }
+
     /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`.
     pub fn start(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
         Ok(ServedLab::start(self.runtime(hosts)?, socket_dir, self.cards.into())?)

@@ -20,7 +20,7 @@ use crate::status::Status;
 #[derive(Args)]
 pub struct ToolArgs {
     /// Use the lab that `hcasim serve` runs in this directory, and start none
-    #[arg(long, value_name = "DIR", conflicts_with = "LabArgs")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = LabArgs::ids())]
     join: Option<PathBuf>,
 
     /// The switch, or CA with no card, that the program runs on [default: SIM_HOST, or else the

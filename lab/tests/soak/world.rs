@@ -229,6 +229,9 @@ impl World {
         for end in self.connections.iter().flat_map(|(ends, _)| ends) {
             let mut host = self.bed.host_of(end.qp.card).unwrap();
             host.modify_qp(end.qp, QpState::Reset, QpAttributes::default()).unwrap();
+        }
+        for card in self.bed.lab().cards() {
+            let mut host = self.bed.host_of(card).unwrap();
             host.take_events();
             host.take_mads();
         }

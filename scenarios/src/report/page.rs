@@ -8,7 +8,7 @@ use lab::{Event, EventKind};
 use super::sequence::Sequence;
 use super::timeline::Timeline;
 use super::{Badge, Text};
-use crate::{LabRecord, LinkState, Run};
+use crate::{Card, LabRecord, LinkState, Run};
 
 /// The most links that are named for not being active.
 const MOST_LINKS: usize = 20;
@@ -46,7 +46,12 @@ impl Display for Page<'_> {
 
 fn write_topology(f: &mut Formatter<'_>, lab: &LabRecord) -> fmt::Result {
     let links: Vec<_> = lab.links.iter().map(|state| state.link).collect();
-    let names: Vec<_> = lab.cards.iter().map(|card| (card.node, card.name.as_str())).collect();
+    let label = |card: &Card| match &lab.topology.node(card.node).description {
+        place if *place == card.name => card.name.clone(),
+        place => format!("{}, in place of {place}", card.name),
+    };
+    let labels: Vec<_> = lab.cards.iter().map(|card| (card.node, label(card))).collect();
+    let names: Vec<_> = labels.iter().map(|(node, label)| (*node, label.as_str())).collect();
     let picture = lab.topology.to_live_svg(&format!("At the end, {}", lab.end), &links, &names);
     writeln!(f, r#"<details open><summary><h2>Topology</h2></summary>"#)?;
     writeln!(f, r#"<div class="topology">{picture}</div>"#)?;
