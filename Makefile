@@ -12,13 +12,14 @@ demo:
 	mkdir -p target
 	cargo run --release --locked -- demo --pcap target/demo.pcap
 
-# The linters and all quick tests, then real guests.
-test: lint test-quick kit
+# The linters and all quick tests, then real guests, whose first test builds the kit.
+test: lint test-quick
+	scripts/set-up guests
 	cargo test --workspace --locked --test guests
 
 # Also the slow tests, which are marked #[ignore].
-test-full: lint kit
-	scripts/set-up browser
+test-full: lint
+	scripts/set-up guests browser
 	cargo test --workspace --locked -- --include-ignored
 	$(CORPUS_TESTS)
 	cargo test --workspace --locked --test guests -- --include-ignored $(if $(HCASIM_CORPUS),,--skip corpus::)

@@ -26,11 +26,13 @@ fn send() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn send_both_ways() {
     with_pair(|rig| all_sizes(rig, "ib_send_bw -b", 5));
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn write() {
     with_pair(|rig| all_sizes(rig, "ib_write_bw", 5));
 }
@@ -46,6 +48,7 @@ fn read() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn read_both_ways() {
     with_pair(|rig| all_sizes(rig, "ib_read_bw -b", 5));
 }
