@@ -38,7 +38,10 @@ fn opensm_in_a_guest_brings_a_real_cluster_up() {
     }
     with_own(Setup { lab, ..Setup::default() }, |rig| {
         let one = &rig.nodes[0];
-        assert_has(&one.sh("ibstat mlx4_0 1"), &["State: Initializing"]);
+        for node in &rig.nodes {
+            node.sh("until ibstat mlx4_0 1 | grep -q LinkUp; do sleep 0.2; done");
+            assert_has(&node.sh("ibstat mlx4_0 1"), &["State: Initializing"]);
+        }
         one.sh("opensm --daemon --log_file /tmp/opensm.log -d 2");
         rig.wait_for_ports();
         one.sh("until grep -q 'SUBNET UP' /tmp/opensm.log; do sleep 0.2; done");

@@ -18,7 +18,7 @@ const ESSENTIAL: &[Needed] = &[
     ("PCI", None),
     ("PRINTK", None),
     ("PROC_FS", None),
-    ("PROC_SYSCTL", None),
+    ("SYSCTL", None),
     ("SERIAL_8250_CONSOLE", None),
     ("SYSFS", None),
     ("TMPFS", None),
