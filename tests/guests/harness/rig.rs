@@ -27,6 +27,7 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     pub lab: ServedLab,
     pub launcher: Launcher,
+    mistakes_taken: AtomicU64,
     _sockets: TempDir,
 }
 
