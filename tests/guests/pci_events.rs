@@ -1,7 +1,6 @@
 //! Function-level reset and hot-unplug, under the stock driver.
 
 use qemu_glue::guest::{Command, Process};
-use serde_json::json;
 
 use crate::harness::{Node, Rig, Setup, assert_has, with_own, with_pair};
 use crate::ipoib::ping;
@@ -51,6 +50,10 @@ fn the_driver_recovers_from_a_function_level_reset_under_traffic() {
         assert_has(&writer.wait().unwrap().stdout_text(), &["Failed status 12"]);
         drop(target);
         wait_until(two, "dmesg | grep -q 'mlx4_restart_one was ended, ret=0'");
+        // Linux is not told of the reset, so until then it used a card that had forgotten it.
+        let unaware = ["command-out-of-order", "event-lost", "stale-toggle", "stray-doorbell"];
+        let mistakes = rig.take_driver_mistakes();
+        assert!(!mistakes.is_empty() && mistakes.is_subset(&unaware.into()), "{mistakes:?}");
         assert_works(rig);
         assert_has(&two.take_kernel_complaints().join("\n"), &["device was reset successfully"]);
     });
@@ -62,15 +65,13 @@ fn the_card_is_unplugged_under_traffic_and_plugged_in_again() {
     with_own(Setup::default(), |rig| {
         let two = &rig.nodes[1];
         let [writer, target] = start_writes(rig);
-        two.guest.qmp("device_del", &json!({ "id": "hca0" })).unwrap();
-        wait_until(two, "[ -z \"$(lspci -d 15b3:)\" ]");
+        // An eject does the same in the guest, but then QEMU aborts; see docs/fidelity.md.
+        assert_eq!(two.sh("echo 1 >/sys/bus/pci/devices/0000:01:00.0/remove; lspci -d 15b3:"), "");
         assert_has(&writer.wait().unwrap().stdout_text(), &["Failed status"]);
         drop(target);
         assert_eq!(two.sh("ls /sys/class/infiniband"), "");
 
-        let socket = json!({ "type": "unix", "path": rig.lab.sockets(1)[0] });
-        let card = json!({ "driver": "vfio-user-pci", "id": "hca1", "bus": "hca0-port", "socket": socket });
-        two.guest.qmp("device_add", &card).unwrap();
+        two.sh("echo 1 >/sys/bus/pci/rescan");
         assert_works(rig);
     });
 }

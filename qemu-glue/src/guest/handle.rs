@@ -115,7 +115,7 @@ impl Guest {
         self.link.wait("the end of a panic", None, |state| (!state.console.panicked).then_some(()))
     }
 
-    /// Runs a command of QEMU's machine protocol, such as `device_del`; `arguments` is an object.
+    /// Runs a command of QEMU's machine protocol, such as `system_reset`; `arguments` is an object.
     pub fn qmp(&self, command: &str, arguments: &Value) -> Result<Value, GuestError> {
         qmp::execute(&self.folder.path().join(QMP_SOCKET), command, arguments).map_err(|error| {
             let reason = format!("QEMU did not carry out {command}: {error}");

@@ -14,7 +14,7 @@ pub fn memory_arguments(size: &str) -> Vec<String> {
 }
 
 /// Plugs the card at each socket into a PCIe root port of its own; the machine must be `q35`.
-/// The devices are `hca0` and up, for QEMU's `device_del`.
+/// The devices are `hca0` and up, in QEMU's monitor.
 pub fn device_arguments(sockets: &[PathBuf]) -> Vec<String> {
     let mut arguments = Vec::new();
     for (index, socket) in sockets.iter().enumerate() {
