@@ -31,7 +31,6 @@ pub struct Rig {
     pub lab: ServedLab,
     pub launcher: Launcher,
     mistakes_taken: AtomicU64,
-    mistakes_taken: AtomicU64,
     _sockets: TempDir,
 }
 
