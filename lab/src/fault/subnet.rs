@@ -83,25 +83,32 @@ impl Lab {
     pub(super) fn mend_subnet(&mut self, id: FaultId) {
         let subnet = &mut self.faults.subnet;
         let lifted: Vec<_> = subnet.restrictions.extract_if(.., |it| it.0 == id).collect();
-        let recablings: Vec<_> = subnet.recablings.extract_if(.., |it| it.0 == id).collect();
         subnet.sm_stoppers.retain(|&stopper| stopper != id);
         lifted.into_iter().for_each(|(_, port, _)| self.apply_restrictions(port));
-        for (_, Cable { ends: [near, far], .. }, mut displaced) in recablings {
-            let later = &mut self.faults.subnet.recablings;
-            // A later recabling may have taken its cable out, and must not put it back.
-            for (_, _, theirs) in later.iter_mut() {
-                theirs.retain(|cable| cable.ends != [near, far] && cable.ends != [far, near]);
-            }
-            if self.fabric.cabled_to(near) == Some(far) {
-                let _ = self.fabric.unplug(near, self.now);
-            }
-            displaced.retain(|&cable| self.fabric.plug(cable, self.now).is_err());
-            // Those whose ports are still taken go back with the last recabling to end.
-            if let Some((_, _, theirs)) = later.last_mut() {
-                theirs.append(&mut displaced);
+        self.undo_recabling(id);
+        self.restart_sm();
+    }
+
+    /// Later recablings that build on it are undone first, and then made again.
+    fn undo_recabling(&mut self, id: FaultId) {
+        let all = &mut self.faults.subnet.recablings;
+        let Some(index) = all.iter().position(|it| it.0 == id) else { return };
+        let ports = |(_, laid, displaced): &(FaultId, Cable, Vec<Cable>)| -> Vec<PortId> {
+            displaced.iter().chain([laid]).flat_map(|cable| cable.ends).collect()
+        };
+        let own = ports(&all[index]);
+        let is_built_on = all[index + 1..].iter().flat_map(ports).any(|port| own.contains(&port));
+        let end = if is_built_on { all.len() } else { index + 1 };
+        let undone: Vec<_> = all.drain(index..end).collect();
+        for (_, laid, displaced) in undone.iter().rev() {
+            let _ = self.fabric.unplug(laid.ends[0], self.now);
+            for &cable in displaced {
+                let _ = self.fabric.plug(cable, self.now);
             }
         }
-        self.restart_sm();
+        for (later, laid, _) in &undone[1..] {
+            self.recable(*later, laid.ends[0], laid.ends[1]);
+        }
     }
 
     fn describe_effect(&self, effect: Effect, ports: &[PortId]) -> String {

@@ -38,6 +38,11 @@ fn hundreds_of_seeds() {
     assert!(tally.failed * 50 > tally.succeeded && tally.failed < tally.succeeded, "{tally:?}");
 }
 
+#[test]
+fn a_recabling_that_restores_a_cable_does_not_lose_it() {
+    soak(4847..4848);
+}
+
 /// `HCASIM_SOAK=17..18` repeats one seed.
 #[test]
 #[ignore = "takes minutes"]
