@@ -12,6 +12,8 @@ use crate::{NodeId, PortId};
 
 /// MADs that arrive faster than the fabric is polled are dropped past this many.
 const MOST_DELIVERIES: usize = 16_384;
+/// The room for them that is kept after a burst.
+const KEPT_DELIVERIES: usize = 256;
 /// Where a vendor MAD of the second range has its data (IBA 16.5.1).
 const VENDOR_DATA: usize = 40;
 
@@ -99,6 +101,9 @@ impl Network {
     /// `at` turned into its end port.
     pub fn serve_next(&mut self, now: Time) -> Option<Delivery> {
         let Delivery { at, mad, from } = self.deliveries.pop_front()?;
+        if self.deliveries.is_empty() {
+            self.deliveries.shrink_to(KEPT_DELIVERIES);
+        }
         let node = Some(self.node_mut(at.node)).filter(|node| !node.is_card)?;
         let end_port = at.node.port(node.agent.end_port(at.port));
         let for_agents = match mad.method() {

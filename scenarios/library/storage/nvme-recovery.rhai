@@ -26,6 +26,9 @@ wait_for_data(began);
 fault("link-flap", #{ node: target, down: "2s" });
 wait_for_data(wait_event("link", #{ up: true }, "10s").time);
 
+// Linux 6.12 warns when it drains a QP of a card that has died, as it would with a real one.
+target.allow_report("mlx4_ib_drain_sq");
+target.allow_report("mlx4_ib_drain_rq");
 fault("catastrophic-error", #{ node: target });
 wait_for_data(wait_event("reset", #{ node: target }, "30s").time);
 target.wait_log("mlx4_restart_one was ended, ret=0");
