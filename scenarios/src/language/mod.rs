@@ -2,6 +2,7 @@
 
 mod check;
 mod convert;
+mod text;
 
 use std::any::TypeId;
 use std::cell::RefCell;
@@ -95,7 +96,11 @@ fn engine(session: &Rc<Session>, limits: Limits) -> Engine {
         .set_max_array_size(MOST_ITEMS)
         .set_max_map_size(MOST_FIELDS)
         .set_max_variables(MOST_VARIABLES)
-        .disable_symbol("eval");
+        .disable_symbol("eval")
+        // `try` would hide a misspelt field, and `curry` can double a value unmeasured.
+        .disable_symbol("try")
+        .disable_symbol("curry");
+    text::register(&mut engine);
     engine.on_progress(move |steps| {
         let is_due = steps.is_multiple_of(STEPS_BETWEEN_CLOCK_CHECKS);
         is_due.then(|| limits.check().err()).flatten().map(|stop| stop.message.into())

@@ -139,7 +139,7 @@ fn misuse_names_its_cause() {
 
 #[test]
 fn a_failure_cannot_be_caught() {
-    let texts = ["try { expect(1, 2); } catch {} expect(true);", "[1].map(|n| expect(n, 2));"];
+    let texts = ["[1].filter(|n| expect(n, 2));", "[1].map(|n| expect(n, 2));"];
     for text in texts {
         assert_stops(&run(text), Verdict::Failed, &["expected: 2\n  actual: 1"]);
     }
@@ -208,4 +208,19 @@ fn text_stays_text_in_junit_and_in_the_repeat_command() {
     assert_eq!(find("testcase").attribute("classname"), Some(script.name()));
     assert_eq!(find("failure").attribute("message"), Some(r"</failure>\u{1b}[2J"));
     assert_eq!(find("system-out").text(), Some("]]>\\u{1}\n"));
+}
+
+#[test]
+fn no_single_step_hangs_grows_without_bound_or_hides_a_mistake() {
+    assert_passes(&run(r#"let s = "a"; s.pad(10, ""); s.pad(4, "bc"); s.replace("b", "xy");
+        expect(s, "axycxy");"#));
+    for (text, words) in [
+        (r#"let s = "a"; s.pad(100000, "a"); let u = s; s.replace("a", u);"#, "64 MiB"),
+        (r#"let s = "a"; s.pad(100000, "a"); let u = s; s.replace('a', u);"#, "64 MiB"),
+        (r#"let f = Fn("x"); f = Fn("x").curry(f, f); expect(true);"#, "name of a property"),
+        ("try { expect(1, 2); } catch {} expect(true);", "try"),
+    ] {
+        let failure = run(text).failure.expect(text);
+        assert!(failure.lines().next().unwrap().contains(words), "{failure}");
+    }
 }
