@@ -84,6 +84,11 @@ impl Card {
         self.hca.profile.limits.msix_vectors
     }
 
+    /// The address and data in a vector's entry of the MSI-X table.
+    pub fn msix_message(&self, vector: u16) -> Option<(u64, u32)> {
+        self.hca.interrupts.message(vector)
+    }
+
     /// For a front end that keeps the MSI-X table itself: vectors then fire whatever their masks.
     pub fn delegate_msix_masking(&mut self) {
         self.hca.interrupts.masking_delegated = true;

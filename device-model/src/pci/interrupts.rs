@@ -86,6 +86,11 @@ impl Interrupts {
         }
     }
 
+    pub fn message(&self, vector: u16) -> Option<(u64, u32)> {
+        let [low, high, data, _] = self.vectors.get(usize::from(vector))?.entry;
+        Some((u64::from(high) << 32 | u64::from(low), data))
+    }
+
     pub fn read_table(&self, dword: usize) -> u32 {
         self.vectors
             .get(dword / ENTRY_DWORDS)

@@ -6,16 +6,13 @@
 
 mod arguments;
 mod channel;
-pub mod codes;
 mod interrupts;
-mod mapped_file;
-mod memory;
 mod message;
-mod served;
 mod server;
 mod session;
 mod sharing;
 
 pub use arguments::{device_arguments, memory_arguments};
-pub use served::ServedLab;
 pub use server::VfioServer;
+
+pub use crate::{ServedLab, codes};

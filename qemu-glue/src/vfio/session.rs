@@ -14,9 +14,9 @@ use rustix::process::Pid;
 
 use super::channel::{Channel, Closed};
 use super::interrupts::{self, Interrupts};
-use super::memory::GuestMemory;
 use super::message::{Access, DmaMap, DmaUnmap, MAX_TRANSFER, Reply, Request, Violation};
 use super::{codes, sharing};
+use crate::memory::GuestMemory;
 
 /// VFIO's regions of a PCI device: six BARs, the ROM, configuration space and VGA.
 const REGIONS: u32 = 9;

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 
 use rustix::process::Pid;
 
-use super::memory::{FileId, GuestMemory};
+use crate::memory::{FileId, GuestMemory};
 
 /// What to tell the user, if the RAM of the virtual machine `client` is not shared.
 pub fn complaint(memory: &GuestMemory, client: Option<Pid>) -> Option<&'static str> {

@@ -7,9 +7,21 @@ use lab::Lab;
 use runtime::{Error, LabHandle, RunningLab, Runtime, Summary};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::VfioServer;
+use crate::vfio::VfioServer;
+use crate::vhost::VhostServer;
 
-/// A lab on its own thread, with a vfio-user socket for each card. Dropping it stops the lab and
+/// The protocol on a card's socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// For QEMU.
+    #[default]
+    VfioUser,
+    /// For User-Mode Linux.
+    VhostUser,
+}
+
+/// A lab on its own thread, with a socket for each card. Dropping it stops the lab and
 /// removes the sockets.
 #[derive(Debug)]
 pub struct ServedLab {
@@ -20,17 +32,23 @@ pub struct ServedLab {
 }
 
 impl ServedLab {
-    /// Starts `runtime`, with each card at `directory/NAME.sock`. Every `cards_a_host` cards in a
-    /// row belong to one host.
-    pub fn start(
+    /// Starts `runtime`, with each card on vfio-user at `directory/NAME.sock`. Every
+    /// `cards_a_host` cards in a row belong to one host.
+    pub fn start(runtime: Runtime, directory: &Path, cards_a_host: usize) -> Result<Self, Error> {
+        Self::start_with(runtime, directory, cards_a_host, |_| Transport::VfioUser)
+    }
+
+    /// As [`Self::start`], with the transport that `transport_of` gives for each host, from 0.
+    pub fn start_with(
         mut runtime: Runtime,
         directory: &Path,
         cards_a_host: usize,
+        transport_of: impl Fn(usize) -> Transport,
     ) -> Result<Self, Error> {
         let refuse = |cause| Error::Listen { path: directory.to_owned(), cause };
         let absolute = std::path::absolute(directory).map_err(refuse)?;
         if absolute.to_str().is_none() {
-            return Err(refuse(io::Error::other("QEMU takes only paths that are UTF-8")));
+            return Err(refuse(io::Error::other("guests take only paths that are UTF-8")));
         }
         allow_many_descriptors();
         let lab = runtime.lab();
@@ -39,9 +57,16 @@ impl ServedLab {
         let has_sm = lab.fabric().sm_port().is_some();
         let managed_ports =
             lab.cards().map(|card| if has_sm { lab.cabled_ports(card) } else { 0 }).collect();
-        runtime.add(|watcher, lab| {
-            VfioServer::bind(watcher, lab.cards().zip(sockets.iter().map(PathBuf::as_path)))
-        })?;
+        let cards_on = |transport, lab: &Lab| -> Vec<_> {
+            let cards = lab.cards().zip(sockets.iter().map(PathBuf::as_path));
+            cards
+                .filter(|(card, _)| transport_of(card.index() / cards_a_host.max(1)) == transport)
+                .collect()
+        };
+        runtime
+            .add(|watcher, lab| VfioServer::bind(watcher, cards_on(Transport::VfioUser, lab)))?;
+        runtime
+            .add(|watcher, lab| VhostServer::bind(watcher, cards_on(Transport::VhostUser, lab)))?;
         Ok(Self { running: runtime.spawn()?, sockets, managed_ports, cards_a_host })
     }
 

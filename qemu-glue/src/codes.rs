@@ -1,11 +1,11 @@
-//! The diagnoses of the vfio-user front end.
+//! The diagnoses of the vfio-user and vhost-user front ends.
 
 ib_protocol::diagnosis_codes! {
     CLIENT_ATTACHED = Note("client-attached", "A virtual machine connected to the card's socket.");
     CLIENT_LEFT = Note("client-left", "The card's virtual machine went away, and the card was reset.");
     CLIENT_DROPPED = ApplicationError(
         "client-dropped",
-        "A client broke the vfio-user protocol and lost its connection."
+        "A client broke the vfio-user or vhost-user protocol and lost its connection."
     );
     CLIENT_TURNED_AWAY = ApplicationError(
         "client-turned-away",

@@ -3,6 +3,8 @@
 //! Under a virtual IOMMU there are tens of thousands of small, short-lived windows. So each file is
 //! mapped into hcasim once, and a window is only an entry in a tree.
 
+mod mapped_file;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,7 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use lab::{BusAddr, Dma, DmaError};
 use rustix::io::Errno;
 
-use super::mapped_file::{Lost, MappedFile};
+pub use self::mapped_file::{Lost, MappedFile};
 
 /// Four times the default of Linux's VFIO and of the protocol.
 const MOST_WINDOWS: usize = 1 << 18;
@@ -284,5 +286,4 @@ impl Dma for CardSide {
 }
 
 #[cfg(test)]
-#[path = "memory_tests.rs"]
 mod tests;

@@ -8,8 +8,8 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
+use std::sync::{Arc, OnceLock};
 use std::{io, mem, ptr};
 
 use vm_memory::{AtomicAccess, Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
@@ -17,6 +17,8 @@ use vm_memory::{AtomicAccess, Bytes, FileOffset, MmapRegion, VolatileMemory, Vol
 thread_local! {
     /// The file that this thread is copying to or from.
     static IN_USE: Cell<*const MappedFile> = const { Cell::new(ptr::null()) };
+    /// The files that other code on this thread is touching by itself.
+    static GUARDED: Cell<*const [MappedFile]> = const { Cell::new(&[] as &[MappedFile]) };
 }
 
 static EARLIER_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
@@ -27,18 +29,45 @@ pub struct Lost;
 
 #[derive(Debug)]
 pub struct MappedFile {
-    region: MmapRegion,
+    region: Arc<MmapRegion>,
     lost: AtomicBool,
 }
 
 impl MappedFile {
     pub fn new(file: File, len: usize, writable: bool) -> io::Result<Self> {
-        EARLIER_HANDLER.get_or_init(install_handler);
         let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
         let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
         let region = MmapRegion::build(Some(FileOffset::new(file, 0)), len, protection, flags)
             .map_err(io::Error::other)?;
-        Ok(Self { region, lost: AtomicBool::new(false) })
+        Ok(Self::adopt(Arc::new(region)))
+    }
+
+    /// Watches over a mapping that other code made.
+    pub fn adopt(region: Arc<MmapRegion>) -> Self {
+        EARLIER_HANDLER.get_or_init(install_handler);
+        Self { region, lost: AtomicBool::new(false) }
+    }
+
+    /// Runs `work`, which may touch the mappings of `files` directly.
+    #[inline]
+    pub fn guard<R>(files: &[Self], work: impl FnOnce() -> R) -> Result<R, Lost> {
+        /// Holds through a panic too.
+        struct Restore(*const [MappedFile]);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                compiler_fence(Ordering::SeqCst);
+                GUARDED.set(self.0);
+            }
+        }
+        let restore = Restore(GUARDED.replace(files));
+        compiler_fence(Ordering::SeqCst);
+        let result = work();
+        drop(restore);
+        if files.iter().any(|file| file.lost.load(Ordering::Relaxed)) {
+            Err(Lost)
+        } else {
+            Ok(result)
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -155,10 +184,11 @@ fn install_handler() -> libc::sigaction {
 }
 
 extern "C" fn on_sigbus(_signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`, and `IN_USE` is set only while `touch`, which we
-    // have interrupted, borrows that file.
-    let (file, fault) = unsafe { (IN_USE.get().as_ref(), (*info).si_addr()) };
-    if !file.is_some_and(|file| file.blank_out(fault))
+    // SAFETY: the kernel passes a valid `info`, and `IN_USE` and `GUARDED` name a file only while
+    // `touch` or `guard`, which we have interrupted, borrows it.
+    let (file, guarded, fault) =
+        unsafe { (IN_USE.get().as_ref(), &*GUARDED.get(), (*info).si_addr()) };
+    if !file.into_iter().chain(guarded).any(|file| file.blank_out(fault))
         && let Some(earlier) = EARLIER_HANDLER.get()
     {
         // SAFETY: this puts back what `sigaction` gave us. The fault then repeats, and goes there.

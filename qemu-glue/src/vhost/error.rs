@@ -1,0 +1,47 @@
+//! Why a client loses its connection.
+
+use std::io;
+
+use super::access::{LONGEST_ACCESS, MOST_BUFFERS};
+use super::memory::MOST_REGIONS;
+use crate::memory::{Lost, MapError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Violation {
+    #[error("it broke the vhost-user protocol ({0})")]
+    Protocol(String),
+    #[error("its connection could not be taken: {0}")]
+    NotTaken(io::Error),
+    #[error("its memory cannot be mapped: {0}")]
+    Mapping(#[from] MapError),
+    #[error("its memory has more than {MOST_REGIONS} regions")]
+    TooManyRegions,
+    #[error("it cut short the file that holds its memory")]
+    MemoryLost,
+    #[error("a queue's kick or call descriptor is no eventfd, pipe or socket that works")]
+    BadDescriptor,
+    #[error("a queue is broken: {0}")]
+    Queue(#[from] virtio_queue::Error),
+    #[error("a queue or one of its buffers lies outside the guest's memory")]
+    OutsideMemory,
+    #[error("a message has more than {MOST_BUFFERS} buffers")]
+    LongChain,
+    #[error("a message has {has} bytes where it needs {needs}")]
+    ShortBuffer { has: usize, needs: usize },
+    #[error("an access has {0} bytes, and the limit is {LONGEST_ACCESS}")]
+    LongAccess(u32),
+    #[error("virtio-pcidev has no access with the operation {0}")]
+    UnknownOperation(u8),
+}
+
+impl From<Lost> for Violation {
+    fn from(Lost: Lost) -> Self {
+        Self::MemoryLost
+    }
+}
+
+impl From<Violation> for io::Error {
+    fn from(violation: Violation) -> Self {
+        Self::new(io::ErrorKind::InvalidData, format!("dropped the client: {violation}"))
+    }
+}

@@ -1,0 +1,6 @@
+//! The vhost-user back end against the `vhost` crate's front end, well-behaved and not.
+
+mod client;
+mod misbehaving;
+mod served;
+mod stepped;

@@ -1,0 +1,109 @@
+use std::path::Path;
+
+use lab::{Lab, LabOptions};
+use qemu_glue::{ServedLab, Transport};
+use runtime::{Printer, Runtime, RuntimeOptions};
+use tempfile::TempDir;
+use vhost::VhostBackend;
+use vhost::vhost_user::{Frontend, VhostUserFrontend};
+
+use crate::client::*;
+
+pub struct Bench {
+    lab: ServedLab,
+    _directory: TempDir,
+}
+
+impl Bench {
+    /// Hosts 0 and 1 are on vhost-user, and host 2 on vfio-user.
+    pub fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        let mut options = RuntimeOptions::default();
+        options.printer = Printer::new(std::io::sink(), false);
+        let runtime = Runtime::new(Lab::new(&LabOptions::star(3).unwrap()).unwrap(), options);
+        let transport = |host| if host < 2 { Transport::VhostUser } else { Transport::VfioUser };
+        let lab = ServedLab::start_with(runtime.unwrap(), directory.path(), 1, transport).unwrap();
+        Self { lab, _directory: directory }
+    }
+
+    pub fn socket(&self, host: usize) -> &Path {
+        &self.lab.sockets(host)[0]
+    }
+
+    /// The first message with this code, once there is one.
+    pub fn diagnosis(&self, code: &'static str) -> String {
+        let find = move |lab: &mut Lab| {
+            let logged = lab.diagnoses().iter().find(|logged| logged.diagnosis.code.name == code);
+            logged.map(|logged| logged.diagnosis.message.clone())
+        };
+        eventually(code, || self.lab.call(find).unwrap())
+    }
+
+    /// Checks that a new client can have the card, and that its DMA works.
+    pub fn assert_usable(&self, host: usize) {
+        let mut client = Client::connect(self.socket(host));
+        client.post_query_firmware();
+        client.flush();
+        client.assert_firmware_version();
+    }
+}
+
+#[test]
+fn one_lab_serves_both_transports() {
+    let bench = Bench::new();
+    bench.assert_usable(0);
+    let mut id = [0; 4];
+    vfio_user::Client::new(bench.socket(2)).unwrap().region_read(7, 0, &mut id).unwrap();
+    assert_eq!(id, CONNECTX3_ID);
+}
+
+#[test]
+fn each_kind_of_access_reaches_the_card() {
+    let bench = Bench::new();
+    let mut client = Client::connect(bench.socket(0));
+    assert_eq!(client.read(CONFIG_READ, 0, 0), CONNECTX3_ID);
+    client.post_enable();
+    client.post(&message(BAR_FILL, 0, MSIX_TABLE, 12, &[0x5c]), 0);
+    assert_eq!(client.read(BAR_READ, 0, MSIX_TABLE + 8), [0x5c; 4]);
+    client.post(&message(BAR_WRITE, 1, MSIX_TABLE + 8, 4, &[1; 4]), 0);
+    assert_eq!(client.read(BAR_READ, 0, MSIX_TABLE + 8), [0x5c; 4]);
+    for (bar, address) in [(1, MSIX_TABLE), (0, 1 << 20), (0, u64::MAX)] {
+        assert_eq!(client.read(BAR_READ, bar, address), [0xff; 4]);
+    }
+}
+
+#[test]
+fn a_full_queue_of_writes_needs_one_kick_and_is_handed_back() {
+    let bench = Bench::new();
+    let mut client = Client::connect(bench.socket(0));
+    (0..QUEUE_LEN).for_each(|_| client.post_enable());
+    client.flush();
+    eventually("a signal", || client.calls[0].read().ok());
+}
+
+#[test]
+fn a_disabled_queue_waits() {
+    let bench = Bench::new();
+    let mut client = Client::connect(bench.socket(0));
+    client.front_end.set_vring_enable(0, false).unwrap();
+    client.post_enable();
+    client.kick(0);
+    bench.assert_usable(1);
+    assert_eq!(client.used_count(0), 0);
+    client.front_end.set_vring_enable(0, true).unwrap();
+    eventually("the access", || (client.used_count(0) == 1).then_some(()));
+}
+
+#[test]
+fn a_card_has_one_client_and_is_reset_for_the_next() {
+    let bench = Bench::new();
+    let mut first = Client::connect(bench.socket(0));
+    first.post_query_firmware();
+    first.flush();
+    assert!(Frontend::connect(bench.socket(0), 2).unwrap().get_features().is_err());
+    assert!(bench.diagnosis("client-turned-away").contains("in use"));
+    assert_eq!(first.read(CONFIG_READ, 0, 4)[0], 6);
+    drop(first);
+    assert_eq!(Client::connect(bench.socket(0)).read(CONFIG_READ, 0, 4)[0], 0);
+    bench.diagnosis("client-left");
+}
