@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Subcommand;
-use qemu_glue::kit::{Kit, KitStore, Package};
+use qemu_glue::kit::{Kit, KitStore, Package, UmlKernel};
 
 use crate::progress::Progress;
 use crate::status::Status;
@@ -23,7 +24,13 @@ pub enum KitCommand {
     },
     /// Print the kit's folder, which holds tree/ and versions.txt
     Path,
-    /// Remove the kit and forget added packages
+    /// Build the User-Mode Linux kernel for fuzzing, unless it is there already, and print its path
+    Uml {
+        /// A Linux source tree, which is left unchanged [default: Debian's linux-source]
+        #[arg(long, value_name = "DIR")]
+        kernel: Option<PathBuf>,
+    },
+    /// Remove the kit and its kernels, and forget added packages
     Clean,
     /// Run a QEMU that has the vfio-user-pci device
     Qemu {
@@ -39,6 +46,12 @@ pub fn open() -> anyhow::Result<Kit> {
     Ok(KitStore::locate()?.kit(&mut |step| progress.step(step))?)
 }
 
+/// The User-Mode Linux kernel of a source tree or of Debian's, built first if need be.
+pub fn uml_kernel(tree: Option<&Path>) -> anyhow::Result<UmlKernel> {
+    let progress = Progress::logged();
+    Ok(KitStore::locate()?.uml_kernel(tree, &mut |step| progress.step(step))?)
+}
+
 pub fn run(command: KitCommand) -> anyhow::Result<Status> {
     match command {
         KitCommand::Build { package, forget } => {
@@ -49,6 +62,9 @@ pub fn run(command: KitCommand) -> anyhow::Result<Status> {
             eprintln!("hcasim: the guest kit is ready in {}", kit.folder().display());
         }
         KitCommand::Path => println!("{}", open()?.folder().display()),
+        KitCommand::Uml { kernel } => {
+            println!("{}", uml_kernel(kernel.as_deref())?.image().display())
+        }
         KitCommand::Clean => {
             let progress = Progress::logged();
             KitStore::locate()?.clean(&mut |step| progress.step(step))?;

@@ -12,7 +12,7 @@ use super::recipe::{self, Recipe};
 use super::{KitError, Package, at, packages};
 use crate::child::end_with_this_thread;
 
-const LOG_TAIL: usize = 15;
+pub(super) const LOG_TAIL: usize = 15;
 
 /// Fills the empty folder `staging` with `tree/`, `vmlinuz` and `versions.txt`.
 pub(super) fn build(
@@ -26,12 +26,8 @@ pub(super) fn build(
     write_inputs(recipe, &inputs).map_err(at(&inputs))?;
     fs::create_dir(&tree).map_err(at(&tree))?;
 
-    let mut bootstrap = mmdebstrap(recipe, mode);
+    let mut bootstrap = mmdebstrap(mode, &options_of(recipe));
     bootstrap.current_dir(&inputs);
-    // It builds the whole tree there, and /tmp is often in memory.
-    if std::env::var_os("TMPDIR").is_none() {
-        bootstrap.env("TMPDIR", "/var/tmp");
-    }
     // Through a tar stream, the files come to belong to the user, whatever the mode.
     let mut unpack = Command::new("tar");
     unpack.args(["-x", "--no-same-owner", "--no-same-permissions", "--exclude=./dev/*"]);
@@ -44,6 +40,21 @@ pub(super) fn build(
     let versions = tree.join("versions.txt");
     fs::rename(&versions, staging.join("versions.txt")).map_err(at(&versions))?;
     fs::remove_dir_all(&inputs).map_err(at(&inputs))
+}
+
+/// Fills the empty folder `staging` with the tree in Debian's linux-source package.
+pub(super) fn linux_source(
+    staging: &Path,
+    log: &Path,
+    progress: &mut dyn FnMut(&str),
+) -> Result<(), KitError> {
+    let options = ["--variant=extract".into(), "--include=linux-source".into()];
+    let mut unpack = Command::new("sh");
+    unpack.current_dir(staging).arg("-c").arg(
+        "tar -xO --wildcards './usr/src/linux-source-*.tar.xz' | \
+         tar -xJ --no-same-owner --strip-components=1",
+    );
+    run_pipeline(mmdebstrap(choose_mode()?, &options), unpack, log, progress)
 }
 
 fn choose_mode() -> Result<&'static str, KitError> {
@@ -93,7 +104,7 @@ fn write_inputs(recipe: &Recipe, inputs: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn mmdebstrap(recipe: &Recipe, mode: &str) -> Command {
+fn options_of(recipe: &Recipe) -> Vec<String> {
     let qemu = if recipe.with_qemu { "with-qemu" } else { "without-qemu" };
     let mut finish = format!("chroot \"$1\" sh /tmp/kit/finish-tree.sh {qemu}");
     for package in &recipe.extra {
@@ -101,14 +112,27 @@ fn mmdebstrap(recipe: &Recipe, mode: &str) -> Command {
         let folder = if matches!(package, Package::File(_)) { "/tmp/kit/" } else { "" };
         finish += &format!(" '{folder}{}'", packages::line(package));
     }
+    let mut options = vec![
+        "--variant=apt".into(),
+        format!("--include={}", recipe::PACKAGES.concat().join(",")),
+        "--customize-hook=copy-in kit /tmp".into(),
+        format!("--customize-hook={finish}"),
+    ];
+    options.extend(recipe::DPKG_OPTIONS.iter().map(|option| format!("--dpkgopt={option}")));
+    options
+}
+
+/// It writes a tar stream.
+fn mmdebstrap(mode: &str, options: &[String]) -> Command {
     let mut command = Command::new("mmdebstrap");
-    command.args(["--variant=apt", "--architectures=amd64", "--format=tar"]);
-    command.arg(format!("--mode={mode}"));
-    command.arg(format!("--include={}", recipe::PACKAGES.concat().join(",")));
-    command.args(recipe::DPKG_OPTIONS.iter().map(|option| format!("--dpkgopt={option}")));
+    // It builds the whole tree there, and /tmp is often in memory.
+    if std::env::var_os("TMPDIR").is_none() {
+        command.env("TMPDIR", "/var/tmp");
+    }
+    command
+        .args(["--architectures=amd64", "--format=tar", &format!("--mode={mode}")])
+        .args(options);
     command.args(host_apt_options().iter().map(|option| format!("--aptopt={option}")));
-    command.arg("--customize-hook=copy-in kit /tmp");
-    command.arg(format!("--customize-hook={finish}"));
     command.args([recipe::SUITE, "-"]);
     command.args(std::env::var_os("HCASIM_MIRROR").filter(|mirror| !mirror.is_empty()));
     command

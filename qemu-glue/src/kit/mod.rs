@@ -8,6 +8,7 @@ mod packages;
 mod qemu;
 mod recipe;
 mod store;
+mod uml;
 
 use std::fs::File;
 use std::io;
@@ -16,6 +17,7 @@ use std::process::Command;
 
 pub use packages::Package;
 pub use store::KitStore;
+pub use uml::UmlKernel;
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
@@ -29,7 +31,7 @@ pub enum KitError {
     /// A package is neither a Debian package's name nor a `.deb` file.
     #[error("{0}")]
     BadPackage(String),
-    /// mmdebstrap failed.
+    /// mmdebstrap or the kernel's build failed.
     #[error("the guest kit could not be built. The end of {}:\n{tail}", log.display())]
     Build {
         /// The whole log.

@@ -12,7 +12,7 @@ use super::{Kit, KitError, Package, at, bootstrap, qemu};
 /// Held, shared, by whoever uses the kit; its time stamp is that of the last use.
 const USE_LOCK: &str = "use.lock";
 /// Kits of other recipes stay this long, for other versions of hcasim on the same machine.
-const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Where kits are kept.
 #[derive(Debug)]
@@ -73,14 +73,19 @@ impl KitStore {
         kit.ok_or_else(|| at(&folder)(ErrorKind::NotFound.into()))
     }
 
-    /// Removes every kit and forgets the user's packages. Other files in the folder stay.
+    /// Removes every kit and kernel, and forgets the user's packages. Other files stay.
     pub fn clean(&self, progress: &mut dyn FnMut(&str)) -> Result<(), KitError> {
         let _building = self.lock(progress)?;
         for kit in self.kits() {
             self.remove(&kit)?;
         }
         remove_tree(&self.staging())?;
+        self.clean_uml()?;
         self.packages().write(&[])
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     fn packages(&self) -> PackageList {
@@ -102,7 +107,7 @@ impl KitStore {
         named.map(|entry| entry.path()).filter(|kit| kit.join(USE_LOCK).exists()).collect()
     }
 
-    fn lock(&self, progress: &mut dyn FnMut(&str)) -> Result<File, KitError> {
+    pub(super) fn lock(&self, progress: &mut dyn FnMut(&str)) -> Result<File, KitError> {
         fs::create_dir_all(&self.folder).map_err(at(&self.folder))?;
         let path = self.folder.join("build.lock");
         let lock = File::create(&path).map_err(at(&path))?;
@@ -168,7 +173,7 @@ impl KitStore {
     }
 }
 
-fn remove_tree(path: &Path) -> Result<(), KitError> {
+pub(super) fn remove_tree(path: &Path) -> Result<(), KitError> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other.map_err(at(path)),

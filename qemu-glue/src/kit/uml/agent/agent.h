@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+/*
+ * The fuzzer's agent in the kernel. It does nothing unless the command line has hcasim.link=FD.
+ * fuzz/src/machine/link.rs holds the other end of these numbers.
+ */
+#ifndef HCASIM_AGENT_H
+#define HCASIM_AGENT_H
+
+#include <linux/types.h>
+
+#define COVERAGE_BYTES 65536
+
+enum step {
+	STEP_NONE,
+	STEP_BIND,
+	STEP_UNBIND,
+	STEP_OPEN,
+	STEP_CLOSE,
+	STEP_SLEEP,
+	STEP_QUERY,
+	STEP_VERBS,
+	STEP_PING,
+	STEP_REPORT_HANG,
+};
+
+struct order {
+	u32 step;
+	u32 argument;
+	/* How long the access took, and when the card next needs the time; in nanoseconds. */
+	u64 stall;
+	u64 wake_at;
+};
+
+struct ib_device;
+
+bool hcasim_in_step(void);
+struct order hcasim_next_order(int result);
+void __noreturn hcasim_report_hang(const char *why);
+
+u64 hcasim_coverage_address(void);
+void hcasim_coverage_begin_step(void);
+
+int hcasim_query(struct ib_device *device);
+int hcasim_verbs(struct ib_device *device, u32 variant);
+
+int hcasim_open_interfaces(u32 wait_ms);
+int hcasim_close_interfaces(void);
+int hcasim_ping(u32 bytes);
+
+#endif

@@ -1,0 +1,86 @@
+//! How the working copy differs from its source. No edit touches a driver.
+
+use crate::kit::recipe;
+
+/// The options, laid over `allnoconfig`.
+pub(super) const CONFIG: (&str, &str) = ("hcasim.config", include_str!("config"));
+
+/// Line numbers everywhere, and a call to the agent in each basic block of the two mlx4 folders.
+pub(super) const COMPILER_FLAGS: &str =
+    "CFLAGS_KERNEL=-g1 $(if $(findstring /mlx4,$(obj)),-fsanitize-coverage=trace-pc)";
+
+macro_rules! agent {
+    ($name:literal) => {
+        (concat!("drivers/hcasim/", $name), include_str!(concat!("agent/", $name)))
+    };
+}
+
+pub(super) const NEW_FILES: &[(&str, &str)] = &[
+    CONFIG,
+    agent!("Kbuild"),
+    agent!("agent.h"),
+    agent!("coverage.c"),
+    agent!("ipoib.c"),
+    agent!("link.c"),
+    agent!("steps.c"),
+    agent!("verbs.c"),
+];
+
+pub(super) struct Edit {
+    /// Its names in the releases of Linux. The first that exists is meant.
+    pub file: &'static [&'static str],
+    /// What `text` replaces. If it is empty, `text` is appended.
+    pub anchor: &'static str,
+    pub text: &'static str,
+    /// Whether a tree may do without it.
+    pub optional: bool,
+}
+
+pub(super) const EDITS: &[Edit] = &[
+    Edit { file: &["drivers/Makefile"], anchor: "", text: "\nobj-y += hcasim/\n", optional: false },
+    // It hides every hardware driver from User-Mode Linux.
+    Edit {
+        file: &["drivers/infiniband/Kconfig"],
+        anchor: "\nif !UML\n",
+        text: "\nif y\n",
+        optional: true,
+    },
+    // Older releases pad SET_MEM_TABLE to two regions, which the vhost crate refuses.
+    Edit {
+        file: &["arch/um/drivers/virtio_uml.c"],
+        anchor: ".header.size = sizeof(msg.payload.mem_regions),",
+        text: ".header.size = offsetof(struct vhost_user_mem_regions, regions[1]),",
+        optional: true,
+    },
+    Edit {
+        file: &["arch/um/drivers/virtio_pcidev.c", "arch/um/drivers/virt-pci.c"],
+        anchor: "\tswitch (cmd->op) {\n",
+        text: "\textern bool hcasim_in_step(void);
+\textern int hcasim_access(struct virtqueue *, const void *, unsigned int, const void *,
+\t\t\t\t unsigned int, void *, unsigned int);
+\tif (hcasim_in_step())
+\t\treturn hcasim_access(dev->cmd_vq, cmd, cmd_size, extra, extra_size, out, out_size);
+\tswitch (cmd->op) {
+",
+        optional: false,
+    },
+];
+
+impl Edit {
+    /// The edited file, or `None` if it lacks an anchor that is needed.
+    pub fn apply(&self, file: &str) -> Option<String> {
+        if self.anchor.is_empty() {
+            return Some(format!("{file}{}", self.text));
+        }
+        (self.optional || file.contains(self.anchor))
+            .then(|| file.replacen(self.anchor, self.text, 1))
+    }
+}
+
+/// Changes with anything here.
+pub(super) fn digest() -> String {
+    let mut parts = vec![recipe::SUITE, COMPILER_FLAGS];
+    parts.extend(NEW_FILES.iter().flat_map(|&(name, text)| [name, text]));
+    parts.extend(EDITS.iter().flat_map(|edit| [edit.anchor, edit.text]));
+    recipe::digest(parts.join("\0").as_bytes())
+}

@@ -1,0 +1,172 @@
+//! Brings the working copy into line with a source tree, which is only read.
+//!
+//! A file is written only if its content differs, so `make` rebuilds exactly what has changed.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::edits::{EDITS, Edit, NEW_FILES};
+use crate::kit::{KitError, at};
+
+/// Lists the files that came from a source, so that those which it has lost can be removed.
+const MANIFEST: &str = ".hcasim-files";
+/// Linux's folders go 10 deep.
+const DEEPEST: usize = 32;
+/// Nothing under these is compiled, so they need only their Kconfig files and makefiles.
+const UNBUILT: &[&str] = &[
+    "Documentation",
+    "drivers/gpu",
+    "drivers/media",
+    "drivers/net/wireless",
+    "drivers/staging",
+    "sound",
+    "tools/perf",
+    "tools/testing",
+];
+
+pub(super) fn check_is_linux(tree: &Path) -> Result<(), KitError> {
+    let wanted = ["Kbuild", "arch/um", "drivers/infiniband/hw/mlx4"];
+    match wanted.iter().find(|part| !tree.join(part).exists()) {
+        None => Ok(()),
+        Some(part) => Err(KitError::Unsupported(format!(
+            "{} is not a Linux source tree: it has no {part}",
+            tree.display()
+        ))),
+    }
+}
+
+pub(super) fn update(source: &Path, copy: &Path) -> Result<(), KitError> {
+    let mut files = BTreeSet::new();
+    list(source, Path::new(""), &mut files)?;
+    let edits: Vec<(&Path, &Edit)> = (EDITS.iter())
+        .map(|edit| {
+            let found = edit.file.iter().map(Path::new).find(|&name| files.contains(name));
+            found.map(|name| (name, edit)).ok_or_else(|| unknown_release(source, edit.file[0]))
+        })
+        .collect::<Result<_, _>>()?;
+
+    let manifest = copy.join(MANIFEST);
+    for name in fs::read(&manifest).unwrap_or_default().split(|&byte| byte == 0) {
+        let name = Path::new(OsStr::from_bytes(name));
+        if !files.contains(name) {
+            let _ = fs::remove_file(copy.join(name));
+        }
+    }
+    let names: Vec<&[u8]> = files.iter().map(|name| name.as_os_str().as_bytes()).collect();
+    put(&manifest, &names.join(&0), false)?;
+
+    for name in &files {
+        let path = source.join(name);
+        let mut content = fs::read(&path).map_err(at(&path))?;
+        if let Some((_, edit)) = edits.iter().find(|(edited, _)| edited == name) {
+            let edited = edit.apply(&String::from_utf8_lossy(&content));
+            content =
+                edited.ok_or_else(|| unknown_release(source, &name.to_string_lossy()))?.into();
+        }
+        let mode = fs::metadata(&path).map_err(at(&path))?.permissions().mode();
+        put(&copy.join(name), &content, mode & 0o100 != 0)?;
+    }
+    NEW_FILES.iter().try_for_each(|(name, text)| put(&copy.join(name), text.as_bytes(), false))
+}
+
+fn unknown_release(source: &Path, file: &str) -> KitError {
+    KitError::Unsupported(format!(
+        "{} is a release of Linux that hcasim cannot prepare: its {file} is missing or unfamiliar",
+        source.display()
+    ))
+}
+
+fn put(path: &Path, content: &[u8], executable: bool) -> Result<(), KitError> {
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    let mode = fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 });
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(path, content))
+        .and_then(|()| fs::set_permissions(path, mode))
+        .map_err(at(path))
+}
+
+/// Finds the source files under `folder`, leaving out what a build of the user's own has made.
+fn list(source: &Path, folder: &Path, files: &mut BTreeSet<PathBuf>) -> Result<(), KitError> {
+    let path = source.join(folder);
+    let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(at(&path))?;
+    let names: BTreeSet<_> = entries.iter().map(fs::DirEntry::file_name).collect();
+    let is_unbuilt = UNBUILT.iter().any(|unbuilt| folder.starts_with(unbuilt));
+    for entry in entries {
+        let (name, file) = (entry.file_name(), folder.join(entry.file_name()));
+        let text = name.to_string_lossy();
+        if names.contains(OsStr::new(&format!(".{text}.cmd"))) || is_left_out(&file, &text) {
+            continue;
+        }
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            if file.components().count() < DEEPEST {
+                list(source, &file, files)?;
+            }
+        } else if entry.path().is_file()
+            && (!is_unbuilt || ["Kconfig", "Kbuild", "Makefile"].iter().any(|it| text.contains(it)))
+        {
+            files.insert(file);
+        }
+    }
+    Ok(())
+}
+
+fn is_left_out(file: &Path, name: &str) -> bool {
+    let is_in = |folder: &str| file.parent() == Some(Path::new(folder));
+    let is_product = [".o", ".a", ".ko", ".mod", ".mod.c"].iter().any(|end| name.ends_with(end));
+    is_product
+        || name.starts_with('.')
+        || (name == "generated" && file.parent().is_some_and(|it| it.ends_with("include")))
+        || (is_in("include") && name == "config")
+        || (is_in("arch") && !["Kconfig", "um", "x86"].contains(&name))
+        || (is_in("") && (name == "linux" || name == "System.map" || name.starts_with("vmlinux")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
+        let tree = tempfile::tempdir().unwrap();
+        let edited = EDITS.iter().map(|edit| (edit.file[0], edit.anchor));
+        for (name, text) in edited.chain(files.iter().copied()) {
+            put(&tree.path().join(name), text.as_bytes(), false).unwrap();
+        }
+        tree
+    }
+
+    #[test]
+    fn the_copy_follows_the_source_and_leaves_it_alone() {
+        let copy = tempfile::tempdir().unwrap();
+        let read = |name: &str| fs::read_to_string(copy.path().join(name)).ok();
+        let stamp = |name: &str| fs::metadata(copy.path().join(name)).unwrap().modified().unwrap();
+        let first = tree(&[("same.c", "same"), ("changed.c", "old"), ("lost.h", "")]);
+        update(first.path(), copy.path()).unwrap();
+        let before = stamp("same.c");
+
+        let built = [(".config", ""), ("a.o", ""), ("table.h", ""), (".table.h.cmd", "")];
+        let second = tree(&[&[("same.c", "same"), ("changed.c", "new")], &built[..]].concat());
+        update(second.path(), copy.path()).unwrap();
+
+        assert_eq!(stamp("same.c"), before);
+        assert_eq!(read("changed.c").as_deref(), Some("new"));
+        assert_eq!(read("lost.h"), None);
+        assert!(built.iter().all(|(name, _)| read(name).is_none()));
+        assert_eq!(read("drivers/Makefile").as_deref(), Some("\nobj-y += hcasim/\n"));
+        assert_eq!(fs::read_to_string(second.path().join("drivers/Makefile")).unwrap(), "");
+        assert!(!second.path().join("drivers/hcasim").exists());
+    }
+
+    #[test]
+    fn an_unfamiliar_release_is_named() {
+        let source = tree(&[("arch/um/drivers/virtio_pcidev.c", "rewritten")]);
+        let error = update(source.path(), tempfile::tempdir().unwrap().path()).unwrap_err();
+        assert!(error.to_string().contains("virtio_pcidev.c is missing or unfamiliar"), "{error}");
+    }
+}
