@@ -11,7 +11,7 @@ use fabric_sim::topology::NodeKind;
 use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
 use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
-use qemu_glue::ServedLab;
+use qemu_glue::{ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
@@ -103,15 +103,31 @@ impl LabArgs {
     }
 
     /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`.
-    pub fn start(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
-        Ok(ServedLab::start(self.runtime(hosts)?, socket_dir, self.cards.into())?)
+    /// `transport_of` is given each host, from 0.
+    pub fn start(
+        &self,
+        hosts: usize,
+        socket_dir: &Path,
+        transport_of: impl Fn(usize) -> Transport,
+    ) -> anyhow::Result<ServedLab> {
+        Ok(ServedLab::start_with(
+            self.runtime(hosts)?,
+            socket_dir,
+            self.cards.into(),
+            transport_of,
+        )?)
     }
 
     /// As [`Self::start`], and programs on the host can join.
-    pub fn start_with_tools(&self, hosts: usize, socket_dir: &Path) -> anyhow::Result<ServedLab> {
+    pub fn start_with_tools(
+        &self,
+        hosts: usize,
+        socket_dir: &Path,
+        transport_of: impl Fn(usize) -> Transport,
+    ) -> anyhow::Result<ServedLab> {
         let mut runtime = self.runtime(hosts)?;
         runtime.add(|watcher, _| ToolServer::bind(watcher, socket_dir))?;
-        Ok(ServedLab::start(runtime, socket_dir, self.cards.into())?)
+        Ok(ServedLab::start_with(runtime, socket_dir, self.cards.into(), transport_of)?)
     }
 
     /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture

@@ -7,6 +7,7 @@ mod exec;
 mod guest_args;
 mod kit;
 mod lab_args;
+mod launchers;
 mod logging;
 mod progress;
 mod run;

@@ -6,10 +6,10 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::Context;
-use clap::{Args, value_parser};
-use qemu_glue::ServedLab;
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum, value_parser};
 use qemu_glue::vfio::{device_arguments, memory_arguments};
+use qemu_glue::{ServedLab, Transport, vhost};
 use signal_hook::iterator::Signals;
 
 use crate::guest_args::mebibytes;
@@ -26,6 +26,10 @@ pub struct ServeArgs {
     #[arg(long, value_name = "DIR")]
     socket_dir: Option<PathBuf>,
 
+    /// The protocol on the sockets: one for every host, or one for each, as in vfio-user,vhost-user
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "vfio-user")]
+    transport: Vec<TransportName>,
+
     /// The size of guest RAM in the printed arguments
     #[arg(long, value_name = "SIZE", default_value = "1G")]
     #[arg(value_parser = |text: &str| mebibytes(text).map(|_| text.to_owned()))]
@@ -35,7 +39,29 @@ pub struct ServeArgs {
     lab: LabArgs,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum TransportName {
+    /// For QEMU
+    VfioUser,
+    /// For User-Mode Linux
+    VhostUser,
+}
+
+impl ServeArgs {
+    fn transport_of(&self, host: usize) -> Transport {
+        match self.transport.get(host).or(self.transport.first()) {
+            Some(TransportName::VhostUser) => Transport::VhostUser,
+            _ => Transport::VfioUser,
+        }
+    }
+}
+
 pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
+    let (hosts, named) = (usize::from(args.hosts), args.transport.len());
+    ensure!(
+        named == 1 || named == hosts,
+        "--transport names {named} transports, but --hosts is {hosts}"
+    );
     let mut signals = Signals::new(crate::signals::stopping())?;
     let temporary;
     let directory = match &args.socket_dir {
@@ -51,10 +77,17 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
     };
     let mut lab_args = args.lab.clone();
     lab_args.control.get_or_insert_with(|| directory.to_owned());
-    let lab = lab_args.start_with_tools(args.hosts.into(), directory)?;
-    print_arguments(&lab, args).context("cannot print the QEMU arguments")?;
+    if (0..hosts).any(|host| args.transport_of(host) == Transport::VhostUser) {
+        let path = std::path::absolute(directory)?.display().to_string();
+        ensure!(
+            !path.contains(|letter: char| letter.is_whitespace() || ":\"".contains(letter)),
+            "User-Mode Linux cannot name a socket in {path}: choose a --socket-dir with no space, colon or quote"
+        );
+    }
+    let lab = lab_args.start_with_tools(hosts, directory, |host| args.transport_of(host))?;
+    print_arguments(&lab, args).context("cannot print the guests' arguments")?;
     eprintln!(
-        "hcasim: serving in {}; give each guest's QEMU its line of arguments. Ctrl-C stops.",
+        "hcasim: serving in {}; give each guest its line of arguments. Ctrl-C stops.",
         directory.display()
     );
     signals.forever().next();
@@ -65,9 +98,19 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
 fn print_arguments(lab: &ServedLab, args: &ServeArgs) -> std::io::Result<()> {
     let mut output = std::io::stdout().lock();
     for host in 0..args.hosts.into() {
-        let machine = ["-machine", "q35"].map(String::from).into();
-        let words = [machine, memory_arguments(&args.memory), device_arguments(lab.sockets(host))];
-        let quoted: Vec<_> = words.iter().flatten().map(|word| shell_quoted(word)).collect();
+        let sockets = lab.sockets(host);
+        let words = if args.transport_of(host) == Transport::VhostUser {
+            let memory = mebibytes(&args.memory).map_err(std::io::Error::other)?;
+            let settings = [format!("mem={memory}M"), vhost::PATIENCE_ARGUMENT.to_owned()];
+            settings
+                .into_iter()
+                .chain(sockets.iter().map(|path| vhost::device_argument(path)))
+                .collect()
+        } else {
+            let machine = ["-machine", "q35"].map(String::from).into();
+            [machine, memory_arguments(&args.memory), device_arguments(sockets)].concat()
+        };
+        let quoted: Vec<_> = words.iter().map(|word| shell_quoted(word)).collect();
         writeln!(output, "{}", quoted.join(" "))?;
     }
     output.flush()

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
+use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
 use signal_hook::{flag, low_level};
 
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
+use crate::launchers::Launchers;
 use crate::progress::Progress;
 use crate::status::Status;
 
@@ -20,7 +22,7 @@ use crate::status::Status;
 const PORTS_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Session {
-    launcher: Launcher,
+    launchers: Launchers,
     /// Each host's cards.
     sockets: Vec<Vec<PathBuf>>,
     gdb: bool,
@@ -31,42 +33,42 @@ pub struct Session {
 
 impl Session {
     /// Boots `hosts` guests, does `work`, and reports whatever went wrong in them meanwhile.
+    /// The nodes in `uml` are User-Mode Linux.
     pub fn run(
         lab_args: &LabArgs,
         guest_args: &GuestArgs,
+        uml: &[usize],
         hosts: usize,
         work: impl FnOnce(&Self) -> Result<Status, GuestError>,
     ) -> anyhow::Result<Status> {
-        Self::run_some(lab_args, guest_args, hosts, hosts, |session| work(session))
+        Self::run_some(lab_args, guest_args, uml, hosts, hosts, |session| work(session))
     }
 
     /// As [`Session::run`], but boots only the first `booted` of the lab's hosts.
     pub fn run_some(
         lab_args: &LabArgs,
         guest_args: &GuestArgs,
+        uml: &[usize],
         booted: usize,
         hosts: usize,
         work: impl FnOnce(&mut Self) -> Result<Status, GuestError>,
     ) -> anyhow::Result<Status> {
         let options = guest_args.options();
         let cancel = options.cancel.clone();
-        let launcher = match Launcher::new(crate::kit::open()?, options) {
-            Ok(launcher) => launcher,
-            Err(error) => return Ok(report(&error)),
+        let launchers = match Launchers::new(options, uml, hosts) {
+            Ok(launchers) => launchers,
+            Err(error) => return error.downcast().map(|error| report(&error)),
         };
-        for warning in launcher.warnings() {
-            eprintln!("hcasim: {warning}");
-        }
         let signal = catch_signals(&cancel)?;
 
         let private = Permissions::from_mode(0o700);
         let sockets = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
         let sockets = sockets.context("cannot make a folder for the cards' sockets")?;
-        let lab = lab_args.start(hosts, sockets.path())?;
+        let lab = lab_args.start(hosts, sockets.path(), |host| launchers.transport(host + 1))?;
         let managed_ports = (0..hosts).map(|host| lab.managed_ports(host)).collect();
 
         let mut session = Self {
-            launcher,
+            launchers,
             sockets: (0..hosts).map(|host| lab.sockets(host).to_vec()).collect(),
             gdb: guest_args.gdb,
             guests: Vec::new(),
@@ -89,8 +91,8 @@ impl Session {
         &self.guests
     }
 
-    pub fn launcher(&self) -> &Launcher {
-        &self.launcher
+    pub fn launcher(&self, node: usize) -> &Launcher {
+        self.launchers.of(node)
     }
 
     /// The sockets of guest `node`'s cards.
@@ -105,10 +107,19 @@ impl Session {
 
     pub fn offer_gdb(&self, guest: &Guest) {
         if self.gdb {
-            let symbols =
-                self.launcher.kernel_symbols().map(|file| format!(" '{}'", file.display()));
+            let symbols = self
+                .launcher(guest.node())
+                .kernel_symbols()
+                .map(|file| format!(" '{}'", file.display()));
             let (symbols, socket) = (symbols.unwrap_or_default(), guest.gdb_socket());
-            let attach = format!("gdb{symbols} -ex 'target remote {}'", socket.display());
+            let attach = match self.launchers.transport(guest.node()) {
+                // The kernel takes its own page faults, timer ticks and interrupts as signals.
+                Transport::VhostUser => format!(
+                    "gdb{symbols} -p {} -ex 'handle SIGSEGV SIGALRM SIGIO nostop noprint pass'",
+                    guest.qemu_id()
+                ),
+                _ => format!("gdb{symbols} -ex 'target remote {}'", socket.display()),
+            };
             eprintln!("hcasim: to debug node{}: {attach}", guest.node());
         }
     }
@@ -124,7 +135,7 @@ impl Session {
 
     fn boot(&mut self, count: usize) -> Result<(), GuestError> {
         for node in 1..=count {
-            let guest = self.launcher.start(node, self.sockets.len(), self.sockets(node))?;
+            let guest = self.launcher(node).start(node, self.sockets.len(), self.sockets(node))?;
             self.offer_gdb(&guest);
             self.guests.push(guest);
         }

@@ -158,3 +158,29 @@ fn under_nohup_a_hang_up_stays_ignored() {
     assert_eq!(u64::from_str_radix(ignored.trim(), 16).unwrap() & 1, 1);
     assert_eq!(server.stop(Signal::TERM).0, Some(0));
 }
+
+#[test]
+fn each_host_gets_the_arguments_of_its_transport() {
+    let directory = TempDir::new().unwrap();
+    let options = ["--hosts=2", "--transport=vfio-user,vhost-user", "--memory=2G", "--socket-dir"];
+    let child = serve(&options).arg(directory.path()).spawn().unwrap();
+    let mut server = Server { child, sockets: Vec::new() };
+    let lines = BufReader::new(server.child.stdout.take().unwrap()).lines().take(2);
+    let lines: Vec<String> = lines.map(Result::unwrap).collect();
+    vfio_user::Client::new(&sockets_in(&lines[0])[0]).unwrap();
+    let socket = directory.path().join("node2.sock");
+    let device = format!("virtio_uml.device={}:1234", text(&socket));
+    assert_eq!(lines[1], format!("mem=2048M virt_pci.max_delay_us=1000000000 {device}"));
+
+    let mut stream = std::os::unix::net::UnixStream::connect(socket).unwrap();
+    let get_features = [1_u32, 1, 0].map(u32::to_ne_bytes).concat();
+    std::io::Write::write_all(&mut stream, &get_features).unwrap();
+    let mut reply = [0; 20];
+    stream.read_exact(&mut reply).unwrap();
+    assert_eq!(reply[12..], (1_u64 << 32 | 1 << 30).to_ne_bytes());
+    assert_eq!(server.stop(Signal::TERM).0, Some(0));
+
+    assert!(refusal(&["--transport=vfio-user,vhost-user"]).contains("names 2 transports"));
+    let awkward = directory.path().join("a:b");
+    assert!(refusal(&["--transport=vhost-user", "--socket-dir", text(&awkward)]).contains("colon"));
+}

@@ -1,5 +1,7 @@
 //! The agent inside a guest. It loads the drivers, configures each InfiniBand device and IPoIB
 //! interface as it appears, and runs the host's commands.
+//!
+//! Its argument is the raw serial line to the host. With none, it looks for a virtio port.
 
 mod hotplug;
 mod process;
@@ -34,7 +36,11 @@ impl Host {
 }
 
 fn main() -> io::Result<()> {
-    let mut port = open_port();
+    let serial_line = std::env::args_os().nth(1);
+    let mut port = match &serial_line {
+        Some(path) => File::options().read(true).write(true).open(path)?,
+        None => open_port(),
+    };
     let host = Host(Arc::new(Mutex::new(port.try_clone()?)));
     let this_boot = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
     host.send(&Message::Booted { boot: this_boot });
@@ -50,6 +56,8 @@ fn main() -> io::Result<()> {
         let length = port.read(&mut buffer)?;
         if length == 0 {
             thread::sleep(RETRY);
+        } else if serial_line.is_some() {
+            host.send(&Message::Received { count: length.try_into().unwrap_or(u32::MAX) });
         }
         for message in decoder.feed(&buffer[..length]) {
             match message {

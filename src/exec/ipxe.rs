@@ -64,7 +64,7 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
         "the command needs a Linux guest beside iPXE: add --hosts 2"
     );
     ensure!(!args.on.contains(&hosts), "--on node{hosts}: the last guest runs iPXE, not commands");
-    Session::run_some(&args.lab, &args.guest, servers, hosts, |session| {
+    Session::run_some(&args.lab, &args.guest, &args.uml, servers, hosts, |session| {
         if !args.no_wait {
             session.wait_for_ports()?;
         }
@@ -77,7 +77,7 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
             Some(display) => ipxe.console_to(display),
             None => ipxe.console_to(io::stdout()),
         };
-        let machine = session.launcher().start_ipxe(hosts, session.sockets(hosts), ipxe)?;
+        let machine = session.launcher(hosts).start_ipxe(hosts, session.sockets(hosts), ipxe)?;
         session.offer_gdb(machine.guest());
         let ending = machine.wait_beside(session.guests(), args.timeout);
         session.adopt(machine.into_guest());
@@ -95,7 +95,7 @@ fn set_up_servers(args: &ExecArgs, session: &Session, hosts: usize) -> Result<St
     let guests = session.guests();
     let is_chosen = |guest: &&Guest| args.chooses(guest);
     for server in guests.iter().filter(is_chosen) {
-        session.launcher().put_boot_files(server, hosts, hosts)?;
+        session.launcher(hosts).put_boot_files(server, hosts, hosts)?;
     }
     let (_running, ended) = mpsc::channel::<()>();
     std::thread::spawn(move || {

@@ -29,6 +29,10 @@ pub struct ExecArgs {
     /// Run the command only on this guest, as in node2; may be repeated [default: on all]
     #[arg(long, value_name = "NODE", value_parser = node_number, value_delimiter = ',')]
     on: Vec<usize>,
+    /// Make this guest User-Mode Linux, with sanitizers, in place of QEMU; may be repeated.
+    /// --kernel then names a source tree
+    #[arg(long, value_name = "NODE", value_parser = node_number, value_delimiter = ',')]
+    uml: Vec<usize>,
     /// Fail if the command has not ended after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -62,11 +66,15 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
     for node in &args.on {
         ensure!(*node <= hosts, "--on node{node} needs --hosts {node} or more");
     }
+    for node in &args.uml {
+        ensure!(*node <= hosts, "--uml node{node} needs --hosts {node} or more");
+    }
     if let Some(ipxe) = args.ipxe.read()? {
+        ensure!(!args.uml.contains(&hosts), "--uml node{hosts}: the last guest runs iPXE");
         return ipxe::run(args, ipxe);
     }
     ensure!(args.on.len() < 2 || !args.command.is_empty(), "a shell runs on one guest only");
-    Session::run(&args.lab, &args.guest, hosts, |session| {
+    Session::run(&args.lab, &args.guest, &args.uml, hosts, |session| {
         let interactive = args.command.is_empty() && io::stdin().is_terminal();
         if !args.no_wait {
             match session.wait_for_ports() {

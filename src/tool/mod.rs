@@ -41,7 +41,10 @@ pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let private = Permissions::from_mode(0o700);
     let scratch = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
     let scratch = scratch.context("cannot make a temporary folder")?;
-    let own_lab = args.join.is_none().then(|| args.lab.start_with_tools(0, scratch.path()));
+    let own_lab = args
+        .join
+        .is_none()
+        .then(|| args.lab.start_with_tools(0, scratch.path(), |_| qemu_glue::Transport::default()));
     let own_lab = own_lab.transpose()?;
 
     let from_environment = env::var_os("SIM_HOST").map(|name| name.to_string_lossy().into_owned());

@@ -35,4 +35,5 @@ mod storage;
 mod subnet;
 mod traffic;
 mod transports;
+mod user_mode;
 mod verbs;

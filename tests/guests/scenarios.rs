@@ -6,7 +6,7 @@ use crate::harness::cli::{expect_status, hcasim};
 use crate::harness::{assert_has, beside_others};
 
 /// Runs a script, which must end with `status`, and returns what `hcasim run` printed.
-fn run(text: &str, status: i32) -> String {
+pub fn run(text: &str, status: i32) -> String {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("test.rhai"), text).unwrap();
     let mut command = hcasim(&["run", "test.rhai", "--timeout=240"]);

@@ -11,14 +11,14 @@ use tempfile::TempDir;
 use super::link::Link;
 use super::machine::Machine;
 use super::{Command, ConsoleLine, GuestError, KernelReport, Output, Process, qmp};
-use crate::kit::Kit;
+use crate::kit::{Kit, UmlKernel};
 
 pub(super) const QMP_SOCKET: &str = "qmp.sock";
 pub(super) const GDB_SOCKET: &str = "gdb.sock";
 /// How much longer than its own limit a script may take on a busy host.
 const GRACE: Duration = Duration::from_secs(30);
 
-/// A running guest, which threads can share. Dropping it ends its QEMU.
+/// A running guest, which threads can share. Dropping it ends it.
 pub struct Guest {
     pub(super) machine: Machine,
     pub(super) link: Arc<Link>,
@@ -26,6 +26,7 @@ pub struct Guest {
     pub(super) folder: TempDir,
     pub(super) _initramfs: Option<File>,
     pub(super) _kit: Arc<Kit>,
+    pub(super) _user_mode: Option<Arc<UmlKernel>>,
 }
 
 impl Guest {
@@ -34,7 +35,7 @@ impl Guest {
         self.link.node
     }
 
-    /// The process ID of its QEMU.
+    /// The process ID of its QEMU, or of its kernel if that is User-Mode Linux.
     pub fn qemu_id(&self) -> u32 {
         self.machine.id()
     }
@@ -116,6 +117,7 @@ impl Guest {
     }
 
     /// Runs a command of QEMU's machine protocol, such as `system_reset`; `arguments` is an object.
+    /// User-Mode Linux has no such thing.
     pub fn qmp(&self, command: &str, arguments: &Value) -> Result<Value, GuestError> {
         qmp::execute(&self.folder.path().join(QMP_SOCKET), command, arguments).map_err(|error| {
             let reason = format!("QEMU did not carry out {command}: {error}");

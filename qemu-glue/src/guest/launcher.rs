@@ -1,4 +1,4 @@
-//! Turns options into QEMU command lines, and starts guests.
+//! Turns options into command lines, and starts guests.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -19,26 +19,32 @@ use super::handle::{GDB_SOCKET, QMP_SOCKET};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::link::{Link, State};
-use super::machine::{Export, Machine, with_path};
+use super::machine::{Export, Machine, Program, with_path};
 use super::protocol::PORT_NAME;
-use super::{Guest, GuestError, at, existing_folder};
-use crate::kit::Kit;
+use super::window::Window;
+use super::{Guest, GuestError, at, existing_folder, user_mode};
+use crate::kit::{Kit, UmlKernel};
 use crate::vfio::{device_arguments, memory_arguments};
 
 /// The most guests in a lab: each has an address in one /24 subnet.
 pub const MAX_GUESTS: usize = 254;
 
 const KERNEL_ARGUMENTS: &[&str] = &[
-    // The console is how the host learns of the kernel's troubles, with their levels.
-    "console=ttyS0 console_msg_format=syslog loglevel=7 printk.time=1 printk.devkmsg=on",
+    // The console is how the host learns of the kernel's troubles.
+    "console=ttyS0 loglevel=7 printk.time=1 printk.devkmsg=on",
     // After an oops a command may hang for good; a panic ends it at once.
     "oops=panic panic=0",
+];
+const QEMU_KERNEL_ARGUMENTS: &[&str] = &[
+    // Each line's level. User-Mode Linux mistakes this for its own `con` option.
+    "console_msg_format=syslog",
     // Checks of timing fail on a busy host.
     "no_timer_check tsc=reliable",
     "mitigations=off cryptomgr.notests reboot=pci",
 ];
 /// Linux cuts its command line at 2048 bytes.
 const APPEND_LIMIT: usize = 1700;
+const CONSOLE_BUFFER: usize = 4 << 20;
 
 /// How guests are made.
 #[derive(Clone, Debug)]
@@ -86,12 +92,17 @@ impl Default for GuestOptions {
     }
 }
 
+enum Engine {
+    Qemu(Accelerator),
+    UserMode(Arc<UmlKernel>),
+}
+
 /// Checked options, from which guests can be started.
 pub struct Launcher {
     pub(super) kit: Arc<Kit>,
     options: GuestOptions,
     pub(super) kernel: Kernel,
-    accelerator: Accelerator,
+    engine: Engine,
     exports: Vec<Export>,
     pub(super) initramfs: Initramfs,
 }
@@ -99,6 +110,24 @@ pub struct Launcher {
 impl Launcher {
     /// Checks the options and the kernel, and finds the kernel's modules.
     pub fn new(kit: Kit, options: GuestOptions) -> Result<Self, GuestError> {
+        Self::prepare(kit, None, options)
+    }
+
+    /// For guests that are User-Mode Linux, whose cards must be served over vhost-user. The options
+    /// `kernel`, `modules`, `cpus`, `gdb` and `qemu_arguments` do not apply to them.
+    pub fn user_mode(
+        kit: Kit,
+        kernel: UmlKernel,
+        options: GuestOptions,
+    ) -> Result<Self, GuestError> {
+        Self::prepare(kit, Some(kernel), options)
+    }
+
+    fn prepare(
+        kit: Kit,
+        user_mode: Option<UmlKernel>,
+        options: GuestOptions,
+    ) -> Result<Self, GuestError> {
         if options.append.len() > APPEND_LIMIT {
             let problem = format!("at most {APPEND_LIMIT} bytes fit on the kernel's command line");
             return Err(GuestError::BadInput(problem));
@@ -111,7 +140,10 @@ impl Launcher {
         if let Some(logs) = &options.logs {
             fs::create_dir_all(logs).map_err(at(logs))?;
         }
-        let kernel = Kernel::prepare(&kit, &options)?;
+        let kernel = match &user_mode {
+            Some(kernel) => Kernel::user_mode(kernel.image()),
+            None => Kernel::prepare(&kit, &options)?,
+        };
         for (index, (folder, place)) in kernel.modules.folders.iter().cloned().enumerate() {
             let mount_point = format!("/usr/lib/modules/{}/{place}", kernel.release);
             exports.push(Export {
@@ -122,9 +154,15 @@ impl Launcher {
             });
         }
         let initramfs = Initramfs::common(&kit, &kernel, &exports)?;
-        let accelerator = Accelerator::choose(&kit)?;
-        tracing::info!("guests run Linux {} under {accelerator:?}", kernel.release);
-        Ok(Self { kit: Arc::new(kit), options, kernel, accelerator, exports, initramfs })
+        let engine = match user_mode {
+            Some(kernel) => Engine::UserMode(Arc::new(kernel)),
+            None => {
+                let accelerator = Accelerator::choose(&kit)?;
+                tracing::info!("guests run Linux {} under {accelerator:?}", kernel.release);
+                Engine::Qemu(accelerator)
+            }
+        };
+        Ok(Self { kit: Arc::new(kit), options, kernel, engine, exports, initramfs })
     }
 
     /// What the user should know of the kernel, such as tools that will not work with it.
@@ -157,17 +195,26 @@ impl Launcher {
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
         let initramfs =
             PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
-        let mut qemu = self.hardware(node, cards, folder.path());
+        if let Engine::UserMode(_) = self.engine {
+            let (root, image) = (self.root(), &self.kernel.image);
+            let exports = [&root].into_iter().chain(&self.exports);
+            let mut kernel =
+                user_mode::command(image, &self.options, exports, cards, folder.path())?;
+            kernel.arg(format!("initrd={}", initramfs.display()));
+            kernel.args(self.kernel_line().split(' ').filter(|word| !word.is_empty()));
+            return self.launch(node, kernel, folder, Some(file), Ok);
+        }
+        let mut qemu = self.hardware(node, cards, folder.path())?;
         qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
         qemu.args(["-append", &self.kernel_line()]);
         self.launch(node, qemu, folder, Some(file), Ok)
     }
 
-    /// Starts QEMU. `filter` gets the serial port, and returns what to read as the console.
+    /// Starts the machine. `filter` gets the serial port, and returns what to read as the console.
     pub(super) fn launch(
         &self,
         node: usize,
-        mut qemu: Command,
+        mut command: Command,
         folder: TempDir,
         initramfs: Option<File>,
         filter: impl FnOnce(UnixStream) -> io::Result<UnixStream>,
@@ -177,17 +224,27 @@ impl Launcher {
             let path = logs.join(format!("node{node}.log"));
             state.console.log = Some(File::create(&path).map_err(at(&path))?);
         }
-        qemu.args(&self.options.qemu_arguments);
-        tracing::debug!("node{node}: {qemu:?}");
+        let (program, user_mode) = match &self.engine {
+            Engine::Qemu(_) => {
+                command.args(&self.options.qemu_arguments);
+                (Program::Qemu, None)
+            }
+            Engine::UserMode(kernel) => (Program::UserMode, Some(kernel.clone())),
+        };
+        tracing::debug!("node{node}: {command:?}");
         let connect = || {
             let ((agent, agent_end), (console, console_end)) =
                 (UnixStream::pair()?, UnixStream::pair()?);
-            qemu.stdin(OwnedFd::from(agent_end)).stdout(OwnedFd::from(console_end));
+            // User-Mode Linux drops what does not fit.
+            rustix::net::sockopt::set_socket_send_buffer_size(&console_end, CONSOLE_BUFFER)?;
+            command.stdin(OwnedFd::from(agent_end)).stdout(OwnedFd::from(console_end));
             let console = filter(console)?;
-            let link = Link::start(node, agent, console, state, self.options.cancel.clone())?;
-            Ok((Machine::start(qemu, link.clone())?, link))
+            let window = Window::new(program == Program::UserMode);
+            let link =
+                Link::start(node, agent, console, window, state, self.options.cancel.clone())?;
+            Ok((Machine::start(program, command, link.clone())?, link))
         };
-        let (machine, link) = connect().map_err(at(Path::new("QEMU")))?;
+        let (machine, link) = connect().map_err(at(Path::new(program.name())))?;
         let boot_timeout = self.options.boot_timeout;
         Ok(Guest {
             machine,
@@ -196,11 +253,20 @@ impl Launcher {
             folder,
             _initramfs: initramfs,
             _kit: self.kit.clone(),
+            _user_mode: user_mode,
         })
     }
 
-    /// A machine with nothing to boot yet.
-    pub(super) fn hardware(&self, node: usize, cards: &[PathBuf], folder: &Path) -> Command {
+    /// A QEMU with nothing to boot yet.
+    pub(super) fn hardware(
+        &self,
+        node: usize,
+        cards: &[PathBuf],
+        folder: &Path,
+    ) -> Result<Command, GuestError> {
+        let Engine::Qemu(accelerator) = &self.engine else {
+            return Err(GuestError::BadInput("this needs QEMU, not User-Mode Linux".to_owned()));
+        };
         let options = &self.options;
         let listener = |id: &str, name: &str| {
             with_path(&format!("socket,id={id},server=on,wait=off,path="), &folder.join(name))
@@ -208,7 +274,7 @@ impl Launcher {
         let mut qemu = self.kit.qemu();
         qemu.args(["-name", &format!("node{node}"), "-nodefaults", "-no-user-config"]);
         qemu.args(["-display", "none", "-machine", "q35,sata=off,smbus=off,i8042=off"]);
-        qemu.args(self.accelerator.arguments()).args(["-smp", &options.cpus.to_string()]);
+        qemu.args(accelerator.arguments()).args(["-smp", &options.cpus.to_string()]);
         qemu.args(memory_arguments(&options.memory_mib.to_string())).args(device_arguments(cards));
 
         // The two sockets come as QEMU's standard input and output.
@@ -219,15 +285,21 @@ impl Launcher {
         if options.gdb {
             qemu.arg("-chardev").arg(listener("gdb", GDB_SOCKET)).args(["-gdb", "chardev:gdb"]);
         }
+        qemu.args([&self.root()].into_iter().chain(&self.exports).flat_map(Export::qemu_arguments));
+        Ok(qemu)
+    }
+
+    fn root(&self) -> Export {
         let (tag, mount_point) = ("kit".to_owned(), "/".to_owned());
-        let root = Export { tag, folder: self.kit.tree(), mount_point, writable: false };
-        qemu.args([&root].into_iter().chain(&self.exports).flat_map(Export::qemu_arguments));
-        qemu
+        Export { tag, folder: self.kit.tree(), mount_point, writable: false }
     }
 
     pub(super) fn kernel_line(&self) -> String {
         let mut line = KERNEL_ARGUMENTS.to_vec();
-        line.extend(self.options.gdb.then_some("nokaslr"));
+        if let Engine::Qemu(_) = self.engine {
+            line.extend(QEMU_KERNEL_ARGUMENTS);
+            line.extend(self.options.gdb.then_some("nokaslr"));
+        }
         line.push(&self.options.append);
         line.join(" ").trim_end().to_owned()
     }

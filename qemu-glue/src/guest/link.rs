@@ -16,6 +16,7 @@ use super::GuestError;
 use super::command::Sink;
 use super::console::Console;
 use super::protocol::{CHUNK, Decoder, Message, Stream};
+use super::window::Window;
 
 /// The most output that is collected from one stream of one command.
 pub(super) const OUTPUT_LIMIT: usize = 256 << 20;
@@ -58,6 +59,7 @@ pub(super) struct Link {
     state: Mutex<State>,
     changed: Condvar,
     to_agent: Sender<Vec<u8>>,
+    window: Arc<Window>,
     console: UnixStream,
     cancel: Arc<AtomicBool>,
 }
@@ -68,19 +70,23 @@ impl Link {
         node: usize,
         mut agent: UnixStream,
         console: UnixStream,
+        window: Window,
         state: State,
         cancel: Arc<AtomicBool>,
     ) -> io::Result<Arc<Self>> {
         console.set_nonblocking(true)?;
         let (to_agent, frames) = mpsc::channel::<Vec<u8>>();
         let (state, changed) = (Mutex::new(state), Condvar::new());
-        let link = Arc::new(Self { node, state, changed, to_agent, console, cancel });
+        let window = Arc::new(window);
+        let link = Arc::new(Self { node, state, changed, to_agent, window, console, cancel });
         let named = |job| thread::Builder::new().name(format!("node{node} {job}"));
 
         let (reader, from_agent) = (link.clone(), agent.try_clone()?);
         named("agent").spawn(move || reader.read_agent(from_agent))?;
         // On its own thread, because a hung guest stops reading.
-        named("requests").spawn(move || frames.iter().try_for_each(|f| agent.write_all(&f)))?;
+        let window = link.window.clone();
+        named("requests")
+            .spawn(move || frames.iter().try_for_each(|f| window.write(&mut agent, &f)))?;
         let watcher = link.clone();
         named("console").spawn(move || watcher.watch_console())?;
         Ok(link)
@@ -183,11 +189,13 @@ impl Link {
                 self.handle(message);
             }
         }
+        self.window.close();
     }
 
     fn handle(&self, message: Message) {
         match message {
             Message::Booted { boot } => self.update(|state| {
+                self.window.note_read(usize::MAX);
                 self.drain_console(state);
                 (state.boot, state.drivers_loaded) = (boot, false);
                 state.boots += 1;
@@ -197,6 +205,7 @@ impl Link {
                 (state.console.panicked, state.console.halted) = (false, false);
                 state.panicked_at = None;
             }),
+            Message::Received { count } => self.window.note_read(count as usize),
             Message::Ready => self.update(|state| state.drivers_loaded = true),
             Message::Exited { id, wait_status } => self.end(id, Ending::Exited(wait_status)),
             Message::InputTaken { id } => {

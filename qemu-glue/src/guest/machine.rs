@@ -1,4 +1,4 @@
-//! The QEMU process of one guest.
+//! The process of one guest: QEMU, or User-Mode Linux.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -10,7 +10,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process_group, prlimit, waitid,
+};
 
 use super::link::Link;
 use crate::child::end_with_this_thread;
@@ -51,23 +53,47 @@ pub(super) fn with_path(start: &str, path: &Path) -> OsString {
     OsString::from_vec([start.as_bytes(), &pieces.join(&b",,"[..])].concat())
 }
 
-/// Dropping this kills QEMU. So does the end of this program, however it comes.
+/// What runs a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Program {
+    Qemu,
+    UserMode,
+}
+
+impl Program {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qemu => "QEMU",
+            Self::UserMode => "User-Mode Linux",
+        }
+    }
+}
+
+/// Dropping this kills the process. So does the end of this program, however it comes.
 pub(super) struct Machine(Child);
 
 impl Machine {
-    pub fn start(mut qemu: Command, link: Arc<Link>) -> io::Result<Self> {
+    pub fn start(program: Program, mut command: Command, link: Arc<Link>) -> io::Result<Self> {
         // In a group of its own, Ctrl-C reaches hcasim alone, which then stops things in order.
-        qemu.stderr(Stdio::piped()).process_group(0);
-        end_with_this_thread(&mut qemu, Signal::KILL);
+        command.stderr(Stdio::piped()).process_group(0);
+        end_with_this_thread(&mut command, Signal::KILL);
         let (started, start) = mpsc::channel();
-        thread::Builder::new().name(format!("node{} qemu", link.node)).spawn(move || {
-            let mut spawned = qemu.spawn();
-            // It holds QEMU's ends of the sockets.
-            drop(qemu);
+        thread::Builder::new().name(format!("node{} machine", link.node)).spawn(move || {
+            let mut spawned = command.spawn();
+            // It holds the guest's ends of the sockets.
+            drop(command);
             let running = spawned.as_mut().map(|c| (Pid::from_child(c), c.stderr.take())).ok();
+            if let (Program::UserMode, Some((pid, _))) = (program, &running) {
+                // Each panic would dump the guest's memory and the sanitizer's.
+                let _ = prlimit(
+                    Some(*pid),
+                    Resource::Core,
+                    Rlimit { current: Some(0), maximum: Some(0) },
+                );
+            }
             let _ = started.send(spawned);
             if let Some((pid, Some(messages))) = running {
-                let reason = watch(link.node, pid, messages);
+                let reason = watch(program.name(), link.node, pid, messages);
                 link.update(|state| state.stopped = Some(reason));
             }
         })?;
@@ -81,13 +107,15 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
+        // User-Mode Linux has a process for each of the guest's.
+        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
 }
 
-/// Waits for QEMU to end, and says how it did.
-fn watch(node: usize, pid: Pid, messages: impl Read) -> String {
+/// Waits for the process to end, and says how it did.
+fn watch(name: &str, node: usize, pid: Pid, messages: impl Read) -> String {
     let mut last = VecDeque::new();
     for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).into_owned();
@@ -103,9 +131,9 @@ fn watch(node: usize, pid: Pid, messages: impl Read) -> String {
     let was_signalled = last.iter().any(|line| line.contains("terminating on signal"));
     let how = match status.ok().flatten().map(|s| (s.exit_status(), s.terminating_signal())) {
         Some((Some(0), _)) if !was_signalled => POWERED_OFF.to_owned(),
-        Some((Some(code), _)) => format!("QEMU ended with status {code}"),
-        Some((_, Some(signal))) => format!("QEMU was killed by signal {signal}"),
-        _ => "QEMU has ended".to_owned(),
+        Some((Some(code), _)) => format!("{name} ended with status {code}"),
+        Some((_, Some(signal))) => format!("{name} was killed by signal {signal}"),
+        _ => format!("{name} has ended"),
     };
     how + &String::from_iter(last)
 }

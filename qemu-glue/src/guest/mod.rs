@@ -1,4 +1,5 @@
-//! Boots Linux guests from the kit under QEMU, and runs commands in them. Boots iPXE too.
+//! Boots Linux guests from the kit under QEMU or as User-Mode Linux, and runs commands in them.
+//! Boots iPXE too.
 //!
 //! ```no_run
 //! use qemu_glue::guest::{Command, GuestOptions, Launcher};
@@ -26,6 +27,8 @@ mod machine;
 mod process;
 mod protocol;
 mod qmp;
+mod user_mode;
+mod window;
 
 use std::io;
 use std::path::{Path, PathBuf};

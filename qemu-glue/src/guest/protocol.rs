@@ -1,4 +1,4 @@
-//! Messages between the host and a guest's agent, over a virtio serial port. Both compile this file.
+//! Messages between the host and a guest's agent, over a serial port. Both compile this file.
 //!
 //! A reboot can cut either stream anywhere. So frames are set apart as in SLIP and end in their
 //! length, and a reader drops what is cut and finds the next frame.
@@ -69,6 +69,10 @@ pub enum Message {
         id: u32,
         size: TerminalSize,
     },
+    /// The agent has read this many more bytes. Only a port with no flow control needs it.
+    Received {
+        count: u32,
+    },
 }
 
 impl TerminalSize {
@@ -101,6 +105,7 @@ impl Message {
             Self::Exited { id, wait_status } => (8, [*id, wait_status.cast_unsigned(), 0], &[]),
             Self::Signal { id, signal } => (9, [*id, signal.cast_unsigned(), 0], &[]),
             Self::Resize { id, size } => (10, [*id, size.to_word(), 0], &[]),
+            Self::Received { count } => (11, [*count, 0, 0], &[]),
         };
         let mut body = vec![kind];
         body.extend(words.iter().flat_map(|word| word.to_be_bytes()));
@@ -144,6 +149,7 @@ impl Message {
             8 => Self::Exited { id, wait_status: second.cast_signed() },
             9 => Self::Signal { id, signal: second.cast_signed() },
             10 => Self::Resize { id, size: TerminalSize::from_word(second) },
+            11 => Self::Received { count: id },
             _ => return None,
         })
     }

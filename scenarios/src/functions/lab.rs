@@ -17,6 +17,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("lab(options)", lab),
     function("host(options?)", host),
     function("linux(options?)", linux),
+    function("uml(options?)", uml),
     function("ipxe(options?)", ipxe),
     function("start(options?)", start),
     function("boot(host, options?)", boot),
@@ -82,6 +83,15 @@ fn machine(world: &World, options: Options<'_>) -> Result<GuestOptions> {
 
 fn linux(world: &mut World, call: Call<'_>) -> Result<Value> {
     let options = host_options(call, &["append", "memory_mib", "cpus", "share", "kernel"])?;
+    declare(world, options, Software::Linux(linux_machine(world, options)?))
+}
+
+fn uml(world: &mut World, call: Call<'_>) -> Result<Value> {
+    let options = host_options(call, &["append", "memory_mib", "share", "kernel"])?;
+    declare(world, options, Software::UserMode(linux_machine(world, options)?))
+}
+
+fn linux_machine(world: &World, options: Options<'_>) -> Result<GuestOptions> {
     let mut machine = machine(world, options)?;
     let path = |name| {
         Ok::<_, Stop>(options.at(name).get::<Option<String>>()?.map(|p| world.folder.join(p)))
@@ -91,7 +101,7 @@ fn linux(world: &mut World, call: Call<'_>) -> Result<Value> {
         (machine.kernel, machine.modules) = (Some(kernel), None);
     }
     machine.append = format!("{} {}", options.at("append").or(String::new())?, machine.append);
-    declare(world, options, Software::Linux(machine))
+    Ok(machine)
 }
 
 fn ipxe(world: &mut World, call: Call<'_>) -> Result<Value> {

@@ -10,7 +10,9 @@ use std::time::Duration;
 use ib_protocol::Time;
 use lab::driver::{Driver, Host};
 use lab::{CardId, Lab, Topic};
+use qemu_glue::Transport;
 use qemu_glue::vfio::VfioServer;
+use qemu_glue::vhost::VhostServer;
 use runtime::ibsim::ToolServer;
 use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
@@ -70,13 +72,17 @@ pub(crate) struct Bench {
     clock: Clock,
     attendant: Attendant,
     capture: Option<Capture>,
-    /// The cards that QEMU drives.
-    guest_cards: Vec<CardId>,
+    /// The cards that guests drive.
+    guest_cards: Vec<(CardId, Transport)>,
     sockets: Option<TempDir>,
 }
 
 impl Bench {
-    pub fn new(mut lab: Lab, guest_cards: Vec<CardId>, options: &RunOptions) -> Result<Self> {
+    pub fn new(
+        mut lab: Lab,
+        guest_cards: Vec<(CardId, Transport)>,
+        options: &RunOptions,
+    ) -> Result<Self> {
         let capture = options.pcap.as_ref().map(|path| Capture::create(path, Duration::ZERO));
         let capture = capture.transpose().map_err(Stop::invalid)?;
         capture.iter().for_each(|capture| capture.tap(&mut lab));
@@ -142,14 +148,19 @@ impl Bench {
         let Clock::Virtual(lab) = std::mem::replace(&mut self.clock, Clock::Stopped) else {
             return Err(runtime::Error::Stopped.into());
         };
-        let place = |&card: &CardId| (card, socket_of(folder.path(), lab.name(card)));
+        let place = |&(card, transport): &(CardId, Transport)| {
+            (card, transport, socket_of(folder.path(), lab.name(card)))
+        };
         let sockets: Vec<_> = self.guest_cards.iter().map(place).collect();
         let mut options = RuntimeOptions::default();
         options.printer = Printer::new(std::io::sink(), false);
         let mut runtime = Runtime::new(*lab, options)?;
-        runtime.add(|watcher, _| {
-            VfioServer::bind(watcher, sockets.iter().map(|(card, path)| (*card, path.as_path())))
-        })?;
+        let cards_on = |wanted: Transport| {
+            let sockets = sockets.iter().filter(move |(_, transport, _)| *transport == wanted);
+            sockets.map(|(card, _, path)| (*card, path.as_path()))
+        };
+        runtime.add(|watcher, _| VfioServer::bind(watcher, cards_on(Transport::VfioUser)))?;
+        runtime.add(|watcher, _| VhostServer::bind(watcher, cards_on(Transport::VhostUser)))?;
         runtime.add(|watcher, _| ToolServer::bind(watcher, folder.path()))?;
         runtime.add(|_, _| Ok(self.attendant.clone()))?;
         self.clock = Clock::Wall(runtime.spawn()?);

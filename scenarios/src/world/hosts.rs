@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use lab::driver::{self, Driver};
 use lab::{CardId, Profile};
+use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestOptions, Ipxe, IpxeGuest, IpxeImage, IpxeScript, Launcher};
 use qemu_glue::kit::{Kit, KitStore};
 use serde_json::Value;
@@ -37,7 +38,24 @@ pub(crate) struct Host {
 pub(crate) enum Software {
     Builtin(driver::Options),
     Linux(GuestOptions),
-    Ipxe { machine: GuestOptions, image: Image, script: Option<IpxeScript> },
+    /// Its `kernel` is a source tree.
+    UserMode(GuestOptions),
+    Ipxe {
+        machine: GuestOptions,
+        image: Image,
+        script: Option<IpxeScript>,
+    },
+}
+
+impl Software {
+    /// How its card is served, if it is a guest.
+    pub fn transport(&self) -> Option<Transport> {
+        match self {
+            Self::Builtin(_) => None,
+            Self::Linux(_) | Self::Ipxe { .. } => Some(Transport::VfioUser),
+            Self::UserMode(_) => Some(Transport::VhostUser),
+        }
+    }
 }
 
 pub(crate) enum Image {
@@ -59,7 +77,7 @@ impl Host {
             (Machine::Linux(guest), _) => Ok(guest),
             (Machine::Ipxe(ipxe), _) => Ok(ipxe.guest()),
             (_, Software::Builtin(_)) => Err(Stop::invalid(format!(
-                "{} has the built-in driver, and this needs a guest, from linux() or ipxe()",
+                "{} has the built-in driver, and this needs a guest, from linux(), uml() or ipxe()",
                 self.name
             ))),
             _ => Err(self.is_off()),
@@ -155,6 +173,14 @@ impl World {
             Software::Linux(options) => Machine::Linux(
                 Launcher::new(kit, options.clone())?.start(index + 1, count, &sockets)?,
             ),
+            Software::UserMode(options) => {
+                let (tree, report) = (options.kernel.as_deref(), self.options.on_progress);
+                let kernel = KitStore::locate()
+                    .and_then(|store| store.uml_kernel(tree, &mut |step| report(step)));
+                let launcher =
+                    Launcher::user_mode(kit, kernel.map_err(Stop::invalid)?, options.clone())?;
+                Machine::Linux(launcher.start(index + 1, count, &sockets)?)
+            }
             Software::Ipxe { machine, image, script } => {
                 let mut ipxe = Ipxe::new(match image {
                     Image::Bios => IpxeImage::stock(&kit),

@@ -22,7 +22,7 @@ use rand_chacha::ChaCha8Rng;
 use rhai::Position;
 
 use self::bench::Bench;
-use self::hosts::{Host, Machine, Software};
+use self::hosts::{Host, Machine};
 use self::job::Job;
 use self::plan::Plan;
 use self::queue_pair::QueuePair;
@@ -132,8 +132,8 @@ impl World {
                 let lab =
                     self.plan.get_or_insert_default().build(&self.hosts, self.options.seed)?;
                 let guests =
-                    self.hosts.iter().filter(|h| !matches!(h.software, Software::Builtin(_)));
-                Bench::new(lab, guests.map(|host| host.card).collect(), &self.options)?
+                    self.hosts.iter().filter_map(|h| Some((h.card, h.software.transport()?)));
+                Bench::new(lab, guests.collect(), &self.options)?
             }
         };
         Ok(self.bench.insert(bench))

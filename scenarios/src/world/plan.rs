@@ -93,7 +93,7 @@ impl Plan {
             let mut card = Placement::named(&host.name);
             (card.node, card.profile) = (find(&host.at).transpose()?, host.profile.clone());
             let is_default = card.profile.is_none() && self.profile == Profile::default();
-            if is_default && matches!(host.software, Software::Linux(_)) {
+            if is_default && matches!(host.software, Software::Linux(_) | Software::UserMode(_)) {
                 card.profile = Some(Profile::from_toml(LINUX_PROFILE).map_err(Stop::invalid)?);
             }
             options.cards.push(card);

@@ -29,7 +29,7 @@ impl Launcher {
         ipxe: Ipxe,
     ) -> Result<IpxeGuest, GuestError> {
         let folder = private_folder()?;
-        let mut qemu = self.hardware(node, cards, folder.path());
+        let mut qemu = self.hardware(node, cards, folder.path())?;
         let bios = self.install(&ipxe, folder.path(), &mut qemu).map_err(at(folder.path()))?;
         let Ipxe { image, script, awaited, display } = ipxe;
         let (kind, progress) = (image.kind, Arc::default());

@@ -31,6 +31,13 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
+    /// One that the kit has built, with every driver built in.
+    pub fn user_mode(image: PathBuf) -> Self {
+        let (original, symbols) = (image.clone(), Some(image.clone()));
+        let (release, modules, warnings) = Default::default();
+        Self { image, original, release, modules, symbols, warnings }
+    }
+
     pub fn prepare(kit: &Kit, options: &GuestOptions) -> Result<Self, GuestError> {
         let given = options.kernel.clone().unwrap_or_else(|| kit.kernel());
         let (path, build) = locate(&given)?;

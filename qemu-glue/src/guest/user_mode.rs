@@ -1,0 +1,55 @@
+//! Guests that are User-Mode Linux: the kernel is a program, and its cards are on vhost-user.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::machine::Export;
+use super::{GuestError, GuestOptions, at};
+use crate::vhost::{PATIENCE_ARGUMENT, device_argument};
+
+/// The slots of its PCI bus.
+const MOST_CARDS: usize = 8;
+
+const KERNEL_ARGUMENTS: &[&str] = &[
+    // The console is standard output, and the agent's port standard input.
+    "con=null ssl=null ssl0=fd:1 ssl1=fd:0",
+    // The first process gets this as a variable.
+    "HCASIM_UML=1",
+    "hostfs=/proc/self/cwd uml_dir=.",
+    // The console comes up late, and a probe that hangs must not keep it from doing so.
+    "driver_async_probe=mlx4_core",
+    PATIENCE_ARGUMENT,
+];
+
+/// The kernel's command. It runs in `folder`, where links stand in for every path of the user's:
+/// the kernel's arguments cannot hold a space, a comma or a colon.
+pub(super) fn command<'a>(
+    image: &Path,
+    options: &GuestOptions,
+    exports: impl Iterator<Item = &'a Export>,
+    cards: &[PathBuf],
+    folder: &Path,
+) -> Result<Command, GuestError> {
+    if cards.len() > MOST_CARDS {
+        let problem = format!("User-Mode Linux holds at most {MOST_CARDS} cards");
+        return Err(GuestError::BadInput(problem));
+    }
+    let link = |target: &Path, name: &str| {
+        std::path::absolute(target)
+            .and_then(|it| symlink(it, folder.join(name)))
+            .map_err(at(target))
+    };
+    let mut kernel = Command::new(std::path::absolute(image).map_err(at(image))?);
+    kernel.current_dir(folder).arg(format!("mem={}M", options.memory_mib));
+    kernel.args(KERNEL_ARGUMENTS.iter().flat_map(|words| words.split(' ')));
+    for export in exports {
+        link(&export.folder, &export.tag)?;
+    }
+    for (index, socket) in cards.iter().enumerate() {
+        let name = format!("card{index}.sock");
+        link(socket, &name)?;
+        kernel.arg(device_argument(Path::new(&name)));
+    }
+    Ok(kernel)
+}
