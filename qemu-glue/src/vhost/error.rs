@@ -16,6 +16,8 @@ pub enum Violation {
     Mapping(#[from] MapError),
     #[error("its memory has more than {MOST_REGIONS} regions")]
     TooManyRegions,
+    #[error("it added or removed a single region of memory, which was not offered")]
+    SingleRegion,
     #[error("it cut short the file that holds its memory")]
     MemoryLost,
     #[error("a queue's kick or call descriptor is no eventfd, pipe or socket that works")]

@@ -94,9 +94,10 @@ impl VhostUserBackend for Offer {
         let on_loss = move || {
             setup.upgrade().inspect(|setup| setup.end(Ending::For(Violation::MemoryLost)));
         };
-        match Memory::new(space.memory().into_inner(), on_loss) {
+        let earlier = self.setup.resources().memory.clone();
+        match Memory::new(space.memory().into_inner(), earlier.as_deref(), on_loss) {
             Ok(memory) => {
-                let _earlier = self.setup.resources().memory.replace(Arc::new(memory));
+                self.setup.resources().memory = Some(Arc::new(memory));
                 self.setup.announce();
                 Ok(())
             }

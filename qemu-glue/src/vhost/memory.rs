@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lab::Dma;
 use rustix::io::FdFlags;
-use vm_memory::{GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion};
+use vm_memory::{GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
 use super::error::Violation;
 use crate::memory::{GuestMemory, MapError, MappedFile};
@@ -21,12 +21,23 @@ pub struct Memory {
 
 impl Memory {
     /// `on_loss` is called if a file fails under the card's hands.
+    ///
+    /// The table must be a whole new one. The crate lets a client add and remove single regions
+    /// though that was not offered, and does not check their addresses for overflow.
     pub fn new(
         regions: Arc<GuestMemoryMmap>,
+        earlier: Option<&Self>,
         on_loss: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Violation> {
         if regions.num_regions() > MOST_REGIONS {
             return Err(Violation::TooManyRegions);
+        }
+        let is_kept = |region: &GuestRegionMmap| {
+            let mut known = earlier.into_iter().flat_map(|earlier| earlier.regions.iter());
+            region.file_offset().is_none() || known.any(|known| known.as_ptr() == region.as_ptr())
+        };
+        if regions.num_regions() == 0 || regions.iter().any(is_kept) {
+            return Err(Violation::SingleRegion);
         }
         let mut bus = GuestMemory::new(on_loss);
         for region in regions.iter() {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use vhost_user_backend::{VringMutex, VringT};
-use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
+use vm_memory::{GuestAddress, GuestMemoryAtomic, GuestMemoryMmap};
 
 use super::error::Violation;
 use super::memory::Memory;
@@ -48,7 +48,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(wake: Option<Arc<OwnedFd>>) -> io::Result<Arc<Self>> {
-        let address_space = AddressSpace::new(GuestMemoryMmap::new());
+        // Only a whole new table gets rid of this region, which shows up one that was added to.
+        let placeholder = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 1)]);
+        let address_space = AddressSpace::new(placeholder.map_err(io::Error::other)?);
         let queue =
             || VringMutex::new(address_space.clone(), LONGEST_QUEUE).map_err(io::Error::other);
         Ok(Arc::new(Self {

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use lab::Interrupt;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+use vhost::vhost_user::VhostUserFrontend;
+use vhost::vhost_user::message::VhostUserProtocolFeatures;
 use vhost::{VhostBackend, VhostUserMemoryRegionInfo};
 use vmm_sys_util::eventfd::EventFd;
 
@@ -19,6 +21,21 @@ type Mischief = fn(&mut Client);
 fn as_eventfd(other: impl IntoRawFd) -> EventFd {
     // SAFETY: the descriptor is open, and nothing else owns it.
     unsafe { EventFd::from_raw_fd(other.into_raw_fd()) }
+}
+
+/// Its end overflows.
+fn add_a_region(client: &mut Client) {
+    let unoffered = VhostUserProtocolFeatures::CONFIGURE_MEM_SLOTS;
+    client
+        .front_end
+        .set_protocol_features(unoffered | VhostUserProtocolFeatures::REPLY_ACK)
+        .unwrap();
+    let region = VhostUserMemoryRegionInfo {
+        guest_phys_addr: 1 << 30,
+        userspace_addr: u64::MAX,
+        ..client.region()
+    };
+    let _ = client.front_end.add_mem_region(&region);
 }
 
 /// Each of these costs the connection, for a reason that holds this text.
@@ -66,6 +83,7 @@ const MISCHIEF: &[(&str, Mischief)] = &[
         };
         let _ = client.front_end.set_mem_table(&Vec::from_iter((0..9).map(at)));
     }),
+    ("single region", add_a_region),
     ("no eventfd, pipe or socket", |client| {
         let _ = client.front_end.set_vring_call(1, &as_eventfd(client.file.try_clone().unwrap()));
     }),
@@ -97,6 +115,13 @@ fn in_lock_step_mischief_fails_one_call() {
         client.assert_dropped();
         assert_eq!(stepped.serve(&mut lab).unwrap(), 0);
     }
+}
+
+#[test]
+fn a_single_region_is_refused_before_any_table_too() {
+    let bench = Bench::new();
+    add_a_region(&mut Client::greet(bench.socket(0)));
+    assert!(bench.diagnosis("client-dropped").contains("single region"));
 }
 
 #[test]

@@ -82,6 +82,16 @@ fn a_full_queue_of_writes_needs_one_kick_and_is_handed_back() {
 }
 
 #[test]
+fn a_new_memory_table_takes_the_place_of_the_old() {
+    let bench = Bench::new();
+    let mut client = Client::connect(bench.socket(0));
+    client.front_end.set_mem_table(&[client.region()]).unwrap();
+    client.post_query_firmware();
+    client.flush();
+    client.assert_firmware_version();
+}
+
+#[test]
 fn a_disabled_queue_waits() {
     let bench = Bench::new();
     let mut client = Client::connect(bench.socket(0));
