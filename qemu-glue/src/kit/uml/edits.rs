@@ -52,6 +52,8 @@ pub(super) const EDITS: &[Edit] = &[
         text: ".header.size = offsetof(struct vhost_user_mem_regions, regions[1]),",
         optional: true,
     },
+    // In lock step, the agent carries each access. Otherwise an access keeps interrupts off for as
+    // long as it holds the one buffer that all share: a handler's would overwrite it.
     Edit {
         file: &["arch/um/drivers/virtio_pcidev.c", "arch/um/drivers/virt-pci.c"],
         anchor: "\tswitch (cmd->op) {\n",
@@ -60,6 +62,11 @@ pub(super) const EDITS: &[Edit] = &[
 \t\t\t\t unsigned int, void *, unsigned int);
 \tif (hcasim_in_step())
 \t\treturn hcasim_access(dev->cmd_vq, cmd, cmd_size, extra, extra_size, out, out_size);
+\tguard(irqsave)();
+#undef get_cpu_var
+#undef put_cpu_var
+#define get_cpu_var(buffer) buffer; guard(irqsave)()
+#define put_cpu_var(buffer) (void)0
 \tswitch (cmd->op) {
 ",
         optional: false,
