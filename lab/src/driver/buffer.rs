@@ -166,6 +166,12 @@ impl Host<'_> {
         self.driver.ram.store(address, from);
     }
 
+    /// The host's RAM as its card reaches it, for a wrapper to stand in between.
+    #[doc(hidden)]
+    pub fn ram(&self) -> Box<dyn crate::Dma> {
+        Box::new(self.driver.ram.clone())
+    }
+
     /// How much of the host's sparse RAM takes room.
     #[doc(hidden)]
     pub fn resident_bytes(&self) -> usize {
