@@ -322,15 +322,18 @@ impl Qp {
         let who = self.principal_for(hca, view)?;
         // An empty write needs no key.
         if left > 0 {
-            let address = target.address().wrapping_add((offset + skip).into());
-            let place = hca.memory.resolve(
-                target.rkey(),
-                address,
-                (left - skip).into(),
-                Use::RemoteWrite,
-                who,
-            );
-            let place = place.answer(Verdict::NO_ACCESS)?;
+            let mut resolve = |skip: u32| {
+                let address = target.address().wrapping_add((offset + skip).into());
+                let length = (left - skip).into();
+                let place =
+                    hca.memory.resolve(target.rkey(), address, length, Use::RemoteWrite, who);
+                place.answer(Verdict::NO_ACCESS)
+            };
+            // A write that is refused places nothing, even where its end lies within the key.
+            if skip > 0 {
+                resolve(0)?;
+            }
+            let place = resolve(skip)?;
             hca.memory.write(place, &view.payload[skip as usize..]).answer(Verdict::BAD_BUFFER)?;
         }
         Ok(())

@@ -62,3 +62,13 @@ fn a_later_request_still_sees_all_of_an_earlier_write() {
     assert_eq!(rig.bytes(a, 8000, 5000), sent);
     rig.exchange(a, b, 50_000);
 }
+
+#[test]
+fn a_write_that_starts_before_its_region_places_nothing() {
+    let mut rig = rig(false, 0);
+    let (a, b) = rig.pair(rc(), usual());
+    rig.store(a, 0, &[0xff; 1000]);
+    let work = Work::write(&first(a, 1000), b.region.slice(u64::MAX, 0));
+    assert_eq!(rig.attempt(a, work), Status::RemoteAccess);
+    assert_eq!(rig.bytes(b, 0, 1000), [0; 1000]);
+}
