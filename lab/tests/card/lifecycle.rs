@@ -160,3 +160,13 @@ fn with_no_sm_a_testbed_starts_with_its_ports_in_init() {
     let mut rig = Rig::with(&lab, Options::default());
     assert_eq!(rig.host(0).port_info(1).unwrap().state(), PortState::INIT);
 }
+
+#[test]
+fn a_port_that_trains_in_no_time_is_waited_for() {
+    let mut rig = Rig::with_profile("limits.link_training_ms = 0");
+    rig.host(0).unload().unwrap();
+    rig.settle();
+    rig.host(0).probe().unwrap();
+    rig.bed.wait_for_ports().unwrap();
+    assert_eq!(rig.host(0).port_info(1).unwrap().state(), PortState::ACTIVE);
+}
