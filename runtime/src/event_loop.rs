@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ib_protocol::Time;
 use lab::Lab;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use rustix::io::Errno;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
@@ -129,6 +129,17 @@ impl Runtime {
             outcome.and_then(|summary| captured.map(|()| summary))
         });
         Ok(RunningLab { handle, thread: Some(thread.map_err(Error::EventLoop)?) })
+    }
+
+    /// Takes one turn on the caller's thread, with no wait, and says whether any input was ready.
+    #[doc(hidden)]
+    pub fn step(&mut self) -> Result<bool, Error> {
+        let at_once = Timespec::default();
+        let mut loop_itself = [PollFd::new(&*self.epoll, PollFlags::IN)];
+        let is_ready = rustix::io::retry_on_intr(|| poll(&mut loop_itself, Some(&at_once)))? > 0;
+        let _ = self.handle_events(Some(at_once))?;
+        self.take_turn();
+        Ok(is_ready)
     }
 
     fn run(&mut self) -> Result<Summary, Error> {

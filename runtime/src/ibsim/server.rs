@@ -81,6 +81,12 @@ impl ToolServer {
         })
     }
 
+    /// What its abstract sockets' names start with.
+    #[doc(hidden)]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Numbers go round, so that a late answer or event does not find a newcomer.
     pub(super) fn free_number(&mut self) -> Option<u16> {
         let is_free = |number: &u16| {
