@@ -1,6 +1,6 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
-.PHONY: bench-subnet demo test test-full test-quick lint kit
+.PHONY: bench-subnet demo fuzz-self test test-full test-quick lint kit
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -42,3 +42,9 @@ kit:
 bench-subnet:
 	scripts/set-up build host-tools ibsim
 	cargo bench --locked --bench subnet
+
+# Fuzzes hcasim itself: each of TARGETS, or all five, for SECONDS.
+SECONDS = 600
+fuzz-self:
+	scripts/set-up build cargo-fuzz
+	scripts/fuzz-self '$(SECONDS)' $(TARGETS)

@@ -1,0 +1,9 @@
+//! The two targets that fuzz a card: from its driver's side, and from its cable.
+
+pub(crate) mod driver;
+mod grants;
+mod hosts;
+mod server;
+mod tamper;
+pub(crate) mod wire;
+mod work;

@@ -1,0 +1,25 @@
+//! Clients that break the protocols, on the sockets of a lab that this target starts.
+
+mod control;
+mod guest;
+mod host;
+mod ibsim;
+mod vfio;
+mod vhost;
+
+use crate::choices::steps;
+use crate::{Reached, diagnosed};
+use host::Host;
+
+pub(crate) fn run(input: &[u8]) -> Reached {
+    let ((mut scene, steps), mut host) = (steps(input), Host::new());
+    let protocol = match scene.below(8) {
+        0 | 1 => vfio::run(&mut host, steps),
+        2..=4 => vhost::run(&mut host, steps),
+        5 | 6 => control::run(&mut host, steps),
+        _ => ibsim::run(&mut host, steps),
+    };
+    let mut reached = diagnosed(host.lab());
+    reached.insert(protocol);
+    reached
+}
