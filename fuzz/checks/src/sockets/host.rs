@@ -52,19 +52,15 @@ impl Host {
     /// Takes turns until `look` finds something.
     pub fn wait_for<T>(&mut self, what: &str, mut look: impl FnMut(&mut Lab) -> Option<T>) -> T {
         let start = Instant::now();
-        for attempt in 0.. {
+        loop {
             self.settle();
             if let Some(found) = look(self.lab()) {
                 return found;
-            } else if start.elapsed() > self.patience {
-                break;
-            } else if attempt < 20 {
-                std::thread::yield_now();
-            } else {
-                std::thread::sleep(Duration::from_micros(200));
             }
+            assert!(start.elapsed() < self.patience, "waited in vain for {what}");
+            // On a busy machine, to yield instead would give away a whole time slice.
+            std::thread::sleep(Duration::from_micros(20));
         }
-        panic!("waited in vain for {what}");
     }
 
     /// Waits until the lab has let go of a client, since it had let go of `earlier` ones.
