@@ -126,6 +126,7 @@ impl Card {
         }
     }
 
+    #[inline(never)]
     fn write_config(&mut self, offset: usize, bytes: &[u8]) {
         let mut reset = false;
         for (at, &byte) in (offset..).zip(bytes) {
@@ -189,6 +190,12 @@ impl Card {
         self.hca.now = now;
         let outgoing = self.qps.next_packet(&mut self.hca)?;
         self.route(outgoing)
+    }
+
+    /// Whether [`poll_output`](Self::poll_output) has an output.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !self.hca.outbox.is_empty()
     }
 
     /// The next interrupt, change of link offer or diagnosis.

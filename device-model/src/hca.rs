@@ -7,13 +7,13 @@ use ib_protocol::link::LinkOffer;
 use ib_protocol::{Guid, Time};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rustc_hash::FxHashMap;
 
 use crate::Profile;
 use crate::abi::mailbox::InitHca;
 use crate::counters::Counters;
 use crate::intercept::{Activity, Intercepts};
 use crate::memory::{Icm, Keys, Memory, Table};
+use crate::numbered::Numbered;
 use crate::output::Outbox;
 use crate::pci::Interrupts;
 use crate::ports::new_agent;
@@ -45,8 +45,8 @@ pub(crate) struct Hca {
     pub trained_at: [Option<Time>; 2],
     pub setup: Setup,
     pub eqs: EventQueues,
-    pub cqs: FxHashMap<u32, Cq>,
-    pub srqs: FxHashMap<u32, Srq>,
+    pub cqs: Numbered<Cq>,
+    pub srqs: Numbered<Srq>,
     pub groups: Groups,
     pub timers: Timers,
     pub counters: Counters,
@@ -66,8 +66,8 @@ impl Hca {
             trained_at: [None; 2],
             setup: Setup::default(),
             eqs: EventQueues::default(),
-            cqs: FxHashMap::default(),
-            srqs: FxHashMap::default(),
+            cqs: Numbered::default(),
+            srqs: Numbered::default(),
             groups: Groups::default(),
             timers: Timers::default(),
             counters: Counters::default(),

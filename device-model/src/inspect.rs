@@ -42,15 +42,12 @@ pub struct CqeView {
 impl Card {
     /// By number.
     pub fn cq_contexts(&self) -> Vec<(u32, CqContext)> {
-        let cqs = self.hca.cqs.iter().map(|(&cqn, cq)| (cqn, cq.peek_context(&self.hca.memory)));
-        let mut cqs: Vec<_> = cqs.collect();
-        cqs.sort_unstable_by_key(|&(cqn, _)| cqn);
-        cqs
+        self.hca.cqs.iter().map(|(cqn, cq)| (cqn, cq.peek_context(&self.hca.memory))).collect()
     }
 
     /// The latest entries of a CQ's ring, if the CQ exists.
     pub fn cqe_views(&self, cqn: u32, most: u16) -> Option<Vec<CqeView>> {
-        Some(self.hca.cqs.get(&cqn)?.peek_entries(&self.hca.memory, most))
+        Some(self.hca.cqs.get(cqn)?.peek_entries(&self.hca.memory, most))
     }
 
     pub fn mpts(&self) -> impl Iterator<Item = Mpt> {

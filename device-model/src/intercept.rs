@@ -62,7 +62,14 @@ impl Hca {
     /// Writes a completion. Returns false if the CQ cannot take it, which is fatal to the QP.
     #[inline]
     pub fn complete(&mut self, cqn: u32, cqe: Cqe, solicited: bool) -> bool {
-        let completion = Completion { cqn, cqe, solicited };
+        if self.intercepts.completions || self.intercepts.report_completions {
+            return self.complete_in_view(Completion { cqn, cqe, solicited });
+        }
+        self.write_cqe(cqn, cqe, solicited)
+    }
+
+    #[cold]
+    fn complete_in_view(&mut self, completion: Completion) -> bool {
         if self.intercepts.completions {
             self.tell(Activity::CompletionWaits(completion));
             return true;

@@ -18,6 +18,7 @@ pub mod inspect;
 #[doc(hidden)]
 pub mod intercept;
 mod memory;
+mod numbered;
 mod output;
 mod pci;
 mod ports;

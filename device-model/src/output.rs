@@ -41,6 +41,11 @@ impl Outbox {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
     pub fn pop(&mut self) -> Option<Output> {
         self.0.pop_front()
     }

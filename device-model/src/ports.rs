@@ -39,7 +39,15 @@ pub(crate) fn new_agent(profile: &Profile, guid: Guid) -> Agent {
 
 impl Card {
     /// Acts on whatever the agent has to say. Call after anything that may have changed it.
+    #[inline(always)]
     pub(crate) fn follow_agent(&mut self) {
+        if self.hca.agent.has_event() {
+            self.act_on_agent_events();
+        }
+    }
+
+    #[cold]
+    fn act_on_agent_events(&mut self) {
         while let Some(event) = self.hca.agent.poll_event() {
             tracing::debug!(guid = %self.guid(), ?event);
             match event {

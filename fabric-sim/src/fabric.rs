@@ -64,6 +64,8 @@ pub struct Fabric {
     /// The LIDs that the topology gives, which each SM starts from.
     known_lids: Lids,
     sm: Option<(PortId, Box<SubnetManager>)>,
+    /// Every packet asks, and the SM's own answer is dear. See `note_sm`.
+    sm_is_busy: bool,
     listeners: FxHashSet<PortId>,
     /// When the fabric was last polled. Links first train then, once the cards are attached.
     last_polled: Option<Time>,
@@ -84,6 +86,7 @@ impl Fabric {
             known_lids: Lids::of(topology, options.lmc),
             options,
             sm: None,
+            sm_is_busy: false,
             listeners: FxHashSet::default(),
             last_polled: None,
         };
@@ -129,7 +132,22 @@ impl Fabric {
     /// Takes a packet from a card's port. If it is for another card, the next poll delivers it.
     #[inline]
     pub fn send(&mut self, node: NodeId, port: u8, packet: Packet, now: Time) {
-        self.network.send_from_card(node, port, packet, now);
+        if let Some((PortId { node, port }, packet)) = self.pass(node, port, packet, now) {
+            self.network.outputs.push_back(Output::Deliver { node, port, packet });
+        }
+    }
+
+    /// As [`Self::send`], but a delivery that would be the next output is returned at once.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn pass(
+        &mut self,
+        node: NodeId,
+        port: u8,
+        packet: Packet,
+        now: Time,
+    ) -> Option<(PortId, Packet)> {
+        self.network.send_from_card(node, port, packet, now)
     }
 
     /// The next output. It does a bounded amount of work, so `None` may leave the fabric
@@ -138,6 +156,7 @@ impl Fabric {
     pub fn poll(&mut self, now: Time) -> Option<Output> {
         if self.network.outputs.is_empty() && self.is_busy() {
             self.work(now);
+            self.note_sm();
         }
         self.network.outputs.pop_front()
     }
@@ -145,11 +164,17 @@ impl Fabric {
     /// Whether [`poll`](Self::poll) has more to do at once.
     #[inline]
     pub fn is_busy(&self) -> bool {
+        debug_assert_eq!(self.sm_is_busy, self.sm.as_ref().is_some_and(|(_, sm)| sm.is_busy()));
         self.last_polled.is_none()
             || !self.network.outputs.is_empty()
             || self.network.has_deliveries()
             || self.network.watched_changed
-            || self.sm.as_ref().is_some_and(|(_, sm)| sm.is_busy())
+            || self.sm_is_busy
+    }
+
+    /// Call after anything that may have changed the SM.
+    fn note_sm(&mut self) {
+        self.sm_is_busy = self.sm.as_ref().is_some_and(|(_, sm)| sm.is_busy());
     }
 
     /// When to call [`fire_timers`](Self::fire_timers). A settled fabric has no deadline.
@@ -164,6 +189,7 @@ impl Fabric {
         if let Some((_, sm)) = &mut self.sm {
             sm.wake_if_due(now);
         }
+        self.note_sm();
     }
 
     fn power_on(&mut self, now: Time) {
@@ -358,6 +384,7 @@ impl Fabric {
         self.stop_sm(now);
         let sm = SubnetManager::new(self.options.clone(), self.known_lids.clone());
         self.sm = Some((port, Box::new(sm)));
+        self.note_sm();
         self.network.watched = Some(port);
         self.show_is_sm(port, true, now);
         Ok(())
@@ -366,6 +393,7 @@ impl Fabric {
     /// Stops the built-in SM and its SA. The subnet stays as they left it.
     pub fn stop_sm(&mut self, now: Time) {
         if let Some((port, _)) = self.sm.take() {
+            self.note_sm();
             self.show_is_sm(port, false, now);
         }
     }

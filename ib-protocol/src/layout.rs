@@ -1,5 +1,7 @@
 //! Big-endian bit layouts, declared once with named fields. Shared by hcasim's own crates only.
 
+use std::ops::Range;
+
 pub use pastey::paste;
 
 /// Where a field lies, in bits from the most significant bit of byte 0.
@@ -32,13 +34,29 @@ pub const fn byte(offset: usize, high: usize, low: usize) -> Span {
 impl Span {
     /// The bytes that the field touches. A number touches eight at most.
     #[inline(always)]
-    pub const fn range(self) -> std::ops::Range<usize> {
+    pub const fn range(self) -> Range<usize> {
         self.start / 8..(self.start + self.width).div_ceil(8)
     }
 
+    /// The bytes to load for the field: the aligned dword or qword around it, if there is one among
+    /// `len` bytes. One load of four bytes is far cheaper than two that make up three.
     #[inline(always)]
-    const fn shift(self) -> usize {
-        self.range().end * 8 - self.start - self.width
+    const fn word(self, len: usize) -> Range<usize> {
+        let Range { start, end } = self.range();
+        let (dword, qword) = (start / 4 * 4, start / 8 * 8);
+        if end <= dword + 4 && dword + 4 <= len {
+            dword..dword + 4
+        } else if end <= qword + 8 && qword + 8 <= len {
+            qword..qword + 8
+        } else {
+            start..end
+        }
+    }
+
+    /// Where the field lies in a word that is loaded into the top of 64 bits.
+    #[inline(always)]
+    const fn shift(self, word: &Range<usize>) -> usize {
+        64 - (self.start - word.start * 8) - self.width
     }
 
     #[inline(always)]
@@ -47,24 +65,26 @@ impl Span {
     }
 
     #[inline(always)]
-    fn covering_word(self, bytes: &[u8]) -> u64 {
-        let mut word = [0; 8];
-        word[8 - self.range().len()..].copy_from_slice(&bytes[self.range()]);
-        u64::from_be_bytes(word)
-    }
-
-    #[inline(always)]
     pub fn get(self, bytes: &[u8]) -> u64 {
-        (self.covering_word(bytes) >> self.shift()) & self.mask()
+        let word = self.word(bytes.len());
+        load(&bytes[word.clone()]) >> self.shift(&word) & self.mask()
     }
 
     /// Stores the low bits of `value` and leaves the neighbours alone.
     #[inline(always)]
     pub fn set(self, bytes: &mut [u8], value: u64) {
-        let others = self.covering_word(bytes) & !(self.mask() << self.shift());
-        let word = others | (value & self.mask()) << self.shift();
-        bytes[self.range()].copy_from_slice(&word.to_be_bytes()[8 - self.range().len()..]);
+        let word = self.word(bytes.len());
+        let (shift, bytes) = (self.shift(&word), &mut bytes[word]);
+        let word = load(bytes) & !(self.mask() << shift) | (value & self.mask()) << shift;
+        bytes.copy_from_slice(&word.to_be_bytes()[..bytes.len()]);
     }
+}
+
+#[inline(always)]
+fn load(bytes: &[u8]) -> u64 {
+    let mut word = [0; 8];
+    word[..bytes.len()].copy_from_slice(bytes);
+    u64::from_be_bytes(word)
 }
 
 /// A value that a layout can hold.

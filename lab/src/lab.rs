@@ -10,7 +10,6 @@ use ib_protocol::packet::Lrh;
 use ib_protocol::{Diagnosis, Packet, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use rustc_hash::FxHashMap;
 
 use crate::event::EventLog;
 use crate::event::record::Seen;
@@ -52,7 +51,8 @@ type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
 pub struct Lab {
     pub(crate) now: Time,
     pub(crate) slots: Vec<Slot>,
-    card_at: FxHashMap<NodeId, CardId>,
+    /// By node.
+    card_at: Vec<Option<CardId>>,
     topology: Topology,
     pub(crate) fabric: Fabric,
     busy: CardQueue,
@@ -73,7 +73,7 @@ impl Lab {
         let mut lab = Self {
             now: Time::ZERO,
             slots: Vec::with_capacity(nodes.len()),
-            card_at: FxHashMap::default(),
+            card_at: vec![None; options.topology.nodes().len()],
             topology: options.topology.clone(),
             fabric: Fabric::new(&options.topology, options.fabric.clone())?,
             busy: CardQueue::new(nodes.len()),
@@ -89,7 +89,7 @@ impl Lab {
         for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
             let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
             lab.fabric.attach(node)?;
-            lab.card_at.insert(node, id);
+            lab.card_at[node.index()] = Some(id);
             lab.slots.push(Slot {
                 ports: profile.ports(),
                 card: Card::new(profile, options.topology.node(node).guid, lab.rng.random()),
@@ -119,7 +119,7 @@ impl Lab {
 
     /// The card at a node of the fabric, if it has one.
     pub fn card_at(&self, node: NodeId) -> Option<CardId> {
-        self.card_at.get(&node).copied()
+        *self.card_at.get(node.index())?
     }
 
     /// A card, to look at.
@@ -128,7 +128,7 @@ impl Lab {
     }
 
     /// Runs `work` on a card with the lab's time, and takes note of what the card then wants.
-    #[inline]
+    #[inline(always)]
     pub fn with_card<R>(&mut self, card: CardId, work: impl FnOnce(&mut Card, Time) -> R) -> R {
         let result = work(&mut self.slots[card.index()].card, self.now);
         self.collect(card);
@@ -299,20 +299,27 @@ impl Lab {
 
     fn transmit(&mut self, card: CardId) {
         let (slot, now) = (&mut self.slots[card.index()], self.now);
+        let mut arrival = None;
         if let Some((port, mut packet)) = slot.card.transmit(now) {
             tracing::trace!("{} port {port} sends {packet:?}", slot.name);
             let node = slot.node;
             if self.watches_packets() {
                 self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
-            self.fabric.send(node, port, packet, now);
+            arrival = self.fabric.pass(node, port, packet, now);
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
         self.collect_output(card);
-        self.run_fabric();
+        if let Some((at, packet)) = arrival {
+            self.deliver(at.node, at.port, packet);
+        }
+        if self.fabric.is_busy() {
+            self.run_fabric();
+        }
         self.schedule(card);
     }
 
+    #[inline(never)]
     fn run_fabric(&mut self) {
         while let Some(output) = self.fabric.poll(self.now) {
             match output {
@@ -320,7 +327,7 @@ impl Lab {
                     self.deliver(node, port, packet);
                 }
                 fabric_sim::Output::Link { node, port, link } => {
-                    if let Some(&card) = self.card_at.get(&node) {
+                    if let Some(card) = self.card_at(node) {
                         self.with_card(card, |card, now| card.set_link(port, link, now));
                     }
                 }
@@ -350,6 +357,7 @@ impl Lab {
     }
 
     /// It seals the packet, so one that arrives with no CRCs is the fabric's own.
+    #[inline(never)]
     fn show_packet(&mut self, seen: Seen, packet: &mut Packet) {
         if self.events.wants(Topic::Packet) {
             self.log_packet(seen, packet);
@@ -360,6 +368,7 @@ impl Lab {
         }
     }
 
+    #[inline(always)]
     fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
         let Some(card) = self.card_at(node) else { return };
         tracing::trace!("{} port {port} gets {packet:?}", self.name(card));
@@ -379,13 +388,22 @@ impl Lab {
         self.with_card(card, |card, now| card.receive(port, packet, now));
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self, card: CardId) {
         self.collect_output(card);
         self.schedule(card);
     }
 
+    #[inline(always)]
     fn collect_output(&mut self, card: CardId) {
+        if self.slots[card.index()].card.has_output() {
+            self.follow_output(card);
+        }
+        self.card_is_drained(card);
+    }
+
+    #[inline(never)]
+    fn follow_output(&mut self, card: CardId) {
         while let Some(output) = self.slots[card.index()].card.poll_output() {
             match output {
                 device_model::Output::Msix(vector) => self.interrupt(card, Interrupt::Msix(vector)),
@@ -401,10 +419,9 @@ impl Lab {
                 _ => {}
             }
         }
-        self.card_is_drained(card);
     }
 
-    #[inline]
+    #[inline(always)]
     fn schedule(&mut self, id: CardId) {
         let card = &self.slots[id.index()].card;
         if card.has_work() {

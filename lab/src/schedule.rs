@@ -54,13 +54,17 @@ impl Deadlines {
 
     #[inline]
     pub fn wake_by(&mut self, card: CardId, deadline: Time) {
-        let entered = &mut self.entered[card.index()];
-        if entered.is_none_or(|entered| deadline < entered) {
-            if let Some(later) = entered.replace(deadline) {
-                self.order.remove(&(later, card));
-            }
-            self.order.insert((deadline, card));
+        if self.entered[card.index()].is_none_or(|entered| deadline < entered) {
+            self.enter(card, deadline);
         }
+    }
+
+    #[inline(never)]
+    fn enter(&mut self, card: CardId, deadline: Time) {
+        if let Some(later) = self.entered[card.index()].replace(deadline) {
+            self.order.remove(&(later, card));
+        }
+        self.order.insert((deadline, card));
     }
 
     pub fn earliest(&self) -> Option<Time> {

@@ -1,9 +1,6 @@
 //! The commands that lend the card pages, and take them back.
 
-use std::ops::Range;
-
 use ib_protocol::layout::Layout;
-use rustc_hash::FxHashMap;
 
 use super::query::auxiliary_pages;
 use super::{Firmware, Outcome};
@@ -14,15 +11,6 @@ use crate::abi::mailbox::MapEntry;
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fault};
 use crate::memory::{BusAddr, Icm, IcmAddr};
-
-/// The lowest key in a range, by way of whichever of the two is smaller.
-pub(crate) fn any_key_within<V>(objects: &FxHashMap<u32, V>, mut range: Range<u32>) -> Option<u32> {
-    if range.len() <= objects.len() {
-        range.find(|number| objects.contains_key(number))
-    } else {
-        objects.keys().copied().filter(|number| range.contains(number)).min()
-    }
-}
 
 impl Card {
     pub(super) fn set_icm_size(&mut self, command: &Hcr) -> Outcome {
@@ -101,9 +89,9 @@ impl Card {
         let mpts = hca.memory.keys.table.indexes_within(start, bytes);
         let casualty = [
             ("QP", self.qps.any_within(setup.qps.indexes_within(start, bytes))),
-            ("CQ", any_key_within(&hca.cqs, setup.cqs.indexes_within(start, bytes))),
-            ("SRQ", any_key_within(&hca.srqs, setup.srqs.indexes_within(start, bytes))),
-            ("EQ", any_key_within(&hca.eqs.by_number, setup.eqs.indexes_within(start, bytes))),
+            ("CQ", hca.cqs.first_within(setup.cqs.indexes_within(start, bytes))),
+            ("SRQ", hca.srqs.first_within(setup.srqs.indexes_within(start, bytes))),
+            ("EQ", hca.eqs.by_number.first_within(setup.eqs.indexes_within(start, bytes))),
             ("MPT", hca.memory.live_mpts(mpts.clone()).next()),
         ];
         if let Some((kind, Some(index))) = casualty.into_iter().find(|(_, index)| index.is_some()) {

@@ -12,8 +12,6 @@ use ib_protocol::Qpn;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::layout::Layout;
 
-pub(crate) use icm::any_key_within;
-
 use crate::Card;
 use crate::abi::command::{MODIFIER_FLAG, Opcode, Status, opmod};
 use crate::abi::context::QpMailbox;

@@ -1,7 +1,5 @@
 //! The commands on EQs, CQs and SRQs.
 
-use rustc_hash::FxHashMap;
-
 use super::query::LOG_EQES;
 use super::unknown_opmod;
 use crate::Card;
@@ -11,6 +9,7 @@ use crate::abi::entry::Event;
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fault};
 use crate::memory::{IcmAddr, Table};
+use crate::numbered::Numbered;
 use crate::profile::log2;
 use crate::queue::{Cq, Eq, Srq};
 use crate::timers::Timer;
@@ -19,9 +18,9 @@ use crate::timers::Timer;
 const MOST_ALIVE: usize = 1 << 18;
 
 /// The ICM address for a new object's context.
-fn vacant<V>(table: &Table, objects: &FxHashMap<u32, V>, number: u32) -> Result<IcmAddr, Refusal> {
+fn vacant<V>(table: &Table, objects: &Numbered<V>, number: u32) -> Result<IcmAddr, Refusal> {
     let address = table.checked_address(number)?;
-    if objects.contains_key(&number) {
+    if objects.contains(number) {
         return Err(fault!(BAD_OBJECT, "the card already owns it").into());
     }
     if objects.len() >= MOST_ALIVE {
@@ -32,11 +31,11 @@ fn vacant<V>(table: &Table, objects: &FxHashMap<u32, V>, number: u32) -> Result<
 
 fn existing<'a, V>(
     table: &Table,
-    objects: &'a mut FxHashMap<u32, V>,
+    objects: &'a mut Numbered<V>,
     number: u32,
 ) -> Result<&'a mut V, Refusal> {
     table.checked_address(number)?;
-    Ok(objects.get_mut(&number).ok_or_else(|| fault!(BAD_OBJECT, "the card does not own it"))?)
+    Ok(objects.get_mut(number).ok_or_else(|| fault!(BAD_OBJECT, "the card does not own it"))?)
 }
 
 fn check_size(log_size: u8, most: u32) -> Result<(), Fault> {
@@ -77,7 +76,7 @@ impl Card {
         if command.opcode() == Opcode::QUERY_EQ {
             return self.output(command, &context);
         }
-        hca.eqs.by_number.remove(&number);
+        hca.eqs.by_number.remove(number);
         hca.eqs.routes.retain(|_, &mut eqn| eqn != number);
         self.optional_output(command, &context)
     }
@@ -105,7 +104,7 @@ impl Card {
             context.period_micros() == 0 || hca.profile.features.cq_moderation,
             "CQ moderation",
         )?;
-        if !hca.eqs.by_number.contains_key(&context.eq()) {
+        if !hca.eqs.by_number.contains(context.eq()) {
             return Err(fault!(BAD_OBJECT, "EQ {:#x} does not exist", context.eq()).into());
         }
         hca.memory.write_icm(address, &context.0)?;
@@ -124,7 +123,7 @@ impl Card {
             return self.output(command, &context);
         }
         hca.timers.set(Timer::Moderation(number), &mut cq.moderation_end, None);
-        hca.cqs.remove(&number);
+        hca.cqs.remove(number);
         if users > 0 {
             self.tolerate(
                 command,
@@ -178,7 +177,7 @@ impl Card {
         if command.opcode() == Opcode::QUERY_SRQ {
             return self.output(command, &context);
         }
-        hca.srqs.remove(&number);
+        hca.srqs.remove(number);
         if users > 0 {
             self.tolerate(command, fault!(STILL_IN_USE, "{users} live QPs still receive from it"));
         }

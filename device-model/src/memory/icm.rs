@@ -85,6 +85,13 @@ impl Icm {
         Ok(())
     }
 
+    /// Where `len` bytes from `at` are on the bus, if the extent last used holds them all.
+    #[inline(always)]
+    pub fn in_last_used(&self, at: IcmAddr, len: usize) -> Option<BusAddr> {
+        let Extent { start, end, bus } = self.last_used.get();
+        (start <= at.0 && at.0 < end && len as u64 <= end - at.0).then(|| bus.plus(at.0 - start))
+    }
+
     #[inline]
     fn extent_of(&self, at: IcmAddr) -> Result<Extent, Fault> {
         let holds = |extent: &Extent| (extent.start..extent.end).contains(&at.0);

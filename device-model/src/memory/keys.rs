@@ -23,7 +23,45 @@ pub(crate) struct Keys {
     pub(super) written: BTreeSet<u32>,
     /// Valid entries, until a command or WQE changes one or SYNC_TPT says that the driver has.
     cache: [Option<(u32, Mpt)>; CACHE_SLOTS],
+    /// For each entry of the cache, what it plainly allows.
+    grants: [Grant; CACHE_SLOTS],
     pub reserved_lkey: u32,
+}
+
+/// A paged region's entry, decoded for the checks that every packet repeats. It only ever says yes:
+/// all else goes the long way, which finds the reason. The default allows nothing.
+#[derive(Clone, Copy, Default)]
+struct Grant {
+    key: u32,
+    pd: u32,
+    rights: u8,
+    start: u64,
+    length: u64,
+    pages: Pages,
+    /// How far into its first page the region starts.
+    page_offset: u64,
+}
+
+impl Grant {
+    fn of(key: u32, mpt: &Mpt) -> Self {
+        let (start, length) = (mpt.start(), mpt.length());
+        match place_in_region(mpt, start) {
+            Ok(Place::Paged(pages, page_offset)) if mpt.region() && !mpt.whole_address_space() => {
+                Self { key, pd: mpt.pd(), rights: mpt.access(), start, length, pages, page_offset }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn admit(&self, key: u32, address: u64, len: u64, purpose: Use, pd: u32) -> Option<Place> {
+        if self.key != key || self.pd != pd || self.rights & purpose.right() == 0 {
+            return None;
+        }
+        let offset = address.checked_sub(self.start)?;
+        (len <= self.length.checked_sub(offset)?)
+            .then(|| Place::Paged(self.pages, self.page_offset.wrapping_add(offset)))
+    }
 }
 
 /// Who presents a key.
@@ -91,8 +129,13 @@ impl Keys {
         self.table.index_of(stored_key(key))
     }
 
+    #[inline(always)]
+    fn slot_of(&self, key: u32) -> usize {
+        self.index_of(key) as usize % CACHE_SLOTS
+    }
+
     pub fn forget_cached(&mut self) {
-        self.cache = Default::default();
+        (self.cache, self.grants) = Default::default();
     }
 
     /// Drops the entries of ICM that is being unmapped.
@@ -157,7 +200,8 @@ impl Memory {
     }
 
     pub fn store_mpt(&mut self, index: u32, mpt: &Mpt) -> Result<(), Fault> {
-        self.keys.cache[index as usize % CACHE_SLOTS] = None;
+        let slot = index as usize % CACHE_SLOTS;
+        (self.keys.cache[slot], self.keys.grants[slot]) = Default::default();
         self.write_icm(self.keys.table.address(index), &mpt.0)?;
         self.keys.written.insert(index);
         Ok(())
@@ -177,7 +221,7 @@ impl Memory {
 
     #[inline]
     pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt, Fault> {
-        let slot = self.keys.index_of(key) as usize % CACHE_SLOTS;
+        let slot = self.keys.slot_of(key);
         match self.keys.cache[slot] {
             Some((cached, mpt)) if cached == key => Ok(mpt),
             _ => self.fetch_valid_entry(key, key_name, slot),
@@ -201,11 +245,14 @@ impl Memory {
             ));
         }
         self.keys.cache[slot] = Some((key, mpt));
+        // As an lkey, the reserved number stands for no entry.
+        let is_reserved = key == self.keys.reserved_lkey;
+        self.keys.grants[slot] = if is_reserved { Grant::default() } else { Grant::of(key, &mpt) };
         Ok(mpt)
     }
 
     /// Checks that `key` lets `who` use `len` bytes at `address`, and finds them.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(
         &mut self,
         key: u32,
@@ -214,13 +261,17 @@ impl Memory {
         purpose: Use,
         who: Principal,
     ) -> Result<Place, Fault> {
+        let grant = &self.keys.grants[self.keys.slot_of(key)];
+        if let Some(place) = grant.admit(key, address, len, purpose, who.pd) {
+            return Ok(place);
+        }
         self.resolve_unlabelled(key, address, len, purpose, who).map_err(|mut fault| {
             fault.objects.push(Object::Key(key));
             fault
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn resolve_unlabelled(
         &mut self,
         key: u32,

@@ -31,13 +31,17 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    #[inline(always)]
     pub fn read_icm<L: Layout>(&self, at: IcmAddr) -> Result<L, Fault> {
         let mut value = L::default();
-        self.read_icm_bytes(at, value.as_bytes_mut())?;
+        match self.icm.in_last_used(at, L::SIZE) {
+            Some(bus) => self.bus.read(bus, value.as_bytes_mut())?,
+            None => self.read_icm_bytes(at, value.as_bytes_mut())?,
+        }
         Ok(value)
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn read_icm_bytes(&self, at: IcmAddr, into: &mut [u8]) -> Result<(), Fault> {
         self.icm.for_each_piece(at, into.len(), |bus, piece| self.bus.read(bus, &mut into[piece]))
     }

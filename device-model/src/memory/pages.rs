@@ -33,7 +33,7 @@ pub(crate) enum Place {
 
 impl Memory {
     /// The bus address of a page. Drivers write MTTs with no command, so it is read each time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn page_address(&self, pages: Pages, page: u64) -> Result<BusAddr, Fault> {
         let offset = pages.mtt_offset.saturating_add(page.saturating_mul(Mtt::SIZE as u64));
         let mtt: Mtt = self.read_icm(self.mtt_base.plus(offset))?;
@@ -44,7 +44,7 @@ impl Memory {
     }
 
     /// The bus address `done` bytes into a transfer of `len`, and how far it is contiguous.
-    #[inline]
+    #[inline(always)]
     fn piece(
         &self,
         place: Place,
@@ -63,7 +63,7 @@ impl Memory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, place: Place, into: &mut [u8]) -> Result<(), Fault> {
         let mut done = 0;
         while done < into.len() {
@@ -74,7 +74,7 @@ impl Memory {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, place: Place, from: &[u8]) -> Result<(), Fault> {
         let mut done = 0;
         while done < from.len() {

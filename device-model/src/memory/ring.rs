@@ -15,8 +15,19 @@ pub(crate) struct Ring {
     start: u64,
     log_entries: u8,
     log_stride: u8,
+    /// The ring's size in bytes, less one.
+    mask: u64,
     /// A ring's MTTs do not change while the card owns it, so the page last used is kept.
-    last_page: Cell<Option<(u64, BusAddr)>>,
+    last_used: Cell<Stretch>,
+}
+
+/// The part of a ring that lies in one page.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    /// In bytes from entry 0.
+    start: u64,
+    len: u64,
+    bus: BusAddr,
 }
 
 impl Ring {
@@ -36,7 +47,8 @@ impl Ring {
             ));
         }
         let pages = Pages { mtt_offset: mtt_offset & !7, log_page_bytes };
-        Ok(Self { pages, start, log_entries, log_stride, last_page: Cell::new(None) })
+        let mask = !u64::MAX.unbounded_shl(u32::from(log_entries) + u32::from(log_stride));
+        Ok(Self { pages, start, log_entries, log_stride, mask, last_used: Cell::default() })
     }
 
     pub fn entries(&self) -> u32 {
@@ -53,32 +65,51 @@ impl Ring {
     }
 
     /// The bus address `skip` bytes into an entry, and how many bytes are contiguous from there.
-    #[inline]
+    #[inline(always)]
     pub fn locate(
         &self,
         memory: &Memory,
         counter: u32,
         skip: usize,
     ) -> Result<(BusAddr, usize), Fault> {
-        let ring_bytes = 1u64 << (self.log_entries + self.log_stride);
-        let in_ring = ((u64::from(counter) << self.log_stride) + skip as u64) & (ring_bytes - 1);
-        let at = self.start + in_ring;
-        let (page, in_page) = (at >> self.pages.log_page_bytes, at & (self.pages.page_bytes() - 1));
-        let address = match self.last_page.get() {
-            Some((last, address)) if last == page => address,
-            _ => {
-                let address = memory.page_address(self.pages, page)?;
-                self.last_page.set(Some((page, address)));
-                address
-            }
-        };
-        let room = (self.pages.page_bytes() - in_page).min(ring_bytes - in_ring);
-        Ok((address.plus(in_page), usize::try_from(room).unwrap_or(usize::MAX)))
+        let in_ring = ((u64::from(counter) << self.log_stride) + skip as u64) & self.mask;
+        if in_ring.wrapping_sub(self.last_used.get().start) >= self.last_used.get().len {
+            self.turn_to(memory, in_ring)?;
+        }
+        let Stretch { start, len, bus } = self.last_used.get();
+        let into = in_ring - start;
+        Ok((bus.plus(into), usize::try_from(len - into).unwrap_or(usize::MAX)))
+    }
+
+    #[inline(never)]
+    fn turn_to(&self, memory: &Memory, in_ring: u64) -> Result<(), Fault> {
+        let (at, page_bytes) = (self.start + in_ring, self.pages.page_bytes());
+        let page = memory.page_address(self.pages, at >> self.pages.log_page_bytes)?;
+        let in_page = at & (page_bytes - 1);
+        let (before, after) =
+            (in_page.min(in_ring), (page_bytes - in_page).min(self.mask - in_ring + 1));
+        let bus = page.plus(in_page - before);
+        self.last_used.set(Stretch { start: in_ring - before, len: before + after, bus });
+        Ok(())
     }
 
     /// Reads from `skip` bytes into an entry, wrapping at the ring's end.
-    #[inline]
+    #[inline(always)]
     pub fn read(
+        &self,
+        memory: &Memory,
+        counter: u32,
+        skip: usize,
+        into: &mut [u8],
+    ) -> Result<(), Fault> {
+        match self.locate(memory, counter, skip)? {
+            (at, room) if room >= into.len() => memory.bus.read(at, into),
+            _ => self.read_in_pieces(memory, counter, skip, into),
+        }
+    }
+
+    #[inline(never)]
+    fn read_in_pieces(
         &self,
         memory: &Memory,
         counter: u32,

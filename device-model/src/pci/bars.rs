@@ -115,6 +115,7 @@ impl Card {
         }
     }
 
+    #[inline(never)]
     fn write_bar0(&mut self, offset: u64, dword: Dword) {
         let (hca, value) = (&mut self.hca, u32::from_be_bytes(dword));
         match Bar0::at(offset) {

@@ -130,7 +130,7 @@ impl Hca {
     pub fn write_cqe(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> bool {
         tracing::trace!(cqn, ?cqe);
         let (now, mhz) = (self.now, self.profile.identity.clock_mhz);
-        let Some(cq) = self.cqs.get_mut(&cqn).filter(|cq| cq.context.status() == QueueStatus::OK)
+        let Some(cq) = self.cqs.get_mut(cqn).filter(|cq| cq.context.status() == QueueStatus::OK)
         else {
             return false;
         };
@@ -159,7 +159,7 @@ impl Hca {
         } else {
             (QueueStatus::WRITE_FAILED, cq_syndrome::ACCESS_VIOLATION)
         };
-        if let Some(cq) = self.cqs.get_mut(&cqn) {
+        if let Some(cq) = self.cqs.get_mut(cqn) {
             cq.context.set_status(status);
         }
         self.outbox.report_on(Object::Cq(cqn), fault);
@@ -170,7 +170,7 @@ impl Hca {
 
     /// Arms a CQ. It fires at once for completions past `consumer`, as drivers do not look again.
     pub fn arm_cq(&mut self, uar: u32, arm: CqArm, consumer: u32) -> Result<(), Fault> {
-        let cq = self.cqs.get_mut(&arm.cqn());
+        let cq = self.cqs.get_mut(arm.cqn());
         let cq = cq.ok_or_else(|| fault!(STRAY_DOORBELL, "a CQ that does not exist was armed"))?;
         if uar != cq.context.uar() {
             let owner = cq.context.uar();
@@ -203,8 +203,9 @@ impl Hca {
     }
 
     /// The event waits for a count of completions or for a period, whichever ends first.
+    #[inline(never)]
     fn notify_moderately(&mut self, cqn: u32, completions: u16) {
-        let Some(cq) = self.cqs.get_mut(&cqn) else { return };
+        let Some(cq) = self.cqs.get_mut(cqn) else { return };
         cq.held_back = cq.held_back.saturating_add(completions);
         let (count, period) = (cq.context.max_count(), cq.context.period_micros());
         if period == 0 || (count != 0 && cq.held_back >= count) {
@@ -217,7 +218,7 @@ impl Hca {
 
     /// Sends the completion event.
     pub fn end_moderation(&mut self, cqn: u32) {
-        let Some(cq) = self.cqs.get_mut(&cqn) else { return };
+        let Some(cq) = self.cqs.get_mut(cqn) else { return };
         if cq.moderation_end.is_some() {
             self.timers.set(Timer::Moderation(cqn), &mut cq.moderation_end, None);
         }

@@ -46,7 +46,7 @@ impl<'a> DataList<'a> {
         Self { rest: bytes, of_receive: true }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_segment(&mut self) -> Option<Segment<'a>> {
         let pointer = DataPointer::read(self.rest)?;
         let header = InlineHeader::read(self.rest)?;
@@ -74,7 +74,7 @@ impl<'a> DataList<'a> {
 
     /// Calls `act` with each segment that `len` bytes from `offset` touch, how far into the
     /// segment they start, and which of the bytes they are.
-    #[inline]
+    #[inline(always)]
     fn walk(
         mut self,
         mut offset: u64,
@@ -103,7 +103,7 @@ impl<'a> DataList<'a> {
     }
 
     /// Copies from the message, starting `offset` bytes in.
-    #[inline]
+    #[inline(always)]
     pub fn gather(
         self,
         memory: &mut Memory,
@@ -111,29 +111,34 @@ impl<'a> DataList<'a> {
         offset: u64,
         into: &mut [u8],
     ) -> Result<(), Fault> {
-        self.walk(offset, into.len(), |segment, skip, piece| match segment {
-            Segment::Pointer { lkey, address, length } => {
-                // The whole rest of the entry is checked, so that a bad one sends nothing.
-                let place = memory.resolve(
-                    lkey,
-                    address.wrapping_add(skip),
-                    length - skip,
-                    Use::Gather,
-                    who,
-                )?;
-                memory.read(place, &mut into[piece])
-            }
-            Segment::Inline(bytes) => {
-                let from = &bytes[usize::try_from(skip).unwrap_or(0)..][..piece.len()];
-                into[piece].copy_from_slice(from);
-                Ok(())
-            }
-            Segment::Cut => Ok(()),
-        })
+        self.walk(
+            offset,
+            into.len(),
+            #[inline(always)]
+            |segment, skip, piece| match segment {
+                Segment::Pointer { lkey, address, length } => {
+                    // The whole rest of the entry is checked, so that a bad one sends nothing.
+                    let place = memory.resolve(
+                        lkey,
+                        address.wrapping_add(skip),
+                        length - skip,
+                        Use::Gather,
+                        who,
+                    )?;
+                    memory.read(place, &mut into[piece])
+                }
+                Segment::Inline(bytes) => {
+                    let from = &bytes[usize::try_from(skip).unwrap_or(0)..][..piece.len()];
+                    into[piece].copy_from_slice(from);
+                    Ok(())
+                }
+                Segment::Cut => Ok(()),
+            },
+        )
     }
 
     /// Copies into the buffers, starting `offset` bytes in.
-    #[inline]
+    #[inline(always)]
     pub fn scatter(
         self,
         memory: &mut Memory,
@@ -141,14 +146,19 @@ impl<'a> DataList<'a> {
         offset: u64,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.walk(offset, from.len(), |segment, skip, piece| match segment {
-            Segment::Pointer { lkey, address, .. } => {
-                let len = piece.len() as u64;
-                let place =
-                    memory.resolve(lkey, address.wrapping_add(skip), len, Use::Scatter, who)?;
-                memory.write(place, &from[piece])
-            }
-            _ => Err(fault!(MALFORMED_WQE, "inline data cannot be scattered to")),
-        })
+        self.walk(
+            offset,
+            from.len(),
+            #[inline(always)]
+            |segment, skip, piece| match segment {
+                Segment::Pointer { lkey, address, .. } => {
+                    let len = piece.len() as u64;
+                    let place =
+                        memory.resolve(lkey, address.wrapping_add(skip), len, Use::Scatter, who)?;
+                    memory.write(place, &from[piece])
+                }
+                _ => Err(fault!(MALFORMED_WQE, "inline data cannot be scattered to")),
+            },
+        )
     }
 }

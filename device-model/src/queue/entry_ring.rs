@@ -76,7 +76,7 @@ impl EntryRing {
     }
 
     /// Writes the next entry, its owner byte last. A collapsed ring has only entry 0.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         memory: &mut Memory,

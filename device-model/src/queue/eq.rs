@@ -12,6 +12,7 @@ use crate::abi::register::ConsumerIndex;
 use crate::fault::{Fault, fault};
 use crate::hca::Hca;
 use crate::memory::Memory;
+use crate::numbered::Numbered;
 
 /// An emulated CPU drains a ring far more slowly than the card fills it, so events wait for room.
 const MOST_WAITING: usize = 4096;
@@ -24,7 +25,7 @@ pub(crate) struct Eq {
 
 #[derive(Default)]
 pub(crate) struct EventQueues {
-    pub by_number: FxHashMap<u32, Eq>,
+    pub by_number: Numbered<Eq>,
     /// The EQ of each type of event that MAP_EQ has mapped.
     pub routes: FxHashMap<Event, u32>,
 }
@@ -64,7 +65,7 @@ impl Hca {
     pub fn post_event(&mut self, eqn: u32, eqe: Eqe) {
         let event = eqe.event();
         tracing::trace!(eqn, %event, object = eqe.object(), "EQE");
-        let lost = match self.eqs.by_number.get_mut(&eqn) {
+        let lost = match self.eqs.by_number.get_mut(eqn) {
             None => "the EQ does not exist",
             Some(eq) if eq.waiting.len() >= MOST_WAITING => {
                 eq.context.set_status(QueueStatus::OVERRUN);
@@ -80,7 +81,7 @@ impl Hca {
     }
 
     pub fn ring_eq_doorbell(&mut self, eqn: u32, doorbell: ConsumerIndex) {
-        let Some(eq) = self.eqs.by_number.get_mut(&eqn) else {
+        let Some(eq) = self.eqs.by_number.get_mut(eqn) else {
             let fault =
                 fault!(STRAY_DOORBELL, "the doorbell of an EQ that does not exist was rung");
             return self.outbox.report_on(Object::Eq(eqn), fault);
@@ -94,7 +95,7 @@ impl Hca {
 
     /// Writes the events that fit, and interrupts if the EQ is armed and holds any.
     fn serve_eq(&mut self, eqn: u32) {
-        let Some(eq) = self.eqs.by_number.get_mut(&eqn) else { return };
+        let Some(eq) = self.eqs.by_number.get_mut(eqn) else { return };
         while (eq.context.ignore_overrun() || !eq.ring.is_full())
             && let Some(eqe) = eq.waiting.pop_front()
         {

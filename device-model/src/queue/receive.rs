@@ -40,7 +40,7 @@ impl ReceiveWqe {
         DataList::of_receive(self.bytes.get(self.list_start..).unwrap_or_default())
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(
         &mut self,
         ring: &Ring,
@@ -48,7 +48,9 @@ impl ReceiveWqe {
         counter: u16,
         list_start: usize,
     ) -> Result<(), Fault> {
-        self.bytes.resize(ring.stride(), 0);
+        if self.bytes.len() != ring.stride() {
+            self.bytes.resize(ring.stride(), 0);
+        }
         ring.read(memory, counter.into(), 0, &mut self.bytes)?;
         (self.counter, self.list_start, self.held) = (counter, list_start, true);
         Ok(())
@@ -75,7 +77,7 @@ impl ReceiveQueue {
         Ok(waiting)
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_wqe(&mut self, memory: &Memory) -> Result<bool, Fault> {
         Ok(self.posted != self.consumed || self.refresh(memory)? > 0)
     }
@@ -136,7 +138,7 @@ impl Srq {
 impl Hca {
     /// Takes an SRQ's next WQE, if one is posted.
     pub fn take_shared(&mut self, number: u32, wqe: &mut ReceiveWqe) -> Result<bool, Fault> {
-        let Some(srq) = self.srqs.get_mut(&number).filter(|srq| !srq.broken) else {
+        let Some(srq) = self.srqs.get_mut(number).filter(|srq| !srq.broken) else {
             return Err(fault!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed"));
         };
         wqe.srq = number;

@@ -34,7 +34,7 @@ pub(crate) struct SendWqe {
 
 impl SendWqe {
     /// Copies the WQE at `counter`, if the driver has handed it over.
-    #[inline]
+    #[inline(always)]
     pub fn fetch(&mut self, ring: &Ring, memory: &Memory, counter: u32) -> Result<bool, Fault> {
         // The driver writes the owner bit last, so it has to be read first, and alone.
         let mut control = Control::default();
@@ -107,7 +107,7 @@ impl SendWqe {
     }
 
     /// Checks the fetched WQE against its QP, and finds its data.
-    #[inline]
+    #[inline(always)]
     pub fn decode(
         &mut self,
         counter: u32,
@@ -146,7 +146,7 @@ impl SendWqe {
     }
 
     /// The size of the segments between control and data, if the QP takes this opcode at all.
-    #[inline]
+    #[inline(always)]
     fn operand_bytes(&self, qp: &QpContext, profile: &Profile) -> Result<usize, WorkError> {
         use SendOpcode as Op;
         let (opcode, service, features) = (self.opcode(), qp.service(), &profile.features);
@@ -193,7 +193,7 @@ impl SendWqe {
         Ok(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn measure(&self, qp: &QpContext, profile: &Profile) -> Result<u32, WorkError> {
         let (opcode, limits) = (self.opcode(), &profile.limits);
         let (mut list, mut length, mut entries) = (self.data(), 0, 0);

@@ -20,7 +20,7 @@ impl Qps {
 #[doc(hidden)]
 impl Card {
     fn find_qp(&self, qpn: Qpn) -> Option<&Qp> {
-        let qp = self.qps.by_index.get(&self.hca.setup.qps.index_of(qpn.0))?;
+        let qp = self.qps.by_index.get(self.hca.setup.qps.index_of(qpn.0))?;
         (qp.qpn() == qpn).then_some(qp)
     }
 
@@ -52,7 +52,8 @@ impl Card {
 
     /// By number.
     pub fn qp_views(&self) -> Vec<QpView> {
-        let mut views: Vec<_> = self.qps.by_index.values().map(|qp| qp.view(&self.hca)).collect();
+        let mut views: Vec<_> =
+            self.qps.by_index.iter().map(|(_, qp)| qp.view(&self.hca)).collect();
         views.sort_unstable_by_key(|view| view.context.qpn());
         views
     }

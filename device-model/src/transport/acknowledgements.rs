@@ -28,7 +28,7 @@ fn rnr_delay(code: u8) -> Duration {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub fn take_response(&mut self, hca: &mut Hca, view: &View<'_>) {
         let Requester { unacked, sent_end, .. } = self.requester;
         let outstanding = view.bth.psn().since(unacked) < sent_end.since(unacked);
@@ -69,7 +69,7 @@ impl Qp {
     }
 
     /// Completes the sends and writes before `psn`. False if a read or atomic stands in the way.
-    #[inline]
+    #[inline(always)]
     fn acknowledge_until(&mut self, hca: &mut Hca, psn: Psn) -> bool {
         while self.requester.unacked != psn {
             let unacked = self.requester.unacked;
@@ -85,7 +85,7 @@ impl Qp {
     }
 
     /// Counts `packets` of the oldest WQE as answered.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, hca: &mut Hca, packets: u32) {
         let fresh_wait = self.ack_wait(hca.now);
         let requester = &mut self.requester;
@@ -106,6 +106,7 @@ impl Qp {
         }
     }
 
+    #[inline(never)]
     fn take_fetched_data(
         &mut self,
         hca: &mut Hca,
@@ -147,6 +148,7 @@ impl Qp {
         Ok(())
     }
 
+    #[cold]
     fn refused(&mut self, hca: &Hca, work: &InFlight, code: NakCode) -> Result<(), WorkError> {
         let (syndrome, cause) = match code {
             NakCode::INVALID_REQUEST => (Syndrome::REMOTE_INVALID_REQUEST, "as an invalid request"),
@@ -184,6 +186,7 @@ impl Qp {
         format!("QP {} at LID {}", self.context.remote_qpn(), self.context.path().route().dlid())
     }
 
+    #[cold]
     fn wait_for_receiver(&mut self, hca: &mut Hca, timer: u8) -> Result<(), WorkError> {
         if matches!(self.requester.wait, Wait::ForReceiver(_)) {
             return Ok(());
@@ -208,6 +211,7 @@ impl Qp {
         Ok(())
     }
 
+    #[cold]
     fn retry_for_gap(&mut self, hca: &mut Hca) -> Result<(), WorkError> {
         if self.requester.recovering {
             return Ok(());

@@ -52,6 +52,7 @@ impl Qp {
     }
 
     /// Packet `index` of the UD WQE in hand, and whether it must loop back.
+    #[inline(never)]
     pub fn datagram_packet(
         &self,
         hca: &mut Hca,
@@ -123,6 +124,7 @@ impl Qp {
     }
 
     /// The packet of the QP0 or QP1 WQE in hand. The card adds its LID, the lane and the CRCs.
+    #[inline(never)]
     pub fn prebuilt_packet(
         &self,
         hca: &mut Hca,
@@ -161,6 +163,7 @@ impl Qp {
         Ok((writer.finish(), control.force_loopback()))
     }
 
+    #[inline(never)]
     pub fn take_datagram(&mut self, hca: &mut Hca, view: &View<'_>, pkey_index: u16) {
         let (operation, slid) = (view.bth.operation(), view.lrh.slid());
         let (qkey, own) = (view.deth.qkey(), self.context.qkey());

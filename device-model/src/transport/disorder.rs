@@ -18,11 +18,17 @@ use crate::hca::Hca;
 const DELAY_MICROS: std::ops::RangeInclusive<u64> = 100..=1000;
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub fn take_request_in_any_order(&mut self, hca: &mut Hca, packet: &Packet, view: &View<'_>) {
         if hca.profile.features.in_order_dma {
-            return self.take_request(hca, view);
+            self.take_request(hca, view);
+        } else {
+            self.take_request_out_of_order(hca, packet, view);
         }
+    }
+
+    #[inline(never)]
+    fn take_request_out_of_order(&mut self, hca: &mut Hca, packet: &Packet, view: &View<'_>) {
         self.release_held_packet(hca);
         if self.state() == QpState::ERROR {
             return;

@@ -57,6 +57,7 @@ impl Groups {
 }
 
 impl Card {
+    #[inline(never)]
     pub(super) fn deliver_to_group(
         &mut self,
         port: u8,

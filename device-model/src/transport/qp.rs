@@ -93,8 +93,11 @@ impl Qp {
         self.responder.show_in(context)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deadline(&self) -> Option<Time> {
+        if self.flush_poll.is_none() && self.responder.held_packet.is_none() {
+            return self.requester.wait.deadline();
+        }
         let poll = self.flush_poll.map(|poll| poll.at);
         let held = self.responder.held_packet.as_ref().map(|&(at, _)| at);
         Time::earliest(self.requester.wait.deadline(), Time::earliest(poll, held))
@@ -121,13 +124,13 @@ impl Qp {
         hca.raise_about(event, self.qpn().0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, hca: &mut Hca, cqn: u32, cqe: Cqe, solicited: bool) {
         self.lost_completion |= !hca.complete(cqn, cqe.with_qpn(self.qpn()), solicited);
     }
 
     /// The transport header of a packet to this QP's peer.
-    #[inline]
+    #[inline(always)]
     pub fn bth(&self, hca: &Hca, operation: Operation, psn: Psn) -> Bth {
         let pkey = hca.agent.port(self.port()).pkey(self.context.path().pkey_index().into());
         Bth::default()
@@ -140,13 +143,13 @@ impl Qp {
     }
 
     /// Starts a packet on the primary path.
-    #[inline]
+    #[inline(always)]
     pub fn begin_packet(&self, hca: &Hca, bth: Bth) -> Writer {
         let path = self.context.path();
         begin_packet(hca.agent.port(path.port()), &path.route(), path.sl(), bth)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn outgoing(&self, hca: &mut Hca, packet: Packet, force_loopback: bool) -> Outgoing {
         hca.counters.set(self.context.path().counter_set()).sent.add(packet.wire_len());
         Outgoing { packet, port: self.port(), sender: self.qpn(), force_loopback }
@@ -159,7 +162,7 @@ pub(super) fn path_mask(port: &Port) -> u16 {
     (1 << port.lmc()) - 1
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn begin_packet(port: &Port, route: &Route, sl: u8, bth: Bth) -> Writer {
     let lrh = Lrh::default()
         .with_vl(port.vl_for(sl))

@@ -63,7 +63,7 @@ impl Replies {
     }
 
     /// A later acknowledgement says all that an earlier one did.
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, reply: Reply) {
         self.waiting.pop_back_if(|last| last.is_bare());
         self.waiting.push_back(reply);
@@ -78,7 +78,7 @@ impl Qp {
         Reply { psn, aeth, body, repeated: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn queue_ack(&mut self, psn: Psn) {
         self.responder.replies.push(self.reply(psn, self.responder.msn, Body::Nothing));
     }
@@ -138,6 +138,7 @@ impl Qp {
     }
 
     /// Returns how many PSNs the response takes.
+    #[inline(never)]
     pub fn accept_read(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<u32, Rejection> {
         self.check_depth()?;
         let body = self.check_read(hca, view)?;
@@ -149,6 +150,7 @@ impl Qp {
         Ok(self.packets_for(view.reth.length()))
     }
 
+    #[inline(never)]
     pub fn accept_atomic(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<(), Rejection> {
         self.check_depth()?;
         let (psn, original) = (view.bth.psn(), self.execute_atomic(hca, view)?);
@@ -161,6 +163,7 @@ impl Qp {
         Ok(())
     }
 
+    #[inline(never)]
     pub fn answer_duplicate(&mut self, hca: &mut Hca, view: &View<'_>) {
         let (operation, psn, expected) =
             (view.bth.operation(), view.bth.psn(), self.responder.expected);
@@ -189,7 +192,7 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_reply(&mut self, hca: &mut Hca) -> Option<Outgoing> {
         let reply = self.responder.replies.waiting.pop_front()?;
         let writer = match reply.body {
@@ -210,6 +213,7 @@ impl Qp {
         Some(self.outgoing(hca, writer.finish(), false))
     }
 
+    #[inline(never)]
     fn read_response(
         &mut self,
         hca: &mut Hca,

@@ -117,16 +117,18 @@ impl Qp {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn can_request(&self) -> bool {
         let requester = &self.requester;
         let resending = requester.cursor < requester.in_flight.len();
-        let has_work = match self.state() {
-            QpState::RTS => resending || requester.rung,
-            QpState::SQ_DRAINING => resending,
-            _ => false,
-        };
-        has_work && !requester.stalled && !matches!(requester.wait, Wait::ForReceiver(_))
+        (resending || requester.rung)
+            && match self.state() {
+                QpState::RTS => true,
+                QpState::SQ_DRAINING => resending,
+                _ => false,
+            }
+            && !requester.stalled
+            && !matches!(requester.wait, Wait::ForReceiver(_))
     }
 
     #[inline]
@@ -276,6 +278,7 @@ impl Qp {
                 || work.first_psn.since(*unacked) + work.packets >= Psn::WINDOW)
     }
 
+    #[inline(never)]
     fn change_keys(&mut self, hca: &mut Hca) -> Result<(), WorkError> {
         let (wqe, who) = (&self.requester.wqe, self.principal(self.context.pd()));
         match wqe.opcode() {
@@ -304,7 +307,7 @@ impl Qp {
         Some(work)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn complete_oldest(&mut self, hca: &mut Hca) {
         if let Some(work) = self.retire_oldest().filter(|work| work.signaled) {
             let cqe = send_cqe(work.counter).with_opcode(work.opcode.0).with_length(work.length);
@@ -331,7 +334,7 @@ pub(super) fn send_cqe(counter: u32) -> Cqe {
 }
 
 /// Makes `wqe` hold `work`'s WQE. Like the hardware, the card goes back to the ring for it.
-#[inline]
+#[inline(always)]
 pub(super) fn reload(
     wqe: &mut SendWqe,
     ring: &Ring,
@@ -342,6 +345,17 @@ pub(super) fn reload(
     if wqe.counter == Some(work.counter) {
         return Ok(());
     }
+    fetch_again(wqe, ring, hca, context, work)
+}
+
+#[inline(never)]
+fn fetch_again(
+    wqe: &mut SendWqe,
+    ring: &Ring,
+    hca: &Hca,
+    context: &QpContext,
+    work: &InFlight,
+) -> Result<(), WorkError> {
     let present =
         wqe.fetch(ring, &hca.memory, work.counter).answer(Syndrome::LOCAL_QP_OPERATION)?;
     if present {

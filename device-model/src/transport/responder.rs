@@ -107,6 +107,7 @@ impl Qp {
     }
 
     /// UC gives up a message with a packet missing, and keeps its WQE for the next.
+    #[inline(never)]
     fn take_unreliable_request(&mut self, hca: &mut Hca, view: &View<'_>) {
         let (psn, port, responder) = (view.bth.psn(), self.port(), &mut self.responder);
         let begins = !view.bth.operation().continues_message();
@@ -131,7 +132,7 @@ impl Qp {
     }
 
     /// Acts on the expected packet. Returns false, with nothing done, if it finds no receive WQE.
-    #[inline]
+    #[inline(always)]
     fn execute(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<bool, Rejection> {
         let (operation, psn) = (view.bth.operation(), view.bth.psn());
         self.check_sequence(view)?;
@@ -169,7 +170,7 @@ impl Qp {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_sequence(&self, view: &View<'_>) -> Result<(), Rejection> {
         let (operation, length) = (view.bth.operation(), view.payload.len());
         let fits = match self.responder.arriving {
@@ -196,13 +197,13 @@ impl Qp {
     }
 
     /// Who a request acts as. An XRC request takes the PD of the SRQ that it names.
-    #[inline]
+    #[inline(always)]
     pub fn principal_for(&self, hca: &Hca, view: &View<'_>) -> Result<Principal, Rejection> {
         if self.context.service() != Service::XRC {
             return Ok(self.principal(self.context.pd()));
         }
         let (number, domain) = (view.xrc.srq(), self.context.xrcd());
-        match hca.srqs.get(&number) {
+        match hca.srqs.get(number) {
             Some(srq) if srq.context.xrcd() == domain => Ok(self.principal(srq.context.pd())),
             _ => {
                 fail!(Verdict::INVALID, WRONG_DOMAIN, "XRC domain {domain} has no SRQ {number:#x}")
@@ -211,7 +212,7 @@ impl Qp {
     }
 
     /// Makes sure that a receive WQE is in hand, if one is posted.
-    #[inline]
+    #[inline(always)]
     pub fn claim_wqe(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<bool, Rejection> {
         if self.responder.wqe.held {
             return Ok(true);
@@ -235,7 +236,7 @@ impl Qp {
     }
 
     /// Copies into the receive WQE in hand.
-    #[inline]
+    #[inline(always)]
     pub fn scatter(&self, hca: &mut Hca, offset: u32, data: &[u8]) -> Result<(), Rejection> {
         let wqe = &self.responder.wqe;
         let (room, needed) = (wqe.buffers().total(), u64::from(offset) + data.len() as u64);
@@ -250,7 +251,7 @@ impl Qp {
         wqe.buffers().scatter(&mut hca.memory, who, offset.into(), data).answer(Verdict::BAD_BUFFER)
     }
 
-    #[inline]
+    #[inline(always)]
     fn place_send(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<(), Rejection> {
         let (operation, offset) = (view.bth.operation(), self.responder.arriving.received());
         self.scatter(hca, offset, view.payload)?;
@@ -272,7 +273,7 @@ impl Qp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn place_write(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<(), Rejection> {
         let (target, offset) = self.write_target(view);
         self.write_through_key(hca, view, 0)?;
@@ -292,7 +293,7 @@ impl Qp {
     }
 
     /// Checks a write packet, and places its payload from `skip` bytes in.
-    #[inline]
+    #[inline(always)]
     pub fn write_through_key(
         &self,
         hca: &mut Hca,
@@ -354,7 +355,7 @@ impl Qp {
     }
 
     /// Completes the receive WQE in hand, adding where the packet came from.
-    #[inline]
+    #[inline(always)]
     pub fn complete_receive(&mut self, hca: &mut Hca, view: &View<'_>, cqe: Cqe) {
         let path_bits = view.lrh.dlid().0 & path_mask(hca.agent.port(self.port()));
         let cqe = cqe

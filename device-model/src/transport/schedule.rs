@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use ib_protocol::Qpn;
 use ib_protocol::diagnosis::Object;
-use rustc_hash::FxHashMap;
 
 use super::qp::{Outgoing, Qp};
 use super::refused::RefusedQp;
 use crate::Card;
 use crate::fault::fault;
 use crate::hca::Hca;
+use crate::numbered::Numbered;
 use crate::timers::Timer;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Lines {
 #[derive(Default)]
 pub(crate) struct Qps {
     /// By table index. A QP in RESET has no entry.
-    pub(super) by_index: FxHashMap<u32, Box<Qp>>,
+    pub(super) by_index: Numbered<Qp>,
     lines: Lines,
     /// The first of the numbers that stand for QP0 and QP1; zero before CONF_SPECIAL_QP.
     pub special_base: u32,
@@ -44,12 +44,12 @@ impl Qps {
 
     /// One live QP with its context among these entries.
     pub fn any_within(&self, indexes: Range<u32>) -> Option<u32> {
-        crate::firmware::any_key_within(&self.by_index, indexes)
+        self.by_index.first_within(indexes)
     }
 
     /// Takes a QP out of the table, and out of the lines, where its successor would gain a turn.
     pub(super) fn remove(&mut self, index: u32) -> Option<Box<Qp>> {
-        let qp = self.by_index.remove(&index)?;
+        let qp = self.by_index.remove(index)?;
         if qp.in_urgent_line {
             self.lines.urgent.retain(|&waiting| waiting != index);
         }
@@ -70,37 +70,27 @@ impl Qps {
     }
 
     /// Runs `act` on a QP, and then gives it whatever turn and timer it now needs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with<T>(
         &mut self,
         hca: &mut Hca,
         index: u32,
         act: impl FnOnce(&mut Qp, &mut Hca) -> T,
     ) -> Option<T> {
-        let qp = self.by_index.get_mut(&index)?;
+        let qp = self.by_index.get_mut(index)?;
         let result = act(qp, hca);
         self.lines.settle(hca, index, qp);
         Some(result)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_packet(&mut self, hca: &mut Hca) -> Option<Outgoing> {
         let urgent = self.lines.urgent.pop_front();
         let index = urgent.or_else(|| self.lines.ready.pop_front())?;
-        self.with(hca, index, |qp, hca| {
-            if urgent.is_some() {
-                qp.in_urgent_line = false;
-                return qp.next_reply(hca);
-            }
-            qp.in_ready_line = false;
-            // Long read responses and the QP's own requests take turns.
-            qp.responder.has_turn ^= true;
-            if qp.responder.replies.any() && (qp.responder.has_turn || !qp.can_request()) {
-                qp.next_reply(hca)
-            } else {
-                qp.next_request(hca)
-            }
-        })?
+        let qp = self.by_index.get_mut(index)?;
+        let outgoing = qp.take_turn(hca, urgent.is_some());
+        self.lines.settle(hca, index, qp);
+        outgoing
     }
 
     pub fn fire_timer(&mut self, hca: &mut Hca, index: u32) {
@@ -111,18 +101,34 @@ impl Qps {
     }
 }
 
+impl Qp {
+    #[inline(always)]
+    fn take_turn(&mut self, hca: &mut Hca, is_urgent: bool) -> Option<Outgoing> {
+        let replies = if is_urgent {
+            self.in_urgent_line = false;
+            true
+        } else {
+            self.in_ready_line = false;
+            // Long read responses and the QP's own requests take turns.
+            self.responder.has_turn ^= true;
+            self.responder.replies.any() && (self.responder.has_turn || !self.can_request())
+        };
+        if replies { self.next_reply(hca) } else { self.next_request(hca) }
+    }
+}
+
 impl Lines {
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, hca: &mut Hca, index: u32, qp: &mut Qp) {
         if qp.lost_completion {
             qp.fail_for_lost_completion(hca);
         }
-        let replies = &qp.responder.replies;
-        if replies.is_urgent() && !qp.in_urgent_line {
+        let (has_reply, is_urgent) = (qp.responder.replies.any(), qp.responder.replies.is_urgent());
+        if is_urgent && !qp.in_urgent_line {
             qp.in_urgent_line = true;
             self.urgent.push_back(index);
         }
-        if !qp.in_ready_line && (qp.can_request() || (replies.any() && !replies.is_urgent())) {
+        if !qp.in_ready_line && (qp.can_request() || (has_reply && !is_urgent)) {
             qp.in_ready_line = true;
             self.ready.push_back(index);
         }
@@ -136,7 +142,7 @@ impl Lines {
 }
 
 impl Card {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ring_send_doorbell(&mut self, uar: u32, qpn: Qpn) {
         let index = self.hca.setup.qps.index_of(qpn.0);
         let rung = self.qps.with(&mut self.hca, index, |qp, hca| {

@@ -88,18 +88,18 @@ fn merge(old: QpContext, new: &QpContext, fields: u32) -> QpContext {
 /// Counts a QP as a user of its CQs and SRQ, or no longer.
 fn count_uses(hca: &mut Hca, context: &QpContext, change: i32) {
     for cqn in [context.send_cq(), context.receive_cq()] {
-        if let Some(cq) = hca.cqs.get_mut(&cqn) {
+        if let Some(cq) = hca.cqs.get_mut(cqn) {
             cq.users = cq.users.saturating_add_signed(change);
         }
     }
-    if let Some(srq) = hca.srqs.get_mut(&context.srq()).filter(|_| context.has_srq()) {
+    if let Some(srq) = hca.srqs.get_mut(context.srq()).filter(|_| context.has_srq()) {
         srq.users = srq.users.saturating_add_signed(change);
     }
 }
 
 impl Qps {
     fn state_of(&self, index: u32) -> QpState {
-        self.by_index.get(&index).map_or(QpState::RESET, |qp| qp.state())
+        self.by_index.get(index).map_or(QpState::RESET, |qp| qp.state())
     }
 
     /// The table index of a QP, if its context may be used.
@@ -114,7 +114,7 @@ impl Qps {
     }
 
     pub fn query(&self, hca: &Hca, qpn: Qpn) -> Result<QpContext, Refusal> {
-        let qp = self.by_index.get(&Self::checked_index(hca, qpn)?);
+        let qp = self.by_index.get(Self::checked_index(hca, qpn)?);
         Ok(qp.map_or_else(|| QpContext::default().with_qpn(qpn), |qp| qp.current_context()))
     }
 
@@ -167,11 +167,11 @@ impl Qps {
         check_settings(hca, &context)?;
         if let Some(cqn) = [context.send_cq(), context.receive_cq()]
             .into_iter()
-            .find(|cqn| !hca.cqs.contains_key(cqn))
+            .find(|&cqn| !hca.cqs.contains(cqn))
         {
             return Err(fault!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
         }
-        if context.has_srq() && !hca.srqs.contains_key(&context.srq()) {
+        if context.has_srq() && !hca.srqs.contains(context.srq()) {
             return Err(fault!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
         }
         let (send, receive) = rings(hca, &context)?;

@@ -18,7 +18,7 @@ const MOST_OVERHEAD: usize = Packet::MAX_LEN - 4096;
 
 impl Card {
     /// Loops a packet back, or passes it on for the cable.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&mut self, outgoing: Outgoing) -> Option<(u8, Packet)> {
         let Outgoing { packet, port: number, sender, force_loopback } = outgoing;
         tracing::trace!(guid = %self.guid(), port = number, ?packet, "sent");
@@ -50,7 +50,7 @@ impl Card {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_from_wire(&mut self, number: u8, packet: &Packet) {
         tracing::trace!(guid = %self.guid(), port = number, ?packet, "received");
         let (port, lrh) = (self.hca.agent.port_mut(number), packet.lrh());
@@ -79,11 +79,12 @@ impl Card {
         if self.hca.memory.bus.state == BusState::Disabled {
             return;
         }
-        let outcome = match packet.parse() {
-            Ok(view) if view.lrh.dlid().is_multicast() => {
+        let mut view = View::default();
+        let outcome = match packet.parse_into(&mut view) {
+            Ok(()) if view.lrh.dlid().is_multicast() => {
                 self.deliver_to_group(port, packet, &view, sender)
             }
-            Ok(view) => self.deliver_unicast(port, packet, &view, sender),
+            Ok(()) => self.deliver_unicast(port, packet, &view, sender),
             Err(why) => {
                 self.hca.agent.port_mut(port).count(Counter::PortRcvErrors);
                 Err(fault!(PACKET_DROPPED, "a packet is damaged: {why}"))
@@ -142,7 +143,7 @@ impl Card {
     }
 
     /// Returns whether there is such a QP to take the packet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver_to_qp(
         &mut self,
         port: u8,
@@ -153,19 +154,24 @@ impl Card {
     ) -> bool {
         let index = self.hca.setup.qps.index_of(qpn.0);
         self.qps
-            .with(&mut self.hca, index, |qp, hca| {
-                qp.qpn() == qpn
-                    && qp.special.is_some() == special
-                    && qp.transport() == view.bth.transport()
-                    && !matches!(qp.state(), QpState::INIT | QpState::ERROR)
-                    && qp.take_packet(hca, port, packet, view)
-            })
+            .with(
+                &mut self.hca,
+                index,
+                #[inline(always)]
+                |qp, hca| {
+                    qp.qpn() == qpn
+                        && qp.special.is_some() == special
+                        && qp.transport() == view.bth.transport()
+                        && !matches!(qp.state(), QpState::INIT | QpState::ERROR)
+                        && qp.take_packet(hca, port, packet, view)
+                },
+            )
             .unwrap_or(false)
     }
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     fn take_packet(&mut self, hca: &mut Hca, port: u8, packet: &Packet, view: &View<'_>) -> bool {
         let connected = self.transport() != Transport::UD;
         if connected && !self.follow_peer_migration(hca, port, view) {
@@ -195,7 +201,7 @@ impl Qp {
     }
 
     /// A connected QP hears only its peer's port (IBA 9.6.1), under any of that port's LIDs.
-    #[inline]
+    #[inline(always)]
     fn admit_sender(&self, hca: &mut Hca, view: &View<'_>) -> bool {
         let (slid, peer) = (view.lrh.slid(), self.context.path().route().dlid());
         let is_peer = (slid.0 ^ peer.0) & !path_mask(hca.agent.port(self.port())) == 0;
@@ -212,7 +218,7 @@ impl Qp {
     }
 
     /// The index of the P_Key that lets the packet in. QP1 takes any in the table, and QP0 all.
-    #[inline]
+    #[inline(always)]
     fn admit_pkey(&self, hca: &mut Hca, view: &View<'_>) -> Option<u16> {
         let (port, pkey) = (hca.agent.port(self.port()), view.bth.pkey());
         let own_index = self.context.path().pkey_index();

@@ -20,6 +20,7 @@ impl Fabric {
 
     pub fn resume_mad(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
         self.dispatch(Delivery { at, mad, from }, now);
+        self.note_sm();
     }
 
     /// Answers a MAD that was intercepted.
@@ -62,6 +63,7 @@ impl Fabric {
         self.known_lids.pin(guid, lid, lmc);
         if let Some((_, sm)) = &mut self.sm {
             sm.assign_lid(guid, lid, lmc);
+            self.note_sm();
         } else if self.check_end_port(port).is_ok() {
             self.network.node_mut(port.node).agent.restore_lid(port.port, lid, lmc);
         }
@@ -69,7 +71,9 @@ impl Fabric {
 
     /// Has the built-in SM sweep, and says whether there is one.
     pub fn sweep(&mut self) -> bool {
-        self.sm.as_mut().map(|(_, sm)| sm.sweep_all()).is_some()
+        let has_sm = self.sm.as_mut().map(|(_, sm)| sm.sweep_all()).is_some();
+        self.note_sm();
+        has_sm
     }
 
     /// The built-in SA's groups, each with its members' port GUIDs and join states.

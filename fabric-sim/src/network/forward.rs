@@ -3,7 +3,7 @@
 use ib_protocol::agent::Port;
 use ib_protocol::mad::PortState;
 use ib_protocol::packet::{Lrh, Malformed};
-use ib_protocol::{Mtu, Packet, Time};
+use ib_protocol::{Mtu, PKey, Packet, Time};
 
 use super::Network;
 use super::discard::Discard;
@@ -12,58 +12,101 @@ use crate::{NodeId, Output, PortId};
 
 /// The most switches that a packet crosses: more than any route in a subnet that an SM can reach.
 pub(super) const HOP_LIMIT: usize = 255;
+/// At each of those, and at the end port.
+const MOST_ARRIVALS: usize = HOP_LIMIT + 1;
 /// What the longest headers add to a payload.
 const HEADERS: usize = Packet::MAX_LEN - Mtu::B4096.bytes() as usize;
 
+/// Where forwarding by LID leaves a packet, and why.
+enum Stop {
+    Card,
+    Intercepted,
+    Multicast,
+    /// At a light node, or for a switch itself.
+    Local,
+    Discarded(Discard),
+}
+
 impl Network {
-    /// Takes a packet that a card puts on its cable.
-    #[inline]
-    pub fn send_from_card(&mut self, node: NodeId, port: u8, packet: Packet, now: Time) {
-        let socket = self
-            .get(node)
-            .filter(|node| node.is_card)
-            .and_then(|node| node.sockets.get(usize::from(port)));
-        let Some(at) = socket.and_then(|socket| socket.neighbor) else { return };
+    /// Takes a packet that a card puts on its cable. If it reaches a card, and no output waits ahead
+    /// of it, it is returned with that card's port and not queued.
+    #[inline(always)]
+    pub fn send_from_card(
+        &mut self,
+        node: NodeId,
+        port: u8,
+        mut packet: Packet,
+        now: Time,
+    ) -> Option<(PortId, Packet)> {
+        let sender = self.get(node).filter(|node| node.is_card)?;
+        let first = sender.sockets.get(usize::from(port))?.neighbor?;
         // Damage on an intercepted cable is found at its end, so only the first port need look.
-        if !self.node(at.node).is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
-            return self.discard(at, Discard::BadCrc, &packet, now);
+        let is_damaged = packet.is_sealed()
+            && !self.node(first.node).is_card
+            && packet.check_crcs() == Err(Malformed::BadVcrc);
+        let (at, stop) = if is_damaged {
+            (first, Stop::Discarded(Discard::BadCrc))
+        } else {
+            self.forward(first, &mut packet)
+        };
+        if matches!(stop, Stop::Card) && self.outputs.is_empty() {
+            return Some((at, packet));
         }
-        self.carry(at, packet, now);
+        self.end_at(at, stop, packet, now);
+        None
     }
 
     /// Takes a packet from the port where it arrives to its destination.
-    pub(super) fn carry(&mut self, mut at: PortId, mut packet: Packet, now: Time) {
+    pub(super) fn carry(&mut self, first: PortId, mut packet: Packet, now: Time) {
+        let (at, stop) = self.forward(first, &mut packet);
+        self.end_at(at, stop, packet, now);
+    }
+
+    #[inline(always)]
+    fn forward(&mut self, mut at: PortId, packet: &mut Packet) -> (PortId, Stop) {
         let dlid = packet.lrh().dlid();
-        for _ in 0..=HOP_LIMIT {
+        for _ in 0..MOST_ARRIVALS {
             if self.must_wait(at) {
-                return self.hand_out(at, packet, now);
+                return (at, Stop::Intercepted);
             }
             let node = &mut self.nodes[at.node.index()];
             if node.is_card {
-                let (node, port) = (at.node, at.port);
-                return self.outputs.push_back(Output::Deliver { node, port, packet });
+                return (at, Stop::Card);
             }
-            if let Err(why) = node.receive(at.port, &packet) {
-                return self.discard(at, why, &packet, now);
+            if let Err(why) = node.receive(at.port, packet) {
+                return (at, Stop::Discarded(why));
             }
             let exit = match &node.switch {
                 Some(switch) if dlid.is_unicast() => switch.route(dlid),
-                Some(_) if dlid.is_multicast() => return self.flood(at, packet, now),
+                Some(_) if dlid.is_multicast() => return (at, Stop::Multicast),
                 _ => 0,
             };
             if exit == 0 {
-                return self.take_locally(at, &packet, now);
+                return (at, Stop::Local);
             } else if exit == at.port {
-                return self.discard(at, Discard::TurnedBack, &packet, now);
+                return (at, Stop::Discarded(Discard::TurnedBack));
             } else if !node.has_socket(exit) {
-                return self.discard(at, Discard::NoRoute, &packet, now);
+                return (at, Stop::Discarded(Discard::NoRoute));
             }
-            match node.transmit(at.port, exit, &mut packet) {
+            match node.transmit(at.port, exit, packet) {
                 Ok(next) => at = next,
-                Err(why) => return self.discard(at.node.port(exit), why, &packet, now),
+                Err(why) => return (at.node.port(exit), Stop::Discarded(why)),
             }
         }
-        self.discard(at, Discard::Loop, &packet, now);
+        (at, Stop::Discarded(Discard::Loop))
+    }
+
+    #[inline(never)]
+    fn end_at(&mut self, at: PortId, stop: Stop, packet: Packet, now: Time) {
+        match stop {
+            Stop::Card => {
+                self.outputs.push_back(Output::Deliver { node: at.node, port: at.port, packet });
+            }
+            Stop::Intercepted => self.hand_out(at, packet, now),
+            Stop::Multicast => self.flood(at, packet, now),
+            Stop::Local => self.take_locally(at, &packet, now),
+            Stop::Discarded(why) => self.discard(at, why, &packet, now),
+        }
     }
 
     /// Copies a multicast packet along its tree. No switch passes the same packet twice.
@@ -156,12 +199,17 @@ impl Node {
 }
 
 /// A switch port lets its partitions out, and lets in no more membership than its own entry has.
-#[inline(never)]
+#[inline(always)]
 fn is_in_partition(port: &Port, packet: &Packet, inbound: bool) -> bool {
     let pkey = packet.pkey();
+    // Most packets carry the very key that the table starts with.
     pkey.partition() != 0
-        && port.pkeys().iter().any(|entry| {
-            entry.partition() == pkey.partition()
-                && (!inbound || entry.is_full() || !pkey.is_full())
-        })
+        && (port.pkeys().first() == Some(&pkey) || has_partition(port.pkeys(), pkey, inbound))
+}
+
+#[inline(never)]
+fn has_partition(table: &[PKey], pkey: PKey, inbound: bool) -> bool {
+    table.iter().any(|entry| {
+        entry.partition() == pkey.partition() && (!inbound || entry.is_full() || !pkey.is_full())
+    })
 }

@@ -64,6 +64,7 @@ impl Network {
         network
     }
 
+    #[inline]
     pub fn get(&self, id: NodeId) -> Option<&Node> {
         self.nodes.get(id.index())
     }
@@ -78,6 +79,7 @@ impl Network {
         &mut self.nodes[id.index()]
     }
 
+    #[inline]
     pub fn has_deliveries(&self) -> bool {
         !self.deliveries.is_empty()
     }

@@ -132,6 +132,12 @@ impl Agent {
         Some(answer.with_status(outcome.err().unwrap_or(Status::OK)))
     }
 
+    /// Whether [`Self::poll_event`] has an event.
+    #[inline]
+    pub fn has_event(&self) -> bool {
+        !self.events.is_empty()
+    }
+
     /// The next thing that the node's owner must act on.
     #[inline]
     pub fn poll_event(&mut self) -> Option<AgentEvent> {

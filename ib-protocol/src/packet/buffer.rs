@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use super::Packet;
+use crate::layout::Layout;
 
 /// More than are in flight in a busy lab; about 17 MB.
 const MOST_SPARES: usize = 4096;
@@ -22,12 +23,30 @@ thread_local! {
 pub(super) struct Buffer(Option<Box<Storage>>);
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     pub fn new() -> Self {
         let mut storage = SPARES.with_borrow_mut(Vec::pop).unwrap_or_else(allocate);
         storage.len = 0;
         storage.sealed = false;
         Self(Some(storage))
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |storage| storage.len)
+    }
+
+    /// The header at `at`, unchecked: past the packet's end it is an older packet's data.
+    #[inline(always)]
+    pub fn header<H: Layout>(&self, at: usize) -> H {
+        self.0.as_ref().and_then(|storage| H::read(&storage.bytes[at..])).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub fn set_header<H: Layout>(&mut self, at: usize, header: H) {
+        if let Some(storage) = &mut self.0 {
+            storage.bytes[at..][..H::SIZE].copy_from_slice(header.as_bytes());
+        }
     }
 
     #[inline]
@@ -41,7 +60,7 @@ impl Buffer {
     }
 
     /// Grows by `len` bytes, which hold an older packet's data until the caller fills them.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, len: usize) -> Option<&mut [u8]> {
         let storage = self.0.as_mut()?;
         let added = storage.bytes[storage.len..].get_mut(..len)?;

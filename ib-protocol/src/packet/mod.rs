@@ -54,7 +54,7 @@ impl Packet {
     const MIN_LEN: usize = Lrh::SIZE + Bth::SIZE + CRC_LEN;
 
     /// Starts a packet. The writer fills in versions, next-header fields, lengths and padding.
-    #[inline]
+    #[inline(always)]
     pub fn begin(lrh: Lrh, grh: Option<Grh>, bth: Bth) -> Writer {
         Writer::new(lrh, grh, bth)
     }
@@ -73,20 +73,22 @@ impl Packet {
     /// The length from LRH to VCRC.
     #[inline]
     pub fn wire_len(&self) -> usize {
-        self.0.bytes().len()
+        self.0.len()
     }
 
     /// The local route header, which is all that a switch needs.
     #[inline]
     pub fn lrh(&self) -> Lrh {
-        Lrh::read(self.0.bytes()).unwrap_or_default()
+        self.0.header(0)
     }
 
     /// The P_Key, unchecked, for a switch that enforces partitions. Zero if the packet ends first.
     #[inline]
     pub fn pkey(&self) -> crate::PKey {
-        let grh = if self.lrh().next_header() == Lrh::NEXT_IS_GRH { Grh::SIZE } else { 0 };
-        self.0.bytes().get(Lrh::SIZE + grh..).and_then(Bth::read).unwrap_or_default().pkey()
+        if self.lrh().next_header() != Lrh::NEXT_IS_GRH {
+            return self.0.header::<Bth>(Lrh::SIZE).pkey();
+        }
+        self.0.bytes().get(Lrh::SIZE + Grh::SIZE..).and_then(Bth::read).unwrap_or_default().pkey()
     }
 
     /// Moves the packet to another virtual lane, as a switch does.
@@ -105,8 +107,16 @@ impl Packet {
     /// Checks the headers, and the CRCs if it has them.
     #[inline]
     pub fn parse(&self) -> Result<View<'_>, Malformed> {
+        let mut view = View::default();
+        self.parse_into(&mut view).map(|()| view)
+    }
+
+    /// [`Self::parse`] into a blank view. Returning one would cost more than filling it in.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn parse_into<'a>(&'a self, blank: &mut View<'a>) -> Result<(), Malformed> {
         self.check_crcs()?;
-        View::parse(self.0.bytes())
+        blank.fill(self.0.bytes())
     }
 
     /// Checks the VCRC and then the ICRC.

@@ -48,7 +48,7 @@ macro_rules! operation_sets {
             $(#[$meta])*
             #[inline]
             pub const fn $name(self) -> bool {
-                matches!(self, $(Self::$member)|+)
+                self.0 < 32 && const { $(1_u32 << Self::$member.0)|+ } >> self.0 & 1 != 0
             }
         )*}
     };

@@ -7,7 +7,7 @@ use super::{
 use crate::layout::Layout;
 
 /// A checked packet. An extended header that its opcode does not call for reads as zeros.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct View<'a> {
@@ -27,47 +27,58 @@ pub struct View<'a> {
 }
 
 #[inline(always)]
-fn take_if<H: Layout>(present: bool, rest: &mut &[u8]) -> Result<H, Malformed> {
-    if present { H::take(rest).ok_or(Malformed::Truncated) } else { Ok(H::default()) }
+fn take<H: Layout>(rest: &mut &[u8]) -> Result<H, Malformed> {
+    H::take(rest).ok_or(Malformed::Truncated)
 }
 
 impl<'a> View<'a> {
-    #[inline]
-    pub(super) fn parse(packet: &'a [u8]) -> Result<Self, Malformed> {
+    #[inline(always)]
+    pub(super) fn fill(&mut self, packet: &'a [u8]) -> Result<(), Malformed> {
         let rest = &mut &packet[..packet.len() - CRC_LEN];
-        let lrh: Lrh = take_if(true, rest)?;
+        let lrh: Lrh = take(rest)?;
         if usize::from(lrh.dwords()) * 4 + VCRC_LEN != packet.len() {
             return Err(Malformed::WrongLength);
         }
-        let grh = match lrh.next_header() {
-            Lrh::NEXT_IS_BTH => None,
-            Lrh::NEXT_IS_GRH => Some(Self::take_grh(rest)?),
+        match lrh.next_header() {
+            Lrh::NEXT_IS_BTH => {}
+            Lrh::NEXT_IS_GRH => self.grh = Some(Self::take_grh(rest)?),
             _ => return Err(Malformed::UnknownHeader),
-        };
-        let bth: Bth = take_if(true, rest)?;
+        }
+        let bth: Bth = take(rest)?;
         if lrh.version() != 0 || bth.version() != 0 {
             return Err(Malformed::UnknownHeader);
         }
+        (self.lrh, self.bth) = (lrh, bth);
         let (transport, operation) = (bth.transport(), bth.operation());
-        Ok(Self {
-            lrh,
-            grh,
-            bth,
-            deth: take_if(transport == Transport::UD, rest)?,
-            xrc: take_if(transport == Transport::XRC && !operation.is_response(), rest)?,
-            reth: take_if(operation.has_reth(), rest)?,
-            atomic: take_if(operation.is_atomic(), rest)?,
-            masks: take_if(operation == Operation::MASKED_COMPARE_SWAP, rest)?,
-            aeth: take_if(operation.has_aeth(), rest)?,
-            atomic_ack: take_if(operation == Operation::ATOMIC_ACKNOWLEDGE, rest)?,
-            immediate: take_if(operation.has_immediate() || operation.has_invalidate(), rest)?,
-            payload: &rest
-                [..rest.len().checked_sub(bth.pad().into()).ok_or(Malformed::Truncated)?],
-        })
+        if transport == Transport::UD {
+            self.deth = take(rest)?;
+        } else if transport == Transport::XRC && !operation.is_response() {
+            self.xrc = take(rest)?;
+        }
+        if operation.has_reth() {
+            self.reth = take(rest)?;
+        } else if operation.has_aeth() {
+            self.aeth = take(rest)?;
+            if operation == Operation::ATOMIC_ACKNOWLEDGE {
+                self.atomic_ack = take(rest)?;
+            }
+        } else if operation.is_atomic() {
+            self.atomic = take(rest)?;
+            if operation == Operation::MASKED_COMPARE_SWAP {
+                self.masks = take(rest)?;
+            }
+        }
+        if operation.has_immediate() || operation.has_invalidate() {
+            self.immediate = take(rest)?;
+        }
+        let len = rest.len().checked_sub(bth.pad().into()).ok_or(Malformed::Truncated)?;
+        self.payload = &rest[..len];
+        Ok(())
     }
 
+    #[inline(always)]
     fn take_grh(rest: &mut &[u8]) -> Result<Grh, Malformed> {
-        let grh: Grh = take_if(true, rest)?;
+        let grh: Grh = take(rest)?;
         if grh.version() != Grh::VERSION || grh.next_header() != Grh::NEXT_IS_BTH {
             Err(Malformed::UnknownHeader)
         } else if usize::from(grh.payload_len()) != rest.len() + super::ICRC_LEN {

@@ -8,54 +8,54 @@ use crate::layout::Layout;
 /// If the packet grows past [`Packet::MAX_LEN`]. Callers hold the payload to the MTU.
 pub struct Writer {
     buffer: Buffer,
-    lrh: Lrh,
-    grh: Option<Grh>,
-    bth: Bth,
+    is_global: bool,
 }
 
 impl Writer {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(lrh: Lrh, grh: Option<Grh>, bth: Bth) -> Self {
-        let mut writer = Self { buffer: Buffer::new(), lrh, grh, bth };
-        writer.space(Lrh::SIZE + if grh.is_some() { Grh::SIZE } else { 0 } + Bth::SIZE);
+        let mut writer = Self { buffer: Buffer::new(), is_global: grh.is_some() };
+        if let Some(grh) = grh {
+            let grh = grh.with_version(Grh::VERSION).with_next_header(Grh::NEXT_IS_BTH);
+            writer.put(&lrh.with_next_header(Lrh::NEXT_IS_GRH).0).put(&grh.0);
+        } else {
+            writer.put(&lrh.with_next_header(Lrh::NEXT_IS_BTH).0);
+        }
+        writer.put(&bth.with_pad(0).0);
         writer
     }
 
     /// Appends a header's or the payload's bytes.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, bytes: &[u8]) -> &mut Self {
         self.space(bytes.len()).copy_from_slice(bytes);
         self
     }
 
     /// Appends `len` bytes, all of which the caller must fill.
-    #[inline]
+    #[inline(always)]
     pub fn space(&mut self, len: usize) -> &mut [u8] {
         self.buffer.append(len).expect("a payload fits the largest MTU")
     }
 
     /// Pads the payload and completes the headers.
-    #[inline]
+    #[inline(always)]
     #[allow(clippy::cast_possible_truncation, reason = "lengths are within `Packet::MAX_LEN`")]
     pub fn finish(mut self) -> Packet {
-        let pad = self.buffer.bytes().len().wrapping_neg() % 4;
-        let len = self.buffer.bytes().len() + pad + ICRC_LEN;
-        let tail = self.space(pad + CRC_LEN);
-        tail[..4].fill(0);
+        let pad = self.buffer.len().wrapping_neg() % 4;
+        let len = self.buffer.len() + pad + ICRC_LEN;
+        self.space(pad + CRC_LEN)[..4].fill(0);
 
-        let next_header = if self.grh.is_some() { Lrh::NEXT_IS_GRH } else { Lrh::NEXT_IS_BTH };
-        let lrh = self.lrh.with_next_header(next_header).with_dwords((len / 4) as u16);
-        let (head, mut rest) = self.buffer.bytes_mut().split_at_mut(Lrh::SIZE);
-        head.copy_from_slice(&lrh.0);
-        if let Some(grh) = self.grh {
-            let grh = grh
-                .with_version(Grh::VERSION)
-                .with_next_header(Grh::NEXT_IS_BTH)
-                .with_payload_len((len - Lrh::SIZE - Grh::SIZE) as u16);
-            rest[..Grh::SIZE].copy_from_slice(&grh.0);
-            rest = &mut rest[Grh::SIZE..];
+        let (buffer, mut at) = (&mut self.buffer, Lrh::SIZE);
+        buffer.set_header(0, buffer.header::<Lrh>(0).with_dwords((len / 4) as u16));
+        if self.is_global {
+            let payload_len = (len - Lrh::SIZE - Grh::SIZE) as u16;
+            buffer.set_header(at, buffer.header::<Grh>(at).with_payload_len(payload_len));
+            at += Grh::SIZE;
         }
-        rest[..Bth::SIZE].copy_from_slice(&self.bth.with_pad(pad as u8).0);
+        if pad != 0 {
+            buffer.set_header(at, buffer.header::<Bth>(at).with_pad(pad as u8));
+        }
         Packet(self.buffer)
     }
 }
