@@ -83,7 +83,9 @@ fn check_reads_back(topology: &Topology, written: &str) {
 }
 
 /// The nodes and the cables' ends by GUID, whatever their order.
-fn graph(topology: &Topology) -> (Vec<(u64, u8, bool)>, Vec<(u64, u8, u64)>) {
+type Graph = (Vec<(u64, u8, bool)>, Vec<(u64, u8, u64)>);
+
+fn graph(topology: &Topology) -> Graph {
     let nodes = topology.nodes().iter();
     let mut nodes: Vec<_> =
         nodes.map(|node| (node.guid.0, node.ports, node.kind == NodeKind::Ca)).collect();

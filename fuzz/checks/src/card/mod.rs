@@ -4,6 +4,4 @@ pub(crate) mod driver;
 mod grants;
 mod hosts;
 mod server;
-mod tamper;
 pub(crate) mod wire;
-mod work;

@@ -4,7 +4,7 @@ use device_model::abi::wqe::{Bind, Control, DataPointer, SendOpcode};
 use ib_protocol::layout::Layout;
 use lab::driver::{Access, Endpoint, Host, Result, Slice, Window, Work};
 
-use super::server::Server;
+use crate::card::server::Server;
 use crate::choices::Choices;
 
 pub(super) const REGION_BYTES: u32 = 20_000;

@@ -1,4 +1,4 @@
-//! Spoils what a card reads from its host, so that any verb of a correct driver can be a faulty one.
+//! Spoils what a card reads from its host, which makes any correct verb a faulty one.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -1,35 +1,29 @@
 //! Registers, commands and WQEs from a faulty driver, whose QPs are connected to a correct host's.
 
-use std::sync::LazyLock;
+mod raw;
+mod tamper;
+mod work;
+
 use std::time::Duration;
 
-use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::PAGE;
-use device_model::abi::command::{MODIFIER_FLAG, Opcode};
-use device_model::abi::register::{Hcr, bar0, uar};
-use device_model::abi::stored_key;
-use ib_protocol::mad::Mad;
 use ib_protocol::{Lid, Packet, Qpn};
 use lab::driver::{
-    Access, Command, CqSettings, DEFAULT_QKEY, Endpoint, Error, Host, Migration, Paging, Path,
-    QpAttributes, QpSettings, QpState, Result, Service, Slice, Srq, SrqSettings, Window, Work,
+    Access, CqSettings, DEFAULT_QKEY, Endpoint, Host, Migration, Paging, Path, QpAttributes,
+    QpSettings, QpState, Result, Service, Slice, Srq, SrqSettings, Window, Work,
 };
 
 use super::hosts::{CLIENT, Hosts, SERVER};
 use super::server::{GROUP, SERVICES, Server, connection, for_service};
-use super::tamper::Tamper;
-use super::work::{self, REGION_BYTES};
 use crate::choices::{Choices, steps};
 use crate::packets::{agent_change, agent_get};
 use crate::{Reached, diagnosed};
+use tamper::Tamper;
+use work::REGION_BYTES;
 
 /// The QP that takes its receives from an SRQ.
 const WITH_SRQ: usize = 2;
 /// A restart costs as much as dozens of other steps.
 const MOST_RESTARTS: u8 = 3;
-
-static OPCODES: LazyLock<Vec<Opcode>> =
-    LazyLock::new(|| (0..=0xfff).map(Opcode).filter(|opcode| opcode.name().is_some()).collect());
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let (mut scene, steps) = steps(input);
@@ -329,84 +323,5 @@ impl Faulty {
         }
         let answer = self.host().ask_firmware(port, &get).ok();
         self.host().ask_firmware(port, &agent_change(choose, get, answer)).map(drop)
-    }
-
-    /// Any command, on one of the driver's objects, with that object's context for a mailbox.
-    fn command(&mut self, choose: &mut Choices, index: usize) -> Result<()> {
-        let (end, srq) = (self.objects.ends[index], self.objects.srq.number);
-        let mut host = self.hosts.on(CLIENT);
-        let (eq, mpt) = (host.completion_eq()?, stored_key(self.offered.key) & 0xffff);
-        let (query, number, opcodes): (_, _, &[_]) = match choose.below(8) {
-            0 => (
-                Opcode::QUERY_CQ,
-                end.cq.number,
-                &[Opcode::HW2SW_CQ, Opcode::SW2HW_CQ, Opcode::MODIFY_CQ],
-            ),
-            1 => (Opcode::QUERY_EQ, eq, &[Opcode::HW2SW_EQ, Opcode::SW2HW_EQ, Opcode::MAP_EQ]),
-            2 => (Opcode::QUERY_MPT, mpt, &[Opcode::HW2SW_MPT, Opcode::SW2HW_MPT]),
-            3 => (Opcode::QUERY_SRQ, srq, &[Opcode::HW2SW_SRQ, Opcode::SW2HW_SRQ, Opcode::ARM_SRQ]),
-            4 => (Opcode::QUERY_QP, end.qp.number.0, &OPCODES[..]),
-            _ => (choose.pick(&[Opcode::NOP, Opcode::QUERY_HCA]), choose.number(), &OPCODES[..]),
-        };
-        let Mad(context) = host.query(Command::new(query, number))?;
-        let first = choose.index(opcodes.len());
-        let mut outcome = Err(Error::Invalid("no command has run"));
-        // Neighbours in the list often undo each other, so the second finds its object free.
-        for &opcode in opcodes.iter().skip(first).take(choose.pick(&[1, 2])) {
-            let opcode = choose.mostly(opcode, |choose| Opcode(choose.short() & 0xfff));
-            let modifier =
-                choose.mostly(number, |choose| choose.pick(&[number ^ 1, number | MODIFIER_FLAG]));
-            let mailbox = choose.spoiled(context);
-            let command = Command::new(opcode, modifier).opmod(choose.pick(&[0, 0, 1, 2, 3, 15]));
-            let mut command = command.mailbox(&mailbox);
-            if choose.one_in(4) {
-                command = command.input(choose.wide());
-            }
-            outcome = host.query::<Mad>(command).map(drop);
-        }
-        outcome
-    }
-
-    fn write_register(&mut self, choose: &mut Choices, index: usize) {
-        const DOORBELLS: u64 = uar::EQ_PAGES as u64 * PAGE;
-        let (end, anywhere) = (self.objects.ends[index], choose.wide());
-        let (region, base) = choose.pick(&[
-            (Bar2, DOORBELLS + uar::SEND_DOORBELL),
-            (Bar2, DOORBELLS + uar::CQ_ARM_COMMAND),
-            (Bar2, DOORBELLS + uar::BAR_SIZE / 2),
-            (Bar2, uar::EQ_DOORBELL + PAGE * (anywhere % 10)),
-            (Bar2, anywhere),
-            (Bar0, anywhere),
-            (Bar0, bar0::HCR),
-            (Bar0, bar0::MSIX_TABLE),
-            (Bar0, bar0::MSIX_PENDING),
-            (Bar0, bar0::CLEAR_INTERRUPT),
-            (Bar0, bar0::ERROR_BUFFER),
-            (Bar0, bar0::CLOCK),
-            (Bar0, bar0::RESET),
-            (Bar0, bar0::SEMAPHORE),
-            (Config, anywhere % 0x200),
-            (Config, 4),
-        ]);
-        let at = base.wrapping_add(choose.pick(&[0, 0, 0, 4, 8, 12, 1, 24]));
-        let words = [end.qp.number.0 << 8, 2 << 24 | end.cq.number, choose.number(), choose.any()];
-        let length = choose.pick(&[4, 4, 4, 8, 1, 2, 0, 28, 64]);
-        let mut bytes = choose.pick(&words).to_be_bytes().repeat(16);
-        let before = self.hcr();
-        if base == bar0::HCR {
-            let opcode = Opcode(choose.below(0x60).into());
-            let hcr = before.with_opcode(opcode).with_go(true).with_event(choose.any());
-            bytes[..hcr.0.len()].copy_from_slice(&hcr.with_toggle(!before.toggle()).0);
-        }
-        choose.spoil(&mut bytes[..length]);
-        self.host().write_register(region, at, &bytes[..length]);
-        self.host().read_register(region, at, &mut bytes[..length]);
-        let after = self.hcr();
-        self.touched_registers = true;
-        self.lost_step |= after.go() || after.toggle() != before.toggle();
-    }
-
-    fn hcr(&mut self) -> Hcr {
-        Hcr(self.host().register(Bar0, bar0::HCR))
     }
 }
