@@ -64,9 +64,10 @@ impl Card {
         self.hca.agent.has_port(number).then(|| self.hca.agent.port(number))
     }
 
-    /// When the ports that the driver has opened will all have offered their links.
+    /// When the ports that the driver has opened will all have offered their links, unless
+    /// it goes on setting the card up.
     pub fn trained_at(&self) -> Option<Time> {
-        self.hca.trained_at.into_iter().max().flatten()
+        self.hca.training.iter().filter_map(|training| training.ends).max()
     }
 
     /// Gives the card its host's memory.
@@ -219,7 +220,7 @@ impl Card {
             match timer {
                 Timer::Qp(index) => self.qps.fire_timer(&mut self.hca, index),
                 Timer::Moderation(cqn) => self.hca.end_moderation(cqn),
-                Timer::Training(port) => self.hca.agent.set_enabled(port, true),
+                Timer::Training(port) => self.hca.end_training(port),
             }
         }
         self.hca.agent.fire_timers(now);

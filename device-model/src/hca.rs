@@ -19,6 +19,7 @@ use crate::pci::Interrupts;
 use crate::ports::new_agent;
 use crate::queue::{Cq, EventQueues, Srq};
 use crate::timers::Timers;
+use crate::training::Training;
 use crate::transport::Groups;
 
 /// What INIT_HCA said.
@@ -41,8 +42,7 @@ pub(crate) struct Hca {
     pub agent: Agent,
     /// What each port last offered its cable.
     pub offers: [Option<LinkOffer>; 2],
-    /// For each open port, when its link can first be up.
-    pub trained_at: [Option<Time>; 2],
+    pub training: [Training; 2],
     pub setup: Setup,
     pub eqs: EventQueues,
     pub cqs: Numbered<Cq>,
@@ -63,7 +63,7 @@ impl Hca {
             outbox: Outbox::default(),
             agent: new_agent(&profile, guid),
             offers: [None; 2],
-            trained_at: [None; 2],
+            training: Default::default(),
             setup: Setup::default(),
             eqs: EventQueues::default(),
             cqs: Numbered::default(),
@@ -85,7 +85,7 @@ impl Hca {
         take(&mut self.srqs);
         take(&mut self.groups);
         take(&mut self.timers);
-        take(&mut self.trained_at);
+        take(&mut self.training);
         take(&mut self.counters);
         for port in 1..=self.agent.port_count() {
             self.agent.set_enabled(port, false);

@@ -25,6 +25,7 @@ mod ports;
 mod profile;
 mod queue;
 mod timers;
+mod training;
 mod transport;
 
 pub use card::Card;

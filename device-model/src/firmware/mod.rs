@@ -57,6 +57,7 @@ impl Card {
             );
             self.hca.outbox.report_on(Object::Command(name), fault);
         }
+        self.hca.stretch_training(command.opcode());
         let (status, output) = self.overrule(&command, verdict, Self::perform);
         tracing::debug!(
             guid = %self.guid(),

@@ -1,7 +1,5 @@
 //! The commands on ports and their management agents.
 
-use std::time::Duration;
-
 use ib_protocol::Mtu;
 use ib_protocol::agent::Arrival;
 use ib_protocol::mad::{Capabilities, Mad, Method, NodeDescription};
@@ -14,7 +12,6 @@ use crate::abi::query::QueryPort;
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fail, fault};
 use crate::profile::log2;
-use crate::timers::Timer;
 
 /// Linux asks for 128 MACs and VLANs even on an InfiniBand port, and warns at fewer.
 const LOG_ETHERNET_TABLES: u8 = 7;
@@ -96,16 +93,9 @@ impl Card {
     /// INIT_PORT and CLOSE_PORT. Drivers repeat both.
     pub(super) fn switch_port(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let port = self.checked_port(command.modifier())?;
-        let hca = &mut self.hca;
-        let (timer, trained_at) =
-            (Timer::Training(port), &mut hca.trained_at[usize::from(port) - 1]);
-        if command.opcode() == Opcode::CLOSE_PORT {
-            hca.timers.set(timer, trained_at, None);
-            hca.agent.set_enabled(port, false);
-        } else if trained_at.is_none() {
-            // Linux opens a port before it listens for events, and counts on training being slow.
-            let training = Duration::from_millis(hca.profile.limits.link_training_ms.into());
-            hca.timers.set(timer, trained_at, Some(hca.now + training));
+        match command.opcode() {
+            Opcode::CLOSE_PORT => self.hca.close_port(port),
+            _ => self.hca.open_port(port),
         }
         Ok(())
     }

@@ -26,5 +26,6 @@ mod recovery;
 mod rig;
 mod shared_queues;
 mod states;
+mod training;
 mod uc;
 mod windows;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use fabric_sim::{FabricOptions, NodeId, Partitions, Routing, Topology};
 use lab::{Lab, LabOptions, Placement, Profile};
 
-use super::hosts::{Host, Software};
+use super::hosts::Host;
 use crate::script::read_file;
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Options, unknown};
@@ -13,8 +13,6 @@ use crate::value::{Argument, Options, unknown};
 const LARGEST_SETTINGS: usize = 16 << 20;
 /// The default topology has this many CAs at least, so that host programs have somewhere to run.
 const FEWEST_CAS: usize = 2;
-/// Linux misses a port that turns Active before its probe has ended, and `--jobs` slows probes down.
-const LINUX_PROFILE: &[u8] = b"[limits]\nlink_training_ms = 5000";
 const ROUTINGS: [(&str, Routing); 2] = [("min-hop", Routing::MinHop), ("up-down", Routing::UpDown)];
 
 pub(crate) struct Plan {
@@ -92,10 +90,6 @@ impl Plan {
         for host in hosts {
             let mut card = Placement::named(&host.name);
             (card.node, card.profile) = (find(&host.at).transpose()?, host.profile.clone());
-            let is_default = card.profile.is_none() && self.profile == Profile::default();
-            if is_default && matches!(host.software, Software::Linux(_) | Software::UserMode(_)) {
-                card.profile = Some(Profile::from_toml(LINUX_PROFILE).map_err(Stop::invalid)?);
-            }
             options.cards.push(card);
         }
         (options.profile, options.seed) = (self.profile.clone(), seed);

@@ -1,0 +1,55 @@
+//! Link training follows the driver's pace.
+
+use crate::rig::*;
+
+/// Opens port 2 anew. For `busy` milliseconds `step` then runs every `pause` of them.
+/// Returns after how many the link was up.
+fn training_ms(pause: u64, busy: u64, step: fn(&mut Host<'_>)) -> u64 {
+    let mut rig = Rig::new();
+    for opcode in [Opcode::CLOSE_PORT, Opcode::INIT_PORT] {
+        rig.host(0).command(Command::new(opcode, 2)).unwrap();
+    }
+    let is_up_after = |&elapsed: &u64| {
+        rig.pass(Duration::from_millis(100));
+        if elapsed <= busy && elapsed.is_multiple_of(pause) {
+            step(&mut rig.host(0));
+        }
+        // A margin for the time that the link's news takes.
+        rig.pass(Duration::from_micros(10));
+        rig.bed.lab().card(CardId(0)).port(2).unwrap().link().is_some()
+    };
+    (100..60_000).step_by(100).find(is_up_after).unwrap()
+}
+
+fn set_up(host: &mut Host<'_>) {
+    host.create_cq(CqSettings::default()).unwrap();
+}
+
+#[test]
+fn a_quick_driver_waits_the_usual_time() {
+    assert_eq!(training_ms(100, 300, set_up), 1500);
+}
+
+#[test]
+fn a_slow_driver_gets_four_times_what_it_took() {
+    assert_eq!(training_ms(1000, 1000, set_up), 4000);
+    assert_eq!(training_ms(1400, 2800, set_up), 11_200);
+}
+
+#[test]
+fn a_driver_that_never_rests_still_gets_its_link() {
+    assert_eq!(training_ms(100, u64::MAX, set_up), 15_000);
+}
+
+#[test]
+fn polling_for_the_link_does_not_put_it_off() {
+    let poll = |host: &mut Host<'_>| {
+        host.port_info(2).unwrap();
+        for opcode in [Opcode::SENSE_PORT, Opcode::INIT_PORT] {
+            host.command(Command::new(opcode, 2)).unwrap();
+        }
+        let query = Command::new(Opcode::QUERY_PORT, 2);
+        host.query::<device_model::abi::query::QueryPort>(query).unwrap();
+    };
+    assert_eq!(training_ms(100, u64::MAX, poll), 1500);
+}
