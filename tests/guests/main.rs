@@ -21,6 +21,7 @@ mod ipxe;
 mod kernels;
 mod kit;
 mod lifecycle;
+mod load;
 mod mpi;
 mod payloads;
 mod pci_events;

@@ -1,5 +1,6 @@
 //! The card, through the built-in driver on virtual time.
 
+mod all_to_all;
 mod atomics;
 mod caps;
 mod causes;
@@ -15,6 +16,7 @@ mod garbage;
 mod interrupts;
 mod keys;
 mod lifecycle;
+mod load;
 mod lossy;
 mod management;
 mod migration;

@@ -3,5 +3,6 @@
 mod capture;
 mod control;
 mod event_loop;
+mod long_message;
 mod report;
 mod socket;
