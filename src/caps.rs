@@ -1,9 +1,8 @@
 //! `hcasim caps`.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Args;
 use lab::Profile;
 use serde::Serializer;
@@ -34,8 +33,6 @@ pub fn run(args: &CapsArgs) -> anyhow::Result<Status> {
             writeln!(text, "{name:width$}  {value}")?;
         }
     }
-    match std::io::stdout().write_all(&text) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
-        _ => Ok(Status::Success),
-    }
+    print!("{}", String::from_utf8(text)?);
+    Ok(Status::Success)
 }

@@ -1,6 +1,6 @@
 //! `hcasim demo`: two guests, a switch, and stock tools that talk across it.
 
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 use clap::Args;
@@ -8,6 +8,7 @@ use qemu_glue::guest::{Command, Guest, GuestError};
 
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
+use crate::output::Stdout;
 use crate::session::Session;
 use crate::status::Status;
 
@@ -64,8 +65,8 @@ pub fn run(mut args: DemoArgs) -> anyhow::Result<Status> {
         Ok(Status::Success)
     })?;
     if status == Status::Success {
-        say(&format!("Every packet is in {}, for Wireshark or tshark.", capture.display()));
-        say("For a shell in such a lab, run: hcasim exec --hosts 2");
+        println!("Every packet is in {}, for Wireshark or tshark.", capture.display());
+        println!("For a shell in such a lab, run: hcasim exec --hosts 2");
     }
     Ok(status)
 }
@@ -73,15 +74,15 @@ pub fn run(mut args: DemoArgs) -> anyhow::Result<Status> {
 /// Whether the step succeeded on both sides.
 fn show(step: &Step, one: &Guest, two: &Guest) -> Result<bool, GuestError> {
     let command = |line: &str| Command::new(line.split(' ')).timeout(STEP_LIMIT);
-    say(&format!("# {}", step.title));
+    println!("# {}", step.title);
     let server = step.server.map(|line| two.spawn(command(line))).transpose()?;
     if let Some(line) = step.server {
-        say(&format!("node2$ {line} &"));
+        println!("node2$ {line} &");
         two.run(Command::shell(AWAIT_SERVER).timeout(STEP_LIMIT))?;
     }
-    say(&format!("node1$ {}", step.command));
-    let client = one.run(command(step.command).output_to(io::stdout(), io::stderr()))?;
-    say("");
+    println!("node1$ {}", step.command);
+    let client = one.run(command(step.command).output_to(Stdout, io::stderr()))?;
+    println!();
     match server {
         Some(server) if client.status.success() => {
             let served = server.wait()?;
@@ -92,9 +93,4 @@ fn show(step: &Step, one: &Guest, two: &Guest) -> Result<bool, GuestError> {
         }
         _ => Ok(client.status.success()),
     }
-}
-
-fn say(line: &str) {
-    // The reader may have gone, as with `| head`; the next command then fails.
-    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -20,6 +20,8 @@ pub fn start(verbosity: u8) -> anyhow::Result<()> {
         _ => targets.with_default(LevelFilter::TRACE),
     };
     let lines = fmt::layer().with_writer(std::io::stderr).with_timer(fmt::time::uptime());
+    // It would panic as it told standard error that standard error has failed.
+    let lines = lines.log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(targets).init();
     Ok(())
 }

@@ -1,14 +1,19 @@
 //! The `hcasim` command: arguments and output, no logic.
 
+#[macro_use]
+mod output;
+
 mod caps;
 mod ctl;
 mod demo;
+mod doctor;
 mod exec;
 mod guest_args;
 mod kit;
 mod lab_args;
 mod launchers;
 mod logging;
+mod manual;
 mod progress;
 mod run;
 mod serve;
@@ -21,7 +26,7 @@ mod topology;
 
 use std::process::ExitCode;
 
-use clap::{ArgAction, Parser, Subcommand};
+use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 
 use crate::status::Status;
 
@@ -41,15 +46,21 @@ struct Cli {
 enum Command {
     /// Report a profile's limits under the names of Windows' MSFT_NetAdapter_RdmaAdapterInfo
     Caps(caps::CapsArgs),
+    /// Print a script that completes hcasim's arguments in a shell
+    Completions(manual::CompletionsArgs),
     /// Inspect or disturb a running lab
     Ctl(ctl::CtlArgs),
     /// Boot two guests and show RDMA traffic between them
     Demo(Box<demo::DemoArgs>),
+    /// Say what is missing on this machine, and how to get it
+    Doctor,
     /// Boot guests with cards, and run a command or a shell in them
     Exec(Box<exec::ExecArgs>),
     /// Build, find or remove the Debian tree that guests boot
     #[command(subcommand)]
     Kit(kit::KitCommand),
+    /// Print the man page, or write one for each subcommand
+    Man(manual::ManArgs),
     /// Run scenario scripts as tests, or list and show those that are built in
     Run(Box<run::RunArgs>),
     /// Offer cards on sockets to your own QEMU guests
@@ -65,10 +76,13 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
         Command::Caps(args) => caps::run(&args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),
+        Command::Doctor => Ok(doctor::run()),
         Command::Exec(args) => exec::run(&args),
         Command::Kit(command) => kit::run(command),
+        Command::Man(args) => manual::man(&args, Cli::command()),
         Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Tool(args) => tool::run(&args),
@@ -77,9 +91,13 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
 }
 
 fn main() -> ExitCode {
-    let status = run(Cli::parse()).unwrap_or_else(|error| {
-        eprintln!("hcasim: {error:#}");
-        Status::BadInput
-    });
-    status.into()
+    let status = match Cli::try_parse() {
+        Ok(cli) => run(cli).unwrap_or_else(|error| {
+            eprintln!("hcasim: {error:#}");
+            Status::BadInput
+        }),
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => output::watch(help.print()).map_or(Status::BadInput, |()| Status::Success),
+    };
+    output::conclude(status).into()
 }

@@ -3,7 +3,6 @@
 pub mod source;
 mod summary;
 
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -98,11 +97,8 @@ pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
         true => summary.to_json()?,
         false => summary.to_string(),
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print"),
-        _ if is_broken => Ok(Status::Failed),
-        _ => Ok(Status::Success),
-    }
+    print!("{text}");
+    Ok(if is_broken { Status::Failed } else { Status::Success })
 }
 
 fn save(path: &Path, text: &str) -> anyhow::Result<()> {

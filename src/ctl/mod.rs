@@ -2,7 +2,7 @@
 
 mod table;
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -51,9 +51,6 @@ pub struct CtlArgs {
 
 pub fn run(args: &CtlArgs) -> anyhow::Result<Status> {
     let Err(error) = converse(args) else { return Ok(Status::Success) };
-    if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe) {
-        return Ok(Status::Success);
-    }
     if let Some(ClientError::Lost(_)) = error.downcast_ref() {
         eprintln!("hcasim: {error:#}");
         return Ok(Status::Failed);
@@ -65,16 +62,18 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
     if let Some(path) = &args.file {
         let (commands, mut client) = (read_commands(path)?, connect(args)?);
         return commands.iter().try_for_each(|(place, command)| {
-            print(args, command, &client.execute(command).with_context(|| place.clone())?)
+            print(args, command, &client.execute(command).with_context(|| place.clone())?);
+            Ok(())
         });
     }
     let command = Command::from_words(&args.words)?;
     match &command {
-        Command::Events { .. } if args.follow => follow(args, command),
+        Command::Events { .. } if args.follow => follow(args, command)?,
         _ if args.follow => bail!("--follow goes with `events`"),
         Command::Help { topic, .. } => print(args, &command, &*help(topic.as_deref())?),
         _ => print(args, &command, &connect(args)?.execute(&command)?),
     }
+    Ok(())
 }
 
 fn connect(args: &CtlArgs) -> anyhow::Result<Client> {
@@ -106,7 +105,7 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
 
 fn follow(args: &CtlArgs, mut command: Command) -> anyhow::Result<()> {
     let mut client = connect(args)?;
-    loop {
+    while !crate::output::has_failed() {
         let events = client.execute(&command)?;
         let latest = events.as_array().and_then(|events| events.last());
         if let Command::Events { since, count, .. } = &mut command {
@@ -114,13 +113,14 @@ fn follow(args: &CtlArgs, mut command: Command) -> anyhow::Result<()> {
             *count = Some(4096);
         }
         for event in events.as_array().into_iter().flatten() {
-            print(args, &command, &if args.json { event.clone() } else { json!([event]) })?;
+            print(args, &command, &if args.json { event.clone() } else { json!([event]) });
         }
         std::thread::sleep(FOLLOW_PERIOD);
     }
+    Ok(())
 }
 
-fn print(args: &CtlArgs, command: &Command, answer: &Value) -> anyhow::Result<()> {
+fn print(args: &CtlArgs, command: &Command, answer: &Value) {
     let text = if args.json { format!("{answer}\n") } else { table::show(command, answer) };
-    Ok(io::stdout().lock().write_all(text.as_bytes())?)
+    print!("{text}");
 }

@@ -186,10 +186,11 @@ fn print_scripts(scripts: &[Script], whole: bool) {
     let width = scripts.iter().map(|script| script.name().len()).max().unwrap_or(0).min(60);
     for script in scripts {
         let name = printable(script.name());
-        summary::print(&match (whole, scripts.len()) {
+        let text = match (whole, scripts.len()) {
             (true, 1) => script.text().trim_end().to_owned(),
             (true, _) => format!("// {name}\n{}\n", script.text().trim_end()),
             (false, _) => format!("{name:width$}  {}", printable(&script.summary())),
-        });
+        };
+        println!("{text}");
     }
 }

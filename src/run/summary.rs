@@ -1,6 +1,5 @@
 //! A line for each run as it ends, then the failures and the totals.
 
-use std::io::Write;
 use std::time::Instant;
 
 use ib_protocol::text::printable;
@@ -10,11 +9,6 @@ use crate::status::Status;
 
 /// In a sweep, later failures get only the command that repeats them.
 const MOST_EXPLAINED: usize = 10;
-
-/// A reader that has gone away, such as `head`, changes no verdict.
-pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
 
 pub struct Summary {
     started: Instant,
@@ -28,7 +22,7 @@ pub struct Summary {
 impl Summary {
     pub fn begin(batch: &Batch, shows_output: bool) -> Self {
         let planned = batch.runs().count();
-        print(&format!("running {planned} scenario{}", if planned == 1 { "" } else { "s" }));
+        println!("running {planned} scenario{}", if planned == 1 { "" } else { "s" });
         let (started, shows_seeds) = (Instant::now(), batch.seeds != (0..=0));
         Self { started, planned, shows_seeds, shows_output, passed: 0, failures: Vec::new() }
     }
@@ -42,13 +36,13 @@ impl Summary {
         };
         let seed = if self.shows_seeds { format!(", seed {}", run.seed) } else { String::new() };
         let title = format!("{}{seed}", printable(&run.name));
-        print(&format!("{word:<7} {title} ({:.2} s)", run.duration.as_secs_f64()));
+        println!("{word:<7} {title} ({:.2} s)", run.duration.as_secs_f64());
         let output: String = run.output.lines().map(|l| format!("\n  {}", printable(l))).collect();
         let repeat = format!("to repeat: {}", printable(&run.repeat));
         let Some(failure) = &run.failure else {
             self.passed += 1;
             if self.shows_output && !output.is_empty() {
-                print(&output[1..]);
+                println!("{}", &output[1..]);
             }
             return;
         };
@@ -64,14 +58,14 @@ impl Summary {
     }
 
     pub fn end(self) -> Status {
-        self.failures.iter().for_each(|(_, text)| print(text));
+        self.failures.iter().for_each(|(_, text)| println!("{text}"));
         let (passed, failed) = (self.passed, self.failures.len());
         let left = match self.planned - passed - failed {
             0 => String::new(),
             count => format!(", {count} not run"),
         };
         let seconds = self.started.elapsed().as_secs_f64();
-        print(&format!("\n{passed} passed, {failed} failed{left} in {seconds:.2} s"));
+        println!("\n{passed} passed, {failed} failed{left} in {seconds:.2} s");
         let has = |wanted| self.failures.iter().any(|&(verdict, _)| verdict == wanted);
         if has(Verdict::Invalid) {
             Status::BadInput

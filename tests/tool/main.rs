@@ -3,5 +3,6 @@
 mod built_in_sm;
 mod diagnostics;
 mod launching;
+mod lost_output;
 mod opensm;
 mod support;

@@ -57,7 +57,7 @@ pub(super) fn linux_source(
     run_pipeline(mmdebstrap(choose_mode()?, &options), unpack, log, progress)
 }
 
-fn choose_mode() -> Result<&'static str, KitError> {
+pub(super) fn choose_mode() -> Result<&'static str, KitError> {
     let unsupported = |text: &str| Err(KitError::Unsupported(text.to_owned()));
     if !cfg!(target_arch = "x86_64") {
         return unsupported("the guest kit needs an x86-64 host");

@@ -34,14 +34,26 @@ impl KitStore {
         Ok(Self { folder: std::path::absolute(&folder).map_err(at(&folder))? })
     }
 
-    /// The kit with the remembered packages, built first if need be.
-    pub fn kit(&self, progress: &mut dyn FnMut(&str)) -> Result<Kit, KitError> {
+    /// The cache folder, which may not exist yet.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Fails, saying what to do, unless this user can build a kit on this machine.
+    pub fn check_builder() -> Result<(), KitError> {
+        bootstrap::choose_mode().map(drop)
+    }
+
+    /// The kit with the remembered packages, if it has been built.
+    pub fn built(&self) -> Result<Option<Kit>, KitError> {
         let system_qemu = qemu::of_system()?;
         let recipe = Recipe { with_qemu: system_qemu.is_none(), extra: self.packages().read()? };
-        match self.open(&recipe, system_qemu)? {
-            Some(kit) => Ok(kit),
-            None => self.build(&[], false, progress),
-        }
+        self.open(&recipe, system_qemu)
+    }
+
+    /// The kit with the remembered packages, built first if need be.
+    pub fn kit(&self, progress: &mut dyn FnMut(&str)) -> Result<Kit, KitError> {
+        self.built()?.map_or_else(|| self.build(&[], false, progress), Ok)
     }
 
     /// The kit with `additions`, which are remembered once they have installed. With `forget`, the
@@ -82,10 +94,6 @@ impl KitStore {
         remove_tree(&self.staging())?;
         self.clean_uml()?;
         self.packages().write(&[])
-    }
-
-    pub(super) fn folder(&self) -> &Path {
-        &self.folder
     }
 
     fn packages(&self) -> PackageList {

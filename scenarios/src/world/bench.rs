@@ -123,6 +123,8 @@ impl Bench {
     /// Lets a little time pass, though not beyond `deadline`, and returns the time.
     pub fn advance(&mut self, deadline: Time) -> Result<Time> {
         let Clock::Virtual(lab) = &mut self.clock else {
+            // So that a run that hangs and is killed leaves its files. Errors come back in `finish`.
+            let _ = self.flush();
             let now = self.with(|lab, _| Ok(lab.now()))?;
             std::thread::sleep(POLL.min(deadline - now));
             return self.with(|lab, _| Ok(lab.now()));
@@ -173,8 +175,14 @@ impl Bench {
             Clock::Wall(running) => running.finish().map(drop),
             _ => Ok(()),
         };
+        let flushed = self.flush();
+        ended?;
+        flushed
+    }
+
+    fn flush(&self) -> Result<()> {
         let logged = self.journal().flush();
-        ended.and(self.capture.as_ref().map_or(Ok(()), Capture::flush))?;
+        self.capture.as_ref().map_or(Ok(()), Capture::flush)?;
         logged
     }
 }
