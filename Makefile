@@ -1,6 +1,7 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
 .PHONY: bench-subnet demo fuzz-self test test-full test-quick lint kit
+.PHONY: bench-load package test-install
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -37,6 +38,21 @@ lint:
 kit:
 	scripts/set-up build guests
 	cargo run --locked -- kit build
+
+# target/hcasim_VERSION_ARCHITECTURE.deb
+package:
+	scripts/set-up build package
+	scripts/package
+
+# Each way to install, as an ordinary user with an empty cache. See docs/installing.md.
+test-install:
+	scripts/set-up build guests host-tools package
+	scripts/test-install
+
+# All-to-all traffic between up to 1,000 built-in hosts.
+bench-load:
+	scripts/set-up build
+	cargo bench --locked -p lab --bench load
 
 # The subnet managers on large fat trees, beside ibsim. It takes minutes.
 bench-subnet:
