@@ -1,7 +1,7 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
 .PHONY: bench-subnet demo fuzz-self test test-full test-quick lint kit
-.PHONY: bench-load package test-install
+.PHONY: bench-load doc package test-install
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -19,7 +19,7 @@ test: lint test-quick
 	cargo test --workspace --locked --test guests
 
 # Also the slow tests, which are marked #[ignore].
-test-full: lint
+test-full: lint doc
 	scripts/set-up guests browser
 	cargo test --workspace --locked -- --include-ignored
 	$(CORPUS_TESTS)
@@ -34,6 +34,11 @@ test-quick:
 lint:
 	scripts/set-up build tests python
 	scripts/lint
+
+# The crates' documentation, in target/doc. A warning fails it.
+doc:
+	scripts/set-up build
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 
 kit:
 	scripts/set-up build guests
