@@ -8,6 +8,7 @@ mod ctl;
 mod demo;
 mod doctor;
 mod exec;
+mod fuzz;
 mod guest_args;
 mod kit;
 mod lab_args;
@@ -56,6 +57,9 @@ enum Command {
     Doctor,
     /// Boot guests with cards, and run a command or a shell in them
     Exec(Box<exec::ExecArgs>),
+    /// Fuzz the Linux driver with a card that spoils chosen replies
+    #[command(subcommand)]
+    Fuzz(fuzz::FuzzCommand),
     /// Build, find or remove the Debian tree that guests boot
     #[command(subcommand)]
     Kit(kit::KitCommand),
@@ -81,6 +85,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Demo(args) => demo::run(*args),
         Command::Doctor => Ok(doctor::run()),
         Command::Exec(args) => exec::run(&args),
+        Command::Fuzz(command) => fuzz::run(command),
         Command::Kit(command) => kit::run(command),
         Command::Man(args) => manual::man(&args, Cli::command()),
         Command::Run(args) => run::run(&args),

@@ -28,9 +28,14 @@ impl Progress {
         Self { spinner: ProgressBar::new_spinner().with_style(style), keep_steps }
     }
 
+    /// A line that stays.
+    pub fn say(&self, text: &str) {
+        self.spinner.suspend(|| eprintln!("hcasim: {text}"));
+    }
+
     pub fn step(&self, text: &str) {
         if self.keep_steps {
-            self.spinner.suspend(|| eprintln!("hcasim: {text}"));
+            self.say(text);
         } else {
             self.spinner.set_message(text.to_owned());
         }

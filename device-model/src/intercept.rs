@@ -22,6 +22,8 @@ pub struct Intercepts {
     pub commands: bool,
     /// Completions wait for [`Card::write_completion`].
     pub completions: bool,
+    /// EQEs wait for [`Card::write_event`].
+    pub events: bool,
     pub block_dma: bool,
     pub report_commands: bool,
     pub report_completions: bool,
@@ -42,6 +44,8 @@ pub enum Activity {
     CommandDone(Hcr),
     CompletionWaits(Completion),
     CompletionWritten(Completion),
+    /// With its EQ's number.
+    EventWaits(u32, Eqe),
     AsyncEvent(Eqe),
     /// Always reported.
     Reset,
@@ -84,6 +88,15 @@ impl Hca {
             self.tell(Activity::CompletionWritten(completion));
         }
         written
+    }
+
+    #[inline]
+    pub fn post_event(&mut self, eqn: u32, eqe: Eqe) {
+        if self.intercepts.events {
+            self.tell(Activity::EventWaits(eqn, eqe));
+        } else {
+            self.write_eqe(eqn, eqe);
+        }
     }
 
     pub fn report_event(&mut self, eqe: Eqe) {
@@ -165,6 +178,11 @@ impl Card {
         if !self.hca.write_and_report(completion) {
             self.qps.lose_completion(&mut self.hca, completion.cqe.qpn());
         }
+    }
+
+    pub fn write_event(&mut self, eqn: u32, eqe: Eqe, now: Time) {
+        self.hca.now = now;
+        self.hca.write_eqe(eqn, eqe);
     }
 
     pub fn raise_event(&mut self, eqe: Eqe, now: Time) {

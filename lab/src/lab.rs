@@ -11,6 +11,7 @@ use ib_protocol::{Diagnosis, Packet, Time};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::divert::Diversion;
 use crate::event::EventLog;
 use crate::event::record::Seen;
 use crate::fault::Table;
@@ -64,6 +65,7 @@ pub struct Lab {
     pub(crate) rng: ChaCha8Rng,
     pub(crate) faults: Table,
     pub(crate) events: EventLog,
+    pub(crate) diversion: Option<Diversion>,
 }
 
 impl Lab {
@@ -85,6 +87,7 @@ impl Lab {
             rng: ChaCha8Rng::seed_from_u64(options.seed),
             faults: Table::new(nodes.len()),
             events: EventLog::default(),
+            diversion: None,
         };
         for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
             let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
@@ -385,7 +388,9 @@ impl Lab {
             let Some(passed) = self.judge_delivery(card, port, packet) else { return };
             packet = passed;
         }
-        self.with_card(card, |card, now| card.receive(port, packet, now));
+        if !self.divert_packet(card, port, &packet) {
+            self.with_card(card, |card, now| card.receive(port, packet, now));
+        }
     }
 
     #[inline(always)]

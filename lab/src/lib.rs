@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod control;
+mod divert;
 pub mod driver;
 mod event;
 pub mod fault;
@@ -18,6 +19,8 @@ mod schedule;
 mod virtual_time;
 
 pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
+#[doc(hidden)]
+pub use divert::Diverted;
 pub use event::{Event, EventKind, PacketSummary, Topic};
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
 pub use interrupt::Interrupt;

@@ -24,6 +24,8 @@ mod value;
 mod world;
 
 pub use batch::{Batch, Shard};
+#[doc(hidden)]
+pub use functions::Trials;
 pub use junit::junit;
 pub use library::library;
 pub use record::{Card, LabRecord, LinkState, Run, Verdict};

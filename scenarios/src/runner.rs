@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ib_protocol::text::printable;
@@ -11,7 +12,7 @@ use qemu_glue::guest::GuestOptions;
 
 use crate::language::{Located, interpret};
 use crate::world::World;
-use crate::{Run, Script, Verdict};
+use crate::{Run, Script, Trials, Verdict};
 
 /// Room for the deepest calls and values that the limits allow. Only what is used takes memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -37,6 +38,8 @@ pub struct RunOptions {
     pub repeat_arguments: Vec<String>,
     /// Told of slow steps, such as building the guest kit.
     pub on_progress: fn(&str),
+    #[doc(hidden)]
+    pub trials: Option<Arc<dyn Trials>>,
 }
 
 impl Default for RunOptions {
@@ -50,6 +53,7 @@ impl Default for RunOptions {
             guest: GuestOptions::default(),
             repeat_arguments: Vec::new(),
             on_progress: |_| {},
+            trials: None,
         }
     }
 }

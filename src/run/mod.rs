@@ -8,11 +8,13 @@ use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use driver_fuzz::Replayer;
 use ib_protocol::text::printable;
 use scenarios::{Batch, Report, RunOptions, Script, Shard};
 use signal_hook::low_level;
@@ -122,6 +124,7 @@ impl RunArgs {
             options.repeat_arguments.push(format!("--timeout={}", timeout.as_secs_f64()));
         }
         options.on_progress = |step| eprintln!("hcasim: {step}");
+        options.trials = Some(Arc::new(Replayer::default()));
         let mut batch = Batch::new(scripts, options);
         batch.seeds = self.seeds.clone().unwrap_or(batch.seeds);
         (batch.shard, batch.jobs) = (self.shard, self.jobs);

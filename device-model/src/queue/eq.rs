@@ -62,7 +62,7 @@ impl Hca {
         self.raise(Eqe::default().with_event(event).with_object(object));
     }
 
-    pub fn post_event(&mut self, eqn: u32, eqe: Eqe) {
+    pub fn write_eqe(&mut self, eqn: u32, eqe: Eqe) {
         let event = eqe.event();
         tracing::trace!(eqn, %event, object = eqe.object(), "EQE");
         let lost = match self.eqs.by_number.get_mut(eqn) {

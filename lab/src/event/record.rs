@@ -80,7 +80,9 @@ impl Lab {
                 EventKind::AsyncEvent { event, object }
             }
             Activity::Reset => EventKind::Reset {},
-            Activity::CommandWaits(_) | Activity::CompletionWaits(_) => return,
+            Activity::CommandWaits(_) | Activity::CompletionWaits(_) | Activity::EventWaits(..) => {
+                return;
+            }
         };
         self.log_event(Some(self.node(card)), kind);
     }

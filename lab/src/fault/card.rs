@@ -187,6 +187,9 @@ impl Lab {
     /// Acts on one of a card's outputs. The caller goes on to take those that follow.
     pub(crate) fn follow_card(&mut self, card: CardId, activity: Activity) {
         self.log_card_activity(card, &activity);
+        if self.state_of(card).answers_commands() && self.divert_activity(card, activity) {
+            return;
+        }
         match activity {
             Activity::CommandWaits(command) => self.judge_command(card, &command),
             Activity::CompletionWaits(completion) => self.judge_completion(card, completion),

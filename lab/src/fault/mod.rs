@@ -24,7 +24,7 @@ pub use injection::{Aim, Injection, Timing};
 pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, Space};
 pub(crate) use table::Table;
 #[doc(hidden)]
-pub use vocabulary::attribute_name;
+pub use vocabulary::{attribute_name, output_fields};
 
 /// Names an injected fault. Ids count from 1 in each lab.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]

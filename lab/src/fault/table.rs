@@ -238,14 +238,21 @@ impl Lab {
 
     /// Has the cards and the fabric intercept and report just what is needed now.
     pub(crate) fn set_hooks(&mut self) {
+        let diverted = self.diversion.as_ref().map(|diversion| self.node(diversion.card));
         let Table { entries, traps, cards, cables, subnet, .. } = &mut self.faults;
         let plans = || traps.iter().filter_map(|id| entries.get(id)).map(|entry| &entry.plan);
         for (slot, state) in self.slots.iter_mut().zip(cards) {
             let own = || plans().filter(|plan| plan.covers(slot.node)).map(|plan| plan.effect);
             state.has_register_trap = own().any(Effect::is_about_registers);
+            let diverted = diverted == Some(slot.node);
             let intercepts = Intercepts {
-                commands: !state.answers_commands() || own().any(Effect::is_about_commands),
-                completions: state.holds_completions() || own().any(Effect::is_about_completions),
+                events: diverted,
+                commands: diverted
+                    || !state.answers_commands()
+                    || own().any(Effect::is_about_commands),
+                completions: diverted
+                    || state.holds_completions()
+                    || own().any(Effect::is_about_completions),
                 block_dma: state.blocks_dma(),
                 report_commands: self.events.wants(Topic::Command) || state.holds_completions(),
                 report_completions: self.events.wants(Topic::Completion),

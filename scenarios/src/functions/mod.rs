@@ -11,6 +11,7 @@ mod observing;
 mod queue_pairs;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod vocabulary;
 mod work;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+pub use self::trial::Trials;
 use crate::stop::Result;
 use crate::value::Argument;
 use crate::world::{PATIENCE, World};
@@ -89,6 +91,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Function> {
         management::FUNCTIONS,
         card::FUNCTIONS,
         commands::FUNCTIONS,
+        trial::FUNCTIONS,
     ]
     .into_iter()
     .flatten()

@@ -1,0 +1,95 @@
+//! Passes inputs between the workers and other brokers, and gathers the workers' tallies.
+
+use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use libafl::events::StdLlmpEventHook;
+use libafl::monitors::NopMonitor;
+use libafl_bolts::llmp::{Listener, LlmpBroker};
+use libafl_bolts::tuples::tuple_list;
+
+use super::Plan;
+use super::executor::Candidate;
+use super::shared_memory::Unlinked;
+use super::summary::{Summary, Tally};
+use crate::error::{Error, Result};
+
+const PAUSE: Duration = Duration::from_millis(25);
+const BETWEEN_STATUSES: Duration = Duration::from_secs(1);
+
+/// A worker sends a line of JSON for each tally. A first byte starts it, and a second stops it.
+struct Worker {
+    line: BufReader<UnixStream>,
+    partial: Vec<u8>,
+    tally: Tally,
+}
+
+pub(super) fn run(
+    plan: &Plan,
+    listeners: Vec<TcpListener>,
+    lines: Vec<UnixStream>,
+    show: &mut dyn FnMut(&Summary),
+) -> Result<Summary> {
+    let hook = StdLlmpEventHook::<Candidate, _>::new(NopMonitor::new())?;
+    let mut broker = LlmpBroker::new(Unlinked::default(), tuple_list!(hook))?;
+    if let Some(address) = plan.campaign.broker {
+        let joined = broker.inner_mut().connect_b2b(address);
+        joined.map_err(|error| {
+            Error::BadInput(format!("cannot join the broker at {address}: {error}"))
+        })?;
+    }
+    let address = listeners.last().map(TcpListener::local_addr).transpose()?;
+    for listener in listeners {
+        broker.inner_mut().launch_listener(Listener::Tcp(listener))?;
+    }
+    let mut workers = Vec::new();
+    for mut line in lines {
+        line.write_all(b"!")?;
+        line.set_nonblocking(true)?;
+        let (line, partial) = (BufReader::new(line), Vec::new());
+        workers.push(Worker { line, partial, tally: Tally::default() });
+    }
+
+    let mut shown: Option<Instant> = None;
+    loop {
+        // A message that makes no sense, as from a stranger's broker, is dropped.
+        if let Err(error) = broker.broker_once() {
+            tracing::warn!("the broker dropped a message: {error}");
+        }
+        for worker in &mut workers {
+            worker.listen()?;
+            if plan.is_interrupted() {
+                let _ = worker.line.get_ref().write(b".");
+            }
+        }
+        let is_done = workers.iter().all(|worker| worker.tally.is_last);
+        if is_done || shown.is_none_or(|shown| shown.elapsed() >= BETWEEN_STATUSES) {
+            let summary = Summary::of(plan, address, workers.iter().map(|worker| &worker.tally));
+            if is_done {
+                return Ok(summary);
+            }
+            show(&summary);
+            shown = Some(Instant::now());
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+impl Worker {
+    fn listen(&mut self) -> Result<()> {
+        while !self.tally.is_last {
+            match self.line.read_until(b'\n', &mut self.partial) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Ok(1..) => {
+                    let line = std::mem::take(&mut self.partial);
+                    let news = serde_json::from_slice::<Result<Tally>>(&line);
+                    self.tally = news.map_err(|error| Error::System(error.to_string()))??;
+                }
+                _ => return Err(Error::System("a worker has died; the corpus is kept".into())),
+            }
+        }
+        Ok(())
+    }
+}

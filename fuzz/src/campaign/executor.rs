@@ -1,0 +1,101 @@
+//! LibAFL's view of a trial, and of the rig that runs one.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use libafl::executors::{Executor, ExitKind, HasObservers};
+use libafl::inputs::Input;
+use libafl::observers::StdMapObserver;
+use libafl::state::HasExecutions;
+use libafl_bolts::tuples::RefIndexable;
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::scheduler::Notes;
+use super::summary::Tally;
+use super::triage::Triage;
+use crate::error::Error;
+use crate::machine::Rig;
+use crate::trial::Trial;
+
+pub(super) type Observers = (StdMapObserver<'static, u8, false>, ());
+
+/// It travels as JSON, so that one from another machine is checked like a file.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(super) struct Candidate(pub Trial);
+
+impl Input for Candidate {}
+
+impl From<Candidate> for String {
+    fn from(candidate: Candidate) -> Self {
+        candidate.0.to_json()
+    }
+}
+
+impl TryFrom<String> for Candidate {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Trial::from_json(&text).map(Self)
+    }
+}
+
+pub(super) struct KernelExecutor<'a> {
+    pub plan: &'a Plan,
+    pub rig: Rig,
+    pub observers: Observers,
+    pub notes: Rc<RefCell<Notes>>,
+    pub triage: Triage,
+    pub tally: Tally,
+    /// What stopped the rig, as LibAFL's errors cannot carry it.
+    pub error: Option<Error>,
+}
+
+impl<EM, S: HasExecutions, Z> Executor<EM, Candidate, S, Z> for KernelExecutor<'_> {
+    /// Only a report of a new sort is a crash. A known one ends the run with no coverage.
+    fn run_target(
+        &mut self,
+        _: &mut Z,
+        state: &mut S,
+        _: &mut EM,
+        Candidate(trial): &Candidate,
+    ) -> Result<ExitKind, libafl::Error> {
+        let campaign = &self.plan.campaign;
+        if self.plan.is_over() {
+            return Err(libafl::Error::shutting_down());
+        } else if !trial.is_allowed_in(campaign.mode) || trial.profile != campaign.profile {
+            return Ok(ExitKind::Ok);
+        }
+        let began = Instant::now();
+        let outcome = self.rig.run(trial, &mut self.observers.0).map_err(|error| {
+            self.error = Some(error);
+            libafl::Error::shutting_down()
+        })?;
+        *state.executions_mut() += 1;
+        let effort = self.tally.workloads.entry(trial.workload).or_default();
+        effort.executions += 1;
+        effort.seconds += began.elapsed().as_secs_f64();
+        self.tally.reports += u64::from(outcome.report.is_some());
+        self.tally.failed_clean_runs +=
+            u64::from(trial.deviations.is_empty() && !outcome.failed_steps.is_empty());
+        self.notes.borrow_mut().follow(trial, outcome.sites, &outcome.fired, began.elapsed());
+        Ok(match outcome.report {
+            Some(report) if self.triage.admit(&self.plan.store, &report) => ExitKind::Crash,
+            _ => ExitKind::Ok,
+        })
+    }
+}
+
+impl HasObservers for KernelExecutor<'_> {
+    type Observers = Observers;
+
+    fn observers(&self) -> RefIndexable<&Observers, Observers> {
+        RefIndexable::from(&self.observers)
+    }
+
+    fn observers_mut(&mut self) -> RefIndexable<&mut Observers, Observers> {
+        RefIndexable::from(&mut self.observers)
+    }
+}

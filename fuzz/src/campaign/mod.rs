@@ -1,0 +1,173 @@
+//! A campaign: LibAFL's launcher forks a worker for each job, and this process is their broker.
+
+mod broker;
+mod executor;
+mod mutator;
+mod scheduler;
+mod shared_memory;
+mod store;
+mod summary;
+mod triage;
+mod worker;
+
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use libafl::events::{ClientDescription, EventConfig, Launcher};
+use libafl::monitors::NopMonitor;
+use libafl_bolts::core_affinity::{Cores, get_core_ids};
+
+use self::shared_memory::Unlinked;
+use self::store::Store;
+pub use self::summary::{FindingSummary, Summary};
+use crate::error::{Error, Result};
+use crate::trial::{Mode, Trial, Workload};
+
+const MOST_JOBS: usize = 256;
+
+/// What to fuzz, and for how long.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Campaign {
+    /// Holds `corpus/` and `findings/`.
+    pub folder: PathBuf,
+    /// Which deviations to make.
+    pub mode: Mode,
+    /// The name of the card's profile.
+    pub profile: String,
+    /// `None` goes on until `stop` is set.
+    pub duration: Option<Duration>,
+    /// How many workers.
+    pub jobs: NonZeroUsize,
+    /// The source of the workers' choices.
+    pub seed: u64,
+    /// Where the broker listens; by default on loopback, at any free port.
+    pub listen: SocketAddr,
+    /// Another campaign's broker, to share inputs with.
+    pub broker: Option<SocketAddr>,
+    /// Set by a signal's handler, which the workers inherit.
+    pub stop: Arc<AtomicBool>,
+}
+
+/// What every process of a running campaign knows.
+struct Plan {
+    campaign: Campaign,
+    image: PathBuf,
+    store: Store,
+    corpus: Vec<Trial>,
+    started: Instant,
+    port: u16,
+}
+
+impl Plan {
+    fn is_interrupted(&self) -> bool {
+        self.campaign.stop.load(Ordering::Relaxed)
+    }
+
+    fn is_over(&self) -> bool {
+        let is_due = |duration| self.started.elapsed() >= duration;
+        self.is_interrupted() || self.campaign.duration.is_some_and(is_due)
+    }
+}
+
+impl Campaign {
+    /// One job that makes any deviation, with no end.
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            mode: Mode::AnyValue,
+            profile: "connectx3".into(),
+            duration: None,
+            jobs: NonZeroUsize::MIN,
+            seed: 0,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            broker: None,
+            stop: Arc::default(),
+        }
+    }
+
+    /// Runs to the end, and calls `show` with the status from time to time. `image` is asked for
+    /// the kernel once all else is known to be in order.
+    ///
+    /// It forks, so the process must have no other thread.
+    pub fn run<E: From<Error>>(
+        self,
+        image: impl FnOnce() -> Result<PathBuf, E>,
+        show: &mut dyn FnMut(&Summary),
+    ) -> Result<Summary, E> {
+        Trial::clean(&self.profile, Workload::Probe).check().map_err(Error::BadInput)?;
+        if self.jobs.get() > MOST_JOBS {
+            return Err(Error::BadInput(format!("there can be {MOST_JOBS} jobs at most")).into());
+        }
+        let store = Store::open(&self.folder)?;
+        let corpus = store.corpus()?;
+        let listeners = listen(self.listen)?;
+        let port = listeners[0].local_addr().map_err(Error::from)?.port();
+        let image = image()?;
+        let plan = Plan { campaign: self, image, store, corpus, started: Instant::now(), port };
+        Ok(launch(&plan, listeners, show)?)
+    }
+}
+
+/// The first is the one on loopback, where LibAFL's clients look for their broker.
+fn listen(address: SocketAddr) -> Result<Vec<TcpListener>> {
+    let bind = |address: SocketAddr| {
+        TcpListener::bind(address)
+            .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
+    };
+    let named = bind(address)?;
+    Ok(match address.ip() {
+        ip if ip == Ipv4Addr::LOCALHOST || ip == Ipv4Addr::UNSPECIFIED => vec![named],
+        _ => vec![bind((Ipv4Addr::LOCALHOST, 0).into())?, named],
+    })
+}
+
+fn launch(
+    plan: &Plan,
+    listeners: Vec<TcpListener>,
+    show: &mut dyn FnMut(&Summary),
+) -> Result<Summary> {
+    let jobs = plan.campaign.jobs.get();
+    // From the core that the system chose for us, so that two campaigns seldom share one.
+    let mut cores: Vec<usize> = get_core_ids()?.into_iter().map(|core| core.0).collect();
+    let first = cores.iter().position(|&core| core == rustix::thread::sched_getcpu());
+    cores.rotate_left(first.unwrap_or(0));
+    cores.truncate(jobs);
+    let overcommit = jobs.div_ceil(cores.len().max(1));
+    let cores = Cores::from(cores);
+
+    let lines = (0..jobs).map(|_| UnixStream::pair()).collect::<Result<Vec<_>, _>>()?;
+    let parts = RefCell::new(Some((lines, listeners)));
+    let (parent, mut outcome) = (rustix::process::getpid(), None);
+    let work = |_: Option<()>, (): (), client: ClientDescription| -> Result<(), libafl::Error> {
+        let job = client.id() - 1;
+        let line = parts.take().and_then(|(lines, _)| Some(lines.into_iter().nth(job)?.1));
+        if let Some(line) = line {
+            worker::run(plan, job, parent, line);
+        }
+        std::process::exit(0)
+    };
+    Launcher::builder()
+        .shmem_provider(Unlinked::default())
+        .configuration(EventConfig::AlwaysUnique)
+        .monitor(NopMonitor::new())
+        .run_client(work)
+        .cores(&cores)
+        .overcommit(overcommit)
+        .build()
+        // Its stock broker can neither take a socket that is already bound, nor join another.
+        .launch_with_manager(|_, client, _| {
+            if let Some((lines, listeners)) = client.is_none().then(|| parts.take()).flatten() {
+                let lines = lines.into_iter().map(|(line, _)| line).collect();
+                outcome = Some(broker::run(plan, listeners, lines, show));
+            }
+            Ok((None, ()))
+        })?;
+    outcome.unwrap_or_else(|| Err(Error::System("LibAFL started no broker".into())))
+}

@@ -1,0 +1,18 @@
+//! Fuzzes the Linux mlx4 driver with a card that behaves, and then spoils chosen replies.
+//!
+//! The driver runs in User-Mode Linux, in lock step with a lab on virtual time. This crate serves
+//! the `hcasim fuzz` command, and its items are not a stable API.
+
+#![doc(hidden)]
+
+mod campaign;
+mod error;
+mod machine;
+mod replay;
+mod report;
+mod trial;
+
+pub use campaign::{Campaign, FindingSummary, Summary};
+pub use error::Error;
+pub use replay::{Replay, Replayer};
+pub use trial::Mode;

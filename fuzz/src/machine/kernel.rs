@@ -1,0 +1,152 @@
+//! The User-Mode Linux process, with its link and its console.
+
+use std::io::{self, PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use qemu_glue::vhost::VIRTIO_DEVICE_ID;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+
+use super::link::{Message, News};
+use crate::error::{Error, Result};
+
+const ARGUMENTS: &[&str] = &[
+    "mem=256M",
+    "time-travel=inf-cpu",
+    "hcasim.link=0",
+    "con=null",
+    "ssl=null",
+    "stderr=1",
+    "console=stderr",
+    "loglevel=5",
+    // After its first report a kernel's state means little, and its checkers fall silent.
+    "panic_on_warn=1",
+    "kasan.fault=panic",
+];
+/// Processor time, so that a busy or stopped host never looks like a hang.
+const LONGEST_SPIN: Duration = Duration::from_secs(10);
+/// Of seconds in which the kernel does not run at all. That is the host's fault, and no finding.
+const MOST_SILENT_SECONDS: u32 = 300;
+/// Past this, the middle of the console's text is dropped.
+const MOST_CONSOLE: usize = 1 << 20;
+
+pub(super) struct Kernel {
+    process: Child,
+    link: OwnedFd,
+    console: PipeReader,
+    text: Vec<u8>,
+}
+
+impl Kernel {
+    /// It ends with this thread.
+    pub fn start(image: &Path, folder: &Path, socket: &Path) -> io::Result<Self> {
+        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let (link, far_end) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        let (console, console_writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&console, true)?;
+        // Relative names, as the kernel's command line cannot quote a space or a colon.
+        let socket = socket.strip_prefix(folder).unwrap_or(socket).display();
+        let mut command = Command::new(image);
+        command.current_dir(folder).args(ARGUMENTS).arg("uml_dir=.");
+        command.arg(format!("virtio_uml.device={socket}:{VIRTIO_DEVICE_ID}"));
+        command.stdin(far_end).stdout(console_writer.try_clone()?).stderr(console_writer);
+        qemu_glue::end_with_this_thread(&mut command, Signal::KILL);
+        let kernel = Self { process: command.spawn()?, link, console, text: Vec::new() };
+        // It aborts after each report.
+        let none = Rlimit { current: Some(0), maximum: Some(0) };
+        rustix::process::prlimit(Some(kernel.pid()), Resource::Core, none)?;
+        Ok(kernel)
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    /// If the kernel has died, the next [`Self::receive`] says so.
+    pub fn send(&self, message: &Message) {
+        while rustix::net::send(&self.link, message, SendFlags::NOSIGNAL) == Err(Errno::INTR) {}
+    }
+
+    /// Waits for the kernel's next stop. `None` means that it has died.
+    pub fn receive(&mut self) -> Result<Option<News>> {
+        let (mut waits, mut spin_began) = (0, None);
+        loop {
+            let mut ready =
+                [PollFd::new(&self.link, PollFlags::IN), PollFd::new(&self.console, PollFlags::IN)];
+            let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+            let count = rustix::io::retry_on_intr(|| poll(&mut ready, Some(&second)));
+            let is_quiet = count.map_err(io::Error::from)? == 0;
+            let [has_news, has_text] = ready.map(|it| !it.revents().is_empty());
+            let console_is_open = !has_text || self.read_console();
+            if has_news || !console_is_open {
+                let mut message = Message::default();
+                let read = rustix::net::recv(&self.link, &mut message, RecvFlags::DONTWAIT);
+                if read.is_ok_and(|(bytes, _)| bytes == message.len()) {
+                    return Ok(Some(News::decode(&message)));
+                }
+                self.read_console();
+                return Ok(None);
+            }
+            if is_quiet || self.text.len() > MOST_CONSOLE / 2 {
+                let used = self.processor_time();
+                if used.saturating_sub(*spin_began.get_or_insert(used)) > LONGEST_SPIN {
+                    self.end_spin();
+                    return Ok(None);
+                }
+            }
+            waits += u32::from(is_quiet);
+            if waits > MOST_SILENT_SECONDS {
+                return Err(Error::System(format!(
+                    "User-Mode Linux has been given no processor for {MOST_SILENT_SECONDS} s"
+                )));
+            }
+        }
+    }
+
+    /// A fault makes the kernel show its stack.
+    fn end_spin(&mut self) {
+        self.text.extend(b"\nHANG: the kernel spins\n");
+        let _ = rustix::process::kill_process(self.pid(), Signal::ILL);
+        for _ in 0..100 {
+            std::thread::sleep(Duration::from_millis(50));
+            if !self.read_console() || !matches!(self.process.try_wait(), Ok(None)) {
+                break;
+            }
+        }
+    }
+
+    fn processor_time(&self) -> Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()));
+        let stat = stat.unwrap_or_default();
+        // utime and stime are the 12th and 13th fields after the command's name.
+        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        let ticks: u64 = times.filter_map(|field| field.parse::<u64>().ok()).sum();
+        Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+    }
+
+    /// Says whether the console is still open.
+    fn read_console(&mut self) -> bool {
+        let read = (&self.console).take(MOST_CONSOLE as u64).read_to_end(&mut self.text);
+        if self.text.len() > MOST_CONSOLE {
+            self.text.drain(MOST_CONSOLE / 4..self.text.len() - MOST_CONSOLE / 2);
+        }
+        !matches!(read, Ok(0))
+    }
+
+    /// What the kernel has said since the last call.
+    pub fn take_console(&mut self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut self.text)).into_owned()
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

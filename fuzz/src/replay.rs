@@ -1,0 +1,84 @@
+//! Runs the trials of scenario scripts, such as findings.
+
+use std::sync::{Mutex, PoisonError};
+
+use qemu_glue::kit::{KitStore, UmlKernel};
+use scenarios::{RunOptions, Trials, Verdict};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::machine::Rig;
+use crate::trial::Trial;
+
+/// What came of a trial. Scripts get these fields.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Replay {
+    /// The title of the kernel's report, if it made one.
+    pub finding: Option<String>,
+    /// The kind of that report.
+    pub kind: Option<String>,
+    /// The report, symbolised.
+    pub report: String,
+    /// Whether each deviation was made.
+    pub fired: Vec<bool>,
+    /// The workload's steps that gave an error.
+    pub failed_steps: Vec<String>,
+}
+
+/// Runs each trial on a new kernel, which it builds when the first comes.
+#[derive(Debug, Default)]
+pub struct Replayer {
+    kernel: Mutex<Option<UmlKernel>>,
+    last: Mutex<Option<Replay>>,
+}
+
+impl Replayer {
+    /// What came of the last trial, once.
+    pub fn take_last(&self) -> Option<Replay> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn rig(&self, options: &RunOptions) -> Result<Rig, Error> {
+        let mut kernel = self.kernel.lock().unwrap_or_else(PoisonError::into_inner);
+        let built = kernel.take().map_or_else(
+            || {
+                let mut progress = options.on_progress;
+                KitStore::locate()?.uml_kernel(options.guest.kernel.as_deref(), &mut progress)
+            },
+            Ok,
+        );
+        let built = built.map_err(|error| Error::NeverBooted(error.to_string()))?;
+        Ok(Rig::new(kernel.insert(built).image()))
+    }
+
+    fn replay(&self, input: &Value, options: &RunOptions) -> Result<Replay, Error> {
+        let mut trial = Trial::from_value(input).map_err(Error::BadInput)?;
+        if !options.faults {
+            trial.deviations.clear();
+        }
+        let mut rig = self.rig(options)?;
+        let mut outcome = rig.run_afresh(&trial)?;
+        outcome.report.iter_mut().for_each(|report| report.symbolise(&rig.image));
+        Ok(Replay {
+            finding: outcome.report.as_ref().map(|report| report.title.clone()),
+            kind: outcome.report.as_ref().map(|report| report.kind.name()),
+            report: outcome.report.map(|report| report.text).unwrap_or_default(),
+            fired: outcome.fired,
+            failed_steps: outcome.failed_steps,
+        })
+    }
+}
+
+impl Trials for Replayer {
+    fn run(&self, input: &Value, options: &RunOptions) -> Result<Value, (Verdict, String)> {
+        let replay = self.replay(input, options).map_err(|error| match error {
+            Error::BadInput(_) => (Verdict::Invalid, error.to_string()),
+            _ => (Verdict::NeverBooted, error.to_string()),
+        })?;
+        let value = serde_json::to_value(&replay).unwrap_or_default();
+        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some(replay);
+        Ok(value)
+    }
+}

@@ -1,0 +1,116 @@
+//! The sorts of things that a card tells its driver, each of which can be spoiled.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use device_model::abi::command::Opcode;
+use device_model::abi::entry::{ENTRY_BYTES, Event};
+use ib_protocol::mad::{Attribute, Class, Mad};
+use ib_protocol::text::printable;
+use serde::{Deserialize, Serialize};
+
+/// How often a trial came to each.
+pub(crate) type Sites = BTreeMap<Site, u32>;
+
+/// What a driver reads of a mailbox, at most.
+const USED_OF_A_MAILBOX: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) enum Site {
+    Command(Opcode),
+    /// MAD_IFC, which is many commands in one.
+    Query(Class, Attribute),
+    Event(Event),
+    Completion {
+        is_send: bool,
+    },
+    Mad(Class, Attribute),
+    Interrupt,
+    /// The moment before a step of the workload.
+    Step,
+}
+
+impl Site {
+    pub fn is_command(self) -> bool {
+        matches!(self, Self::Command(_) | Self::Query(..))
+    }
+
+    /// How many bytes there are to spoil.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Command(_) => USED_OF_A_MAILBOX,
+            Self::Query(..) | Self::Mad(..) => Mad::LEN,
+            Self::Event(_) | Self::Completion { .. } => ENTRY_BYTES,
+            Self::Interrupt | Self::Step => 0,
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let class = |word| code(word, u8::MAX, |n| Class(n).name()).map(Class);
+        let attribute = |word| code(word, u16::MAX, |n| Attribute(n).name()).map(Attribute);
+        Some(match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["command", name] => Self::Command(Opcode(code(name, 0xfff, |n| Opcode(n).name())?)),
+            ["command", "MAD_IFC", of, name] => Self::Query(class(of)?, attribute(name)?),
+            ["event", name] => Self::Event(Event(code(name, u8::MAX, |n| Event(n).name())?)),
+            ["completion", "send"] => Self::Completion { is_send: true },
+            ["completion", "receive"] => Self::Completion { is_send: false },
+            ["mad", of, name] => Self::Mad(class(of)?, attribute(name)?),
+            ["interrupt"] => Self::Interrupt,
+            ["step"] => Self::Step,
+            _ => return None,
+        })
+    }
+}
+
+/// A value up to `most`, from its name or in hexadecimal.
+fn code<T>(word: &str, most: T, name: impl Fn(T) -> Option<&'static str>) -> Option<T>
+where
+    T: Copy + Into<u32> + TryFrom<u32>,
+{
+    let value = |number: u32| T::try_from(number).ok().filter(|_| number <= most.into());
+    match word.strip_prefix("0x") {
+        Some(digits) => value(u32::from_str_radix(digits, 16).ok()?),
+        None => (0..).map_while(value).find(|&value| name(value) == Some(word)),
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Attributes have the names of subnet management.
+        let mad = |class: Class, attribute: Attribute| match class.is_subnet() {
+            true => format!("{class} {attribute}"),
+            false => format!("{class} {:#x}", attribute.0),
+        };
+        match *self {
+            Self::Command(opcode) => write!(f, "command {opcode}"),
+            Self::Query(class, attribute) => write!(f, "command MAD_IFC {}", mad(class, attribute)),
+            Self::Event(event) => write!(f, "event {event}"),
+            Self::Completion { is_send: true } => f.write_str("completion send"),
+            Self::Completion { is_send: false } => f.write_str("completion receive"),
+            Self::Mad(class, attribute) => write!(f, "mad {}", mad(class, attribute)),
+            Self::Interrupt => f.write_str("interrupt"),
+            Self::Step => f.write_str("step"),
+        }
+    }
+}
+
+impl From<Site> for String {
+    fn from(site: Site) -> Self {
+        site.to_string()
+    }
+}
+
+impl TryFrom<String> for Site {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| {
+            format!(
+                "`{}` is not like `command QUERY_FW`, `command MAD_IFC SUBNET PORT_INFO`, \
+                 `event PORT_CHANGE`, `completion send`, `mad SUBNET 0x15`, `interrupt` or `step`",
+                printable(&text.chars().take(80).collect::<String>())
+            )
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! `hcasim fuzz`: the Linux driver against a card that spoils chosen replies.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{IsTerminal, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use driver_fuzz::{Campaign, Error, Mode, Replayer, Summary};
+use ib_protocol::text::printable;
+use scenarios::{RunOptions, Script, Verdict};
+
+use crate::guest_args::seconds;
+use crate::progress::Progress;
+use crate::session::catch_signals;
+use crate::status::Status;
+
+/// Where standard error is no terminal, a status line comes this often.
+const SECONDS_BETWEEN_LINES: f64 = 10.0;
+
+#[derive(Subcommand)]
+pub enum FuzzCommand {
+    /// Fuzz mlx4_core and mlx4_ib; the status is 1 if the folder then holds a finding
+    Driver(DriverArgs),
+    /// Run a finding again; the status is 1 if the kernel reports anything
+    Replay(ReplayArgs),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeArg {
+    /// Only what failing hardware could do: errors, time-outs and resets
+    Plausible,
+    /// Also any value in any field
+    #[value(alias = "any")]
+    AnyValue,
+    /// No deviation: the workloads alone
+    Clean,
+}
+
+#[derive(Args)]
+pub struct DriverArgs {
+    /// Stop after this long [default: at Ctrl-C]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    seconds: Option<Duration>,
+    /// The folder for the corpus and the findings; a campaign goes on from what it holds
+    #[arg(long, value_name = "DIR", default_value = "hcasim-fuzz")]
+    out: PathBuf,
+    /// Fuzz on this many cores
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    /// Which deviations to make
+    #[arg(long, value_enum, default_value = "any-value")]
+    mode: ModeArg,
+    /// The card's model
+    #[arg(long, value_name = "NAME", default_value = "connectx3")]
+    profile: String,
+    /// The seed of the fuzzer's choices [default: a new one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Let other machines' campaigns join at this address; anyone who can reach it is trusted
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Share inputs with the campaign that listens there
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    broker: Option<SocketAddr>,
+    /// A Linux source tree, which is left unchanged [default: Debian's linux-source]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+    /// End with the counts as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct ReplayArgs {
+    /// A finding
+    file: PathBuf,
+    /// Run it this often, each time on a new kernel
+    #[arg(long, value_name = "N", default_value = "1")]
+    times: NonZeroU32,
+    /// A Linux source tree, which is left unchanged [default: Debian's linux-source]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+    /// Print a line of JSON for each run
+    #[arg(long)]
+    json: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let mut found = text.to_socket_addrs().map_err(|error| error.to_string())?;
+    found.next().ok_or_else(|| "that name has no address".into())
+}
+
+pub fn run(command: FuzzCommand) -> anyhow::Result<Status> {
+    match command {
+        FuzzCommand::Driver(args) => fuzz(args),
+        FuzzCommand::Replay(args) => replay(&args),
+    }
+}
+
+fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
+    let mut campaign = Campaign::new(args.out);
+    (campaign.duration, campaign.jobs, campaign.profile) = (args.seconds, args.jobs, args.profile);
+    (campaign.listen, campaign.broker) = (args.listen.unwrap_or(campaign.listen), args.broker);
+    campaign.seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+    campaign.mode = match args.mode {
+        ModeArg::Plausible => Mode::Plausible,
+        ModeArg::AnyValue => Mode::AnyValue,
+        ModeArg::Clean => Mode::Clean,
+    };
+    let (stop, mut kernel) = (Arc::clone(&campaign.stop), None);
+    let image = || {
+        let image = kernel.insert(crate::kit::uml_kernel(args.kernel.as_deref())?).image();
+        catch_signals(&stop).map(|_| image)
+    };
+    let mut status = LiveStatus { tells_address: args.listen.is_some(), ..LiveStatus::default() };
+    let summary = match campaign.run(image, &mut |summary| status.show(summary)) {
+        Err(error) if matches!(error.downcast_ref(), Some(Error::NeverBooted(_))) => {
+            eprintln!("hcasim: {error}");
+            return Ok(Status::NeverBooted);
+        }
+        other => other?,
+    };
+    drop(status);
+
+    let mut out = std::io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&summary)?)?;
+    } else {
+        writeln!(out, "{}", status_line(&summary))?;
+        for finding in &summary.saved {
+            let file = printable(&finding.file.to_string_lossy());
+            writeln!(out, "{} ({})\n  {file}", finding.title, finding.mode)?;
+        }
+    }
+    Ok(if summary.findings == 0 { Status::Success } else { Status::Failed })
+}
+
+#[derive(Default)]
+struct LiveStatus {
+    /// Made only after the fork, as it starts a thread.
+    progress: Option<Progress>,
+    tells_address: bool,
+    known: Vec<PathBuf>,
+    last_line: f64,
+}
+
+impl LiveStatus {
+    fn show(&mut self, summary: &Summary) {
+        let is_first = self.progress.is_none();
+        let progress = self.progress.get_or_insert_with(Progress::transient);
+        if is_first && summary.resumed > 0 {
+            progress.say(&format!("resuming from {} inputs", summary.resumed));
+        }
+        if let Some(address) = summary.listening_on.filter(|_| is_first && self.tells_address) {
+            progress.say(&format!("the broker listens on {address}"));
+        }
+        for finding in summary.saved.iter().filter(|it| !is_first && !self.known.contains(&it.file))
+        {
+            progress.say(&format!("after {:.0} s, found {}", summary.seconds, finding.title));
+        }
+        self.known = summary.saved.iter().map(|finding| finding.file.clone()).collect();
+        if std::io::stderr().is_terminal() {
+            progress.step(&status_line(summary));
+        } else if summary.seconds >= self.last_line + SECONDS_BETWEEN_LINES {
+            self.last_line = summary.seconds;
+            progress.say(&status_line(summary));
+        }
+    }
+}
+
+fn status_line(summary: &Summary) -> String {
+    let Summary { seconds, executions, edges, corpus, findings, .. } = summary;
+    let [probing, bound] = summary.rates();
+    format!(
+        "{seconds:.0} s: {executions} executions ({probing:.1}/s probing, {bound:.0}/s bound), \
+         {edges} edges, {corpus} inputs, {findings} findings"
+    )
+}
+
+fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
+    let (script, replayer) = (Script::open(&args.file)?, Arc::new(Replayer::default()));
+    let mut options = RunOptions::default();
+    options.trials = Some(replayer.clone());
+    options.guest.kernel.clone_from(&args.kernel);
+    options.on_progress = |step| eprintln!("hcasim: {step}");
+    // The kernel's first build is part of the first run.
+    options.timeout = Duration::from_secs(24 * 60 * 60);
+
+    let (mut out, mut reports) = (std::io::stdout().lock(), 0);
+    for _ in 0..args.times.get() {
+        let run = scenarios::run(&script, &options);
+        let failure = run.failure.unwrap_or_default();
+        let replay = match run.verdict {
+            Verdict::Invalid => bail!("{failure}"),
+            Verdict::NeverBooted => {
+                eprintln!("hcasim: {failure}");
+                return Ok(Status::NeverBooted);
+            }
+            _ => replayer.take_last(),
+        };
+        let replay = replay.with_context(|| {
+            format!("{} is no finding: it calls no `trial`", printable(script.name()))
+        })?;
+        let missed = replay.fired.iter().filter(|&&fired| !fired).count();
+        match &replay.finding {
+            _ if args.json => writeln!(out, "{}", serde_json::to_string(&replay)?)?,
+            Some(title) if reports == 0 => writeln!(out, "{}\nfound: {title}", replay.report)?,
+            Some(title) => writeln!(out, "found: {title}")?,
+            None if missed > 0 => {
+                writeln!(out, "no finding, but {missed} deviations were never reached")?
+            }
+            None => writeln!(out, "no finding")?,
+        }
+        reports += u32::from(replay.finding.is_some());
+    }
+    Ok(if reports == 0 { Status::Success } else { Status::Failed })
+}
