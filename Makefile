@@ -2,6 +2,8 @@
 
 .PHONY: bench-subnet demo fuzz-self test test-full test-quick lint kit
 .PHONY: bench-load doc package test-install
+.PHONY: bench-load package test-install
+.PHONY: fuzz-prove bench-subnet demo test test-full test-quick lint kit
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -24,6 +26,7 @@ test-full: lint doc
 	cargo test --workspace --locked -- --include-ignored
 	$(CORPUS_TESTS)
 	cargo test --workspace --locked --test guests -- --include-ignored $(if $(HCASIM_CORPUS),,--skip corpus::)
+	cargo test --workspace --locked --test planted -- --skip proof::
 
 # No QEMU and no kit.
 test-quick:
@@ -58,6 +61,10 @@ test-install:
 bench-load:
 	scripts/set-up build
 	cargo bench --locked -p lab --bench load
+# Plants three faults in a copy of the driver, for the fuzzer to find within ten minutes.
+fuzz-prove:
+	scripts/set-up build guests
+	cargo test --workspace --locked --test planted -- --nocapture proof::
 
 # The subnet managers on large fat trees, beside ibsim. It takes minutes.
 bench-subnet:

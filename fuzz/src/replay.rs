@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use qemu_glue::kit::{KitStore, UmlKernel};
+use qemu_glue::kit::{KitError, KitStore, UmlKernel};
 use scenarios::{RunOptions, Trials, Verdict};
 use serde::Serialize;
 use serde_json::Value;
@@ -49,7 +49,10 @@ impl Replayer {
             },
             Ok,
         );
-        let built = built.map_err(|error| Error::NeverBooted(error.to_string()))?;
+        let built = built.map_err(|error| match error {
+            KitError::Build { .. } => Error::NeverBooted(error.to_string()),
+            _ => Error::BadInput(error.to_string()),
+        })?;
         Ok(Rig::new(kernel.insert(built).image()))
     }
 

@@ -12,6 +12,8 @@ const MOST_LINES: usize = 250;
 const LONGEST_TITLE: usize = 120;
 /// Functions with these prefixes name a finding, where its stack has one.
 const DRIVER_PREFIXES: &[&str] = &["mlx4_", "ib_", "rdma_", "ipoib_"];
+/// Starts the line that names the instruction at fault.
+const FAULTING: &str = "RIP: ";
 const LOCKDEP_WORDS: &[&str] = &["lock", "RCU", "Invalid wait context"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,7 +47,8 @@ impl Report {
         let (start, (kind, what)) =
             lines.iter().enumerate().find_map(|(at, line)| Some((at, headline(line)?)))?;
         // An oops gives its registers ahead of its headline.
-        let registers = lines[..start].iter().rev().take(12).find(|line| line.starts_with("RIP: "));
+        let registers =
+            lines[..start].iter().rev().take(12).find(|line| line.starts_with(FAULTING));
         let stack = registers.filter(|_| kind == Kind::Oops).into_iter().chain(&lines[start..]);
         let functions: Vec<&str> = stack.filter_map(|line| function_in(line)).collect();
         let is_drivers = |name: &&&str| {
@@ -71,22 +74,21 @@ impl Report {
     /// Adds files, lines and inlined functions to the frames, and drops those that are guesses.
     pub fn symbolise(&mut self, image: &Path) {
         let lines: Vec<&str> = self.text.lines().filter(|line| !line.contains("] ? ")).collect();
-        // A return address is one past its call.
-        let calls = lines.iter().filter_map(|line| frame(line)?.0.checked_sub(1));
         let mut command = Command::new("addr2line");
         command.args(["--addresses", "--functions", "--inlines", "--pretty-print", "--exe"]);
-        command.arg(image).arg("0").args(calls.map(|address| format!("{address:x}")));
+        command.arg(image).arg("0").args(lines.iter().filter_map(|line| place_in(line)));
         let Ok(output) = command.output() else { return };
         let output = String::from_utf8_lossy(&output.stdout);
-        let mut places = output.split("\n0x").skip(1);
+        let mut answers = output.split("\n0x").skip(1);
 
         let mut text = String::new();
         for line in lines {
-            let place = frame(line).filter(|(address, _)| *address > 0).and_then(|_| places.next());
-            match place.and_then(|it| it.split_once(": ")).filter(|(_, it)| !it.contains("??")) {
-                Some((_, calls)) => text.extend(calls.lines().map(source_line)),
-                None => text += &format!("{line}\n"),
+            let answer = place_in(line).and_then(|_| answers.next()?.split_once(": "));
+            let calls = answer.map(|(_, calls)| calls).filter(|calls| !calls.contains("??"));
+            if calls.is_none() || line.starts_with(FAULTING) {
+                text += &format!("{line}\n");
             }
+            text.extend(calls.into_iter().flat_map(str::lines).map(source_line));
         }
         self.text = text;
     }
@@ -138,10 +140,22 @@ fn headline(line: &str) -> Option<(Kind, String)> {
     })
 }
 
-/// The address and the rest of ` [<6012abcd>] function+0x12/0x80`.
-fn frame(line: &str) -> Option<(u64, &str)> {
-    let (address, rest) = line.trim_start().strip_prefix("[<")?.split_once(">] ")?;
-    Some((u64::from_str_radix(address, 16).ok()?, rest))
+/// What to ask addr2line about a frame: ` [<6012abcd>] f+0x12/0x80`, or only ` f+0x12/0x80`.
+fn place_in(line: &str) -> Option<String> {
+    let number = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    // A return address is one past its call.
+    if let Some((address, _)) =
+        line.trim_start().strip_prefix("[<").and_then(|it| it.split_once('>'))
+    {
+        return Some(format!("0x{:x}", number(address)?.checked_sub(1)?));
+    }
+    let (frame, back) = match line.strip_prefix(FAULTING) {
+        Some(rest) => (rest.rsplit(':').next()?, 0),
+        None => (line.trim_start(), 1),
+    };
+    let (function, offset) = frame.split_once('/')?.0.split_once("+0x")?;
+    let is_name = function.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+    Some(format!("{function}+{:#x}", number(offset)?.checked_sub(back)?)).filter(|_| is_name)
 }
 
 /// The function that a line names as `function+0x12/0x80`, unless it is marked as a guess.

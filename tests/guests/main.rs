@@ -3,6 +3,7 @@
 //! `make test` runs them, and `make test-full` adds those marked `#[ignore]`. One file holds one
 //! topic. Most checks borrow a shared pair of guests through [`harness::with_pair`].
 
+mod fuzzing;
 mod harness;
 
 mod administration;

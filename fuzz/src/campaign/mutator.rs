@@ -1,9 +1,12 @@
-//! Adds deviations where an input is known to go, and prefers those that have been tried least.
+//! Adds deviations where an input is known to go, and prefers those that have had least time.
+//!
+//! So each sort is tried early, and those that only break the card or the kernel grow rare.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use device_model::abi::command::Status;
 use device_model::abi::entry::{Event, Syndrome, subtype};
@@ -20,7 +23,7 @@ use super::scheduler::Notes;
 use crate::trial::{Change, Deviation, Mode, Site, Sites, Trial, Workload, named_fields};
 
 const LONGEST_LIST: usize = 8;
-/// Of this many random deviations, the one that has been tried least is taken.
+/// Of this many random deviations, the one whose sort has had least time is taken.
 const RIVALS: usize = 12;
 /// From a slow answer to one that comes after the driver's time-out.
 const DELAYS_US: [u32; 6] = [50, 2000, 100_000, 3_000_000, 11_000_000, 61_000_000];
@@ -34,15 +37,20 @@ const SUBTYPES: [u8; 6] = [
     subtype::PKEY_TABLE,
 ];
 
+type Sort = (Workload, Deviation);
+
 pub(super) struct DeviationMutator {
     mode: Mode,
     notes: Rc<RefCell<Notes>>,
-    tried: HashMap<(Workload, Deviation), u32>,
+    spent: HashMap<Sort, Duration>,
+    /// What the trial in hand adds, and when it began.
+    added: Vec<Sort>,
+    began: Instant,
 }
 
 impl DeviationMutator {
     pub fn new(mode: Mode, notes: Rc<RefCell<Notes>>) -> Self {
-        Self { mode, notes, tried: HashMap::new() }
+        Self { mode, notes, spent: HashMap::new(), added: Vec::new(), began: Instant::now() }
     }
 
     fn add(&mut self, rand: &mut impl Rand, trial: &mut Trial, sites: &Sites) {
@@ -50,9 +58,10 @@ impl DeviationMutator {
         let offers = std::iter::repeat_with(|| random_deviation(rand, sites)).take(64 * RIVALS);
         let is_allowed = |it: &Deviation| self.mode == Mode::AnyValue || it.is_plausible();
         let rivals = offers.flatten().filter(|it| it.check().is_ok() && is_allowed(it));
-        let least = rivals.take(RIVALS).min_by_key(|it| self.tried.get(&key(it)).copied());
+        let least = rivals.take(RIVALS).min_by_key(|it| self.spent.get(&key(it)).copied());
         if let Some(deviation) = least {
-            *self.tried.entry(key(&deviation)).or_default() += 1;
+            self.spent.entry(key(&deviation)).or_default();
+            self.added.push(key(&deviation));
             trial.deviations.push(deviation);
         }
     }
@@ -67,6 +76,7 @@ impl Named for DeviationMutator {
 impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
     fn mutate(&mut self, state: &mut S, input: &mut Candidate) -> Result<MutationResult, Error> {
         let (rand, trial, notes) = (state.rand_mut(), &mut input.0, Rc::clone(&self.notes));
+        self.began = Instant::now();
         let notes = notes.borrow();
         let Some(sites) = notes.chosen_sites().filter(|_| self.mode != Mode::Clean) else {
             return Ok(MutationResult::Mutated);
@@ -86,6 +96,9 @@ impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
     }
 
     fn post_exec(&mut self, _: &mut S, _: Option<CorpusId>) -> Result<(), Error> {
+        for sort in self.added.drain(..) {
+            *self.spent.entry(sort).or_default() += self.began.elapsed();
+        }
         Ok(())
     }
 }

@@ -17,7 +17,7 @@ use crate::trial::{Sites, Trial, Workload};
 
 /// How often a workload's clean input is chosen. Most faults need only one deviation.
 const CLEAN_SHARE: f64 = 0.5;
-const RIVALS: usize = 3;
+const RIVALS: usize = 8;
 
 struct Entry {
     id: CorpusId,

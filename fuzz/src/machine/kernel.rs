@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use qemu_glue::vhost::VIRTIO_DEVICE_ID;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal, setrlimit};
 
 use super::link::{Message, News};
 use crate::error::{Error, Result};
@@ -21,8 +22,7 @@ const ARGUMENTS: &[&str] = &[
     "hcasim.link=0",
     "con=null",
     "ssl=null",
-    "stderr=1",
-    "console=stderr",
+    "con0=null,fd:1",
     "loglevel=5",
     // After its first report a kernel's state means little, and its checkers fall silent.
     "panic_on_warn=1",
@@ -56,11 +56,8 @@ impl Kernel {
         command.arg(format!("virtio_uml.device={socket}:{VIRTIO_DEVICE_ID}"));
         command.stdin(far_end).stdout(console_writer.try_clone()?).stderr(console_writer);
         qemu_glue::end_with_this_thread(&mut command, Signal::KILL);
-        let kernel = Self { process: command.spawn()?, link, console, text: Vec::new() };
-        // It aborts after each report.
-        let none = Rlimit { current: Some(0), maximum: Some(0) };
-        rustix::process::prlimit(Some(kernel.pid()), Resource::Core, none)?;
-        Ok(kernel)
+        make_repeatable(&mut command);
+        Ok(Self { process: command.spawn()?, link, console, text: Vec::new() })
     }
 
     fn pid(&self) -> Pid {
@@ -142,6 +139,18 @@ impl Kernel {
     pub fn take_console(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.text)).into_owned()
     }
+}
+
+/// Fixed addresses make boots alike, and quicker. Each report ends in an abort, with no core file.
+#[allow(unsafe_code, reason = "the settings can only be made between fork and exec")]
+fn make_repeatable(command: &mut Command) {
+    let arrange = || {
+        // SAFETY: it takes no pointer. Where a container forbids it, the kernel still runs.
+        unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE.cast_unsigned().into()) };
+        Ok(setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(arrange) };
 }
 
 impl Drop for Kernel {

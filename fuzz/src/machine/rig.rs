@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use device_model::Profile;
+use device_model::abi::command::{Opcode, Status};
 
 use super::link::{Step, Verbs};
 use super::{Halt, Machine};
 use crate::error::{Error, Result};
 use crate::report::Report;
-use crate::trial::{Sites, Trial, Workload};
+use crate::trial::{Change, Deviation, Site, Sites, Trial, Workload};
 
 /// Leaks on error paths add up.
 const MOST_TRIALS_ON_A_KERNEL: u32 = 5000;
@@ -67,16 +68,16 @@ impl Rig {
         outcome.fired = std::mem::take(&mut machine.saboteur.fired);
         outcome.sites = std::mem::take(&mut machine.saboteur.sites);
 
-        let mut console = machine.kernel.take_console();
+        let console = machine.kernel.take_console();
         tracing::debug!("{}\n{console}", trial.to_json());
-        match ended {
+        outcome.report = match ended {
             Err(Halt::Failed(error)) => return Err(error),
-            Err(Halt::Died) => {
-                console += "\nKernel panic - not syncing: the kernel's process ended"
-            }
-            Ok(_) => {}
-        }
-        outcome.report = Report::find(&console);
+            // With no word, as when its stack overflows.
+            Err(Halt::Died) => Report::find(&console).or_else(|| {
+                Report::find(&format!("{console}\nKernel panic - not syncing: the process ended"))
+            }),
+            Ok(_) => Report::find(&console),
+        };
         if outcome.report.is_none() {
             machine.read_coverage(coverage)?;
             self.kept[place_of(trial)] = matches!(ended, Ok(true)).then_some(kept);
@@ -89,10 +90,17 @@ impl Rig {
         let profile = Profile::named(&trial.profile).unwrap_or_default();
         let mut machine = Machine::start(&self.image, profile)?;
         self.boots += 1;
-        let first = match trial.workload {
-            Workload::Probe => &[Step::Bind, Step::Unbind],
-            _ => &[Step::Open(LINK_WAIT), Step::Ping(64)],
-        };
+        let mut first = &[Step::Open(LINK_WAIT), Step::Ping(64)][..];
+        if trial.workload == Workload::Probe {
+            // The quickest way to a driver that is not bound.
+            let change = Change::Fail(Status::BAD_OPCODE.0);
+            machine.saboteur.arm(&[Deviation {
+                at: Site::Command(Opcode::QUERY_FW),
+                nth: 1,
+                change,
+            }]);
+            first = &[];
+        }
         let is_ready = machine.finish_step().and_then(|_| all_succeed(&mut machine, first));
         let console = machine.kernel.take_console();
         match (is_ready, Report::find(&console)) {

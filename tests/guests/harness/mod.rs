@@ -6,7 +6,7 @@ mod rig;
 
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use qemu_glue::kit::{Kit, KitStore};
+use qemu_glue::kit::{Kit, KitStore, UmlKernel};
 
 pub use node::{Listener, Node, assert_has, client_and_server};
 pub use rig::{Rig, Setup};
@@ -74,6 +74,12 @@ pub fn alone<T>(work: impl FnOnce() -> T) -> T {
 pub fn beside_others<T>(work: impl FnOnce() -> T) -> T {
     let _shared = HOST.read().unwrap_or_else(PoisonError::into_inner);
     work()
+}
+
+/// The User-Mode Linux kernel, built if need be.
+pub fn uml_kernel() -> UmlKernel {
+    let built = |store: KitStore| store.uml_kernel(None, &mut |step| eprintln!("{step}"));
+    KitStore::locate().and_then(built).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The kit, built if need be. Where that is not possible, tests fail.

@@ -52,6 +52,32 @@ pub(super) const EDITS: &[Edit] = &[
         text: ".header.size = offsetof(struct vhost_user_mem_regions, regions[1]),",
         optional: true,
     },
+    // KASAN takes a stack trace at each allocation. Going from frame to frame, rather than trying
+    // every word between, saves a fifth of the fuzzer's time.
+    Edit {
+        file: &["arch/um/kernel/stacktrace.c"],
+        anchor: "\t\taddr = READ_ONCE_NOCHECK(*sp);\n",
+        text: "\t\tif (bp > (unsigned long)sp && ((bp + sizeof(long)) ^ (unsigned long)sp) < THREAD_SIZE)
+\t\t\tsp = (unsigned long *)bp + 1;
+\t\taddr = READ_ONCE_NOCHECK(*sp);
+",
+        optional: true,
+    },
+    // A report from an interrupt handler, and a fault such as a division by zero, need a stack too.
+    Edit {
+        file: &["arch/um/kernel/sysrq.c"],
+        anchor: "if (!segv_regs && os_is_signal_stack())",
+        text: "if (false)",
+        optional: true,
+    },
+    Edit {
+        file: &["arch/um/kernel/trap.c"],
+        anchor: "\t\tpanic(\"Kernel mode signal",
+        text: "\t\tcurrent->thread.segv_regs = container_of(regs, struct pt_regs, regs);
+\t\tshow_regs(current->thread.segv_regs);
+\t\tpanic(\"Kernel mode signal",
+        optional: true,
+    },
     // In lock step, the agent carries each access. Otherwise an access keeps interrupts off for as
     // long as it holds the one buffer that all share: a handler's would overwrite it.
     Edit {

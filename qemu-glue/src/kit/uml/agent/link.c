@@ -10,11 +10,15 @@
 #include <linux/slab.h>
 #include <linux/version.h>
 #include <linux/virtio.h>
+#include <linux/virtio_pcidev.h>
 #include <os.h>
 
 #include "agent.h"
 
 #define MOST_BYTES 512
+#define MOST_QUEUED 8
+#define HCR_START 0x80680
+#define HCR_LAST_WORD 0x80698
 
 enum news_kind { NEWS_TIME = 1, NEWS_STEP_DONE };
 
@@ -33,7 +37,11 @@ static int link_fd = -1;
 static struct hrtimer alarm;
 static u64 alarm_at;
 /* The card sees neither static data nor the interrupt stack. */
-static u8 *request_buffer, *answer_buffer;
+static struct {
+	u8 requests[MOST_QUEUED][MOST_BYTES];
+	u8 answer[MOST_BYTES];
+} *shared;
+static unsigned int queued;
 
 static int __init choose_link(char *text)
 {
@@ -90,45 +98,54 @@ struct order hcasim_next_order(int result)
 	return order;
 }
 
+/* The card ignores a command's parameters until the last word, so their writes need no stop. */
+static bool can_wait(const struct virtio_pcidev_msg *access)
+{
+	return access->op == VIRTIO_PCIDEV_OP_MMIO_WRITE && access->bar == 0 &&
+	       access->addr >= HCR_START && access->addr + access->size <= HCR_LAST_WORD;
+}
+
 /* Takes the place of the transport's own sending, which posts writes and polls for reads. */
 int hcasim_access(struct virtqueue *queue, const void *header, unsigned int header_bytes,
 		  const void *data, unsigned int data_bytes, void *answer,
 		  unsigned int answer_bytes)
 {
 	struct scatterlist to_card, from_card, *lists[] = { &to_card, &from_card };
-	u8 kept[MOST_BYTES];
+	u8 kept[MOST_BYTES], *request;
 	unsigned long flags;
 	unsigned int written;
-	int error;
 
 	if (header_bytes + data_bytes > MOST_BYTES || answer_bytes > MOST_BYTES)
 		return -EINVAL;
 
 	local_irq_save(flags);
-	memcpy(request_buffer, header, header_bytes);
+	request = shared->requests[queued++];
+	memcpy(request, header, header_bytes);
 	if (data)
-		memcpy(request_buffer + header_bytes, data, data_bytes);
-	sg_init_one(&to_card, request_buffer, header_bytes + data_bytes);
-	sg_init_one(&from_card, answer_buffer, answer_bytes);
-	error = virtqueue_add_sgs(queue, lists, 1, answer ? 1 : 0, request_buffer, GFP_ATOMIC);
-	if (!error) {
+		memcpy(request + header_bytes, data, data_bytes);
+	sg_init_one(&to_card, request, header_bytes + data_bytes);
+	sg_init_one(&from_card, shared->answer, answer_bytes);
+	if (virtqueue_add_sgs(queue, lists, 1, answer ? 1 : 0, request, GFP_ATOMIC))
+		panic("hcasim: the card's queue is full");
+	if (queued == MOST_QUEUED || !can_wait(header)) {
 		exchange(NEWS_TIME, 0);
-		if (!virtqueue_get_buf(queue, &written))
-			panic("hcasim: the card left an access unanswered");
-		memcpy(kept, answer_buffer, answer_bytes);
+		for (; queued; queued--) {
+			if (!virtqueue_get_buf(queue, &written))
+				panic("hcasim: the card left an access unanswered");
+		}
+		memcpy(kept, shared->answer, answer_bytes);
 	}
 	local_irq_restore(flags);
 
 	/* Only now, as the handlers that have just run use the same buffers. */
-	if (!error && answer)
+	if (answer)
 		memcpy(answer, kept, answer_bytes);
-	return error;
+	return 0;
 }
 
 static int __init prepare_link(void)
 {
-	request_buffer = kzalloc(MOST_BYTES, GFP_KERNEL | __GFP_NOFAIL);
-	answer_buffer = kzalloc(MOST_BYTES, GFP_KERNEL | __GFP_NOFAIL);
+	shared = kzalloc(sizeof(*shared), GFP_KERNEL | __GFP_NOFAIL);
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 13, 0)
 	hrtimer_init(&alarm, CLOCK_MONOTONIC, HRTIMER_MODE_ABS);
 	alarm.function = tell_time;

@@ -118,6 +118,8 @@ static int set_up(struct bench *bench, bool shared_receives)
 		MAKE(bench->srq, ib_create_srq(bench->pd, &srq));
 	qp.send_cq = qp.recv_cq = bench->cq;
 	qp.srq = bench->srq;
+	if (qp.srq)
+		qp.cap.max_recv_wr = qp.cap.max_recv_sge = 0;
 	for (end = 0; end < ENDS; end++) {
 		struct ib_qp_init_attr asked = qp;
 
@@ -224,9 +226,14 @@ static int use_group(struct bench *bench)
 {
 	union ib_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
 	u16 mlid = be16_to_cpu(IB_MULTICAST_LID_BASE) + 0x100;
+	int error, tries = 0;
 
 	TRY(ib_attach_mcast(bench->qp[1], &group, mlid));
-	return ib_detach_mcast(bench->qp[1], &group, mlid);
+	/* A QP that stays attached cannot be destroyed, and the warnings would be our own doing. */
+	do
+		error = ib_detach_mcast(bench->qp[1], &group, mlid);
+	while (error && ++tries < DEPTH);
+	return tries ? -EIO : 0;
 }
 
 static int exercise(struct bench *bench, enum variant variant)

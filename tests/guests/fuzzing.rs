@@ -1,0 +1,174 @@
+//! The driver fuzzer on the stock driver. tests/planted has it find faults.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::harness::cli::{expect_status, hcasim};
+use crate::harness::{alone, beside_others, uml_kernel};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/fuzz");
+
+/// It runs until it is stopped.
+struct Campaign(Option<Child>);
+
+impl Campaign {
+    fn command(out: &Path, arguments: &[&str]) -> Command {
+        uml_kernel();
+        let mut command = hcasim(&["fuzz", "driver", "--json", "--seed=1"]);
+        command.arg("--out").arg(out).args(arguments).stdout(Stdio::piped());
+        command
+    }
+
+    fn start(out: &Path, arguments: &[&str]) -> Self {
+        Self(Some(Self::command(out, arguments).spawn().unwrap()))
+    }
+
+    fn id(&self) -> u32 {
+        self.0.as_ref().unwrap().id()
+    }
+
+    fn stop(mut self) -> Value {
+        signal(self.id(), Signal::TERM);
+        let output = self.0.take().unwrap().wait_with_output().unwrap();
+        let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(output.status.code(), Some(i32::from(summary["findings"] != 0)));
+        summary
+    }
+}
+
+impl Drop for Campaign {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+}
+
+fn signal(id: u32, signal: Signal) {
+    kill_process(Pid::from_raw(id.cast_signed()).unwrap(), signal).unwrap();
+}
+
+fn children(id: u32) -> Vec<u32> {
+    let is_child = |other: &u32| status(*other).contains(&format!("\nPPid:\t{id}\n"));
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).filter(is_child).collect()
+}
+
+fn status(id: u32) -> String {
+    fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default()
+}
+
+fn inputs(out: &Path) -> Vec<String> {
+    let files =
+        fs::read_dir(out.join("corpus")).into_iter().flatten().flatten().map(|it| it.path());
+    let files = files.filter(|file| file.extension().is_some_and(|it| it == "json"));
+    files.map(|file| fs::read_to_string(file).unwrap()).collect()
+}
+
+#[track_caller]
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(180), "it never came about");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// Runs every workload with nothing spoiled, and holds the worker, and so the card, for `pause`.
+fn run_clean(profile: &str, pause: Duration) -> Value {
+    let out = tempfile::tempdir().unwrap();
+    let campaign = Campaign::start(out.path(), &["--mode=clean", "--profile", profile]);
+    wait_until(|| inputs(out.path()).len() == 7);
+    let [worker] = children(campaign.id())[..] else { panic!("there is not one worker") };
+    signal(worker, Signal::STOP);
+    std::thread::sleep(pause);
+    signal(worker, Signal::CONT);
+    std::thread::sleep(Duration::from_secs(1));
+
+    let summary = campaign.stop();
+    for count in ["findings", "reports", "failed_clean_runs"] {
+        assert_eq!(summary[count], 0, "{summary:#}");
+    }
+    assert_eq!(summary["boots"], 2, "{summary:#}");
+    summary
+}
+
+#[test]
+fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus() {
+    alone(|| {
+        let clean = run_clean("connectx3", Duration::from_secs(1));
+        assert!(clean["edges"].as_u64() > Some(2000), "{clean:#}");
+
+        let out = tempfile::tempdir().unwrap();
+        let killed = Campaign::start(out.path(), &["--jobs=2", "--mode=plausible"]);
+        wait_until(|| inputs(out.path()).len() >= 25);
+        let workers = children(killed.id());
+        assert_eq!(workers.len(), 2);
+        let kernels = workers.iter().flat_map(|&worker| children(worker));
+        let all: Vec<u32> = kernels.chain(workers.iter().copied()).collect();
+        drop(killed);
+        wait_until(|| {
+            all.iter().map(|&id| status(id)).all(|it| it.is_empty() || it.contains("zombie"))
+        });
+        let before = inputs(out.path());
+        assert!(before.iter().all(|input| !input.contains("\"set\"")), "{before:?}");
+
+        let resumed = Campaign::start(out.path(), &["--jobs=2"]);
+        wait_until(|| inputs(out.path()).iter().any(|input| input.contains("\"set\"")));
+        let summary = resumed.stop();
+        assert_eq!(summary["resumed"], before.len());
+        assert!(summary["executions"].as_u64() > Some(20), "{summary:#}");
+        assert!(summary["edges"].as_u64() > clean["edges"].as_u64(), "{summary:#}");
+        let after = inputs(out.path());
+        assert!(before.iter().all(|input| after.contains(input)));
+    });
+}
+
+#[test]
+fn every_stored_change_reaches_the_driver() {
+    uml_kernel();
+    beside_others(|| expect_status(hcasim(&["run"]).arg(Path::new(FIXTURES).join("findings")), 0));
+}
+
+#[test]
+#[ignore = "waits for longer than a kernel may spin"]
+fn a_stopped_back_end_is_no_hang_and_every_profile_runs_clean() {
+    beside_others(|| {
+        run_clean("connectx2", Duration::from_secs(15));
+        run_clean("connectx", Duration::ZERO);
+        run_clean("connectx3-modern", Duration::ZERO);
+    });
+}
+
+#[test]
+#[ignore = "runs two campaigns"]
+fn a_campaign_that_joins_a_broker_gets_its_inputs() {
+    let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    // No fuzzer would think of this delay.
+    let stored =
+        fs::read_to_string(Path::new(FIXTURES).join("corpus/failed-command.json")).unwrap();
+    let marked = r#"[{"at":"command QUERY_FW","nth":1,"change":{"delay_us":4242}},{"at":"command MAD_IFC SUBNET NODE_INFO""#;
+    fs::create_dir(first.path().join("corpus")).unwrap();
+    let marked = stored.replace(r#"[{"at":"command INIT_HCA""#, marked);
+    fs::write(first.path().join("corpus/marked.json"), marked).unwrap();
+
+    alone(|| {
+        let mut command = Campaign::command(first.path(), &["--listen=127.0.0.1:0"]);
+        let mut listening = Campaign(Some(command.stderr(Stdio::piped()).spawn().unwrap()));
+        let mut lines =
+            BufReader::new(listening.0.as_mut().unwrap().stderr.take().unwrap()).lines();
+        let address = (lines.by_ref().map(Result::unwrap))
+            .find_map(|line| Some(line.split_once("the broker listens on ")?.1.to_owned()));
+        let joined = Campaign::start(second.path(), &["--broker", &address.unwrap()]);
+        wait_until(|| inputs(second.path()).iter().any(|input| input.contains("4242")));
+        assert_eq!(joined.stop()["resumed"], 0);
+        assert_eq!(listening.stop()["resumed"], 1);
+    });
+}

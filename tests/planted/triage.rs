@@ -1,0 +1,98 @@
+//! Each kind of report is told apart, and a finding is minimised, symbolised and saved once.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::scratch::{Plant, Scratch};
+
+/// A correct card's interrupt pin is 32.
+const PLANT: Plant = Plant {
+    file: "fw.c",
+    function: "\nint mlx4_QUERY_ADAPTER(",
+    anchor: "\tget_board_id(",
+    helper: r#"static noinline void mlx4_planted(u8 pin)
+        {
+            static DECLARE_COMPLETION(never);
+            static DEFINE_MUTEX(lock);
+            static volatile int table[2];
+            volatile int *volatile pointer = NULL;
+
+            if (pin == 101) { pointer = kmalloc(4, GFP_KERNEL); kfree((void *)pointer); *pointer = 1; }
+            if (pin == 102) table[pin]++;
+            if (pin == 103) { mutex_lock(&lock); mutex_lock(&lock); }
+            WARN_ON(pin == 104);
+            if (pin == 105) *pointer = 1;
+            if (pin == 106) wait_for_completion(&never);
+            while (pin == 107 && !table[0]) table[1]++;
+            if (pin == 108) asm volatile("1: jmp 1b");
+            table[1]++;
+        }"#,
+    call: "mlx4_planted(adapter->inta_pin);",
+};
+
+const REPORTS: [(u8, &str, &str); 8] = [
+    (101, "kasan", "KASAN: slab-use-after-free"),
+    (102, "ubsan", "UBSAN: array-index-out-of-bounds at fw.c:"),
+    (103, "lockdep", "lockdep: possible recursive locking detected"),
+    (104, "warning", "WARNING at fw.c:"),
+    (105, "oops", "oops: "),
+    (106, "hang", "hang: the step does not end"),
+    (107, "hang", "hang: the driver loops"),
+    (108, "hang", "hang: the kernel spins"),
+];
+
+fn probe_with(pin: u8, others: &[Value]) -> Value {
+    let change = json!({ "set": { "bit": 128, "width": 8, "value": pin } });
+    let fatal = json!({ "at": "command QUERY_ADAPTER", "nth": 1, "change": change });
+    let deviations = [others, &[fatal]].concat();
+    json!({ "format": 1, "profile": "connectx3", "workload": "probe", "deviations": deviations })
+}
+
+#[test]
+fn reports_become_findings() {
+    let scratch = Scratch::with(&[PLANT]);
+    let harmless = [
+        json!({ "at": "command QUERY_FW", "nth": 1, "change": { "delay_us": 50 } }),
+        json!({ "at": "command MAP_ICM", "nth": 2, "change": { "delay_us": 50 } }),
+        json!({ "at": "command MAP_ICM", "nth": 9000, "change": "lose" }),
+    ];
+    for (pin, kind, title) in REPORTS {
+        let input = probe_with(pin, &[]).to_string().replace('{', "#{");
+        let script = scratch.path("trial.rhai");
+        fs::write(&script, format!("expect(trial({input}).finding, ());")).unwrap();
+        let run = scratch.replay(&script, 1).remove(0);
+        let found = run["finding"].as_str().unwrap();
+        assert!(found.starts_with(title) && found.ends_with(" in mlx4_planted"), "{run:#}");
+        assert_eq!(run["kind"], kind);
+    }
+
+    // Two inputs for one fault.
+    fs::create_dir_all(scratch.path("out/corpus")).unwrap();
+    for (name, others) in [("a", &harmless[..]), ("b", &harmless[1..])] {
+        let path = scratch.path(&format!("out/corpus/{name}.json"));
+        fs::write(path, probe_with(101, others).to_string()).unwrap();
+    }
+    let output =
+        scratch.hcasim(&["fuzz", "driver", "--seconds=20", "--out=out", "--json"]).output();
+    let summary: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    let title = "KASAN: slab-use-after-free in mlx4_planted";
+    let saved = summary["saved"].as_array().unwrap().iter().filter(|it| it["title"] == title);
+    let [finding] = saved.collect::<Vec<_>>()[..] else { panic!("{summary:#}") };
+    assert_eq!((&finding["kind"], &finding["mode"]), (&json!("kasan"), &json!("any-value")));
+
+    let file = scratch.path(finding["file"].as_str().unwrap());
+    let text = fs::read_to_string(&file).unwrap();
+    assert_eq!(text.matches("#{ at: ").count(), 1, "{text}");
+    for part in ["// inta_pin = 0x65", "mlx4_planted drivers/net/ethernet/mellanox/mlx4/fw.c:"] {
+        assert!(text.contains(part), "no {part} in:\n{text}");
+    }
+    assert!(scratch.replay(&file, 3).iter().all(|run| run["finding"] == title));
+
+    // As a scenario it fails on the faulty driver, and passes on the stock one.
+    let run = scratch.hcasim(&["run"]).arg(&file).output().unwrap();
+    assert_eq!(run.status.code(), Some(1));
+    let stock =
+        std::process::Command::new(env!("CARGO_BIN_EXE_hcasim")).arg("run").arg(&file).status();
+    assert!(stock.unwrap().success());
+}
