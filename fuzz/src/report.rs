@@ -48,7 +48,7 @@ impl Report {
             lines.iter().enumerate().find_map(|(at, line)| Some((at, headline(line)?)))?;
         // An oops gives its registers ahead of its headline.
         let registers =
-            lines[..start].iter().rev().take(12).find(|line| line.starts_with(FAULTING));
+            lines[..start].iter().rev().take(16).find(|line| line.starts_with(FAULTING));
         let stack = registers.filter(|_| kind == Kind::Oops).into_iter().chain(&lines[start..]);
         let functions: Vec<&str> = stack.filter_map(|line| function_in(line)).collect();
         let is_drivers = |name: &&&str| {

@@ -23,7 +23,7 @@ const ARGUMENTS: &[&str] = &[
     "con=null",
     "ssl=null",
     "con0=null,fd:1",
-    "loglevel=5",
+    "loglevel=7",
     // After its first report a kernel's state means little, and its checkers fall silent.
     "panic_on_warn=1",
     "kasan.fault=panic",
@@ -34,6 +34,9 @@ const LONGEST_SPIN: Duration = Duration::from_secs(10);
 const MOST_SILENT_SECONDS: u32 = 300;
 /// Past this, the middle of the console's text is dropped.
 const MOST_CONSOLE: usize = 1 << 20;
+
+/// The panic that follows this is no fault of the driver.
+const MEMORY_FILE_FULL: &str = "Bus error - the host";
 
 pub(super) struct Kernel {
     process: Child,
@@ -136,8 +139,16 @@ impl Kernel {
     }
 
     /// What the kernel has said since the last call.
-    pub fn take_console(&mut self) -> String {
-        String::from_utf8_lossy(&std::mem::take(&mut self.text)).into_owned()
+    pub fn take_console(&mut self) -> Result<String> {
+        let text = String::from_utf8_lossy(&std::mem::take(&mut self.text)).into_owned();
+        match text.contains(MEMORY_FILE_FULL) {
+            true => Err(Error::System(
+                "there is no room for User-Mode Linux's memory, which is a file in /dev/shm; \
+                 set TMPDIR to a folder with 512 MB free for each job"
+                    .into(),
+            )),
+            false => Ok(text),
+        }
     }
 }
 

@@ -68,7 +68,7 @@ impl Rig {
         outcome.fired = std::mem::take(&mut machine.saboteur.fired);
         outcome.sites = std::mem::take(&mut machine.saboteur.sites);
 
-        let console = machine.kernel.take_console();
+        let console = machine.kernel.take_console()?;
         tracing::debug!("{}\n{console}", trial.to_json());
         outcome.report = match ended {
             Err(Halt::Failed(error)) => return Err(error),
@@ -102,7 +102,7 @@ impl Rig {
             first = &[];
         }
         let is_ready = machine.finish_step().and_then(|_| all_succeed(&mut machine, first));
-        let console = machine.kernel.take_console();
+        let console = machine.kernel.take_console()?;
         match (is_ready, Report::find(&console)) {
             (Ok(true), None) => Ok(Kept { machine, profile: trial.profile.clone(), trials: 0 }),
             (Err(Halt::Failed(error)), _) => Err(error),

@@ -71,6 +71,12 @@ pub(super) const EDITS: &[Edit] = &[
         optional: true,
     },
     Edit {
+        file: &["arch/um/os-Linux/signal.c"],
+        anchor: "\tif (sig == SIGSEGV) {\n",
+        text: "\tif (sig == SIGSEGV || sig == SIGFPE || sig == SIGILL) {\n",
+        optional: true,
+    },
+    Edit {
         file: &["arch/um/kernel/trap.c"],
         anchor: "\t\tpanic(\"Kernel mode signal",
         text: "\t\tcurrent->thread.segv_regs = container_of(regs, struct pt_regs, regs);
