@@ -24,7 +24,7 @@ use crate::trial::{Change, Deviation, Mode, Site, Sites, Trial, Workload, named_
 
 const LONGEST_LIST: usize = 8;
 /// Of this many random deviations, the one whose sort has had least time is taken.
-const RIVALS: usize = 12;
+const RIVALS: usize = 24;
 /// From a slow answer to one that comes after the driver's time-out.
 const DELAYS_US: [u32; 6] = [50, 2000, 100_000, 3_000_000, 11_000_000, 61_000_000];
 const OUTAGES_MS: [u32; 4] = [1, 50, 1500, 7000];
@@ -44,7 +44,7 @@ pub(super) struct DeviationMutator {
     notes: Rc<RefCell<Notes>>,
     spent: HashMap<Sort, Duration>,
     /// What the trial in hand adds, and when it began.
-    added: Vec<Sort>,
+    added: Vec<(Deviation, Sort)>,
     began: Instant,
 }
 
@@ -60,9 +60,17 @@ impl DeviationMutator {
         let rivals = offers.flatten().filter(|it| it.check().is_ok() && is_allowed(it));
         let least = rivals.take(RIVALS).min_by_key(|it| self.spent.get(&key(it)).copied());
         if let Some(deviation) = least {
-            self.spent.entry(key(&deviation)).or_default();
-            self.added.push(key(&deviation));
+            self.added.push((deviation, key(&deviation)));
             trial.deviations.push(deviation);
+        }
+    }
+
+    /// Counts the time of the trial that has just run against the deviations that it added.
+    fn charge(&mut self) {
+        // One that another deviation cut off has not been tried.
+        let fired = &self.notes.borrow().fired;
+        for (_, sort) in self.added.drain(..).filter(|(added, _)| fired.contains(added)) {
+            *self.spent.entry(sort).or_default() += self.began.elapsed();
         }
     }
 }
@@ -96,9 +104,7 @@ impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
     }
 
     fn post_exec(&mut self, _: &mut S, _: Option<CorpusId>) -> Result<(), Error> {
-        for sort in self.added.drain(..) {
-            *self.spent.entry(sort).or_default() += self.began.elapsed();
-        }
+        self.charge();
         Ok(())
     }
 }
@@ -234,6 +240,8 @@ mod tests {
         let trials = (0..1500).map(|_| {
             let mut trial = Trial::clean("connectx3", Workload::Probe);
             mutator.add(&mut rand, &mut trial, &sites);
+            mutator.notes.borrow_mut().fired.clone_from(&trial.deviations);
+            mutator.charge();
             vary(&mut rand, &mut trial.deviations, mode);
             trial
         });

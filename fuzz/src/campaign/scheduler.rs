@@ -13,7 +13,7 @@ use libafl::state::{HasCorpus, HasRand};
 use libafl_bolts::rands::Rand;
 
 use super::executor::Candidate;
-use crate::trial::{Sites, Trial, Workload};
+use crate::trial::{Deviation, Sites, Trial, Workload};
 
 /// How often a workload's clean input is chosen. Most faults need only one deviation.
 const CLEAN_SHARE: f64 = 0.5;
@@ -39,13 +39,17 @@ pub(super) struct Notes {
     chosen: Option<(Workload, usize)>,
     /// The last trial without the deviations that it never reached, and the sites that it did.
     last: Option<(Trial, Sites)>,
+    /// The deviations that it did reach.
+    pub fired: Vec<Deviation>,
     /// New entries of the corpus, for the worker to save.
     pub unsaved: Vec<Trial>,
 }
 
 impl Notes {
     pub fn follow(&mut self, trial: &Trial, sites: Sites, fired: &[bool], took: Duration) {
-        self.last = Some((trial.keeping(fired), sites));
+        let reached = trial.keeping(fired);
+        self.fired.clone_from(&reached.deviations);
+        self.last = Some((reached, sites));
         if let Some((workload, index)) = self.chosen
             && let Some(family) = self.families.get_mut(&workload)
         {
