@@ -15,7 +15,7 @@ const PLANTS: [Plant; 3] = [
     Plant {
         file: "fw.c",
         function: "\nint mlx4_QUERY_PORT(",
-        anchor: "\t\tport_cap->max_vl",
+        anchor: "\t\tport_cap->max_tc_eth",
         helper: "static noinline void mlx4_planted_mailbox_index(u8 lanes)
             { static volatile int ports_with[9]; ports_with[lanes]++; }",
         call: "mlx4_planted_mailbox_index(field & 0xf);",
