@@ -4,6 +4,8 @@
 .PHONY: bench-load doc package test-install
 .PHONY: bench-load package test-install
 .PHONY: fuzz-prove bench-subnet demo test test-full test-quick lint kit
+.PHONY: demo test test-full test-quick test-install lint kit package
+.PHONY: bench-load bench-subnet fuzz-prove fuzz-self
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -61,6 +63,7 @@ test-install:
 bench-load:
 	scripts/set-up build
 	cargo bench --locked -p lab --bench load
+
 # Plants three faults in a copy of the driver, for the fuzzer to find within ten minutes.
 fuzz-prove:
 	scripts/set-up build guests

@@ -105,7 +105,7 @@ pub fn run(command: FuzzCommand) -> anyhow::Result<Status> {
 fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
     let mut campaign = Campaign::new(args.out);
     (campaign.duration, campaign.jobs, campaign.profile) = (args.seconds, args.jobs, args.profile);
-    (campaign.listen, campaign.broker) = (args.listen.unwrap_or(campaign.listen), args.broker);
+    (campaign.listen, campaign.broker) = (args.listen, args.broker);
     campaign.seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
     campaign.mode = match args.mode {
         ModeArg::Plausible => Mode::Plausible,
@@ -117,7 +117,7 @@ fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
         let image = kernel.insert(crate::kit::uml_kernel(args.kernel.as_deref())?).image();
         catch_signals(&stop).map(|_| image)
     };
-    let mut status = LiveStatus { tells_address: args.listen.is_some(), ..LiveStatus::default() };
+    let mut status = LiveStatus::default();
     let summary = match campaign.run(image, &mut |summary| status.show(summary)) {
         Err(error) if matches!(error.downcast_ref(), Some(Error::NeverBooted(_))) => {
             eprintln!("hcasim: {error}");
@@ -144,7 +144,6 @@ fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
 struct LiveStatus {
     /// Made only after the fork, as it starts a thread.
     progress: Option<Progress>,
-    tells_address: bool,
     known: Vec<PathBuf>,
     last_line: f64,
 }
@@ -156,7 +155,7 @@ impl LiveStatus {
         if is_first && summary.resumed > 0 {
             progress.say(&format!("resuming from {} inputs", summary.resumed));
         }
-        if let Some(address) = summary.listening_on.filter(|_| is_first && self.tells_address) {
+        if let Some(address) = summary.listening_on.filter(|_| is_first) {
             progress.say(&format!("the broker listens on {address}"));
         }
         for finding in summary.saved.iter().filter(|it| !is_first && !self.known.contains(&it.file))
@@ -174,11 +173,11 @@ impl LiveStatus {
 }
 
 fn status_line(summary: &Summary) -> String {
-    let Summary { seconds, executions, edges, corpus, findings, .. } = summary;
+    let Summary { seconds, executions, edges, corpus, findings, unconfirmed, .. } = summary;
     let [probing, bound] = summary.rates();
     format!(
         "{seconds:.0} s: {executions} executions ({probing:.1}/s probing, {bound:.0}/s bound), \
-         {edges} edges, {corpus} inputs, {findings} findings"
+         {edges} edges, {corpus} inputs, {findings} findings, {unconfirmed} unconfirmed"
     )
 }
 
@@ -191,7 +190,7 @@ fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
     // The kernel's first build is part of the first run.
     options.timeout = Duration::from_secs(24 * 60 * 60);
 
-    let (mut out, mut reports) = (std::io::stdout().lock(), 0);
+    let (mut out, mut reports, mut is_untested) = (std::io::stdout().lock(), 0, false);
     for _ in 0..args.times.get() {
         let run = scenarios::run(&script, &options);
         let failure = run.failure.unwrap_or_default();
@@ -217,6 +216,11 @@ fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
             None => writeln!(out, "no finding")?,
         }
         reports += u32::from(replay.finding.is_some());
+        is_untested |= missed > 0 && missed == replay.fired.len();
     }
-    Ok(if reports == 0 { Status::Success } else { Status::Failed })
+    Ok(match reports {
+        0 if is_untested => Status::NeverBooted,
+        0 => Status::Success,
+        _ => Status::Failed,
+    })
 }

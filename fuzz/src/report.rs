@@ -1,5 +1,6 @@
 //! Finds a kernel's report in its console output, and names it so that like ones get like titles.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -14,6 +15,7 @@ const LONGEST_TITLE: usize = 120;
 const DRIVER_PREFIXES: &[&str] = &["mlx4_", "ib_", "rdma_", "ipoib_"];
 /// Starts the line that names the instruction at fault.
 const FAULTING: &str = "RIP: ";
+const AGENT_PANIC: &str = "not syncing: hcasim: ";
 const LOCKDEP_WORDS: &[&str] = &["lock", "RCU", "Invalid wait context"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,6 +66,12 @@ impl Report {
         })
     }
 
+    /// What the agent said, if this is its own panic and so no fault of the driver.
+    pub fn agents_complaint(&self) -> Option<&str> {
+        let complaint = self.text.lines().find_map(|line| line.split_once(AGENT_PANIC));
+        complaint.filter(|_| self.title.starts_with("oops: hcasim")).map(|(_, cause)| cause)
+    }
+
     /// A name for its file.
     pub fn slug(&self) -> String {
         let is_kept = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -77,7 +85,10 @@ impl Report {
         let mut command = Command::new("addr2line");
         command.args(["--addresses", "--functions", "--inlines", "--pretty-print", "--exe"]);
         command.arg(image).arg("0").args(lines.iter().filter_map(|line| place_in(line)));
-        let Ok(output) = command.output() else { return };
+        // Out of a Ctrl-C's reach, as a finding is saved only once.
+        let Ok(output) = command.process_group(0).output() else {
+            return tracing::warn!("a report has no line numbers: install binutils, for addr2line");
+        };
         let output = String::from_utf8_lossy(&output.stdout);
         let mut answers = output.split("\n0x").skip(1);
 
@@ -196,6 +207,14 @@ mod tests {
     #[test]
     fn the_drivers_own_errors_are_no_report() {
         assert_eq!(Report::find("mlx4_core 0000:00:00.0: command 0x4 timed out\n"), None);
+    }
+
+    #[test]
+    fn the_agents_own_panic_is_told_from_one_that_follows_a_report() {
+        let panic = "Kernel panic - not syncing: hcasim: a QP cannot be destroyed\n";
+        let own = Report::find(&format!("{panic}{STACK}")).unwrap();
+        assert_eq!(own.agents_complaint(), Some("a QP cannot be destroyed"));
+        assert_eq!(Report::find(&format!("HANG: x\n{panic}")).unwrap().agents_complaint(), None);
     }
 
     #[test]

@@ -1,12 +1,9 @@
 //! From an empty corpus, the fuzzer finds three faults of different kinds within ten minutes.
 
 use std::fs;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
-use crate::scratch::{Plant, Scratch};
+use crate::scratch::{Plant, Scratch, stop};
 
 const NAMES: [&str; 3] =
     ["mlx4_planted_mailbox_index", "mlx4_planted_error_path", "mlx4_planted_eqe_field"];
@@ -41,27 +38,20 @@ const PLANTS: [Plant; 3] = [
 #[test]
 fn three_planted_faults_are_found_and_replay() {
     let scratch = Scratch::with(&PLANTS);
-    let saved = |name: &str| -> Option<PathBuf> {
-        let files = fs::read_dir(scratch.path("out/findings")).into_iter().flatten().flatten();
-        files.map(|it| it.path()).find(|it| it.to_string_lossy().ends_with(&format!("{name}.rhai")))
-    };
     let mut fuzzer =
         scratch.hcasim(&["fuzz", "driver", "--seconds=600", "--out=out"]).spawn().unwrap();
     let (began, mut found) = (Instant::now(), [None; 3]);
     while found.contains(&None) && fuzzer.try_wait().unwrap().is_none() {
         std::thread::sleep(Duration::from_millis(500));
         for (name, found) in NAMES.iter().zip(&mut found) {
-            *found = found.or(saved(name).map(|_| began.elapsed()));
+            *found = found.or(scratch.finding(name).map(|_| began.elapsed()));
         }
     }
-    if fuzzer.try_wait().unwrap().is_none() {
-        kill_process(Pid::from_child(&fuzzer), Signal::TERM).unwrap();
-    }
-    assert_eq!(fuzzer.wait().unwrap().code(), Some(1));
+    stop(fuzzer);
 
     for (name, found) in NAMES.iter().zip(found) {
         let took = found.unwrap_or_else(|| panic!("{name} was not found"));
-        let file = saved(name).unwrap();
+        let file = scratch.finding(name).unwrap();
         let text = fs::read_to_string(&file).unwrap();
         let title = text.lines().next().unwrap().trim_start_matches("// ");
         let runs = scratch.replay(&file, 10);

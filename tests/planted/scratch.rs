@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use qemu_glue::kit::KitStore;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 /// Adds `helper` to a file of mlx4_core, and `call` before the first `anchor` in `function`.
@@ -14,6 +15,16 @@ pub struct Plant {
     pub anchor: &'static str,
     pub helper: &'static str,
     pub call: &'static str,
+}
+
+/// Ends a campaign, which must have found something.
+pub fn stop(mut fuzzer: Child) -> Output {
+    if fuzzer.try_wait().unwrap().is_none() {
+        kill_process(Pid::from_child(&fuzzer), Signal::TERM).unwrap();
+    }
+    let output = fuzzer.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    output
 }
 
 pub struct Scratch(tempfile::TempDir);
@@ -48,6 +59,13 @@ impl Scratch {
         command.current_dir(self.0.path()).args(arguments).arg("--kernel=linux");
         command.stdin(Stdio::null()).stderr(Stdio::inherit());
         command
+    }
+
+    /// The saved finding in `function`.
+    pub fn finding(&self, function: &str) -> Option<PathBuf> {
+        let files = fs::read_dir(self.path("out/findings")).into_iter().flatten().flatten();
+        let end = format!("-{function}.rhai");
+        files.map(|it| it.path()).find(|it| it.to_string_lossy().ends_with(&end))
     }
 
     /// What each run gave. One at least must give a finding.

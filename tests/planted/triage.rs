@@ -1,10 +1,12 @@
 //! Each kind of report is told apart, and a finding is minimised, symbolised and saved once.
 
 use std::fs;
+use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::scratch::{Plant, Scratch};
+use crate::scratch::{Plant, Scratch, stop};
 
 /// A correct card's interrupt pin is 32.
 const PLANT: Plant = Plant {
@@ -73,9 +75,12 @@ fn reports_become_findings() {
         let path = scratch.path(&format!("out/corpus/{name}.json"));
         fs::write(path, probe_with(101, others).to_string()).unwrap();
     }
-    let output =
-        scratch.hcasim(&["fuzz", "driver", "--seconds=20", "--out=out", "--json"]).output();
-    let summary: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    let mut fuzzer = scratch.hcasim(&["fuzz", "driver", "--seconds=600", "--out=out", "--json"]);
+    let mut fuzzer = fuzzer.stdout(Stdio::piped()).spawn().unwrap();
+    while scratch.finding("mlx4_planted").is_none() && fuzzer.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let summary: Value = serde_json::from_slice(&stop(fuzzer).stdout).unwrap();
     let title = "KASAN: slab-use-after-free in mlx4_planted";
     let saved = summary["saved"].as_array().unwrap().iter().filter(|it| it["title"] == title);
     let [finding] = saved.collect::<Vec<_>>()[..] else { panic!("{summary:#}") };

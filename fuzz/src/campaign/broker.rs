@@ -10,10 +10,10 @@ use libafl::monitors::NopMonitor;
 use libafl_bolts::llmp::{Listener, LlmpBroker};
 use libafl_bolts::tuples::tuple_list;
 
-use super::Plan;
 use super::executor::Candidate;
 use super::shared_memory::Unlinked;
 use super::summary::{Summary, Tally};
+use super::{Listeners, Plan, relay};
 use crate::error::{Error, Result};
 
 const PAUSE: Duration = Duration::from_millis(25);
@@ -28,22 +28,23 @@ struct Worker {
 
 pub(super) fn run(
     plan: &Plan,
-    listeners: Vec<TcpListener>,
+    listeners: Listeners,
     lines: Vec<UnixStream>,
     show: &mut dyn FnMut(&Summary),
 ) -> Result<Summary> {
     let hook = StdLlmpEventHook::<Candidate, _>::new(NopMonitor::new())?;
     let mut broker = LlmpBroker::new(Unlinked::default(), tuple_list!(hook))?;
     if let Some(address) = plan.campaign.broker {
-        let joined = broker.inner_mut().connect_b2b(address);
-        joined.map_err(|error| {
-            Error::BadInput(format!("cannot join the broker at {address}: {error}"))
-        })?;
+        let refuse =
+            |cause| Error::BadInput(format!("cannot join the broker at {address}: {cause}"));
+        let relay = relay::reach(address).map_err(|error| refuse(error.to_string()))?;
+        broker.inner_mut().connect_b2b(relay).map_err(|error| refuse(error.to_string()))?;
     }
-    let address = listeners.last().map(TcpListener::local_addr).transpose()?;
-    for listener in listeners {
-        broker.inner_mut().launch_listener(Listener::Tcp(listener))?;
+    let address = listeners.for_peers.as_ref().map(TcpListener::local_addr).transpose()?;
+    if let Some(listener) = listeners.for_peers {
+        relay::admit(listener, listeners.own.local_addr()?);
     }
+    broker.inner_mut().launch_listener(Listener::Tcp(listeners.own))?;
     let mut workers = Vec::new();
     for mut line in lines {
         line.write_all(b"!")?;

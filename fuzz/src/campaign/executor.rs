@@ -65,11 +65,23 @@ impl<EM, S: HasExecutions, Z> Executor<EM, Candidate, S, Z> for KernelExecutor<'
         let campaign = &self.plan.campaign;
         if self.plan.is_over() {
             return Err(libafl::Error::shutting_down());
-        } else if !trial.is_allowed_in(campaign.mode) || trial.profile != campaign.profile {
+        } else if trial.mode() > campaign.mode || trial.profile != campaign.profile {
             return Ok(ExitKind::Ok);
         }
         let began = Instant::now();
-        let outcome = self.rig.run(trial, &mut self.observers.0).map_err(|error| {
+        let is_first = !self.tally.workloads.contains_key(&trial.workload);
+        let outcome = self.rig.run(trial, &mut self.observers.0).and_then(|outcome| match outcome
+            .failed_steps
+            .first()
+            .filter(|_| is_first && outcome.report.is_none())
+        {
+            Some(step) => Err(Error::NeverBooted(format!(
+                "with nothing spoiled, the driver fails the step {step} of {}",
+                trial.to_json()
+            ))),
+            None => Ok(outcome),
+        });
+        let outcome = outcome.map_err(|error| {
             self.error = Some(error);
             libafl::Error::shutting_down()
         })?;
@@ -81,10 +93,9 @@ impl<EM, S: HasExecutions, Z> Executor<EM, Candidate, S, Z> for KernelExecutor<'
         self.tally.failed_clean_runs +=
             u64::from(trial.deviations.is_empty() && !outcome.failed_steps.is_empty());
         self.notes.borrow_mut().follow(trial, outcome.sites, &outcome.fired, began.elapsed());
-        Ok(match outcome.report {
-            Some(report) if self.triage.admit(&self.plan.store, &report) => ExitKind::Crash,
-            _ => ExitKind::Ok,
-        })
+        let mode = trial.keeping(&outcome.fired).mode();
+        let admit = |report| self.triage.admit(&self.plan.store, trial, mode, report);
+        Ok(if outcome.report.is_some_and(admit) { ExitKind::Crash } else { ExitKind::Ok })
     }
 }
 

@@ -3,6 +3,7 @@
 mod broker;
 mod executor;
 mod mutator;
+mod relay;
 mod scheduler;
 mod shared_memory;
 mod store;
@@ -11,7 +12,7 @@ mod triage;
 mod worker;
 
 use std::cell::RefCell;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -47,8 +48,8 @@ pub struct Campaign {
     pub jobs: NonZeroUsize,
     /// The source of the workers' choices.
     pub seed: u64,
-    /// Where the broker listens; by default on loopback, at any free port.
-    pub listen: SocketAddr,
+    /// Where other campaigns can join. The broker itself is always on loopback.
+    pub listen: Option<SocketAddr>,
     /// Another campaign's broker, to share inputs with.
     pub broker: Option<SocketAddr>,
     /// Set by a signal's handler, which the workers inherit.
@@ -86,7 +87,7 @@ impl Campaign {
             duration: None,
             jobs: NonZeroUsize::MIN,
             seed: 0,
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            listen: None,
             broker: None,
             stop: Arc::default(),
         }
@@ -107,32 +108,31 @@ impl Campaign {
         }
         let store = Store::open(&self.folder)?;
         let corpus = store.corpus()?;
-        let listeners = listen(self.listen)?;
-        let port = listeners[0].local_addr().map_err(Error::from)?.port();
+        let listeners = Listeners::bind(self.listen)?;
+        let port = listeners.own.local_addr().map_err(Error::from)?.port();
         let image = image()?;
         let plan = Plan { campaign: self, image, store, corpus, started: Instant::now(), port };
         Ok(launch(&plan, listeners, show)?)
     }
 }
 
-/// The first is the one on loopback, where LibAFL's clients look for their broker.
-fn listen(address: SocketAddr) -> Result<Vec<TcpListener>> {
-    let bind = |address: SocketAddr| {
-        TcpListener::bind(address)
-            .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
-    };
-    let named = bind(address)?;
-    Ok(match address.ip() {
-        ip if ip == Ipv4Addr::LOCALHOST || ip == Ipv4Addr::UNSPECIFIED => vec![named],
-        _ => vec![bind((Ipv4Addr::LOCALHOST, 0).into())?, named],
-    })
+struct Listeners {
+    /// For the workers.
+    own: TcpListener,
+    for_peers: Option<TcpListener>,
 }
 
-fn launch(
-    plan: &Plan,
-    listeners: Vec<TcpListener>,
-    show: &mut dyn FnMut(&Summary),
-) -> Result<Summary> {
+impl Listeners {
+    fn bind(for_peers: Option<SocketAddr>) -> Result<Self> {
+        let bind = |address: SocketAddr| {
+            TcpListener::bind(address)
+                .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
+        };
+        Ok(Self { for_peers: for_peers.map(bind).transpose()?, own: relay::on_loopback()? })
+    }
+}
+
+fn launch(plan: &Plan, listeners: Listeners, show: &mut dyn FnMut(&Summary)) -> Result<Summary> {
     let jobs = plan.campaign.jobs.get();
     // From the core that the system chose for us, so that two campaigns seldom share one.
     let mut cores: Vec<usize> = get_core_ids()?.into_iter().map(|core| core.0).collect();

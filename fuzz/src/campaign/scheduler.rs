@@ -58,6 +58,10 @@ impl Notes {
         }
     }
 
+    pub fn has_input_for(&self, workload: Workload) -> bool {
+        self.families.contains_key(&workload)
+    }
+
     /// The sites that the chosen input reaches.
     pub fn chosen_sites(&self) -> Option<&Sites> {
         let (workload, index) = self.chosen?;

@@ -1,7 +1,7 @@
 //! A campaign's folder. Each file appears whole, so a campaign can be killed at any moment.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use ib_protocol::text::{decode, printable};
@@ -10,7 +10,7 @@ use libafl_bolts::generic_hash_std;
 use super::summary::FindingSummary;
 use crate::error::{Result, at};
 use crate::report::Report;
-use crate::trial::Trial;
+use crate::trial::{Mode, Trial};
 
 const LARGEST_INPUT: u64 = 1 << 20;
 /// The lines at the top of a finding that say what it is.
@@ -20,11 +20,16 @@ const MODE: &str = "// Needs: ";
 pub(super) struct Store {
     corpus: PathBuf,
     findings: PathBuf,
+    unconfirmed: PathBuf,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        let store = Self { corpus: folder.join("corpus"), findings: folder.join("findings") };
+        let store = Self {
+            corpus: folder.join("corpus"),
+            findings: folder.join("findings"),
+            unconfirmed: folder.join("unconfirmed"),
+        };
         for part in [&store.corpus, &store.findings] {
             fs::create_dir_all(part).map_err(at(part))?;
         }
@@ -49,25 +54,47 @@ impl Store {
         self.findings.join(report.slug() + ".rhai")
     }
 
-    pub fn has_finding(&self, report: &Report) -> bool {
-        self.path_of(report).exists()
+    /// Whether there is one with this title that needs no more than `mode`.
+    pub fn has_finding(&self, report: &Report, mode: Mode) -> bool {
+        let needs = |text: String| {
+            let name = text.lines().find_map(|line| line.strip_prefix(MODE))?;
+            serde_json::from_value::<Mode>(name.trim().into()).ok()
+        };
+        let path = self.path_of(report);
+        path.exists() && read_text(&path).ok().and_then(needs).is_none_or(|saved| saved <= mode)
     }
 
+    /// The first of each title is kept.
+    pub fn keep_unconfirmed(&self, trial: &Trial, report: &Report) -> Result<()> {
+        fs::create_dir_all(&self.unconfirmed).map_err(at(&self.unconfirmed))?;
+        let text = format!("{}\n\n{}\n\n{}", report.title, trial.to_json(), report.text);
+        create(&self.unconfirmed.join(report.slug() + ".txt"), &text)
+    }
+
+    /// It takes the place of one that needs more.
     pub fn keep_finding(&self, trial: &Trial, report: &Report) -> Result<()> {
         let mode = serde_json::to_value(trial.mode()).unwrap_or_default();
+        // A driver that never comes to the deviations has not been shown to survive them.
+        let reached = match trial.deviations.is_empty() {
+            true => "",
+            false => "expect(run.fired, containing(true));\n",
+        };
         let quoted = report.text.lines().map(|line| format!("// {line}").trim_end().to_owned());
         let text = format!(
             "// {}\n//\n{KIND}{}\n{MODE}{}\n\n\
              let run = trial({});\n\
              print(run.report);\n\
-             expect(run.finding, ());\n\n{}\n",
+             expect(run.finding, ());\n{reached}\n{}\n",
             report.title,
             report.kind.name(),
             mode.as_str().unwrap_or_default(),
             trial.to_script(),
             quoted.collect::<Vec<_>>().join("\n"),
         );
-        create(&self.path_of(report), &text)
+        match self.has_finding(report, trial.mode()) {
+            true => Ok(()),
+            false => write(&self.path_of(report), &text),
+        }
     }
 
     /// Those of earlier campaigns too.
@@ -109,14 +136,41 @@ fn read_text(path: &Path) -> Result<String> {
 
 /// A file that is there already stays as it is.
 fn create(path: &Path, text: &str) -> Result<()> {
-    let write = || {
+    if path.exists() { Ok(()) } else { write(path, text) }
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    let write = || -> std::io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(text.as_bytes())?;
         file.as_file().sync_data()?;
-        match file.persist_noclobber(path) {
-            Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
-            _ => Ok(()),
-        }
+        Ok(file.persist(path).map(drop)?)
     };
-    if path.exists() { Ok(()) } else { write().map_err(at(path)) }
+    write().map_err(at(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::{Change, Deviation, Site, Workload};
+
+    #[test]
+    fn a_finding_gives_way_only_to_one_that_needs_less() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, report) =
+            (Store::open(folder.path()).unwrap(), Report::find("BUG: x").unwrap());
+        let (hostile, failing) = (Change::Raise { event: 1, subtype: 0 }, Change::Reset);
+        for (change, saved) in
+            [(hostile, "any-value"), (failing, "plausible"), (hostile, "plausible")]
+        {
+            let mut trial = Trial::clean("connectx3", Workload::Probe);
+            trial.deviations.push(Deviation { at: Site::Step, nth: 1, change });
+            store.keep_finding(&trial, &report).unwrap();
+            store.keep_unconfirmed(&trial, &report).unwrap();
+            let modes: Vec<_> = store.findings().into_iter().map(|it| it.mode).collect();
+            assert_eq!(modes, [saved]);
+        }
+        let unconfirmed = fs::read_to_string(folder.path().join("unconfirmed/bug-x.txt")).unwrap();
+        assert!(unconfirmed.contains("\"raise\""), "{unconfirmed}");
+    }
 }

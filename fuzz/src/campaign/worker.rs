@@ -72,13 +72,16 @@ fn fuzz(plan: &Plan, job: usize, line: &UnixStream) -> Result<Tally> {
     let mut stages =
         tuple_list!(StdMutationalStage::with_max_iterations(mutator, MUTATIONS_IN_A_TURN));
 
-    let mut clean = Workload::ALL.into_iter().map(|it| Trial::clean(&campaign.profile, it));
     // Each job takes a part of the stored corpus, and passes on what is still of use.
     let stored = plan.corpus.iter().skip(job).step_by(campaign.jobs.get());
     let mut stored = stored.map(|it| Trial { profile: campaign.profile.clone(), ..it.clone() });
     loop {
         let (state, executor, manager) = (&mut state, &mut executor, &mut manager);
-        let turn = if let Some(trial) = clean.next() {
+        // A clean input that gives a report joins the corpus only on a later try.
+        let unseeded =
+            Workload::ALL.into_iter().find(|&it| !executor.notes.borrow().has_input_for(it));
+        let turn = if let Some(workload) = unseeded {
+            let trial = Trial::clean(&campaign.profile, workload);
             fuzzer.add_input(state, executor, manager, Candidate(trial)).map(drop)
         } else if let Some(trial) = stored.next() {
             fuzzer.evaluate_input(state, executor, manager, &Candidate(trial)).map(drop)
@@ -94,8 +97,6 @@ fn fuzz(plan: &Plan, job: usize, line: &UnixStream) -> Result<Tally> {
             }
             // Another machine's message that makes no sense.
             Err(error @ libafl::Error::Serialize(..)) => tracing::warn!("{error}"),
-            // A clean run that gives a report is a finding, and LibAFL refuses it as an input.
-            Err(libafl::Error::InvalidCorpus(..)) => {}
             other => other?,
         }
         if rustix::net::recv(line, &mut [0], RecvFlags::DONTWAIT).is_ok() {
@@ -111,7 +112,7 @@ fn save(state: &mut State, executor: &mut KernelExecutor<'_>) -> Result<()> {
     executor.tally.corpus += unsaved.len();
     while let Some(id) = state.solutions().first() {
         if let Some(Candidate(trial)) = state.solutions_mut().remove(id)?.input() {
-            let is_confirmed = triage::confirm(executor.plan, &mut executor.rig, trial)?;
+            let is_confirmed = executor.triage.confirm(executor.plan, &mut executor.rig, trial)?;
             executor.tally.unconfirmed += u64::from(!is_confirmed);
         }
     }

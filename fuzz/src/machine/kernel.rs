@@ -158,9 +158,11 @@ fn make_repeatable(command: &mut Command) {
     let arrange = || {
         // SAFETY: it takes no pointer. Where a container forbids it, the kernel still runs.
         unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE.cast_unsigned().into()) };
+        // Else a Ctrl-C could reach it before it has done so itself.
+        rustix::process::setsid()?;
         Ok(setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?)
     };
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    // SAFETY: the closure makes only system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(arrange) };
 }
 

@@ -78,7 +78,10 @@ impl Rig {
             }),
             Ok(_) => Report::find(&console),
         };
-        if outcome.report.is_none() {
+        if let Some(complaint) = outcome.report.as_ref().and_then(Report::agents_complaint) {
+            outcome.failed_steps.push(complaint.to_owned());
+            outcome.report = None;
+        } else if outcome.report.is_none() {
             machine.read_coverage(coverage)?;
             self.kept[place_of(trial)] = matches!(ended, Ok(true)).then_some(kept);
         }

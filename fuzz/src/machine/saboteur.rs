@@ -9,7 +9,7 @@ use device_model::intercept::Verdict;
 use ib_protocol::layout::Span;
 use ib_protocol::mad::{Address, Attribute, Class, Mad, Method};
 use ib_protocol::{Lid, Time};
-use lab::{BusAddr, Diverted, Interrupt, Lab};
+use lab::{BusAddr, Diverted, Dma, Interrupt, Lab};
 
 use super::CARD;
 use crate::trial::{Change, Deviation, Site, Sites, span};
@@ -40,7 +40,7 @@ pub(super) struct Saboteur {
     pub has_lasting_effect: bool,
     /// Interrupts that are ready for the kernel.
     pub interrupts: Vec<Interrupt>,
-    held: Vec<(Time, Message)>,
+    held: Vec<(Time, Message, Vec<Change>)>,
     latest: Latest,
 }
 
@@ -58,7 +58,7 @@ impl Saboteur {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.held.iter().map(|&(due, _)| due).min()
+        self.held.iter().map(|held| held.0).min()
     }
 
     pub fn before_step(&mut self, lab: &mut Lab) {
@@ -68,9 +68,9 @@ impl Saboteur {
     /// Passes on all that the card has to tell, and says whether there was any.
     pub fn pass_on(&mut self, lab: &mut Lab) -> bool {
         let mut any = false;
-        while let Some(at) = self.held.iter().position(|&(due, _)| due <= lab.now()) {
-            let (_, message) = self.held.remove(at);
-            self.deliver(lab, message, Verdict::Run);
+        while let Some(at) = self.held.iter().position(|held| held.0 <= lab.now()) {
+            let (_, message, changes) = self.held.remove(at);
+            self.deliver(lab, message, &changes);
         }
         while let Some(message) = (lab.poll_diverted().map(Message::Card))
             .or_else(|| lab.poll_interrupt(CARD).map(Message::Interrupt))
@@ -81,48 +81,23 @@ impl Saboteur {
         any
     }
 
-    fn meet(&mut self, lab: &mut Lab, mut message: Message) {
+    fn meet(&mut self, lab: &mut Lab, message: Message) {
         let changes = self.changes_for(lab, &message);
-        let (mut verdict, mut copies, mut delay) = (Verdict::Run, 1, None);
-        let mut failed_queue = None;
+        let (mut copies, mut delay) = (1, None);
         for &change in &changes {
-            match (change, &mut message) {
-                (Change::Fail(code), Message::Card(Diverted::Completion(it))) => {
-                    it.cqe = it.cqe.with_opcode(cqe_opcode::ERROR).with_syndrome(Syndrome(code));
-                    failed_queue = Some((it.cqe.qpn(), it.cqe.is_send()));
-                }
-                (Change::Fail(code), _) => verdict = Verdict::Fail(Status(code)),
-                (Change::Output(value), _) => {
-                    verdict = Verdict::AlterImmediate(value.cast_unsigned());
-                }
-                (Change::Set { bit, width, value }, Message::Card(it)) => {
-                    let bytes: &mut [u8] = match it {
-                        Diverted::Completion(completion) => &mut completion.cqe.0,
-                        Diverted::Event(_, eqe) => &mut eqe.0,
-                        Diverted::Mad(_, mad, _) => &mut mad.0,
-                        Diverted::Command(_) => continue,
-                    };
-                    span(bit, width).set(bytes, value.cast_unsigned());
-                }
-                (Change::Lose, _) => copies = 0,
-                (Change::Repeat, _) => copies += 1,
-                (Change::DelayUs(micros), _) => delay = Some(Duration::from_micros(micros.into())),
+            match change {
+                Change::Lose => copies = 0,
+                Change::Repeat => copies += 1,
+                Change::DelayUs(micros) => delay = Some(Duration::from_micros(micros.into())),
                 _ => self.cause(lab, change),
             }
         }
         self.has_lasting_effect |= copies == 0 || delay.is_some();
         for _ in 0..copies {
             match delay {
-                Some(delay) => self.held.push((lab.now() + delay, message)),
-                None => self.deliver(lab, message, verdict),
+                Some(delay) => self.held.push((lab.now() + delay, message, changes.clone())),
+                None => self.deliver(lab, message, &changes),
             }
-        }
-        // The kernel stands still, so it sees none of this half done.
-        if let (Message::Card(Diverted::Command(command)), 1) = (message, copies) {
-            changes.iter().for_each(|&change| alter_mailbox(lab, &command, change));
-        }
-        if let Some((qpn, is_send)) = failed_queue.filter(|&(qpn, _)| lab.card(CARD).has_qp(qpn)) {
-            lab.with_card(CARD, |card, now| card.fail_qp(qpn, is_send, now));
         }
     }
 
@@ -143,20 +118,31 @@ impl Saboteur {
             .collect()
     }
 
-    fn deliver(&mut self, lab: &mut Lab, message: Message, verdict: Verdict) {
-        match message {
-            Message::Card(diverted) => lab.with_card(CARD, |card, now| match diverted {
-                Diverted::Command(command) => {
-                    self.latest.follow(&command);
-                    card.finish_command(verdict, now);
+    fn deliver(&mut self, lab: &mut Lab, message: Message, changes: &[Change]) {
+        let mut diverted = match message {
+            Message::Card(diverted) => diverted,
+            Message::Interrupt(interrupt) => return self.interrupts.push(interrupt),
+            Message::Step => return,
+        };
+        let mut verdict = Verdict::Run;
+        changes.iter().for_each(|&change| alter(&mut diverted, &mut verdict, change));
+        let fails = changes.iter().any(|change| matches!(change, Change::Fail(_)));
+        lab.with_card(CARD, |card, now| match diverted {
+            Diverted::Command(command) => {
+                self.latest.follow(&command);
+                card.finish_command(verdict, now);
+                // The kernel stands still, so it never sees the mailbox as the card wrote it.
+                changes.iter().for_each(|&change| alter_mailbox(card.memory(), &command, change));
+            }
+            Diverted::Completion(completion) => {
+                card.write_completion(completion, now);
+                if fails && card.has_qp(completion.cqe.qpn()) {
+                    card.fail_qp(completion.cqe.qpn(), completion.cqe.is_send(), now);
                 }
-                Diverted::Completion(completion) => card.write_completion(completion, now),
-                Diverted::Event(eqn, eqe) => card.write_event(eqn, eqe, now),
-                Diverted::Mad(port, mad, from) => card.receive(port, mad.to_packet(&from), now),
-            }),
-            Message::Interrupt(interrupt) => self.interrupts.push(interrupt),
-            Message::Step => {}
-        }
+            }
+            Diverted::Event(eqn, eqe) => card.write_event(eqn, eqe, now),
+            Diverted::Mad(port, mad, from) => card.receive(port, mad.to_packet(&from), now),
+        });
     }
 
     /// Brings about a change that is not one to a message.
@@ -235,9 +221,29 @@ fn site_of(lab: &mut Lab, message: &Message) -> Site {
     }
 }
 
-fn alter_mailbox(lab: &mut Lab, command: &Hcr, change: Change) {
+fn alter(message: &mut Diverted, verdict: &mut Verdict, change: Change) {
+    match (change, message) {
+        (Change::Fail(code), Diverted::Completion(it)) => {
+            it.cqe = it.cqe.with_opcode(cqe_opcode::ERROR).with_syndrome(Syndrome(code));
+        }
+        (Change::Fail(code), _) => *verdict = Verdict::Fail(Status(code)),
+        (Change::Output(value), _) => *verdict = Verdict::AlterImmediate(value.cast_unsigned()),
+        (Change::Set { bit, width, value }, message) => {
+            let bytes: &mut [u8] = match message {
+                Diverted::Completion(completion) => &mut completion.cqe.0,
+                Diverted::Event(_, eqe) => &mut eqe.0,
+                Diverted::Mad(_, mad, _) => &mut mad.0,
+                Diverted::Command(_) => return,
+            };
+            span(bit, width).set(bytes, value.cast_unsigned());
+        }
+        _ => {}
+    }
+}
+
+fn alter_mailbox(memory: &mut dyn Dma, command: &Hcr, change: Change) {
     let (Change::Set { bit, width, value }, 1..) = (change, command.output()) else { return };
-    let (span, memory) = (span(bit, width), lab.memory(CARD));
+    let span = span(bit, width);
     let at = BusAddr(command.output().wrapping_add(span.range().start as u64));
     let bytes = &mut [0; size_of::<u64>()][..span.range().len()];
     if memory.read(at, bytes).is_ok() {

@@ -90,8 +90,8 @@ pub(crate) enum Change {
     },
 }
 
-/// Which deviations a campaign makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// Which deviations a campaign makes. Each allows all that those before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Mode {
@@ -123,10 +123,6 @@ impl Trial {
             true => Mode::Plausible,
             false => Mode::AnyValue,
         }
-    }
-
-    pub fn is_allowed_in(&self, mode: Mode) -> bool {
-        self.mode() as u8 <= mode as u8
     }
 
     pub fn check(&self) -> Result<(), String> {

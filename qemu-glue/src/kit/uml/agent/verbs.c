@@ -135,8 +135,9 @@ static void tear_down(struct bench *bench)
 	int end;
 
 	for (end = 0; end < ENDS; end++) {
-		if (bench->qp[end])
-			ib_destroy_qp(bench->qp[end]);
+		/* As when a detach has failed. The warnings to come would be our own doing. */
+		if (bench->qp[end] && ib_destroy_qp(bench->qp[end]))
+			panic("hcasim: a QP cannot be destroyed");
 	}
 	if (bench->ah)
 		rdma_destroy_ah(bench->ah, RDMA_DESTROY_AH_SLEEPABLE);
@@ -226,14 +227,9 @@ static int use_group(struct bench *bench)
 {
 	union ib_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
 	u16 mlid = be16_to_cpu(IB_MULTICAST_LID_BASE) + 0x100;
-	int error, tries = 0;
 
 	TRY(ib_attach_mcast(bench->qp[1], &group, mlid));
-	/* A QP that stays attached cannot be destroyed, and the warnings would be our own doing. */
-	do
-		error = ib_detach_mcast(bench->qp[1], &group, mlid);
-	while (error && ++tries < DEPTH);
-	return tries ? -EIO : 0;
+	return ib_detach_mcast(bench->qp[1], &group, mlid);
 }
 
 static int exercise(struct bench *bench, enum variant variant)
