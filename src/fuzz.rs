@@ -1,7 +1,7 @@
 //! `hcasim fuzz`: the Linux driver against a card that spoils chosen replies.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
@@ -127,14 +127,13 @@ fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
     };
     drop(status);
 
-    let mut out = std::io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&summary)?)?;
+        println!("{}", serde_json::to_string(&summary)?);
     } else {
-        writeln!(out, "{}", status_line(&summary))?;
+        println!("{}", status_line(&summary));
         for finding in &summary.saved {
             let file = printable(&finding.file.to_string_lossy());
-            writeln!(out, "{} ({})\n  {file}", finding.title, finding.mode)?;
+            println!("{} ({})\n  {file}", finding.title, finding.mode);
         }
     }
     Ok(if summary.findings == 0 { Status::Success } else { Status::Failed })
@@ -190,7 +189,7 @@ fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
     // The kernel's first build is part of the first run.
     options.timeout = Duration::from_secs(24 * 60 * 60);
 
-    let (mut out, mut reports, mut is_untested) = (std::io::stdout().lock(), 0, false);
+    let (mut reports, mut is_untested) = (0, false);
     for _ in 0..args.times.get() {
         let run = scenarios::run(&script, &options);
         let failure = run.failure.unwrap_or_default();
@@ -207,13 +206,13 @@ fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
         })?;
         let missed = replay.fired.iter().filter(|&&fired| !fired).count();
         match &replay.finding {
-            _ if args.json => writeln!(out, "{}", serde_json::to_string(&replay)?)?,
-            Some(title) if reports == 0 => writeln!(out, "{}\nfound: {title}", replay.report)?,
-            Some(title) => writeln!(out, "found: {title}")?,
+            _ if args.json => println!("{}", serde_json::to_string(&replay)?),
+            Some(title) if reports == 0 => println!("{}\nfound: {title}", replay.report),
+            Some(title) => println!("found: {title}"),
             None if missed > 0 => {
-                writeln!(out, "no finding, but {missed} deviations were never reached")?
+                println!("no finding, but {missed} deviations were never reached")
             }
-            None => writeln!(out, "no finding")?,
+            None => println!("no finding"),
         }
         reports += u32::from(replay.finding.is_some());
         is_untested |= missed > 0 && missed == replay.fired.len();

@@ -176,6 +176,7 @@ fn a_campaign_that_joins_a_broker_gets_its_inputs() {
             BufReader::new(listening.0.as_mut().unwrap().stderr.take().unwrap()).lines();
         let address = (lines.by_ref().map(Result::unwrap))
             .find_map(|line| Some(line.split_once("the broker listens on ")?.1.to_owned()));
+        wait_until(|| has_run_marked_input(first.path()));
         let joined = Campaign::start(second.path(), &["--broker", &address.unwrap()]);
         wait_until(|| has_run_marked_input(second.path()));
         assert_eq!(joined.stop()["resumed"], 0);
