@@ -1,10 +1,6 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
-.PHONY: bench-subnet demo fuzz-self test test-full test-quick lint kit
-.PHONY: bench-load doc package test-install
-.PHONY: bench-load package test-install
-.PHONY: fuzz-prove bench-subnet demo test test-full test-quick lint kit
-.PHONY: demo test test-full test-quick test-install lint kit package
+.PHONY: demo test test-full test-quick test-install lint kit package doc
 .PHONY: bench-load bench-subnet fuzz-prove fuzz-self
 .NOTPARALLEL:
 
