@@ -1,6 +1,5 @@
 //! `hcasim exec --ipxe`: the last guest boots iPXE, and the others serve it.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -11,6 +10,7 @@ use qemu_glue::guest::{Guest, GuestError, Ipxe, IpxeEnding, IpxeImage, IpxeScrip
 
 use super::prefix::Prefixed;
 use super::{ExecArgs, run_command};
+use crate::output::Stdout;
 use crate::session::Session;
 use crate::status::Status;
 
@@ -72,10 +72,10 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
             return Ok(Status::Failed);
         }
 
-        let prefixed = (servers > 0).then(|| Prefixed::new(hosts, io::stdout()));
+        let prefixed = (servers > 0).then(|| Prefixed::new(hosts, Stdout));
         let ipxe = match prefixed.clone() {
             Some(display) => ipxe.console_to(display),
-            None => ipxe.console_to(io::stdout()),
+            None => ipxe.console_to(Stdout),
         };
         let machine = session.launcher(hosts).start_ipxe(hosts, session.sockets(hosts), ipxe)?;
         session.offer_gdb(machine.guest());

@@ -16,6 +16,7 @@ use self::ipxe::IpxeArgs;
 use self::prefix::Prefixed;
 use crate::guest_args::{GuestArgs, seconds};
 use crate::lab_args::LabArgs;
+use crate::output::Stdout;
 use crate::session::Session;
 use crate::status::Status;
 
@@ -126,17 +127,17 @@ fn run_command(args: &ExecArgs, guests: &[Guest], default: &str) -> Result<Statu
 struct Job {
     node: usize,
     process: Process,
-    writers: Option<(Prefixed<io::Stdout>, Prefixed<io::Stderr>)>,
+    writers: Option<(Prefixed<Stdout>, Prefixed<io::Stderr>)>,
 }
 
 impl Job {
     fn start(guest: &Guest, command: Command, prefixed: bool) -> Result<Self, GuestError> {
         let node = guest.node();
-        let writers = prefixed
-            .then(|| (Prefixed::new(node, io::stdout()), Prefixed::new(node, io::stderr())));
+        let writers =
+            prefixed.then(|| (Prefixed::new(node, Stdout), Prefixed::new(node, io::stderr())));
         let command = match writers.clone() {
             Some((stdout, stderr)) => command.output_to(stdout, stderr),
-            None => command.output_to(io::stdout(), io::stderr()),
+            None => command.output_to(Stdout, io::stderr()),
         };
         Ok(Self { node, process: guest.spawn(command)?, writers })
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use qemu_glue::guest::{Command, Guest, GuestError, TerminalSize};
 use rustix::termios::{self, OptionalActions, Termios};
 
+use crate::output::Stdout;
 use crate::status::Status;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -28,7 +29,7 @@ pub fn run(guest: &Guest, timeout: Option<Duration>) -> Result<Status, GuestErro
         let shell = Command::new(["env", &term, "bash"])
             .terminal(size)
             .stdin(Keyboard { keys: keys.clone(), turn: Arc::downgrade(&turn) })
-            .output_to(io::stdout(), io::stderr())
+            .output_to(Stdout, io::stderr())
             .timeout(timeout.unwrap_or(Duration::MAX));
         let shell = guest.spawn(shell)?;
         while !shell.is_finished() {

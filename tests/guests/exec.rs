@@ -194,3 +194,13 @@ fn the_shell_comes_back_after_a_reboot_and_the_escape_key_leaves_it() {
     let lines = [("root@node1:~# ", "reboot\r"), ("has rebooted", ""), ("root@node1:~# ", "\x1d")];
     assert_eq!(beside_others(|| converse(&lines)), Some(0));
 }
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn output_that_a_full_disk_loses_fails_the_run() {
+    let mut exec = hcasim(&["exec", "--no-wait", "--", "echo", "lost"]);
+    exec.stdout(fs::File::options().write(true).open("/dev/full").unwrap());
+    let output = beside_others(|| exec.output().unwrap());
+    assert!(!output.status.success());
+    assert_has(&String::from_utf8_lossy(&output.stderr), &["standard output: No space left"]);
+}
