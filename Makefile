@@ -1,7 +1,7 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
 .PHONY: demo test test-full test-quick test-install lint kit package doc
-.PHONY: bench-load bench-subnet fuzz-prove fuzz-self
+.PHONY: bench bench-load bench-subnet fuzz-prove fuzz-self
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -64,6 +64,11 @@ bench-load:
 fuzz-prove:
 	scripts/set-up build guests
 	cargo test --workspace --locked --test planted -- --nocapture proof::
+
+# Speed beside memcpy and Soft-RoCE. It takes minutes, and wants an idle machine.
+bench:
+	scripts/set-up build guests valgrind
+	cargo run --release --locked -- bench
 
 # The subnet managers on large fat trees, beside ibsim. It takes minutes.
 bench-subnet:

@@ -3,6 +3,7 @@
 #[macro_use]
 mod output;
 
+mod bench;
 mod caps;
 mod ctl;
 mod demo;
@@ -45,6 +46,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Measure speed on this machine, beside memcpy and Soft-RoCE
+    Bench(bench::BenchArgs),
     /// Report a profile's limits under the names of Windows' MSFT_NetAdapter_RdmaAdapterInfo
     Caps(caps::CapsArgs),
     /// Print a script that completes hcasim's arguments in a shell
@@ -79,6 +82,7 @@ enum Command {
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
     match cli.command {
+        Command::Bench(args) => bench::run(&args),
         Command::Caps(args) => caps::run(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Ctl(args) => ctl::run(&args),

@@ -1,0 +1,78 @@
+//! Runs one of perftest's tools between a client and a server, and reads its result.
+
+use std::time::Duration;
+
+use qemu_glue::guest::{Command, Guest, GuestError, Output};
+
+const LIMIT: Duration = Duration::from_secs(120);
+/// The tools meet on this TCP port.
+const AWAIT_SERVER: &str = "until [ -n \"$(ss -Hltn sport = :18515)\" ]; do sleep 0.05; done";
+const MEGABYTES_A_MEBIBYTE: f64 = 1.048_576;
+
+/// The columns of a result, after the size and the count.
+const AVERAGE_BANDWIDTH: usize = 1;
+const TYPICAL_LATENCY: usize = 2;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Perftest<'a> {
+    pub client: &'a Guest,
+    pub server: &'a Guest,
+    pub device: &'a str,
+    pub bytes: u32,
+    pub count: u32,
+}
+
+impl Perftest<'_> {
+    /// The average, in MB/s.
+    pub fn bandwidth(self, tool: &str) -> Result<f64, GuestError> {
+        // Finding the peak takes the tool a time that grows with the square of the count.
+        Ok(self.run(&format!("{tool} --noPeak"), AVERAGE_BANDWIDTH)? * MEGABYTES_A_MEBIBYTE)
+    }
+
+    /// The median of half a round trip, in µs.
+    pub fn latency(self, options: &str) -> Result<f64, GuestError> {
+        self.run(&format!("ib_send_lat {options}"), TYPICAL_LATENCY)
+    }
+
+    fn run(self, tool: &str, column: usize) -> Result<f64, GuestError> {
+        let Self { client, server, device, bytes, count } = self;
+        let line = format!("{tool} -F -d {device} -s {bytes} -n {count}");
+        let command = |line: &str| Command::new(line.split_whitespace()).timeout(LIMIT);
+        let serving = server.spawn(command(&line))?;
+        shell(server, AWAIT_SERVER)?;
+        let peer = match server.node() {
+            node if node == client.node() => "127.0.0.1".to_owned(),
+            node => format!("node{node}"),
+        };
+        let output = succeeded(client, &line, client.run(command(&format!("{line} {peer}")))?)?;
+        succeeded(server, &line, serving.wait()?)?;
+        result_in(&output.stdout_text(), bytes, count, column)
+            .ok_or_else(|| failure(client, format!("`{line}` gave no result: {output}")))
+    }
+}
+
+/// Runs a script that must succeed.
+pub(crate) fn shell(guest: &Guest, script: &str) -> Result<(), GuestError> {
+    succeeded(guest, script, guest.run(Command::shell(script).timeout(LIMIT))?).map(drop)
+}
+
+fn succeeded(guest: &Guest, line: &str, output: Output) -> Result<Output, GuestError> {
+    if output.status.success() {
+        Ok(output)
+    } else {
+        Err(failure(guest, format!("`{line}` failed: {output}")))
+    }
+}
+
+fn failure(guest: &Guest, reason: String) -> GuestError {
+    GuestError::Failed { node: guest.node(), reason, console: Vec::new() }
+}
+
+fn result_in(output: &str, bytes: u32, count: u32, column: usize) -> Option<f64> {
+    output.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        let start = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        let value: f64 = words.nth(column)?.parse().ok()?;
+        (start == (bytes, count) && value.is_finite() && value > 0.0).then_some(value)
+    })
+}

@@ -1,0 +1,107 @@
+//! `hcasim bench`: hcasim's speed on this machine, beside baselines from the same run.
+
+use std::process::Command;
+
+use ::bench::{Effort, Measurement, Place, Report, Row};
+use anyhow::Context;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser};
+
+use crate::guest_args::GuestArgs;
+use crate::lab_args::LabArgs;
+use crate::session::Session;
+use crate::status::Status;
+
+#[derive(Args)]
+#[command(
+    after_help = "The status is 0 if every row was measured, whether or not it met its target."
+)]
+pub struct BenchArgs {
+    /// The rows to measure [default: all]
+    #[arg(value_name = "ROW", value_parser = row_parser())]
+    rows: Vec<Row>,
+    /// Take one sample of a tenth of the work, in place of five whole ones
+    #[arg(long)]
+    quick: bool,
+    /// Print JSON, with every sample
+    #[arg(long)]
+    json: bool,
+    /// Only do the work that callgrind counts
+    #[arg(long, hide = true)]
+    counted_work: bool,
+}
+
+/// A lab and its guests as `exec` would make them.
+#[derive(Parser)]
+struct Setup {
+    #[command(flatten)]
+    lab: LabArgs,
+    #[command(flatten)]
+    guest: GuestArgs,
+}
+
+fn row_parser() -> impl TypedValueParser<Value = Row> {
+    let values = Row::ALL.map(|row| PossibleValue::new(row.name()).help(row.work()));
+    PossibleValuesParser::new(values)
+        .try_map(|name| Row::ALL.into_iter().find(|row| row.name() == name).ok_or("no such row"))
+}
+
+pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
+    let effort = if args.quick { Effort::Quick } else { Effort::Full };
+    let chosen = Row::ALL.into_iter().filter(|row| args.rows.is_empty() || args.rows.contains(row));
+    if args.counted_work {
+        ::bench::run_sends(effort, chosen.clone().any(|row| row == Row::ManyQps))?;
+        return Ok(Status::Success);
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("hcasim: this is a debug build, which is several times slower than a release");
+    }
+    let (mut report, mut status) = (Report::new(effort), Status::Success);
+    for place in [Place::NoGuest, Place::TwoGuests, Place::OneGuest] {
+        let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
+        if rows.is_empty() {
+            continue;
+        }
+        let names: Vec<_> = rows.iter().map(|row| row.name()).collect();
+        eprintln!("hcasim: measuring {}", names.join(", "));
+        let measured = match place {
+            Place::NoGuest => under_callgrind(&rows, effort),
+            Place::OneGuest | Place::TwoGuests => in_guests(place, &rows, effort),
+        };
+        match measured {
+            Ok(measurements) => report.add(measurements),
+            Err(error) => {
+                eprintln!("hcasim: {error:#}");
+                report.add_failed(&rows, &format!("{error:#}"));
+                status = Status::Failed;
+            }
+        }
+    }
+    let text = if args.json { format!("{:#}\n", report.to_json()) } else { report.to_string() };
+    print!("{text}");
+    Ok(status)
+}
+
+fn under_callgrind(rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    let mut sends = Command::new(std::env::current_exe().context("cannot find this program")?);
+    sends.args(["bench", "--counted-work"]).args(rows.iter().map(|row| row.name()));
+    sends.args((effort == Effort::Quick).then_some("--quick"));
+    Ok(::bench::count_instructions(&sends, rows, effort)?)
+}
+
+fn in_guests(place: Place, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    // Both ends poll, so in one guest each needs a CPU.
+    let (hosts, cpus) = if place == Place::OneGuest { (1, "--cpus=2") } else { (2, "--cpus=1") };
+    let Setup { lab, guest } = Setup::try_parse_from(["hcasim", cpus])?;
+    let mut measurements = Vec::new();
+    let status = Session::run(&lab, &guest, &[], hosts, |session| {
+        session.wait_for_ports()?;
+        measurements = match session.guests() {
+            [client, server] => ::bench::measure_in_two_guests([client, server], rows, effort)?,
+            guests => ::bench::measure_in_one_guest(&guests[0], rows, effort)?,
+        };
+        Ok(Status::Success)
+    })?;
+    anyhow::ensure!(status == Status::Success, "the guests failed, so their rows are not measured");
+    Ok(measurements)
+}
