@@ -76,3 +76,17 @@ fn result_in(output: &str, bytes: u32, count: u32, column: usize) -> Option<f64>
         (start == (bytes, count) && value.is_finite() && value > 0.0).then_some(value)
     })
 }
+
+#[test]
+fn a_result_is_read_only_from_the_row_that_was_asked_for() {
+    let bandwidth = " #bytes  #iterations  BW peak[MiB/sec]  BW average[MiB/sec]  MsgRate[Mpps]
+         4096    500          0.00              312.50 \t 0.080000\n";
+    assert_eq!(result_in(bandwidth, 4096, 500, AVERAGE_BANDWIDTH), Some(312.5));
+    assert_eq!(result_in(bandwidth, 4096, 5000, AVERAGE_BANDWIDTH), None);
+    let latency = " #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec]
+         64     100         11.00       900.00      23.50           31.00\n";
+    assert_eq!(result_in(latency, 64, 100, TYPICAL_LATENCY), Some(23.5));
+    for useless in ["0.00", "inf", "-nan"] {
+        assert_eq!(result_in(&format!("64 100 1 2 {useless}"), 64, 100, TYPICAL_LATENCY), None);
+    }
+}

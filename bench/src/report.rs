@@ -160,3 +160,59 @@ impl fmt::Display for Report {
         writeln!(f, "\n{method}, on {} cores of {}.", host::cores(), host::processor())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(name: &str, samples: &[f64]) -> Series {
+        Series { name: name.to_owned(), samples: samples.to_vec() }
+    }
+
+    fn measured(row: Row, figure: &[f64], baseline: Option<f64>) -> Measurement {
+        Measurement::new(row, series("", figure), baseline.map(|base| series("peer", &[base])))
+    }
+
+    #[test]
+    fn a_median_is_the_middle_whatever_the_order() {
+        assert_eq!(series("", &[9.0, 1.0, 500.0, 2.0, 3.0]).median(), 3.0);
+        assert_eq!(series("", &[4.0, 1.0]).median(), 2.5);
+    }
+
+    #[test]
+    fn each_target_is_met_up_to_its_bound() {
+        for (row, baseline, met, missed) in [
+            (Row::Write, Some(100.0), 20.0, 19.9),
+            (Row::Read, Some(100.0), 80.0, 79.9),
+            (Row::Send, Some(100.0), 80.0, 79.9),
+            (Row::SmallWrite, Some(100.0), 500.0, 499.0),
+            (Row::Latency, Some(40.0), 40.0, 40.1),
+            (Row::Instructions, None, 4000.0, 4001.0),
+            (Row::ManyQps, Some(4000.0), 6000.0, 6001.0),
+            (Row::Idle, None, 0.99, 1.0),
+        ] {
+            assert!(measured(row, &[met], baseline).is_met(), "{row:?}");
+            assert!(!measured(row, &[missed], baseline).is_met(), "{row:?}");
+        }
+    }
+
+    #[test]
+    fn the_table_keeps_its_order_and_shows_what_was_not_measured() {
+        let mut report = Report::new(Effort::Full);
+        report.add_failed(&[Row::Instructions], "no valgrind");
+        let mut latency = measured(Row::Latency, &[30.0, 20.0, 90.0], Some(120.0));
+        latency.details.push(series("with BlueFlame", &[4.5]));
+        report.add(vec![latency, measured(Row::Write, &[1000.4], Some(10_000.0))]);
+        let table = report.to_string();
+        assert_eq!(
+            table.lines().take(5).collect::<Vec<_>>(),
+            [
+                "WORK                                MEDIAN        BASELINE          RATIO  TARGET        MET",
+                "ib_write_bw, 1 MiB, guest to guest  1000 MB/s     10000 MB/s, peer  0.10   at least 0.2  no",
+                "ib_send_lat, 64 B, in one guest     30.0 µs       120 µs, peer      0.25   at most 1     yes",
+                "  with BlueFlame                    4.50 µs",
+                "A 64-byte RC send, no guest         not measured",
+            ]
+        );
+    }
+}

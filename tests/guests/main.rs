@@ -8,6 +8,7 @@ mod harness;
 
 mod administration;
 mod backports;
+mod bench;
 mod commands;
 mod connection_manager;
 mod corpus;
