@@ -19,6 +19,7 @@ const DEEPEST: usize = 32;
 /// Nothing under these is compiled, so they need only their Kconfig files and makefiles.
 const UNBUILT: &[&str] = &[
     "Documentation",
+    "arch",
     "drivers/gpu",
     "drivers/media",
     "drivers/net/wireless",
@@ -27,6 +28,7 @@ const UNBUILT: &[&str] = &[
     "tools/perf",
     "tools/testing",
 ];
+const BUILT_ARCHITECTURES: &[&str] = &["arch/um", "arch/x86"];
 
 pub(super) fn check_is_linux(tree: &Path) -> Result<(), KitError> {
     let wanted = ["Kbuild", "arch/um", "drivers/infiniband/hw/mlx4"];
@@ -97,7 +99,8 @@ fn list(source: &Path, folder: &Path, files: &mut BTreeSet<PathBuf>) -> Result<(
     let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(at(&path))?;
     let names: BTreeSet<_> = entries.iter().map(fs::DirEntry::file_name).collect();
-    let is_unbuilt = UNBUILT.iter().any(|unbuilt| folder.starts_with(unbuilt));
+    let is_under = |folders: &[&str]| folders.iter().any(|it| folder.starts_with(it));
+    let is_unbuilt = is_under(UNBUILT) && !is_under(BUILT_ARCHITECTURES);
     for entry in entries {
         let (name, file) = (entry.file_name(), folder.join(entry.file_name()));
         let text = name.to_string_lossy();
@@ -124,7 +127,6 @@ fn is_left_out(file: &Path, name: &str) -> bool {
         || name.starts_with('.')
         || (name == "generated" && file.parent().is_some_and(|it| it.ends_with("include")))
         || (is_in("include") && name == "config")
-        || (is_in("arch") && !["Kconfig", "um", "x86"].contains(&name))
         || (is_in("") && (name == "linux" || name == "System.map" || name.starts_with("vmlinux")))
 }
 
@@ -161,6 +163,17 @@ mod tests {
         assert_eq!(read("drivers/Makefile").as_deref(), Some("\nobj-y += hcasim/\n"));
         assert_eq!(fs::read_to_string(second.path().join("drivers/Makefile")).unwrap(), "");
         assert!(!second.path().join("drivers/hcasim").exists());
+    }
+
+    /// `crypto/Kconfig` reads those of every architecture.
+    #[test]
+    fn other_architectures_keep_only_their_configuration() {
+        let kept = ["arch/Kconfig", "arch/arm/crypto/Kconfig", "arch/x86/a.c", "arch/um/a.c"];
+        let source = tree(&[&kept.map(|name| (name, ""))[..], &[("arch/arm/a.c", "")]].concat());
+        let copy = tempfile::tempdir().unwrap();
+        update(source.path(), copy.path()).unwrap();
+        assert!(kept.iter().all(|name| copy.path().join(name).exists()));
+        assert!(!copy.path().join("arch/arm/a.c").exists());
     }
 
     #[test]
