@@ -28,7 +28,7 @@ impl Lab {
     }
 
     /// The card at the node that [`Self::find_node`] finds.
-    pub fn find_card(&self, name: &str) -> Result<CardId, ControlError> {
+    pub(crate) fn find_card(&self, name: &str) -> Result<CardId, ControlError> {
         let node = self.find_node(name)?;
         match self.card_at(node) {
             Some(card) => Ok(card),
@@ -37,7 +37,7 @@ impl Lab {
     }
 
     /// What events and answers call a node: its card's name, or else its name in the topology.
-    pub fn node_name(&self, node: NodeId) -> String {
+    pub(crate) fn node_name(&self, node: NodeId) -> String {
         let card = self.card_at(node).map(|card| self.name(card));
         printable(card.unwrap_or(&self.topology().node(node).name))
     }

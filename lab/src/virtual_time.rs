@@ -37,6 +37,17 @@ impl Lab {
         true
     }
 
+    /// Runs one round, up to `limit` at most. The clock does not jump while a driver has work.
+    #[doc(hidden)]
+    pub fn advance(&mut self, mut limit: Time) {
+        if self.has_interrupted_card() {
+            limit = limit.min(self.now() + Duration::from_nanos(1));
+        }
+        if self.now() < limit {
+            self.run_round(limit);
+        }
+    }
+
     fn run_round(&mut self, limit: Time) {
         let next = if self.is_busy() {
             self.step(self.busy_cards().max(1));

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 #[allow(missing_docs)]
 pub enum Error {
     #[error("cannot write the capture {}: {cause}", path.display())]
+    #[non_exhaustive]
     Capture { path: PathBuf, cause: io::Error },
     #[error("cannot listen on {}: {cause}", path.display())]
     Listen { path: PathBuf, cause: io::Error },

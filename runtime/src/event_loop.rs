@@ -9,14 +9,14 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use ib_protocol::Time;
 use lab::Lab;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use rustix::io::Errno;
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
+use crate::alarm::Alarm;
 use crate::handle::Request;
 use crate::{Capture, Error, FrontEnd, LabHandle, Printer, RunningLab, Summary, Watched, Watcher};
 
@@ -78,7 +78,7 @@ impl Runtime {
             lab,
             front_ends: Vec::new(),
             epoll,
-            alarm: Alarm::new(&watcher)?,
+            alarm: Alarm::new(&watcher, ALARM)?,
             overdue_turns: 0,
             wake: watcher.watch(Arc::clone(&wake), WAKE).map_err(Error::EventLoop)?,
             requests,
@@ -225,37 +225,5 @@ impl Runtime {
             }
         }
         ControlFlow::Continue(())
-    }
-}
-
-/// A timerfd. epoll's own time-out counts whole milliseconds, and an RNR wait can be 10 µs.
-struct Alarm {
-    timer: Watched<OwnedFd>,
-    set_for: Option<Time>,
-}
-
-impl Alarm {
-    fn new(watcher: &Watcher) -> Result<Self, Error> {
-        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
-        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
-        Ok(Self { timer: watcher.watch(timer, ALARM).map_err(Error::EventLoop)?, set_for: None })
-    }
-
-    /// An earlier setting stands: each message moves its retry timer, and that costs no call.
-    fn ring_by(&mut self, deadline: Time, now: impl FnOnce() -> Time) -> Result<(), Error> {
-        if self.set_for.is_none_or(|set_for| deadline < set_for) {
-            // Zero would switch the timer off.
-            let wait = (deadline - now()).max(Duration::from_nanos(1));
-            let it_value = Timespec::try_from(wait).map_err(|_| Errno::RANGE)?;
-            let setting = Itimerspec { it_interval: Timespec::default(), it_value };
-            rustix::time::timerfd_settime(&*self.timer, TimerfdTimerFlags::empty(), &setting)?;
-            self.set_for = Some(deadline);
-        }
-        Ok(())
-    }
-
-    fn silence(&mut self) {
-        let _ = rustix::io::read(&*self.timer, &mut [0; 8]);
-        self.set_for = None;
     }
 }

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod alarm;
 mod capture;
 pub mod control;
 mod error;

@@ -27,6 +27,8 @@ pub use catalogue::{Entry, Field};
 pub use command::Command;
 pub use error::ControlError;
 pub use execute::help;
+#[doc(hidden)]
+pub use setting::{choose, duration};
 
 /// What a command answers: a JSON object, or for a command that lists, an array of flat objects.
 ///

@@ -45,8 +45,16 @@ pub(crate) fn number(text: &str) -> Option<u64> {
     }
 }
 
+/// A time of up to a year, such as `1.5ms`.
+pub fn duration(text: &str) -> Option<Duration> {
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let &(_, nanos) = UNITS.iter().find(|(name, _)| *name == unit)?;
+    let seconds = digits.trim().parse::<f64>().ok()? * nanos as f64 / 1e9;
+    Duration::try_from_secs_f64(seconds).ok().filter(|&duration| duration <= LONGEST_DURATION)
+}
+
 /// The choice whose name is `word`.
-pub(crate) fn choose<T, S: AsRef<str>>(
+pub fn choose<T, S: AsRef<str>>(
     what: &str,
     word: &str,
     choices: impl Iterator<Item = (S, T)> + Clone,
@@ -158,14 +166,7 @@ impl Setting for f64 {
 
 impl Setting for Duration {
     fn parse(value: &Value) -> Result<Self, ControlError> {
-        let text = text_of(value);
-        let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = UNITS.iter().find(|(name, _)| *name == unit).map(|&(_, nanos)| nanos);
-        let seconds = digits.trim().parse::<f64>().ok().zip(unit);
-        let seconds = seconds.map(|(count, nanos)| count * nanos as f64 / 1e9);
-        seconds
-            .and_then(|seconds| Self::try_from_secs_f64(seconds).ok())
-            .filter(|duration| *duration <= LONGEST_DURATION)
+        duration(&text_of(value))
             .ok_or_else(|| expected("a time of up to a year, such as 2s, 150ms or 10us", value))
     }
 

@@ -157,11 +157,6 @@ impl Driver {
         Ok(Self { card, options, ram, owns_card: false, state: State::new() })
     }
 
-    /// The card that it drives.
-    pub fn card(&self) -> CardId {
-        self.card
-    }
-
     /// The verbs, on the lab that holds the card.
     pub fn on<'a>(&'a mut self, lab: &'a mut Lab) -> Host<'a> {
         Host { driver: self, lab }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ib_protocol::mad::sa::{McMemberRecord, SaMad};
+use ib_protocol::mad::sa::{JoinState, McMemberRecord, SaMad};
 use ib_protocol::mad::{Mad, Method, Status};
 use ib_protocol::{Gid, PKey};
 
@@ -11,7 +11,6 @@ use crate::CardId;
 
 const ATTEMPTS: usize = 4;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);
-const FULL_MEMBER: u8 = 1;
 const MEMBERSHIP: u64 =
     McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
 /// What the SA needs besides, to create a group.
@@ -70,7 +69,7 @@ impl Testbed {
         components: u64,
     ) -> Result<McMemberRecord> {
         let mut host = self.host_of(card)?;
-        let record = record.with_port_gid(host.gid(port)?).with_join_state(FULL_MEMBER);
+        let record = record.with_port_gid(host.gid(port)?).with_join_state(JoinState::FULL);
         let info = host.port_info(port)?;
         let to_sa = Path::to(info.sm_lid()).port(port).sl(info.sm_sl());
         let answer =

@@ -72,13 +72,7 @@ impl Testbed {
             if answer.is_some() || self.lab.now() >= deadline {
                 return Ok(answer);
             }
-            // One round, and no jump of the clock while a driver still has work.
-            let mut has_run = false;
-            let limit = match self.lab.has_interrupted_card() {
-                true => self.lab.now() + Duration::from_nanos(1),
-                false => deadline,
-            };
-            let _ = self.lab.run_until(|_| std::mem::replace(&mut has_run, true), limit);
+            self.lab.advance(deadline);
         }
     }
 

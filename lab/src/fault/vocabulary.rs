@@ -85,7 +85,6 @@ pub(super) fn attribute(
 }
 
 /// The fields of a command's output mailbox that hold a number.
-/// The numbers in a command's output mailbox.
 pub fn output_fields(opcode: Opcode) -> Vec<(&'static str, Span)> {
     let context = QpMailbox::FIELDS.last().map_or(0, |(_, span)| span.start);
     let (fields, start) = match opcode {

@@ -3,6 +3,7 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::message::Kind;
 use crate::rig::*;
 
 const MESSAGES: u32 = 24;
@@ -10,25 +11,10 @@ const MESSAGES: u32 = 24;
 const SLOT: u32 = 2560;
 const COUNTER: u32 = MESSAGES * SLOT;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    Send,
-    Write,
-    WriteImmediate,
-    Read,
-    Add,
-}
-
 struct Message {
     kind: Kind,
     length: u32,
     signaled: bool,
-}
-
-impl Message {
-    fn takes_receive(&self) -> bool {
-        matches!(self.kind, Kind::Send | Kind::WriteImmediate)
-    }
 }
 
 /// The messages from one endpoint to another, and both regions' bytes before them.
@@ -45,9 +31,8 @@ impl Stream {
     fn new(rig: &mut Rig, rng: &mut ChaCha8Rng, mut from: Endpoint, mut to: Endpoint) -> Self {
         from.region = rig.region(from, BYTES, Access::ALL);
         to.region = rig.region(to, BYTES, Access::ALL);
-        let kinds = [Kind::Send, Kind::Write, Kind::WriteImmediate, Kind::Read, Kind::Add];
         let message = |index| Message {
-            kind: kinds[rng.random_range(0..kinds.len())],
+            kind: Kind::ALL[rng.random_range(0..Kind::ALL.len())],
             length: [0, 256, 1024, rng.random_range(1..=SLOT), rng.random_range(1..=SLOT)]
                 [rng.random_range(0..5)],
             signaled: index == MESSAGES - 1 || rng.random_ratio(2, 3),
@@ -60,25 +45,18 @@ impl Stream {
         for (index, message) in (0..).zip(&self.messages) {
             let at = u64::from(index * SLOT);
             let (here, there) =
-                ([self.from.region.slice(at, message.length)], self.to.region.slice(at, 0));
-            let work = match message.kind {
-                Kind::Send => Work::send(&here).immediate(index),
-                Kind::Write => Work::write(&here, there),
-                Kind::WriteImmediate => Work::write(&here, there).immediate(index),
-                Kind::Read => Work::read(&here, there),
-                Kind::Add => {
-                    let counter = self.to.region.slice(COUNTER.into(), 8);
-                    Work::fetch_add(self.from.region.slice(at, 8), counter, 1)
-                }
-            };
-            let work = work.id(index.into());
+                (self.from.region.slice(at, message.length), self.to.region.slice(at, 0));
+            let work =
+                message.kind.work(index, here, there, self.to.region.slice(COUNTER.into(), 8));
             rig.post(self.from, if message.signaled { work } else { work.unsignaled() });
         }
     }
 
     /// One more than needed, which a doubled message would take.
     fn post_receives(&self, rig: &mut Rig) {
-        for (index, _) in (0..).zip(&self.messages).filter(|(_, message)| message.takes_receive()) {
+        for (index, _) in
+            (0..).zip(&self.messages).filter(|(_, message)| message.kind.takes_receive())
+        {
             rig.receive(self.to, index, &[self.to.region.slice(index * u64::from(SLOT), SLOT)]);
         }
         rig.receive(self.to, MESSAGES.into(), &[]);
@@ -103,7 +81,7 @@ impl Stream {
         for (index, message) in (0..).zip(&self.messages) {
             let (at, length) = (index * SLOT, message.length);
             let before = |bytes: &[u8]| bytes[at as usize..][..length as usize].to_vec();
-            let got = if message.takes_receive() { delivered.next() } else { None };
+            let got = if message.kind.takes_receive() { delivered.next() } else { None };
             if let Some(got) = got {
                 assert_eq!(
                     (got.id, got.immediate, got.length),
@@ -112,7 +90,7 @@ impl Stream {
             } else if u64::from(index) >= completed {
                 continue;
             }
-            assert_eq!(got.is_some(), message.takes_receive(), "message {index}");
+            assert_eq!(got.is_some(), message.kind.takes_receive(), "message {index}");
             let is_right = match message.kind {
                 Kind::Read => rig.bytes(self.from, at, length) == before(&self.theirs),
                 Kind::Add => rig.word(self.from, at) == adds,

@@ -19,6 +19,7 @@ mod lifecycle;
 mod load;
 mod lossy;
 mod management;
+mod message;
 mod migration;
 mod mistakes;
 mod offload;

@@ -1,14 +1,11 @@
-//! Counts the bytes that each thread holds.
+//! Counts each thread's allocations, and the bytes that it holds. `allocation.rs` uses this too.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 thread_local! {
-    static LIVE: Cell<isize> = const { Cell::new(0) };
-}
-
-pub fn live_bytes() -> isize {
-    LIVE.get()
+    pub static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    pub static LIVE: Cell<isize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -17,6 +14,7 @@ struct Counting;
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         LIVE.set(LIVE.get().wrapping_add_unsigned(layout.size()));
         // SAFETY: the caller keeps the same contract with us.
         unsafe { System.alloc(layout) }

@@ -4,6 +4,8 @@
 //! stop, and memory stays flat. This is a binary of its own, because it replaces the allocator.
 
 mod heap;
+#[path = "../card/message.rs"]
+mod message;
 mod storm;
 mod stream;
 mod world;
@@ -60,7 +62,7 @@ fn memory_stays_flat() {
         world.reach_bounds();
         let mut live_after = |rounds| {
             (0..rounds).for_each(|_| world.weather_a_storm());
-            heap::live_bytes() - world.host_ram()
+            heap::LIVE.get() - world.host_ram()
         };
         let (warm, later) = (live_after(150), live_after(300));
         println!("seed {seed}: {warm} bytes, and then {later} and {}", live_after(300));

@@ -5,6 +5,7 @@ use lab::driver::*;
 use rand::{Rng, RngExt};
 use rand_chacha::ChaCha8Rng;
 
+use crate::message::Kind;
 use crate::storm::pick;
 
 pub const MESSAGES: u32 = 12;
@@ -13,15 +14,6 @@ const SLOT: u32 = 2048;
 const COUNTER: u32 = MESSAGES * SLOT;
 pub const REGION: u64 = COUNTER as u64 + 8;
 const GRH: u32 = 40;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    Send,
-    Write,
-    WriteImmediate,
-    Read,
-    Add,
-}
 
 /// What the faults that have fired excuse.
 #[derive(Clone, Copy, Default)]
@@ -84,7 +76,7 @@ impl Stream {
             .retries(pick(rng, &[1, 3, 7, 7]));
         bed.connect(from.qp, to.qp, attributes).unwrap();
         let kinds: &[_] = match service {
-            Service::Rc => &[Kind::Send, Kind::Write, Kind::WriteImmediate, Kind::Read, Kind::Add],
+            Service::Rc => &Kind::ALL,
             _ => &[Kind::Send],
         };
         let message = |_| {
@@ -101,7 +93,7 @@ impl Stream {
     }
 
     fn takes_receive(&self, index: u32) -> bool {
-        matches!(self.messages[index as usize].0, Kind::Send | Kind::WriteImmediate)
+        self.messages[index as usize].0.takes_receive()
     }
 
     /// One more than needed, which a doubled message would take.
@@ -119,23 +111,13 @@ impl Stream {
     pub fn post_sends(&mut self, bed: &mut Testbed, count: u32) {
         for index in (self.posted..MESSAGES).take(count as usize) {
             let (at, (kind, length)) = ((index * SLOT).into(), self.messages[index as usize]);
-            let (here, there) = ([self.from.region.slice(at, length)], self.to.region.slice(at, 0));
-            let work =
-                match kind {
-                    Kind::Send if self.service == Service::Ud => Work::send(&here)
-                        .immediate(index)
-                        .to(self.path, self.to.qp.number, DEFAULT_QKEY),
-                    Kind::Send => Work::send(&here).immediate(index),
-                    Kind::Write => Work::write(&here, there),
-                    Kind::WriteImmediate => Work::write(&here, there).immediate(index),
-                    Kind::Read => Work::read(&here, there),
-                    Kind::Add => {
-                        let counter = self.to.region.slice(COUNTER.into(), 8);
-                        Work::fetch_add(self.from.region.slice(at, 8), counter, 1)
-                    }
-                };
+            let (here, there) = (self.from.region.slice(at, length), self.to.region.slice(at, 0));
+            let mut work = kind.work(index, here, there, self.to.region.slice(COUNTER.into(), 8));
+            if self.service == Service::Ud {
+                work = work.to(self.path, self.to.qp.number, DEFAULT_QKEY);
+            }
             let mut host = bed.host_of(self.from.qp.card).unwrap();
-            host.post_send(self.from.qp, &work.id(index.into())).unwrap();
+            host.post_send(self.from.qp, &work).unwrap();
             self.posted += 1;
         }
     }

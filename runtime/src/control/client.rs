@@ -20,6 +20,7 @@ const LONGEST_REPLY: u64 = 256 << 20;
 #[allow(missing_docs)]
 pub enum ClientError {
     #[error("no lab listens on {}: {cause}", path.display())]
+    #[non_exhaustive]
     NoLab { path: PathBuf, cause: io::Error },
     #[error("the lab does not answer: {0}")]
     Lost(io::Error),

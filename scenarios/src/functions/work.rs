@@ -57,7 +57,6 @@ const COMPLETION_FIELDS: [&str; 12] = [
 ];
 const USUAL_RECEIVE: u32 = 4096;
 const ATOMIC_BYTES: u32 = 8;
-const MULTICAST_QP: Qpn = Qpn(0xff_ffff);
 
 /// The room for a GRH, which a datagram's receive starts with.
 fn headroom(queue_pair: &QueuePair) -> u32 {
@@ -79,7 +78,7 @@ fn destination(
         let path = Path::to(Lid(to.field("mlid").get()?)).port(port).sl(to.field("sl").or(0)?);
         return Ok((
             path.dgid(to.field("mgid").get()?),
-            MULTICAST_QP,
+            Qpn::MULTICAST,
             to.field("qkey").or(own_qkey)?,
         ));
     }

@@ -9,8 +9,6 @@ use serde_json::{Map, Value};
 use super::{choose, show, unknown};
 use crate::stop::{Result, Stop};
 
-const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
-
 /// A value, and its name for messages. One that was left out is `()`.
 #[derive(Clone, Copy)]
 pub(crate) struct Argument<'a> {
@@ -148,24 +146,9 @@ small_integers!(u8, u16, u32);
 
 impl FromArgument for Duration {
     fn read(argument: Argument<'_>) -> Result<Self> {
-        let time = argument.value.as_str().and_then(parse_time);
-        time.filter(|&time| time <= LONGEST_TIME)
-            .ok_or_else(|| argument.must_be("a time such as \"10ms\" or \"2s\", a year at most"))
+        let time = argument.value.as_str().and_then(lab::control::duration);
+        time.ok_or_else(|| argument.must_be("a time such as \"10ms\" or \"2s\", a year at most"))
     }
-}
-
-fn parse_time(text: &str) -> Option<Duration> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
-    let seconds = match unit {
-        "ns" => 1e-9,
-        "us" | "µs" => 1e-6,
-        "ms" => 1e-3,
-        "s" => 1.0,
-        "min" => 60.0,
-        "h" => 3600.0,
-        _ => return None,
-    };
-    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()
 }
 
 impl FromArgument for Gid {

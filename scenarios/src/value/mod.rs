@@ -10,7 +10,7 @@ use std::fmt::Write;
 pub(crate) use argument::{Argument, Bytes, Options};
 pub(crate) use fields::{Fields, read_fields, write_fields};
 pub(crate) use names::{capitals, choose, named_numbers, unknown};
-pub(crate) use pattern::{Pattern, Test, last_lines};
+pub(crate) use pattern::{Pattern, Test};
 use serde_json::Value;
 
 /// Longer text and lists are cut short in messages.
@@ -56,4 +56,16 @@ pub(crate) fn show(value: &Value) -> String {
         },
         Value::Bool(flag) => flag.to_string(),
     }
+}
+
+/// The end of a program's output.
+pub(crate) fn last_lines(text: &str) -> String {
+    const LINES: usize = 30;
+    let cut = |line: &str| line.chars().take(300).collect::<String>();
+    let mut lines: Vec<_> = text.lines().rev().take(LINES + 1).map(cut).collect();
+    if let Some(earliest) = lines.get_mut(LINES) {
+        "…".clone_into(earliest);
+    }
+    lines.reverse();
+    lines.join("\n")
 }

@@ -16,11 +16,6 @@ pub(crate) fn capitals(name: &impl std::fmt::Debug) -> String {
     words
 }
 
-/// A name without its case, hyphens and underscores, which the names of choices may differ in.
-fn plain(name: &str) -> String {
-    name.to_lowercase().replace(['_', '-'], "")
-}
-
 /// Says that there is no `what` called `given`, and suggests the nearest of `known`.
 pub(crate) fn unknown<S: AsRef<str>>(
     what: &str,
@@ -36,8 +31,8 @@ pub(crate) fn choose<S: AsRef<str>, T: Copy>(
     given: &str,
     choices: &[(S, T)],
 ) -> Result<T> {
-    let found = choices.iter().find(|(name, _)| plain(name.as_ref()) == plain(given));
-    found.map(|choice| choice.1).ok_or_else(|| unknown(what, given, choices.iter().map(|c| &c.0)))
+    let choices = choices.iter().map(|(name, choice)| (name, *choice));
+    lab::control::choose(what, given, choices).map_err(Stop::invalid)
 }
 
 /// The numbers that have a name.

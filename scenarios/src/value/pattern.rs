@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::{Argument, show, unknown};
+use super::{Argument, last_lines, show, unknown};
 use crate::stop::{Result, Stop};
 
 /// A comparison other than equality. Scripts hold it as a map with one field, `$NAME`.
@@ -275,16 +275,4 @@ fn without_blanks(value: Value) -> Value {
         Value::Object(map) => map.into_iter().filter(|(_, field)| !field.is_null()).collect(),
         other => other,
     }
-}
-
-/// The end of a program's output.
-pub(crate) fn last_lines(text: &str) -> String {
-    const LINES: usize = 30;
-    let cut = |line: &str| line.chars().take(300).collect::<String>();
-    let mut lines: Vec<_> = text.lines().rev().take(LINES + 1).map(cut).collect();
-    if let Some(earliest) = lines.get_mut(LINES) {
-        "…".clone_into(earliest);
-    }
-    lines.reverse();
-    lines.join("\n")
 }

@@ -129,10 +129,7 @@ impl Bench {
             std::thread::sleep(POLL.min(deadline - now));
             return self.with(|lab, _| Ok(lab.now()));
         };
-        // The clock must not jump while a driver has work.
-        let jump = if lab.has_interrupted_card() { Duration::from_nanos(1) } else { LONGEST_JUMP };
-        let (limit, mut has_run) = (deadline.min(lab.now() + jump), false);
-        let _ = lab.run_until(|_| std::mem::replace(&mut has_run, true), limit);
+        lab.advance(deadline.min(lab.now() + LONGEST_JUMP));
         for _ in lab.cards() {
             let Some(card) = lab.poll_interrupted_card() else { break };
             self.attendant.interrupted(card, lab);

@@ -1,25 +1,26 @@
-//! Faults of a card: its registers, interrupts, commands and completions.
+//! Faults of a card: what they hold there, how they start and end, and those of its commands.
+
+mod completions;
+mod pci;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use device_model::Card;
 use device_model::abi::command::{Opcode, Status};
-use device_model::abi::entry::{Cqe, Eqe, Event, Syndrome, cqe_opcode};
-use device_model::abi::register::{Hcr, bar0};
+use device_model::abi::entry::{Eqe, Event};
+use device_model::abi::register::Hcr;
 use device_model::intercept::{Activity, Completion, Verdict};
-use device_model::{Card, Region};
 use ib_protocol::{Diagnosis, Qpn};
 use rustc_hash::FxHashMap;
 
 use super::agenda::Task;
 use super::plan::{Effect, Plan};
-use super::{FaultId, InterruptKind, Queue, Table, vocabulary};
+use super::{FaultId, Queue, Table, vocabulary};
 use crate::{CardId, EventKind, Interrupt, Lab};
 
 /// Long enough for a host to take a level-triggered interrupt.
 const INTX_PULSE: Duration = Duration::from_millis(1);
-/// Past this many completions held at one card, the oldest is let go.
-const MOST_HELD: usize = 65_536;
 
 /// One of a QP's two queues.
 type QueueId = (Qpn, Queue);
@@ -74,10 +75,6 @@ impl Table {
     }
 }
 
-fn queue_of(cqe: &Cqe) -> QueueId {
-    (cqe.qpn(), if cqe.is_send() { Queue::Send } else { Queue::Receive })
-}
-
 fn qp_of(command: &Hcr) -> Option<Qpn> {
     let opcode = command.opcode();
     let is_about_qp = opcode.name()?.ends_with("_QP") && opcode != Opcode::CONF_SPECIAL_QP;
@@ -115,7 +112,7 @@ impl Lab {
                 self.with_card(card, Card::halt);
             }
             Effect::Interrupt(interrupt) => {
-                self.fired(id, node, |_| describe_interrupt(interrupt));
+                self.fired(id, node, |_| pci::describe_interrupt(interrupt));
                 self.pass_interrupt(card, interrupt);
                 if interrupt == Interrupt::Intx(true) {
                     self.later(id, INTX_PULSE, Task::SettleIntx(card));
@@ -165,16 +162,6 @@ impl Lab {
         self.forget_held(card, |_| true);
     }
 
-    fn forget_held(&mut self, card: CardId, is_void: impl Fn(&Completion) -> bool) {
-        let state = self.state_of(card);
-        if state.holds_completions() {
-            state.held.retain(|(_, held)| !is_void(held));
-            state.holders =
-                state.held.iter().map(|(id, held)| (queue_of(&held.cqe), *id)).collect();
-            self.set_hooks();
-        }
-    }
-
     /// Counts a failed DMA for the fault that caused it.
     pub(crate) fn credit_blocked_dma(&mut self, card: CardId, diagnosis: &Diagnosis) {
         if diagnosis.code == device_model::codes::DMA_BLOCKED
@@ -214,21 +201,6 @@ impl Lab {
         }
     }
 
-    /// The card has no more outputs, so flushes can no longer overtake a completion.
-    #[inline]
-    pub(crate) fn card_is_drained(&mut self, card: CardId) {
-        if !self.state_of(card).failed.is_empty() {
-            self.fail_qps(card);
-        }
-    }
-
-    #[cold]
-    fn fail_qps(&mut self, card: CardId) {
-        for (qpn, queue) in std::mem::take(&mut self.state_of(card).failed) {
-            self.with_card(card, |card, now| card.fail_qp(qpn, queue == Queue::Send, now));
-        }
-    }
-
     fn judge_command(&mut self, card: CardId, command: &Hcr) {
         if let Some(id) = self.state_of(card).reset_put_off_by {
             let detail = format!("{} is lost to the reset", command.opcode());
@@ -257,137 +229,5 @@ impl Lab {
 
     pub(super) fn run_held_command(&mut self, card: CardId) {
         self.with_card(card, |card, now| card.finish_command(Verdict::Run, now));
-    }
-
-    fn judge_completion(&mut self, card: CardId, mut completion: Completion) {
-        let (cqe, now) = (completion.cqe, self.now());
-        let (qpn, queue) = queue_of(&cqe);
-        // Faults that name no QP spare QP0 and QP1, or the port would drop out of the subnet.
-        let special = self.card(card).special_qp(qpn);
-        let aims_at = |plan: &Plan, only: Option<Queue>| {
-            only.is_none_or(|only| only == queue)
-                && plan.qp.map(Qpn).map_or(special.is_none(), |qp| qp == qpn || Some(qp) == special)
-        };
-        let detail = || format!("QP {qpn} {} WQE {}", queue.name(), cqe.wqe_counter());
-        let failed = |syndrome, vendor| {
-            let cqe = cqe.with_opcode(cqe_opcode::ERROR).with_length(0).with_syndrome(syndrome);
-            Completion { cqe: cqe.with_vendor_syndrome(vendor), solicited: true, ..completion }
-        };
-        if cqe.opcode() == cqe_opcode::ERROR {
-        } else if self.state_of(card).failed.contains(&(qpn, queue)) {
-            completion = failed(Syndrome::FLUSHED, 0);
-        } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) = self.spring_at(
-            card,
-            |plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if aims_at(plan, only)),
-            detail,
-        ) {
-            completion = failed(syndrome, vendor);
-            self.state_of(card).failed.push((qpn, queue));
-        }
-        let holds = |plan: &Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
-        let sprung = self.spring_at(card, holds, detail).map(|(id, _)| id);
-        let state = self.state_of(card);
-        if let Some(holder) = state.holders.get(&(qpn, queue)).copied().or(sprung) {
-            state.held.push_back((holder, completion));
-            let oldest = (state.held.len() > MOST_HELD).then(|| state.held.pop_front()).flatten();
-            if state.holders.insert((qpn, queue), holder).is_none() {
-                self.set_hooks();
-            }
-            let Some((_, oldest)) = oldest else { return };
-            completion = oldest;
-        }
-        self.slots[card.index()].card.write_completion(completion, now);
-    }
-
-    /// Gives the host an interrupt from the card, unless a fault loses it.
-    #[inline]
-    pub(crate) fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {
-        let aims_at = |plan: &Plan| match (plan.effect, interrupt) {
-            (Effect::LoseInterrupt(kind, only), Interrupt::Msix(vector)) => {
-                kind != Some(InterruptKind::Intx) && only.is_none_or(|only| only == vector)
-            }
-            (Effect::LoseInterrupt(kind, None), Interrupt::Intx(true)) => {
-                kind != Some(InterruptKind::Msix)
-            }
-            _ => false,
-        };
-        let lost_to = self.spring_at(card, aims_at, || describe_interrupt(interrupt));
-        if let Interrupt::Intx(level) = interrupt {
-            let state = self.state_of(card);
-            (state.intx, state.intx_lost_to) = (level, lost_to.map(|(id, _)| id));
-        }
-        if lost_to.is_none() {
-            self.pass_interrupt(card, interrupt);
-        }
-    }
-
-    pub(super) fn settle_intx(&mut self, card: CardId) {
-        let state = self.state_of(card);
-        let level = state.intx && state.intx_lost_to.is_none();
-        self.pass_interrupt(card, Interrupt::Intx(level));
-    }
-
-    #[cold]
-    pub(crate) fn read_wrapped(&mut self, card: CardId, region: Region, at: u64, into: &mut [u8]) {
-        let aims_at = |plan: &Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
-        if self.state_of(card).is_resetting
-            || self.spring_at(card, aims_at, || format!("{region:?} + {at:#x}")).is_some()
-        {
-            return into.fill(0xff);
-        }
-        self.with_card(card, |card, now| card.read(region, at, into, now));
-        if let Some(error) = self.state_of(card).error.filter(|_| region == Region::Bar0) {
-            for (address, byte) in (bar0::ERROR_BUFFER..).zip(error.to_be_bytes()) {
-                let index = address.checked_sub(at).and_then(|index| usize::try_from(index).ok());
-                index.and_then(|index| into.get_mut(index)).into_iter().for_each(|it| *it = byte);
-            }
-        }
-    }
-
-    #[cold]
-    pub(crate) fn write_wrapped(&mut self, card: CardId, region: Region, at: u64, from: &[u8]) {
-        let state = self.state_of(card);
-        if state.is_resetting || (state.is_halted() && region == Region::Bar2) {
-            return;
-        }
-        if (region, at) != (Region::Bar0, bar0::RESET)
-            || !matches!(from, [_, _, _, go] if go & 1 != 0)
-        {
-            return self.with_card(card, |card, now| card.write(region, at, from, now));
-        }
-        let is_late = |plan: &Plan| matches!(plan.effect, Effect::ResetLate(_));
-        match self.spring_at(card, is_late, || "the reset waits".to_owned()) {
-            Some((id, Effect::ResetLate(delay))) => {
-                self.state_of(card).reset_put_off_by = Some(id);
-                self.set_hooks();
-                self.later(id, delay, Task::Reset(card));
-            }
-            _ => self.begin_reset(card),
-        }
-    }
-
-    pub(super) fn begin_reset(&mut self, card: CardId) {
-        if self.state_of(card).reset_put_off_by.take().is_some() {
-            self.set_hooks();
-        }
-        let is_slow = |plan: &Plan| matches!(plan.effect, Effect::ResetSlow(_));
-        if let Some((id, Effect::ResetSlow(delay))) =
-            self.spring_at(card, is_slow, || "the card is off the bus".to_owned())
-        {
-            self.state_of(card).is_resetting = true;
-            self.later(id, delay, Task::FinishReset(card));
-        }
-        self.with_card(card, Card::reset);
-    }
-
-    pub(super) fn finish_reset(&mut self, card: CardId) {
-        self.state_of(card).is_resetting = false;
-    }
-}
-
-fn describe_interrupt(interrupt: Interrupt) -> String {
-    match interrupt {
-        Interrupt::Msix(vector) => format!("MSI-X vector {vector}"),
-        Interrupt::Intx(_) => "INTx".to_owned(),
     }
 }

@@ -1,172 +1,28 @@
-//! The lab: it carries packets and link state between cards and the fabric.
+//! Carrying packets, link state and interrupts between the cards, the fabric and the hosts.
 
-use std::collections::VecDeque;
-
-use device_model::{Card, Dma, Region};
+use device_model::Card;
 use fabric_sim::intercept::Activity;
-use fabric_sim::{Fabric, FabricError, NodeId, PortId, Topology};
+use fabric_sim::{FabricError, NodeId, PortId};
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::packet::Lrh;
-use ib_protocol::{Diagnosis, Packet, Time};
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use ib_protocol::{Packet, Time};
 
-use crate::divert::Diversion;
-use crate::event::EventLog;
+use super::{CardId, Lab};
 use crate::event::record::Seen;
-use crate::fault::Table;
 use crate::fault::matching::mad_in;
-use crate::interrupt::{Interrupt, Pending};
-use crate::log::{Log, LoggedDiagnosis};
-use crate::schedule::{CardQueue, Deadlines};
-use crate::{LabError, LabOptions, Topic};
+use crate::{Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
 const MOST_MADS: usize = 65_536;
 
-/// A card of a lab, counted from 0. A lab panics when given one that it does not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CardId(pub u32);
-
-impl CardId {
-    /// Its place in [`LabOptions::cards`].
-    pub const fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-pub(crate) struct Slot {
-    pub card: Card,
-    name: String,
-    pub node: NodeId,
-    ports: u8,
-    interrupts: Pending,
-}
-
-type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
-
-/// Cards and a fabric under one clock.
-///
-/// A card's packet is pulled only when the fabric can carry it to its end at once. So no queue
-/// grows, and traffic in opposite directions cannot deadlock.
-pub struct Lab {
-    pub(crate) now: Time,
-    pub(crate) slots: Vec<Slot>,
-    /// By node.
-    card_at: Vec<Option<CardId>>,
-    topology: Topology,
-    pub(crate) fabric: Fabric,
-    busy: CardQueue,
-    interrupted: CardQueue,
-    deadlines: Deadlines,
-    log: Log,
-    mads: VecDeque<(PortId, Mad, Address)>,
-    tap: Option<Tap>,
-    pub(crate) rng: ChaCha8Rng,
-    pub(crate) faults: Table,
-    pub(crate) events: EventLog,
-    pub(crate) diversion: Option<Diversion>,
-}
-
 impl Lab {
-    /// Builds a lab at time zero. Its cards have no memory until [`Self::set_memory`].
-    pub fn new(options: &LabOptions) -> Result<Self, LabError> {
-        let nodes = options.place_cards()?;
-        let mut lab = Self {
-            now: Time::ZERO,
-            slots: Vec::with_capacity(nodes.len()),
-            card_at: vec![None; options.topology.nodes().len()],
-            topology: options.topology.clone(),
-            fabric: Fabric::new(&options.topology, options.fabric.clone())?,
-            busy: CardQueue::new(nodes.len()),
-            interrupted: CardQueue::new(nodes.len()),
-            deadlines: Deadlines::new(nodes.len()),
-            log: Log::default(),
-            mads: VecDeque::new(),
-            tap: None,
-            rng: ChaCha8Rng::seed_from_u64(options.seed),
-            faults: Table::new(nodes.len()),
-            events: EventLog::default(),
-            diversion: None,
-        };
-        for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
-            let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
-            lab.fabric.attach(node)?;
-            lab.card_at[node.index()] = Some(id);
-            lab.slots.push(Slot {
-                ports: profile.ports(),
-                card: Card::new(profile, options.topology.node(node).guid, lab.rng.random()),
-                name: placement.name.clone(),
-                node,
-                interrupts: Pending::default(),
-            });
-            lab.collect(id);
-        }
-        Ok(lab)
-    }
-
-    /// Every card.
-    pub fn cards(&self) -> impl Iterator<Item = CardId> + use<> {
-        (0..).map(CardId).take(self.slots.len())
-    }
-
-    /// A card's name, such as `node1`.
-    pub fn name(&self, card: CardId) -> &str {
-        &self.slots[card.index()].name
-    }
-
-    /// A card's node in the fabric.
-    pub fn node(&self, card: CardId) -> NodeId {
-        self.slots[card.index()].node
-    }
-
-    /// The card at a node of the fabric, if it has one.
-    pub fn card_at(&self, node: NodeId) -> Option<CardId> {
-        *self.card_at.get(node.index())?
-    }
-
-    /// A card, to look at.
-    pub fn card(&self, card: CardId) -> &Card {
-        &self.slots[card.index()].card
-    }
-
-    /// Runs `work` on a card with the lab's time, and takes note of what the card then wants.
-    #[inline(always)]
-    pub fn with_card<R>(&mut self, card: CardId, work: impl FnOnce(&mut Card, Time) -> R) -> R {
-        let result = work(&mut self.slots[card.index()].card, self.now);
-        self.collect(card);
-        result
-    }
-
-    /// The topology that the lab was built from.
-    pub fn topology(&self) -> &Topology {
-        &self.topology
-    }
-
-    /// How many of a card's ports have a cable in that topology.
-    pub fn cabled_ports(&self, card: CardId) -> usize {
-        let (node, ports) = (self.node(card), self.slots[card.index()].ports);
-        let ends = self.topology.cables().iter().flat_map(|cable| cable.ends);
-        ends.filter(|end| end.node == node && end.port <= ports).count()
-    }
-
-    /// The fabric, to look at.
-    pub fn fabric(&self) -> &Fabric {
-        &self.fabric
-    }
-
-    /// The fabric, to change. Its output is the lab's to poll.
-    pub fn fabric_mut(&mut self) -> &mut Fabric {
-        &mut self.fabric
-    }
-
-    /// As [`Fabric::send_mad`], for a program on the host. The tap sees the MAD.
+    /// As [`Fabric::send_mad`](crate::Fabric::send_mad), for a host program. The tap sees it.
     pub fn send_mad(&mut self, port: PortId, mad: &Mad, to: Address) -> Result<(), FabricError> {
         self.show_mad(Seen::Leaving(port), mad, &to);
         self.fabric.send_mad(port, mad, to, self.now)
     }
 
-    /// Takes the next MAD that has reached a port that is [listened to](Fabric::listen).
+    /// Takes the next MAD that reached a port that is [listened to](crate::Fabric::listen).
     pub fn poll_mad(&mut self) -> Option<(PortId, Mad, Address)> {
         self.mads.pop_front()
     }
@@ -177,84 +33,10 @@ impl Lab {
         }
     }
 
-    /// Gives a card its host's memory.
-    pub fn set_memory(&mut self, card: CardId, memory: Box<dyn Dma>) {
-        self.slots[card.index()].card.set_memory(memory);
-    }
-
-    /// The memory of a card's host.
-    pub fn memory(&mut self, card: CardId) -> &mut dyn Dma {
-        self.slots[card.index()].card.memory()
-    }
-
-    /// Reads a card's configuration space or one of its BARs.
-    pub fn read(&mut self, card: CardId, region: Region, offset: u64, into: &mut [u8]) {
-        if self.faults.wraps_registers(card) {
-            return self.read_wrapped(card, region, offset, into);
-        }
-        self.with_card(card, |card, now| card.read(region, offset, into, now));
-    }
-
-    /// Writes a card's configuration space or one of its BARs.
-    pub fn write(&mut self, card: CardId, region: Region, offset: u64, from: &[u8]) {
-        if self.faults.wraps_registers(card) {
-            return self.write_wrapped(card, region, offset, from);
-        }
-        self.with_card(card, |card, now| card.write(region, offset, from, now));
-    }
-
-    /// Gives a card a PCI reset.
-    pub fn reset(&mut self, card: CardId) {
-        self.with_card(card, Card::reset);
-        self.slots[card.index()].interrupts.forget_vectors();
-    }
-
-    /// Whether [`Self::poll_interrupted_card`] has a card.
-    pub fn has_interrupted_card(&self) -> bool {
-        !self.interrupted.is_empty()
-    }
-
-    /// A card that has interrupted its host since it was last named here.
-    pub fn poll_interrupted_card(&mut self) -> Option<CardId> {
-        self.interrupted.pop()
-    }
-
-    /// Takes one of a card's interrupts.
-    pub fn poll_interrupt(&mut self, card: CardId) -> Option<Interrupt> {
-        self.slots[card.index()].interrupts.pop()
-    }
-
-    /// The first diagnosis of each card, code and main object, with the count of all like it.
-    pub fn diagnoses(&self) -> &[LoggedDiagnosis] {
-        &self.log.entries
-    }
-
-    /// Takes the oldest diagnosis not yet polled, repeats included. Only so many wait here.
-    pub fn poll_diagnosis(&mut self) -> Option<LoggedDiagnosis> {
-        self.log.news.pop_front()
-    }
-
-    /// Logs a diagnosis about a card, or with `None` about the fabric.
-    pub fn diagnose(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
-        self.log_diagnosis(card, &diagnosis);
-        let origin = card.map_or("fabric", |card| &self.slots[card.index()].name);
-        self.log.record(card, origin, self.now, diagnosis);
-    }
-
     /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
     /// fabric made it. It sees packets as they were before any fault.
     pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
         self.tap = Some(Box::new(tap));
-    }
-
-    /// The lab's time.
-    pub fn now(&self) -> Time {
-        self.now
-    }
-
-    /// Moves the clock on to `now`, never back. It fires no timer.
-    pub fn set_time(&mut self, now: Time) {
-        self.now = self.now.max(now);
     }
 
     /// Whether [`Self::step`] has work to do.
@@ -394,7 +176,7 @@ impl Lab {
     }
 
     #[inline(always)]
-    fn collect(&mut self, card: CardId) {
+    pub(super) fn collect(&mut self, card: CardId) {
         self.collect_output(card);
         self.schedule(card);
     }
