@@ -6,6 +6,7 @@ pub mod guest;
 pub mod kit;
 mod memory;
 mod served;
+mod sockets;
 pub mod vfio;
 pub mod vhost;
 

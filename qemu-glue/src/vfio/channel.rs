@@ -13,18 +13,14 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendFlags};
 
 use super::message::{HEADER_LEN, Header, MAX_DESCRIPTORS, MAX_MESSAGE, Violation};
+use crate::sockets::Ending;
 
 /// About 400 posted writes for one system call.
 const INPUT_LEN: usize = 2 * MAX_MESSAGE;
 /// With this much unsent, requests wait: a client that never reads stalls only itself.
 const OUTPUT_LIMIT: usize = 64 * 1024;
 
-/// Why a connection ends.
-#[derive(Debug)]
-pub enum Closed {
-    ByClient,
-    For(Violation),
-}
+pub type Closed = Ending<Violation>;
 
 impl<V: Into<Violation>> From<V> for Closed {
     fn from(violation: V) -> Self {

@@ -15,4 +15,4 @@ mod sharing;
 pub use arguments::{device_arguments, memory_arguments};
 pub use server::VfioServer;
 
-pub use crate::{ServedLab, codes};
+pub use crate::codes;

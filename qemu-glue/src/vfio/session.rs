@@ -15,8 +15,14 @@ use rustix::process::Pid;
 use super::channel::{Channel, Closed};
 use super::interrupts::{self, Interrupts};
 use super::message::{Access, DmaMap, DmaUnmap, MAX_TRANSFER, Reply, Request, Violation};
-use super::{codes, sharing};
+use super::sharing;
+use crate::codes;
 use crate::memory::GuestMemory;
+use crate::sockets::key;
+
+/// A session's sources of events.
+pub const STREAM: u32 = 0;
+const UNMASK: u32 = 1;
 
 /// VFIO's regions of a PCI device: six BARs, the ROM, configuration space and VGA.
 const REGIONS: u32 = 9;
@@ -30,13 +36,6 @@ fn region_at(index: u32) -> Option<Region> {
     }
 }
 
-/// The keys under which a session's descriptors are watched.
-#[derive(Clone, Copy)]
-pub struct Keys {
-    pub stream: u32,
-    pub unmask: u32,
-}
-
 pub struct Session {
     channel: Channel,
     device: Device,
@@ -47,7 +46,6 @@ impl Session {
         stream: UnixStream,
         card: CardId,
         watcher: &Watcher,
-        keys: Keys,
         lab: &mut Lab,
     ) -> io::Result<Self> {
         let client = rustix::net::sockopt::socket_peercred(&stream).ok().map(|peer| peer.pid);
@@ -58,13 +56,13 @@ impl Session {
                 let _ = stream.shutdown(Shutdown::Both);
             }
         });
-        let channel = Channel::new(watcher.watch(stream, keys.stream)?);
+        let channel = Channel::new(watcher.watch(stream, key(card, STREAM))?);
         let vectors = lab.with_card(card, |card, _| {
             card.set_memory(memory.dma());
             card.delegate_msix_masking();
             card.msix_vectors()
         });
-        let interrupts = Interrupts::new(vectors, watcher.clone(), keys.unmask);
+        let interrupts = Interrupts::new(vectors, watcher.clone(), key(card, UNMASK));
         let (greeted, sharing_checked) = (false, false);
         let device = Device { card, client, greeted, sharing_checked, memory, interrupts };
         Ok(Self { channel, device })

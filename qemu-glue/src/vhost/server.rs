@@ -1,4 +1,4 @@
-//! The cards' sockets in a running lab, each with at most one client.
+//! Takes each card's client in a running lab, and works its queues when they are kicked.
 
 use std::fs::File;
 use std::io;
@@ -19,11 +19,10 @@ use super::ring;
 use super::setup::{ACCESSES, Ending, QUEUES, Setup};
 use crate::codes;
 use crate::memory::GuestMemory;
+use crate::sockets::{LISTENER, Socket, Sockets, key, split_key};
 
-/// A key is a card's number times this, plus a queue's number for its kick, or one of the two below.
-const KEYS_A_CARD: u32 = 4;
-const LISTENER: u32 = 2;
-const WAKE: u32 = 3;
+/// A session's sources of events are its queues' kicks, by their numbers, and this.
+const WAKE: u32 = 2;
 
 const ACCESSES_A_TURN: usize = 32;
 /// Linux takes back the buffers of its writes with each read, and otherwise only when signalled.
@@ -37,17 +36,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// The vhost-user front end of a lab.
 pub struct VhostServer {
     watcher: Watcher,
-    /// By card.
-    sockets: Vec<Option<Socket>>,
-    resume_at: Option<Time>,
-}
-
-struct Socket {
-    card: CardId,
-    listener: Watched<PrivateListener>,
-    /// The client that waits at the listener has had its pause.
-    has_paused: bool,
-    session: Option<Session>,
+    sockets: Sockets<Session>,
 }
 
 impl VhostServer {
@@ -56,72 +45,57 @@ impl VhostServer {
         watcher: Watcher,
         cards: impl IntoIterator<Item = (CardId, &'a Path)>,
     ) -> Result<Self, Error> {
-        let mut sockets = Vec::new();
-        for (card, path) in cards {
-            let listener = watcher
-                .watch(PrivateListener::bind(path)?, card.0 * KEYS_A_CARD + LISTENER)
-                .map_err(Error::EventLoop)?;
-            sockets.resize_with(sockets.len().max(card.index() + 1), || None);
-            sockets[card.index()] =
-                Some(Socket { card, listener, has_paused: false, session: None });
-        }
-        Ok(Self { watcher, sockets, resume_at: None })
+        Ok(Self { sockets: Sockets::bind(&watcher, cards)?, watcher })
     }
 }
 
 impl FrontEnd for VhostServer {
     fn ready(&mut self, key: u32, lab: &mut Lab) {
-        let Some(Some(socket)) = self.sockets.get_mut((key / KEYS_A_CARD) as usize) else { return };
-        if key % KEYS_A_CARD != LISTENER {
-            return socket
-                .work(lab, |session, lab| session.serve(key % KEYS_A_CARD, &self.watcher, lab));
+        let (card, source) = split_key(key);
+        let Some(socket) = self.sockets.of(card) else { return };
+        if source != LISTENER {
+            return socket.work(lab, |session, lab| session.serve(source, &self.watcher, lab));
         }
         let must_pause = socket.accept(&self.watcher, lab).unwrap_or_else(|error| {
-            let message = format!("cannot take a client: {error}");
-            lab.diagnose(Some(socket.card), Diagnosis::new(codes::CLIENT_TURNED_AWAY, message));
+            socket.diagnose_failed_accept(&error, lab);
             true
         });
         if must_pause {
-            let _ = socket.listener.wait_for(Interest::Paused);
-            self.resume_at = Some(lab.now() + PAUSE);
+            self.sockets.pause(card, lab.now() + PAUSE);
         }
     }
 
     fn interrupted(&mut self, card: CardId, lab: &mut Lab) {
-        if let Some(Some(socket)) = self.sockets.get_mut(card.index()) {
+        if let Some(socket) = self.sockets.of(card) {
             socket.work(lab, |session, lab| session.forward_interrupts(lab).map_err(Ending::For));
         }
     }
 
     fn after_turn(&mut self, lab: &mut Lab) {
-        if self.resume_at.take_if(|resume_at| *resume_at <= lab.now()).is_some() {
-            for socket in self.sockets.iter_mut().flatten() {
-                let _ = socket.listener.wait_for(Interest::Read);
-            }
-        }
+        self.sockets.resume_if_due(lab);
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.resume_at
+        self.sockets.resume_at
     }
 }
 
-impl Socket {
+impl Socket<Session> {
     /// Returns whether the client must wait: a restarted kernel can be here before the socket's
     /// thread has read to the end of the last one.
     fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<bool> {
-        let has_paused = std::mem::take(&mut self.has_paused);
-        if self.session.is_none() {
+        let Some(session) = &mut self.session else {
             self.session = Some(Session::new(&self.listener, self.card, watcher)?);
             let message = "a client connected over vhost-user";
             lab.diagnose(Some(self.card), Diagnosis::new(codes::CLIENT_ATTACHED, message));
-        } else if !has_paused {
-            self.has_paused = true;
-        } else if self.listener.accept()?.is_some() {
-            let message = "a second client connected, but the card is in use";
-            lab.diagnose(Some(self.card), Diagnosis::new(codes::CLIENT_TURNED_AWAY, message));
+            return Ok(false);
+        };
+        session.has_rival = !session.has_rival;
+        let must_wait = session.has_rival;
+        if !must_wait && self.listener.accept()?.is_some() {
+            self.diagnose_second_client(lab);
         }
-        Ok(self.has_paused)
+        Ok(must_wait)
     }
 
     fn work(
@@ -132,15 +106,7 @@ impl Socket {
         let Some(Err(ending)) = self.session.as_mut().map(|session| work(session, lab)) else {
             return;
         };
-        let diagnosis = match ending {
-            Ending::ByClient => {
-                Diagnosis::new(codes::CLIENT_LEFT, "the client has gone, so the card is reset")
-            }
-            Ending::For(violation) => {
-                Diagnosis::new(codes::CLIENT_DROPPED, format!("dropped the client: {violation}"))
-            }
-        };
-        lab.diagnose(Some(self.card), diagnosis);
+        self.diagnose_ending(ending, lab);
         self.session = None;
         lab.reset(self.card);
         lab.set_memory(self.card, GuestMemory::new(|| ()).dma());
@@ -154,6 +120,8 @@ struct Session {
     wake: Watched<Arc<OwnedFd>>,
     kicks: [Option<Watched<Arc<File>>>; QUEUES],
     unsignalled_writes: usize,
+    /// Another client waits at the listener, and has been given its pause.
+    has_rival: bool,
     _handshake: Handshake,
 }
 
@@ -162,22 +130,23 @@ impl Session {
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let setup = Setup::new(Some(Arc::clone(&wake)))?;
         Ok(Self {
-            wake: watcher.watch(wake, card.0 * KEYS_A_CARD + WAKE)?,
+            wake: watcher.watch(wake, key(card, WAKE))?,
             _handshake: Handshake::accept(listener, &setup)?,
             device: Device::new(card, setup),
             kicks: [None, None],
             unsignalled_writes: 0,
+            has_rival: false,
         })
     }
 
-    fn serve(&mut self, key: u32, watcher: &Watcher, lab: &mut Lab) -> Result<(), Ending> {
-        if key == WAKE {
+    fn serve(&mut self, source: u32, watcher: &Watcher, lab: &mut Lab) -> Result<(), Ending> {
+        if source == WAKE {
             let _ = rustix::io::read(&*self.wake, &mut [0; 8]);
         }
         if self.device.catch_up(lab)? {
             self.watch_kicks(watcher).map_err(Ending::For)?;
         }
-        if let Some(Some(kick)) = self.kicks.get(key as usize) {
+        if let Some(Some(kick)) = self.kicks.get(source as usize) {
             ring::clear(kick).map_err(Ending::For)?;
         }
         self.serve_accesses(lab).and_then(|()| self.forward_interrupts(lab)).map_err(Ending::For)
@@ -185,7 +154,7 @@ impl Session {
 
     fn watch_kicks(&mut self, watcher: &Watcher) -> Result<(), Violation> {
         self.kicks = [None, None];
-        let keys = self.device.card.0 * KEYS_A_CARD..;
+        let keys = key(self.device.card, 0)..;
         for ((slot, kick), key) in self.kicks.iter_mut().zip(&self.device.resources.kicks).zip(keys)
         {
             let watched = kick.clone().map(|kick| watcher.watch(kick, key));

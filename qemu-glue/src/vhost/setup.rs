@@ -20,12 +20,7 @@ pub const LONGEST_QUEUE: u16 = 256;
 
 pub type AddressSpace = GuestMemoryAtomic<GuestMemoryMmap>;
 
-/// How a connection ended.
-#[derive(Debug)]
-pub enum Ending {
-    ByClient,
-    For(Violation),
-}
+pub type Ending = crate::sockets::Ending<Violation>;
 
 /// What a client has handed over.
 #[derive(Clone, Default)]

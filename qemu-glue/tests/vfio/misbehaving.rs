@@ -143,7 +143,7 @@ fn truncating_mapped_memory_costs_the_connection() {
     client.reply().unwrap();
     client.ask(&raw::write(0, CONFIG, PCI_COMMAND, &MEMORY_AND_MASTER)).unwrap();
     ram.set_len(0).unwrap();
-    for (offset, dword) in query_firmware_writes() {
+    for (offset, dword) in query_firmware_writes(RAM_AT) {
         client.send(&raw::write(POSTED, BAR0, offset, &dword));
     }
     client.assert_dropped();

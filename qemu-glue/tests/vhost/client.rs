@@ -5,7 +5,6 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use vhost::vhost_user::message::VhostUserHeaderFlag;
@@ -13,6 +12,8 @@ use vhost::vhost_user::{Frontend, VhostUserFrontend};
 use vhost::{VhostBackend, VhostUserMemoryRegionInfo, VringConfigData};
 use vm_memory::{Bytes, FileOffset, GuestAddress, GuestMemoryMmap};
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
+
+pub use crate::common::*;
 
 pub const CONFIG_READ: u8 = 1;
 pub const CONFIG_WRITE: u8 = 2;
@@ -26,26 +27,12 @@ pub const NEXT: u16 = 1;
 pub const WRITABLE: u16 = 2;
 pub const QUEUE_LEN: u16 = 256;
 
-pub const CONNECTX3_ID: [u8; 4] = [0xb3, 0x15, 0x03, 0x10];
-pub const HCR: u64 = 0x80680;
 pub const MSIX_TABLE: u64 = 0x7c000;
 
 /// The guest's memory starts this far into its file, as in User-Mode Linux.
 pub const RAM_AT: u64 = 0x10_0000;
 pub const RAM_LEN: u64 = 0x2_0000;
 pub const MAILBOX: u64 = RAM_AT + 0x1_f000;
-const PATIENCE: Duration = Duration::from_secs(30);
-
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "still waiting for {what}");
-        std::thread::sleep(Duration::from_micros(200));
-    }
-}
 
 pub fn message(operation: u8, bar: u8, address: u64, size: u32, data: &[u8]) -> Vec<u8> {
     [&[operation, bar, 0, 0][..], &size.to_ne_bytes(), &address.to_ne_bytes(), data].concat()
@@ -207,21 +194,19 @@ impl Client {
     }
 
     pub fn post_enable(&mut self) {
-        self.post(&message(CONFIG_WRITE, 0, 4, 2, &[6, 0]), 0);
+        self.post(&message(CONFIG_WRITE, 0, PCI_COMMAND, 2, &MEMORY_AND_MASTER), 0);
     }
 
     /// Queues QUERY_FW as a card's first command: eight accesses.
     pub fn post_query_firmware(&mut self) {
         self.post_enable();
-        let (go, toggle, query_fw) = (1 << 23, 1 << 21, 4);
-        let dwords = [0, 0, 0, 0, u32::try_from(MAILBOX).unwrap(), 0, go | toggle | query_fw];
-        for (at, dword) in (HCR..).step_by(4).zip(dwords) {
-            self.post(&message(BAR_WRITE, 0, at, 4, &dword.to_be_bytes()), 0);
+        for (at, dword) in query_firmware_writes(MAILBOX) {
+            self.post(&message(BAR_WRITE, 0, at, 4, &dword), 0);
         }
     }
 
     pub fn assert_firmware_version(&self) {
-        assert_eq!(self.peek(MAILBOX + 2, 6), [0, 2, 0x13, 0x88, 0, 42], "firmware 2.42.5000");
+        assert_eq!(self.peek(MAILBOX + 2, 6), FIRMWARE);
     }
 
     pub fn assert_dropped(&self) {

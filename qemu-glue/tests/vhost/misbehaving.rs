@@ -12,7 +12,6 @@ use vhost::{VhostBackend, VhostUserMemoryRegionInfo};
 use vmm_sys_util::eventfd::EventFd;
 
 use crate::client::*;
-use crate::served::Bench;
 use crate::stepped::connected;
 
 type Mischief = fn(&mut Client);

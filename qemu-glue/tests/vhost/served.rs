@@ -1,42 +1,12 @@
-use std::path::Path;
-
-use lab::{Lab, LabOptions};
-use qemu_glue::{ServedLab, Transport};
-use runtime::{Printer, Runtime, RuntimeOptions};
-use tempfile::TempDir;
+use qemu_glue::Transport::{VfioUser, VhostUser};
 use vhost::VhostBackend;
 use vhost::vhost_user::{Frontend, VhostUserFrontend};
 
 use crate::client::*;
 
-pub struct Bench {
-    lab: ServedLab,
-    _directory: TempDir,
-}
-
 impl Bench {
-    /// Hosts 0 and 1 are on vhost-user, and host 2 on vfio-user.
     pub fn new() -> Self {
-        let directory = TempDir::new().unwrap();
-        let mut options = RuntimeOptions::default();
-        options.printer = Printer::new(std::io::sink(), false);
-        let runtime = Runtime::new(Lab::new(&LabOptions::star(3).unwrap()).unwrap(), options);
-        let transport = |host| if host < 2 { Transport::VhostUser } else { Transport::VfioUser };
-        let lab = ServedLab::start_with(runtime.unwrap(), directory.path(), 1, transport).unwrap();
-        Self { lab, _directory: directory }
-    }
-
-    pub fn socket(&self, host: usize) -> &Path {
-        &self.lab.sockets(host)[0]
-    }
-
-    /// The first message with this code, once there is one.
-    pub fn diagnosis(&self, code: &'static str) -> String {
-        let find = move |lab: &mut Lab| {
-            let logged = lab.diagnoses().iter().find(|logged| logged.diagnosis.code.name == code);
-            logged.map(|logged| logged.diagnosis.message.clone())
-        };
-        eventually(code, || self.lab.call(find).unwrap())
+        Self::on(&[VhostUser, VhostUser, VfioUser])
     }
 
     /// Checks that a new client can have the card, and that its DMA works.
