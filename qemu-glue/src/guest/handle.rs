@@ -110,7 +110,7 @@ impl Guest {
         self.link.current().console.reports.clone()
     }
 
-    /// Fails if the guest has panicked or its QEMU has ended.
+    /// Fails if the guest has panicked or its process has ended.
     pub fn check_alive(&self) -> Result<(), GuestError> {
         self.link.check_alive(&mut self.link.lock())?;
         self.link.wait("the end of a panic", None, |state| (!state.console.panicked).then_some(()))

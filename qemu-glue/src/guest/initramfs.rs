@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
+use super::export::Export;
 use super::kernel::Kernel;
-use super::machine::Export;
 use super::{GuestError, at};
 use crate::kit::Kit;
 

@@ -15,11 +15,12 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::accelerator::Accelerator;
+use super::export::{Export, with_path};
 use super::handle::{GDB_SOCKET, QMP_SOCKET};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::link::{Link, State};
-use super::machine::{Export, Machine, Program, with_path};
+use super::machine::{Machine, Program};
 use super::protocol::PORT_NAME;
 use super::window::Window;
 use super::{Guest, GuestError, at, existing_folder, user_mode};

@@ -1,4 +1,4 @@
-//! What the host knows of one guest, kept up to date from its agent, its console and its QEMU.
+//! What the host knows of one guest, kept up to date from its agent, its console and its machine.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -47,7 +47,7 @@ pub(super) struct State {
     pub boots: u64,
     pub boot: u32,
     pub drivers_loaded: bool,
-    /// Why QEMU is gone.
+    /// Why the machine is gone.
     pub stopped: Option<String>,
     pub processes: HashMap<u32, Slot>,
     pub last_id: u32,
@@ -65,7 +65,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Starts the threads that serve the two sockets. They end when QEMU closes its side.
+    /// Starts the threads that serve the two sockets. They end when the machine closes its side.
     pub fn start(
         node: usize,
         mut agent: UnixStream,
@@ -93,7 +93,7 @@ impl Link {
     }
 
     pub fn send(&self, message: &Message) {
-        // If QEMU has gone, whoever waits for the answer is told so.
+        // If the machine has gone, whoever waits for the answer is told so.
         let _ = self.to_agent.send(message.encode());
     }
 

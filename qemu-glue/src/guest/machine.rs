@@ -1,11 +1,8 @@
 //! The process of one guest: QEMU, or User-Mode Linux.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -19,39 +16,6 @@ use crate::child::end_with_this_thread;
 
 const KEPT_MESSAGES: usize = 10;
 pub(super) const POWERED_OFF: &str = "the guest powered off";
-
-/// A folder of the host's that a guest mounts.
-pub(super) struct Export {
-    pub tag: String,
-    pub folder: PathBuf,
-    pub mount_point: String,
-    pub writable: bool,
-}
-
-impl Export {
-    /// Its line in the guest's `/etc/hcasim/mounts`.
-    pub fn mount_line(&self) -> String {
-        format!("{} {} {}\n", self.tag, if self.writable { "rw" } else { "ro" }, self.mount_point)
-    }
-
-    pub fn qemu_arguments(&self) -> [OsString; 4] {
-        let (tag, readonly) = (&self.tag, if self.writable { "off" } else { "on" });
-        let settings =
-            format!("local,id={tag},security_model=none,multidevs=remap,readonly={readonly}");
-        [
-            "-fsdev".into(),
-            with_path(&format!("{settings},path="), &self.folder),
-            "-device".into(),
-            format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}").into(),
-        ]
-    }
-}
-
-/// An option that ends in a path. QEMU reads a comma in it as the next option unless it is doubled.
-pub(super) fn with_path(start: &str, path: &Path) -> OsString {
-    let pieces: Vec<&[u8]> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
-    OsString::from_vec([start.as_bytes(), &pieces.join(&b",,"[..])].concat())
-}
 
 /// What runs a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

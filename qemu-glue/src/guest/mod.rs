@@ -17,6 +17,7 @@ mod accelerator;
 mod command;
 mod console;
 mod error;
+mod export;
 mod handle;
 mod initramfs;
 mod ipxe;

@@ -201,6 +201,7 @@ mod tests {
             Message::Exited { id: 6, wait_status: -1 },
             Message::Signal { id: 7, signal: 9 },
             Message::Resize { id: 8, size },
+            Message::Received { count: 9 },
         ]
     }
 

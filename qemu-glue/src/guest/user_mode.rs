@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::machine::Export;
+use super::export::Export;
 use super::{GuestError, GuestOptions, at};
 use crate::vhost::{PATIENCE_ARGUMENT, device_argument};
 
@@ -20,6 +20,8 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     // The console comes up late, and a probe that hangs must not keep it from doing so.
     "driver_async_probe=mlx4_core",
     PATIENCE_ARGUMENT,
+    // The same, for releases whose transport is in `virtio_pcidev.c`. Others ignore it.
+    "virtio_pcidev.max_delay_us=1000000000",
 ];
 
 /// The kernel's command. It runs in `folder`, where links stand in for every path of the user's:

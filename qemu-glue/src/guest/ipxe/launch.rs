@@ -12,8 +12,8 @@ use super::dialogue::{Dialogue, wrapper};
 use super::image::Kind;
 use super::terminal::Terminal;
 use super::{Ipxe, IpxeGuest};
+use crate::guest::export::with_path;
 use crate::guest::launcher::private_folder;
-use crate::guest::machine::with_path;
 use crate::guest::{Command, Guest, GuestError, Launcher, at};
 
 const UEFI_FIRMWARE: &str = "usr/share/ovmf/OVMF.fd";
