@@ -8,6 +8,8 @@ use crate::choices::Choices;
 
 /// What the SM protects ports with, where it does.
 pub(crate) const M_KEY: u64 = 0x6863_6173_696d_4d4b;
+/// An SMP's header, up to the end of its directed LIDs.
+pub(crate) const SMP_HEADER_BYTES: usize = 36;
 
 /// A packet in parts, so that one can be spoiled under correct lengths and CRCs.
 #[derive(Clone, Default)]
@@ -106,7 +108,7 @@ pub(crate) fn agent_change(choose: &mut Choices, get: Mad, answer: Option<Mad>) 
     let methods = [Method::SET, Method::SET, Method::SET, Method::GET, Method::TRAP_REPRESS];
     let mut request = get.with_method(choose.pick(&methods)).with_smp_data(data);
     if choose.one_in(6) {
-        choose.spoil(&mut request.0[..36]);
+        choose.spoil(&mut request.0[..SMP_HEADER_BYTES]);
     }
     request
 }

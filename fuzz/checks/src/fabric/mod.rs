@@ -17,7 +17,7 @@ use ib_protocol::{Gid, Guid, Lid, PKey, Qpn};
 
 use crate::Reached;
 use crate::choices::{Choices, steps};
-use crate::packets::{Draft, M_KEY, agent_change, agent_get, directed};
+use crate::packets::{Draft, M_KEY, SMP_HEADER_BYTES, agent_change, agent_get, directed};
 use subnet::{Fate, Subnet};
 
 const PARTITIONS: &str =
@@ -220,7 +220,7 @@ impl Attack {
             0 => {
                 let path = [1, choose.below(SWITCH_PORTS + 2), choose.below(4)];
                 let mut smp = directed(get, &path[..=choose.index(3)]).with_hop_pointer(1);
-                choose.spoil(&mut smp.0[..36]);
+                choose.spoil(&mut smp.0[..SMP_HEADER_BYTES]);
                 smp.to_packet(&Address::DIRECTED)
             }
             1 => get.to_packet(&Address::smp(own, choose.pick(&[any, any, group]))),

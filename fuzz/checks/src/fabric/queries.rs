@@ -13,6 +13,8 @@ const ATTRIBUTES: [u16; 21] = [
     0x11, 0x01, 0x02, 0x03, 0x12, 0x13, 0x14, 0x15, 0x16, 0x17, 0x18, 0x20, 0x30, 0x31, 0x33, 0x35,
     0x36, 0x38, 0x39, 0x3a, 0xf3,
 ];
+/// All that comes before the record.
+const HEADER_BYTES: usize = 56;
 const MEMBER: u64 = McMemberRecord::MGID | McMemberRecord::PORT_GID | McMemberRecord::JOIN_STATE;
 const NEW_GROUP: u64 = McMemberRecord::QKEY
     | McMemberRecord::PKEY
@@ -70,7 +72,7 @@ pub(crate) fn request(choose: &mut Choices, own: (Lid, Gid), other: (Lid, Gid)) 
         request.set_data(choose.spoiled(request.data()));
     }
     if choose.one_in(8) {
-        choose.spoil(&mut request.0[..56]);
+        choose.spoil(&mut request.0[..HEADER_BYTES]);
     }
     request.mad().with_tid(choose.below(4).into())
 }

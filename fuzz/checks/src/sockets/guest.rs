@@ -18,6 +18,7 @@ pub(super) const RAM_AT: u64 = 0x10_0000;
 pub(super) const RAM_BYTES: u64 = 0x1_0000;
 const MAILBOX: u64 = RAM_BYTES - 0x1000;
 const PCI_COMMAND: u64 = 4;
+const MSIX_CAPABILITY: u64 = 0x9c;
 const MEMORY_AND_MASTER: [u8; 2] = [6, 0];
 
 /// A write of these bytes, or a read of as many.
@@ -32,7 +33,7 @@ impl Access {
         let (region, base) = choose.pick(&[
             (Region::Config, 0),
             (Region::Config, PCI_COMMAND),
-            (Region::Config, 0x9c),
+            (Region::Config, MSIX_CAPABILITY),
             (Region::Bar0, bar0::HCR),
             (Region::Bar0, bar0::MSIX_TABLE),
             (Region::Bar0, bar0::RESET),
