@@ -1,8 +1,6 @@
 //! The options that describe a lab, shared by every subcommand that starts one.
 
 use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -16,6 +14,7 @@ use runtime::control::ControlServer;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
+use crate::files::{overwrites, read_at_most};
 use crate::sm_args::SmArgs;
 use crate::status::Status;
 use crate::topology::{self, RoutingName};
@@ -29,43 +28,43 @@ pub struct LabArgs {
     /// Output of ibnetdiscover, an ibsim net file, or a generator such as fat-tree:8
     /// [default: one switch]
     #[arg(long, value_name = "FILE|GENERATOR")]
-    pub topology: Option<PathBuf>,
+    topology: Option<PathBuf>,
 
     /// Put a card, such as node1, in place of that CA [default: the CAs in file order]
     #[arg(long, value_name = "CARD=NAME|GUID")]
-    pub attach: Vec<String>,
+    attach: Vec<String>,
 
     /// The model of the cards, or a TOML file that describes one [default: connectx3]
     #[arg(long, value_name = "NAME|FILE")]
-    pub profile: Option<PathBuf>,
+    profile: Option<PathBuf>,
 
     /// Cards in each host
     #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = value_parser!(u8).range(1..=2))]
-    pub cards: u8,
+    cards: u8,
 
     /// Ports of each card that are cabled to the switch, if no topology is given
     #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = value_parser!(u8).range(1..=2))]
     #[arg(conflicts_with = "topology")]
-    pub ports: u8,
+    ports: u8,
 
     /// The subnet manager. With none, ports stay in Init until you run your own
     #[arg(long, value_enum, default_value_t = Sm::Builtin)]
-    pub sm: Sm,
+    sm: Sm,
 
     /// The node on which the built-in subnet manager runs [default: the first switch]
     #[arg(long, value_name = "NODE")]
-    pub sm_at: Option<String>,
+    sm_at: Option<String>,
 
     /// How the built-in subnet manager routes [default: min-hop]
     #[arg(long, value_enum)]
-    pub routing: Option<RoutingName>,
+    routing: Option<RoutingName>,
 
     /// Its partitions, in the syntax of OpenSM's partitions.conf
     #[arg(long, value_name = "FILE")]
-    pub partitions: Option<PathBuf>,
+    partitions: Option<PathBuf>,
 
     #[command(flatten)]
-    pub tuning: SmArgs,
+    tuning: SmArgs,
 
     /// Capture the cards' packets, as ibdump does
     #[arg(long, value_name = "FILE")]
@@ -73,12 +72,12 @@ pub struct LabArgs {
 
     /// The seed of every random choice
     #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
+    seed: u64,
 
     /// Inject a fault from the start, as in 'command-fails opcode=INIT_HCA'; may be repeated.
     /// `hcasim ctl help` lists the faults
     #[arg(long, value_name = "FAULT")]
-    pub fault: Vec<Injection>,
+    fault: Vec<Injection>,
 
     /// Open the socket for `hcasim ctl` in this directory [default: only `serve` has one]
     #[arg(long, value_name = "DIR")]
@@ -86,11 +85,11 @@ pub struct LabArgs {
 
     /// Exit with status 1 if a driver made a mistake
     #[arg(long)]
-    pub strict: bool,
+    strict: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Sm {
+enum Sm {
     Builtin,
     None,
 }
@@ -110,12 +109,8 @@ impl LabArgs {
         socket_dir: &Path,
         transport_of: impl Fn(usize) -> Transport,
     ) -> anyhow::Result<ServedLab> {
-        Ok(ServedLab::start_with(
-            self.runtime(hosts)?,
-            socket_dir,
-            self.cards.into(),
-            transport_of,
-        )?)
+        let runtime = self.runtime(hosts)?;
+        Ok(ServedLab::start_with(runtime, socket_dir, self.cards.into(), transport_of)?)
     }
 
     /// As [`Self::start`], and programs on the host can join.
@@ -150,7 +145,7 @@ impl LabArgs {
     }
 
     /// The lab on the wall clock, with no front end yet.
-    pub fn runtime(&self, hosts: usize) -> anyhow::Result<Runtime> {
+    fn runtime(&self, hosts: usize) -> anyhow::Result<Runtime> {
         let lab = Lab::new(&self.options(hosts)?)?;
         let mut options = RuntimeOptions::default();
         options.pcap.clone_from(&self.pcap);
@@ -197,10 +192,8 @@ impl LabArgs {
     fn load_topology(&self, cas_by_default: usize) -> anyhow::Result<Topology> {
         let source = self.topology.as_deref().map(topology::source::read).transpose()?;
         if let Some(capture) = &self.pcap {
-            let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
             let mut inputs = self.profile.iter().chain(&self.partitions);
-            let is_input = inputs
-                .any(|input| identity(input).is_some_and(|id| identity(capture) == Some(id)))
+            let is_input = inputs.any(|input| overwrites(capture, input))
                 || source.as_ref().is_some_and(|source| source.was_read_from(capture));
             ensure!(!is_input, "{} is an input: not overwriting it", capture.display());
         }
@@ -225,7 +218,7 @@ impl LabArgs {
         options.routing = self.routing.map(Into::into).unwrap_or_default();
         if let Some(path) = &self.partitions {
             let load =
-                || anyhow::Ok(Partitions::parse(&read_at_most(path, Partitions::MAX_FILE_LEN)?)?);
+                || anyhow::Ok(Partitions::parse(&read_file(path, Partitions::MAX_FILE_LEN)?)?);
             options.partitions = Some(load().with_context(|| path.display().to_string())?);
         }
         Ok(options)
@@ -250,7 +243,7 @@ pub fn load_profile(choice: &Path) -> anyhow::Result<Profile> {
     if let Some(profile) = choice.to_str().and_then(Profile::named) {
         return Ok(profile);
     }
-    let bytes = read_at_most(choice, LARGEST_PROFILE).with_context(|| {
+    let bytes = read_file(choice, LARGEST_PROFILE).with_context(|| {
         let names = Profile::names().collect::<Vec<_>>().join(", ");
         format!(
             "--profile {} is no built-in profile ({names}) and no readable file",
@@ -260,9 +253,6 @@ pub fn load_profile(choice: &Path) -> anyhow::Result<Profile> {
     Profile::from_toml(&bytes).with_context(|| choice.display().to_string())
 }
 
-fn read_at_most(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= limit, "it is larger than {} MiB", limit >> 20);
-    Ok(bytes)
+fn read_file(path: &Path, limit: usize) -> anyhow::Result<Vec<u8>> {
+    read_at_most(File::open(path)?, limit)
 }

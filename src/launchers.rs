@@ -3,9 +3,6 @@
 use anyhow::ensure;
 use qemu_glue::Transport;
 use qemu_glue::guest::{GuestOptions, Launcher};
-use qemu_glue::kit::KitStore;
-
-use crate::progress::Progress;
 
 pub struct Launchers {
     /// User-Mode Linux's comes first, if there is one, and QEMU's last.
@@ -30,10 +27,7 @@ impl Launchers {
         }
         let mut kinds = Vec::new();
         if !uml.is_empty() {
-            let progress = Progress::logged();
-            let tree = options.kernel.as_deref();
-            let kernel = KitStore::locate()?.uml_kernel(tree, &mut |step| progress.step(step))?;
-            drop(progress);
+            let kernel = crate::kit::uml_kernel(options.kernel.as_deref())?;
             kinds.push(Launcher::user_mode(crate::kit::open()?, kernel, options.clone())?);
             let is_unbuilt =
                 |tree: &mut std::path::PathBuf| !tree.join("arch/x86/boot/bzImage").exists();

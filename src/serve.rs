@@ -1,9 +1,6 @@
 //! `hcasim serve`: cards on sockets, for the user's own virtual machines.
 
-use std::borrow::Cow;
-use std::fs::Permissions;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -12,8 +9,10 @@ use qemu_glue::vfio::{device_arguments, memory_arguments};
 use qemu_glue::{ServedLab, Transport, vhost};
 use signal_hook::iterator::Signals;
 
+use crate::files::private_folder;
 use crate::guest_args::mebibytes;
 use crate::lab_args::LabArgs;
+use crate::quoting::shell_quoted;
 use crate::status::Status;
 
 #[derive(Args)]
@@ -67,11 +66,7 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
     let directory = match &args.socket_dir {
         Some(directory) => directory,
         None => {
-            temporary = tempfile::Builder::new()
-                .prefix("hcasim-")
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir()
-                .context("cannot make a directory for the sockets")?;
+            temporary = private_folder()?;
             temporary.path()
         }
     };
@@ -114,13 +109,4 @@ fn print_arguments(lab: &ServedLab, args: &ServeArgs) -> std::io::Result<()> {
         writeln!(output, "{}", quoted.join(" "))?;
     }
     output.flush()
-}
-
-fn shell_quoted(word: &str) -> Cow<'_, str> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_=,./:".contains(letter);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''")).into()
-    }
 }

@@ -1,21 +1,18 @@
-//! A lab with booted guests, from start to finish: what `exec` and `demo` have in common.
+//! A lab with booted guests, from start to finish: what `exec`, `demo` and `bench` share.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
 use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
-use signal_hook::{flag, low_level};
 
+use crate::files::private_folder;
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;
 use crate::progress::Progress;
+use crate::quoting::shell_quoted;
+pub use crate::signals::catch_signals;
 use crate::status::Status;
 
 /// Ports take a second or two, or more with many guests on few CPUs.
@@ -61,10 +58,9 @@ impl Session {
         };
         let signal = catch_signals(&cancel)?;
 
-        let private = Permissions::from_mode(0o700);
-        let sockets = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-        let sockets = sockets.context("cannot make a folder for the cards' sockets")?;
-        let lab = lab_args.start(hosts, sockets.path(), |host| launchers.transport(host + 1))?;
+        let sockets = private_folder()?;
+        let transport_of = |host| launchers.transport(host + 1);
+        let lab = lab_args.start(hosts, sockets.path(), transport_of)?;
         let managed_ports = (0..hosts).map(|host| lab.managed_ports(host)).collect();
 
         let mut session = Self {
@@ -79,11 +75,7 @@ impl Session {
         let lab_status = lab_args.conclude(lab.finish());
         let status = if guest_status == Status::Success { lab_status } else { guest_status };
         drop(sockets);
-
-        // Dying of the signal tells a shell's loop, or git bisect, to stop too.
-        if let Ok(signal @ 1..) = i32::try_from(signal.load(Ordering::Relaxed)) {
-            low_level::emulate_default_handler(signal)?;
-        }
+        signal.die_if_any()?;
         Ok(status)
     }
 
@@ -107,20 +99,12 @@ impl Session {
 
     pub fn offer_gdb(&self, guest: &Guest) {
         if self.gdb {
-            let symbols = self
-                .launcher(guest.node())
-                .kernel_symbols()
-                .map(|file| format!(" '{}'", file.display()));
-            let (symbols, socket) = (symbols.unwrap_or_default(), guest.gdb_socket());
-            let attach = match self.launchers.transport(guest.node()) {
-                // The kernel takes its own page faults, timer ticks and interrupts as signals.
-                Transport::VhostUser => format!(
-                    "gdb{symbols} -p {} -ex 'handle SIGSEGV SIGALRM SIGIO nostop noprint pass'",
-                    guest.qemu_id()
-                ),
-                _ => format!("gdb{symbols} -ex 'target remote {}'", socket.display()),
-            };
-            eprintln!("hcasim: to debug node{}: {attach}", guest.node());
+            let node = guest.node();
+            let is_user_mode = self.launchers.transport(node) == Transport::VhostUser;
+            let process = is_user_mode.then(|| guest.qemu_id());
+            let symbols = self.launcher(node).kernel_symbols();
+            let command = gdb_command(symbols, process, &guest.gdb_socket());
+            eprintln!("hcasim: to debug node{node}: {command}");
         }
     }
 
@@ -171,13 +155,21 @@ fn report(error: &GuestError) -> Status {
     }
 }
 
-/// The first signal sets `cancel` and is noted, so that captures are finished; a second one kills.
-pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Arc<AtomicUsize>> {
-    let caught = Arc::new(AtomicUsize::new(0));
-    for signal in crate::signals::stopping() {
-        flag::register_conditional_default(signal, cancel.clone())?;
-        flag::register_usize(signal, caught.clone(), signal.try_into()?)?;
-        flag::register(signal, cancel.clone())?;
-    }
-    Ok(caught)
+/// It attaches to User-Mode Linux's `process`, or else to QEMU's `socket`.
+fn gdb_command(symbols: Option<&Path>, process: Option<u32>, socket: &Path) -> String {
+    let symbols = symbols.map(|file| format!(" {}", shell_quoted(&file.to_string_lossy())));
+    let target = match process {
+        // The kernel takes its own page faults, timer ticks and interrupts as signals.
+        Some(id) => format!("-p {id} -ex 'handle SIGSEGV SIGALRM SIGIO nostop noprint pass'"),
+        None => format!("-ex {}", shell_quoted(&format!("target remote {}", socket.display()))),
+    };
+    format!("gdb{} {target}", symbols.unwrap_or_default())
+}
+
+#[test]
+fn paths_stay_text_in_the_command_for_gdb() {
+    assert_eq!(
+        gdb_command(Some(Path::new("/it's/vmlinux")), None, Path::new("/it's/gdb")),
+        r"gdb '/it'\''s/vmlinux' -ex 'target remote /it'\''s/gdb'"
+    );
 }

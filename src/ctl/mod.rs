@@ -6,16 +6,17 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::Args;
 use lab::control::{Command, help};
 use runtime::control::{Client, ClientError};
 use serde_json::{Value, json};
 
+use crate::files::read_at_most;
 use crate::status::Status;
 
 const LAB_VARIABLE: &str = "HCASIM_LAB";
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: usize = 1 << 20;
 const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 const EXAMPLES: &str = "\
 Examples:
@@ -90,9 +91,7 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
         true => Box::new(io::stdin()),
         false => Box::new(std::fs::File::open(path).with_context(|| name.to_string())?),
     };
-    let mut bytes = Vec::new();
-    source.take(LARGEST_FILE + 1).read_to_end(&mut bytes).with_context(|| name.to_string())?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "{name} is larger than 1 MiB");
+    let bytes = read_at_most(source, LARGEST_FILE).with_context(|| name.to_string())?;
     let text = ib_protocol::text::decode(&bytes);
     let lines = text.lines().map(str::trim).zip(1..);
     let parse = |(line, number): (&str, u32)| {

@@ -6,10 +6,8 @@ use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -17,11 +15,11 @@ use clap::Args;
 use driver_fuzz::Replayer;
 use ib_protocol::text::printable;
 use scenarios::{Batch, Report, RunOptions, Script, Shard};
-use signal_hook::low_level;
 
 use self::summary::Summary;
+use crate::files::overwrites;
 use crate::guest_args::{GuestArgs, seconds};
-use crate::session::catch_signals;
+use crate::signals::catch_signals;
 use crate::status::Status;
 
 const MOST_SEEDS: u64 = 10_000_000;
@@ -96,10 +94,9 @@ impl RunArgs {
         for target in &self.targets {
             scripts.extend(Script::find(target)?);
         }
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         for output in [&self.junit, &self.pcap, &self.events].into_iter().flatten() {
-            let mut inputs = scripts.iter().filter_map(Script::path).filter_map(identity);
-            let is_script = identity(output).is_some_and(|id| inputs.any(|input| input == id))
+            let mut inputs = scripts.iter().filter_map(Script::path);
+            let is_script = inputs.any(|input| overwrites(output, input))
                 || output.extension().is_some_and(|extension| extension == "rhai");
             ensure!(!is_script, "{} is a script: not overwriting it", output.display());
         }
@@ -178,10 +175,7 @@ pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
         let index = outcome.and_then(Report::finish).with_context(|| cannot_write(folder))?;
         eprintln!("hcasim: the report is {}", index.display());
     }
-    // Dying of the signal tells a shell's loop, or git bisect, to stop too.
-    if let Ok(signal @ 1..) = i32::try_from(signal.load(Ordering::Relaxed)) {
-        low_level::emulate_default_handler(signal)?;
-    }
+    signal.die_if_any()?;
     Ok(status)
 }
 

@@ -4,16 +4,14 @@ mod program;
 
 use std::env;
 use std::ffi::OsString;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Args;
 use runtime::ibsim::{ToolLibrary, ToolSeat};
 use signal_hook::low_level;
 
 use self::program::Program;
+use crate::files::private_folder;
 use crate::lab_args::LabArgs;
 use crate::status::Status;
 
@@ -38,9 +36,7 @@ pub struct ToolArgs {
 
 pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let library = ToolLibrary::find()?;
-    let private = Permissions::from_mode(0o700);
-    let scratch = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-    let scratch = scratch.context("cannot make a temporary folder")?;
+    let scratch = private_folder()?;
     let own_lab = args
         .join
         .is_none()

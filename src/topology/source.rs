@@ -1,28 +1,26 @@
 //! Turns an argument into a topology: from a file, from standard input or from a generator.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use fabric_sim::Topology;
 use fabric_sim::topology::Notice;
 use ib_protocol::text::printable;
 
+use crate::files::overwrites;
+
 pub struct Source {
     pub topology: Topology,
     pub notices: Vec<Notice>,
-    files: Vec<Metadata>,
+    files: Vec<PathBuf>,
 }
 
 impl Source {
     /// Whether `path` leads to the file that was read, or to one that it included.
     pub fn was_read_from(&self, path: &Path) -> bool {
-        let identity = |file: &Metadata| (file.dev(), file.ino());
-        path.metadata().is_ok_and(|other| {
-            other.is_file() && self.files.iter().any(|file| identity(file) == identity(&other))
-        })
+        self.files.iter().any(|file| overwrites(path, file))
     }
 }
 
@@ -48,7 +46,7 @@ pub fn read(argument: &Path) -> anyhow::Result<Source> {
         }
         bytes => bytes.with_context(|| printable(name))?,
     };
-    let mut files = Vec::from_iter(path.metadata());
+    let mut files = vec![path.to_owned()];
     let parsed = Topology::parse_with_includes(name, &bytes, |from, name| {
         read_included(from, name, &mut files).map_err(|error| error.to_string())
     })?;
@@ -60,16 +58,15 @@ pub fn read(argument: &Path) -> anyhow::Result<Source> {
 fn read_included(
     from: &str,
     name: &str,
-    files: &mut Vec<Metadata>,
+    files: &mut Vec<PathBuf>,
 ) -> io::Result<(String, Vec<u8>)> {
     let beside = Path::new(from).with_file_name(name);
     let path = if beside.exists() { &beside } else { Path::new(name) };
-    let metadata = path.metadata()?;
     // A pipe or a terminal would wait for ever.
-    if !metadata.is_file() {
+    if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    files.push(metadata);
+    files.push(path.to_owned());
     Ok((path.to_string_lossy().into_owned(), read_file(path)?))
 }
 

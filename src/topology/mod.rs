@@ -18,7 +18,7 @@ use crate::status::Status;
 const SWEEP_LIMIT: Time = Time::from_nanos(60_000_000_000);
 const MOST_DIAGNOSES: usize = 10;
 
-pub const GENERATORS: &str = "\
+const GENERATORS: &str = "\
 Generators, each of which also takes ,width=1x|2x|4x|8x|12x and ,speed=SDR…NDR:
   star:HOSTS[,ports=1|2]                   hosts on one switch
   pair[,ports=1|2]                         two hosts back to back
