@@ -1,27 +1,15 @@
 //! `hcasim bench` with no guest. It checks what is reported, and never how fast anything is.
 
-use std::process::{Command, Output};
+mod common;
 
 use serde_json::{Value, json};
 
-fn bench(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-    command.arg("bench").args(arguments);
-    command
-}
-
-#[track_caller]
-fn expect_status(command: &mut Command, expected: i32) -> (String, String) {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert_eq!(status.code(), Some(expected), "{stdout}{stderr}");
-    (stdout, stderr)
-}
+use crate::common::{expect_status, hcasim};
 
 #[test]
 fn counts_instructions_by_running_itself_under_callgrind() {
     let (text, _) =
-        expect_status(&mut bench(&["many-qps", "instructions", "--quick", "--json"]), 0);
+        expect_status(&mut hcasim(&["bench", "many-qps", "instructions", "--quick", "--json"]), 0);
     let report: Value = serde_json::from_str(&text).unwrap();
     let [alone, crowded] = &report["rows"].as_array().unwrap()[..] else { panic!("{text}") };
     assert_eq!([&alone["name"], &crowded["name"]], ["instructions", "many-qps"]);
@@ -42,17 +30,19 @@ fn counts_instructions_by_running_itself_under_callgrind() {
 #[test]
 fn says_that_it_needs_valgrind() {
     let empty = tempfile::tempdir().unwrap();
-    let (table, said) = expect_status(bench(&["instructions"]).env("PATH", empty.path()), 1);
+    let (table, said) =
+        expect_status(hcasim(&["bench", "instructions"]).env("PATH", empty.path()), 1);
     assert!(said.contains("apt install valgrind"), "{said}");
     assert!(table.contains("A 64-byte RC send, no guest  not measured"), "{table}");
 
-    let (text, _) = expect_status(bench(&["many-qps", "--json"]).env("PATH", empty.path()), 1);
+    let (text, _) =
+        expect_status(hcasim(&["bench", "many-qps", "--json"]).env("PATH", empty.path()), 1);
     let row = &serde_json::from_str::<Value>(&text).unwrap()["rows"][0];
     assert!(row["met"].is_null() && row["error"].as_str().unwrap().contains("valgrind"), "{text}");
 }
 
 #[test]
 fn lists_the_rows_when_given_one_that_it_lacks() {
-    let (_, said) = expect_status(&mut bench(&["writes"]), 2);
+    let (_, said) = expect_status(&mut hcasim(&["bench", "writes"]), 2);
     assert!(said.contains("write, read, send, small-write, latency"), "{said}");
 }

@@ -1,22 +1,22 @@
 //! `hcasim caps`, as a user runs it.
 
-use std::process::Command;
+mod common;
 
 use serde_json::{Value, json};
 
-/// The exit status, standard output and standard error, in a folder that holds `my.toml`.
-fn caps(args: &[&str], file: &str) -> (i32, String, String) {
+use crate::common::{expect_status, hcasim};
+
+/// Standard output and standard error, in a folder that holds `my.toml`.
+#[track_caller]
+fn caps(args: &[&str], file: &str, status: i32) -> (String, String) {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("my.toml"), file).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-    let output = command.arg("caps").args(args).current_dir(&dir).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
-    (output.status.code().unwrap(), stdout, stderr)
+    expect_status(hcasim(&["caps"]).args(args).current_dir(&dir), status)
 }
 
 fn json_of(args: &[&str], file: &str) -> Value {
-    let (status, stdout, stderr) = caps(&[args, &["--json"]].concat(), file);
-    assert_eq!((status, stderr.as_str()), (0, ""));
+    let (stdout, stderr) = caps(&[args, &["--json"]].concat(), file, 0);
+    assert_eq!(stderr, "");
     serde_json::from_str(&stdout).unwrap()
 }
 
@@ -59,8 +59,8 @@ fn the_default_is_a_connectx3_in_27_properties() {
 
 #[test]
 fn the_table_says_the_same_as_the_json() {
-    let (status, table, _) = caps(&[], "");
-    assert_eq!((status, table.lines().count()), (0, 27));
+    let (table, _) = caps(&[], "", 0);
+    assert_eq!(table.lines().count(), 27);
     let expected = connectx3();
     for line in table.lines() {
         let (name, value) = line.split_once(' ').unwrap();
@@ -86,8 +86,8 @@ fn a_bad_profile_is_refused_with_its_cause() {
         ("connectx9", "", "is no built-in profile (connectx, connectx2, connectx3"),
         ("/dev/zero", "", "larger than 1 MiB"),
     ] {
-        let (status, stdout, stderr) = caps(&["--profile", choice], file);
-        assert_eq!((status, stdout.as_str()), (2, ""));
+        let (stdout, stderr) = caps(&["--profile", choice], file, 2);
+        assert_eq!(stdout, "");
         assert!(stderr.contains(words), "{stderr}");
     }
 }

@@ -1,28 +1,27 @@
 //! `hcasim ctl` against `hcasim serve`, as a user runs them.
 
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
+mod common;
 
-use rustix::process::{Pid, Signal, kill_process};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-const HCASIM: &str = env!("CARGO_BIN_EXE_hcasim");
+use crate::common::{Background, HCASIM, expect_status, hcasim};
 
 struct Served {
-    child: Child,
+    process: Background,
     directory: TempDir,
 }
 
 impl Served {
     fn new(arguments: &[&str]) -> Self {
         let directory = TempDir::new().unwrap();
-        let mut serve = Command::new(HCASIM);
-        serve.args(["serve", "--hosts", "2", "--topology", "star:4"]).args(arguments);
-        serve.arg("--socket-dir").arg(directory.path());
-        let mut child = serve.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        assert_eq!(BufReader::new(child.stdout.take().unwrap()).lines().take(2).count(), 2);
-        Self { child, directory }
+        let mut serve = hcasim(&["serve", "--hosts", "2", "--topology", "star:4"]);
+        serve.args(arguments).arg("--socket-dir").arg(directory.path()).stderr(Stdio::piped());
+        Self { process: Background::once_it_prints(&mut serve), directory }
     }
 
     /// A shell with `hcasim` on its path, in the lab's directory.
@@ -36,30 +35,12 @@ impl Served {
 
     #[track_caller]
     fn output(&self, script: &str) -> String {
-        let Output { status, stdout, stderr } = self.shell(script).output().unwrap();
-        assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
-        String::from_utf8(stdout).unwrap()
+        expect_status(&mut self.shell(script), 0).0
     }
 
     #[track_caller]
     fn refusal(&self, script: &str) -> String {
-        let Output { status, stderr, .. } = self.shell(script).output().unwrap();
-        assert_eq!(status.code(), Some(2));
-        String::from_utf8(stderr).unwrap()
-    }
-
-    fn stop(&mut self) -> String {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
-        let mut log = String::new();
-        self.child.stderr.take().unwrap().read_to_string(&mut log).unwrap();
-        log
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        expect_status(&mut self.shell(script), 2).1
     }
 }
 
@@ -124,14 +105,14 @@ fn following_prints_each_event_once_until_the_lab_stops() {
     let downs: Vec<_> =
         lines.by_ref().take(8).map(|line| line.unwrap().ends_with("down")).collect();
     assert!(downs.len() == 8 && downs.windows(2).all(|pair| pair[0] != pair[1]), "{downs:?}");
-    served.stop();
+    served.process.stop(Signal::TERM);
     assert_eq!(follow.wait().unwrap().code(), Some(1));
 }
 
 #[test]
 fn a_fault_that_never_fired_is_named_at_the_end() {
     let mut served = Served::new(&["--fault", "link-down node3", "--fault", "command-hangs node1"]);
-    let log = served.stop();
+    let (_, log) = served.process.stop(Signal::TERM);
     assert!(log.contains("fault 2 never fired: command-hangs node=node1\n"), "{log}");
     assert!(!log.contains("fault 1"));
 }

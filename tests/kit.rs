@@ -1,11 +1,15 @@
 //! How `hcasim kit` stores kits, with a stand-in for mmdebstrap that makes an empty one.
 
+mod common;
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
+
+use crate::common::{STAND_INS, expect_status, hcasim};
 
 /// A home folder with a cache in it. The stand-in is `tests/fixtures/bin/mmdebstrap`.
 struct Home(TempDir);
@@ -20,20 +24,17 @@ impl Home {
     }
 
     fn kit(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bin:/usr/bin:/bin");
-        command.arg("kit").args(arguments).current_dir(self.0.path());
-        command.env_clear().env("PATH", path).env("HOME", self.0.path());
+        let mut command = hcasim(&["kit"]);
+        command.args(arguments).current_dir(self.0.path());
+        command.env_clear().env("PATH", STAND_INS).env("HOME", self.0.path());
         command
     }
 
     /// Runs `hcasim kit`, which must end with `status`, and returns all that it said.
     #[track_caller]
     fn run(&self, arguments: &[&str], status: i32) -> String {
-        let output = self.kit(arguments).output().unwrap();
-        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert_eq!(output.status.code(), Some(status), "{said}");
-        said
+        let (stdout, stderr) = expect_status(&mut self.kit(arguments), status);
+        stdout + &stderr
     }
 
     /// Starts a build, and returns once it has said `step`.

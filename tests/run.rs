@@ -1,9 +1,12 @@
 //! `hcasim run`, as CI uses it.
 
+mod common;
+
 use std::fs;
-use std::process::Command;
 
 use tempfile::TempDir;
+
+use crate::common::{expect_status, hcasim};
 
 /// A folder with a script that passes and one that fails on odd seeds.
 fn folder() -> TempDir {
@@ -22,11 +25,9 @@ fn folder() -> TempDir {
 /// Standard output and error, together.
 #[track_caller]
 fn run(folder: &TempDir, arguments: &[&str], status: i32) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-    let output = command.arg("run").args(arguments).current_dir(folder).output().unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert_eq!(output.status.code(), Some(status), "{text}");
-    text
+    let (stdout, stderr) =
+        expect_status(hcasim(&["run"]).args(arguments).current_dir(folder), status);
+    stdout + &stderr
 }
 
 #[test]

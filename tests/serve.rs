@@ -1,22 +1,26 @@
 //! `hcasim serve`, as a user runs it.
 
+mod common;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::common::{Background, HCASIM, expect_status, hcasim};
+
 fn serve(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-    command.arg("serve").args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = hcasim(&["serve"]);
+    command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
 struct Server {
-    child: Child,
+    process: Background,
     /// The sockets in each host's line of arguments, once a shell has read it.
     sockets: Vec<Vec<PathBuf>>,
 }
@@ -24,26 +28,15 @@ struct Server {
 impl Server {
     fn start(hosts: usize, arguments: &[&str]) -> Self {
         let child = serve(arguments).args(["--hosts", &hosts.to_string()]).spawn().unwrap();
-        let mut server = Self { child, sockets: Vec::new() };
-        let lines = BufReader::new(server.child.stdout.take().unwrap()).lines().take(hosts);
+        let mut server = Self { process: Background(child), sockets: Vec::new() };
+        let lines = BufReader::new(server.process.0.stdout.take().unwrap()).lines().take(hosts);
         server.sockets = lines.map(|line| sockets_in(&line.unwrap())).collect();
         assert_eq!(server.sockets.len(), hosts, "{:?}", server.stop(Signal::TERM));
         server
     }
 
-    /// Returns the exit status and standard error.
     fn stop(&mut self, signal: Signal) -> (Option<i32>, String) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
-        let mut log = String::new();
-        self.child.stderr.take().unwrap().read_to_string(&mut log).unwrap();
-        (self.child.wait().unwrap().code(), log)
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.process.stop(signal)
     }
 }
 
@@ -59,9 +52,7 @@ fn sockets_in(line: &str) -> Vec<PathBuf> {
 }
 
 fn refusal(arguments: &[&str]) -> String {
-    let Output { status, stderr, .. } = serve(arguments).output().unwrap();
-    assert_eq!(status.code(), Some(2));
-    String::from_utf8(stderr).unwrap()
+    expect_status(&mut serve(arguments), 2).1
 }
 
 fn text(path: &Path) -> &str {
@@ -149,11 +140,9 @@ fn bad_options_are_named() {
 #[test]
 fn under_nohup_a_hang_up_stays_ignored() {
     let mut nohup = Command::new("nohup");
-    nohup.args([env!("CARGO_BIN_EXE_hcasim"), "serve"]).stdin(Stdio::null());
-    let child = nohup.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut server = Server { child, sockets: Vec::new() };
-    BufReader::new(server.child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    nohup.args([HCASIM, "serve"]).stdin(Stdio::null()).stderr(Stdio::piped());
+    let mut server = Background::once_it_prints(&mut nohup);
+    let status = fs::read_to_string(format!("/proc/{}/status", server.0.id())).unwrap();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
     assert_eq!(u64::from_str_radix(ignored.trim(), 16).unwrap() & 1, 1);
     assert_eq!(server.stop(Signal::TERM).0, Some(0));
@@ -163,9 +152,8 @@ fn under_nohup_a_hang_up_stays_ignored() {
 fn each_host_gets_the_arguments_of_its_transport() {
     let directory = TempDir::new().unwrap();
     let options = ["--hosts=2", "--transport=vfio-user,vhost-user", "--memory=2G", "--socket-dir"];
-    let child = serve(&options).arg(directory.path()).spawn().unwrap();
-    let mut server = Server { child, sockets: Vec::new() };
-    let lines = BufReader::new(server.child.stdout.take().unwrap()).lines().take(2);
+    let mut server = Background(serve(&options).arg(directory.path()).spawn().unwrap());
+    let lines = BufReader::new(server.0.stdout.take().unwrap()).lines().take(2);
     let lines: Vec<String> = lines.map(Result::unwrap).collect();
     vfio_user::Client::new(&sockets_in(&lines[0])[0]).unwrap();
     let socket = directory.path().join("node2.sock");

@@ -1,5 +1,7 @@
 //! `hcasim doctor`, completions and man pages.
 
+mod common;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -7,13 +9,11 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-const HCASIM: &str = env!("CARGO_BIN_EXE_hcasim");
+use crate::common::{HCASIM, STAND_INS, expect_status};
 
 #[track_caller]
 fn output(command: &mut Command, status: i32) -> String {
-    let output = command.output().unwrap();
-    assert_eq!(output.status.code(), Some(status), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    expect_status(command, status).0
 }
 
 /// `hcasim`, for a user whose only programs are those in `home`.
@@ -45,10 +45,9 @@ fn the_doctor_names_the_package_of_each_missing_program() {
 #[test]
 fn the_doctor_sees_a_kit_and_bad_settings() {
     let home = TempDir::new().unwrap();
-    let stand_ins = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bin:/usr/bin:/bin");
     let hcasim = |arguments: &[&str]| {
         let mut command = at_home(home.path(), arguments);
-        command.env("PATH", stand_ins).current_dir(&home);
+        command.env("PATH", STAND_INS).current_dir(&home);
         command
     };
     assert!(output(hcasim(&["doctor"]).env("TMPDIR", HCASIM), 1).contains("is no folder; TMPDIR"));

@@ -178,8 +178,7 @@ fn the_largest_fat_trees_come_up() {
 
 #[test]
 fn a_sweep_says_why_it_left_ports_down() {
-    let mut hcasim = std::process::Command::new(env!("CARGO_BIN_EXE_hcasim"));
-    let output = hcasim.args(["topology", "torus:140", "--sweep"]).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("63 hops"), "{output:?}");
+    let run = run(folder(&[]).path(), &["torus:140", "--sweep"]);
+    assert_eq!(run.status, 1);
+    assert!(run.stderr.contains("63 hops"), "{}", run.stderr);
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use crate::common::{HCASIM, STAND_INS};
 use crate::support::{Background, Desk, assert_has, expect_status};
 
 const SCENARIO: &str = "quick/send-and-receive";
@@ -25,7 +26,6 @@ fn broken_outputs() -> [(Stdio, &'static str); 2] {
 fn a_failure_of_standard_output_is_named() {
     let desk = Desk::new();
     let _lab = desk.serve(&["--topology", "star:3", "--fault", "link-flap node3 every=200ms"]);
-    let stand_ins = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bin:/usr/bin:/bin");
     for line in [
         "--help",
         "--version",
@@ -44,7 +44,7 @@ fn a_failure_of_standard_output_is_named() {
     ] {
         for (output, cause) in broken_outputs() {
             let mut command = desk.hcasim(&line.split(' ').collect::<Vec<_>>());
-            command.env_clear().env("PATH", stand_ins).env("HOME", desk.path());
+            command.env_clear().env("PATH", STAND_INS).env("HOME", desk.path());
             let ended = command.stdout(output).output().unwrap();
             let said = String::from_utf8(ended.stderr).unwrap();
             assert!(matches!(ended.status.code(), Some(1 | 2)), "{line}: {said}");
@@ -110,7 +110,7 @@ fn a_disk_that_fills_on_the_way_is_named() {
     ] {
         let mut limited = Command::new("sh");
         limited.args(["-c", r#"trap "" XFSZ; ulimit -Sf 2; exec "$@""#, "sh"]);
-        limited.arg(env!("CARGO_BIN_EXE_hcasim")).args(arguments).current_dir(desk.path());
+        limited.arg(HCASIM).args(arguments).current_dir(desk.path());
         let (stdout, stderr) = expect_status(&mut limited, status);
         assert_has(&(stdout + &stderr), &["cannot write", "File too large"]);
     }

@@ -1,13 +1,14 @@
 //! Runs `hcasim tool` and `hcasim serve` in a folder of their own.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+
+use crate::common::hcasim;
+pub use crate::common::{Background, expect_status};
 
 pub const MIXED: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/fabric-sim/tests/topology/fixtures/plain.topo");
@@ -33,9 +34,8 @@ impl Desk {
     }
 
     pub fn hcasim(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
-        command.args(arguments).current_dir(self.path()).stdin(Stdio::null());
-        command.env_remove("HCASIM_LOG").env_remove("SIM_HOST");
+        let mut command = hcasim(arguments);
+        command.current_dir(self.path()).env_remove("SIM_HOST");
         command
     }
 
@@ -81,40 +81,6 @@ impl Desk {
             std::thread::sleep(Duration::from_millis(50));
         }
     }
-}
-
-/// An `hcasim` that is stopped when this is dropped.
-pub struct Background(pub Child);
-
-impl Background {
-    pub fn once_it_prints(command: &mut Command) -> Self {
-        let mut started = Self(command.stdout(Stdio::piped()).spawn().unwrap());
-        let mut line = String::new();
-        BufReader::new(started.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        assert_ne!(line, "", "{command:?} printed nothing");
-        started
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Runs `command`, which must end with `status`. Returns its standard output and error.
-#[track_caller]
-pub fn expect_status(command: &mut Command, status: i32) -> (String, String) {
-    let output = command.output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    assert_eq!(output.status.code(), Some(status), "{command:?}\n{stdout}{stderr}");
-    (stdout, stderr)
 }
 
 #[track_caller]

@@ -1,0 +1,62 @@
+//! Runs the `hcasim` command as a user would.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub const HCASIM: &str = env!("CARGO_BIN_EXE_hcasim");
+/// A `PATH` whose mmdebstrap makes an empty kit.
+pub const STAND_INS: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bin:/usr/bin:/bin");
+
+/// `hcasim` with these arguments, and no input.
+pub fn hcasim(arguments: &[&str]) -> Command {
+    let mut command = Command::new(HCASIM);
+    command.args(arguments).env_remove("HCASIM_LOG").stdin(Stdio::null());
+    command
+}
+
+/// An `hcasim` that is stopped when this is dropped.
+pub struct Background(pub Child);
+
+impl Background {
+    pub fn once_it_prints(command: &mut Command) -> Self {
+        let mut started = Self(command.stdout(Stdio::piped()).spawn().unwrap());
+        let mut line = String::new();
+        BufReader::new(started.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_ne!(line, "", "{command:?} printed nothing");
+        started
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// Returns the exit status and standard error, which must be piped.
+    pub fn stop(&mut self, signal: Signal) -> (Option<i32>, String) {
+        self.signal(signal);
+        let mut log = String::new();
+        self.0.stderr.take().unwrap().read_to_string(&mut log).unwrap();
+        (self.0.wait().unwrap().code(), log)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Runs `command`, which must end with `status`. Returns its standard output and error.
+#[track_caller]
+pub fn expect_status(command: &mut Command, status: i32) -> (String, String) {
+    let output = command.output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert_eq!(output.status.code(), Some(status), "{command:?}\n{stdout}{stderr}");
+    (stdout, stderr)
+}
