@@ -181,12 +181,12 @@ impl Speeds {
     }
 
     /// FDR and above, as PortInfo's extended speed fields hold them.
-    pub const fn extended_bits(self) -> u8 {
+    pub(crate) const fn extended_bits(self) -> u8 {
         self.0 >> 4
     }
 
     /// FDR10, as Mellanox's extended PortInfo holds it.
-    pub const fn vendor_bits(self) -> u8 {
+    pub(crate) const fn vendor_bits(self) -> u8 {
         self.0 >> 3 & 1
     }
 }
@@ -234,18 +234,6 @@ pub struct Link {
     pub neighbor_mtu: Mtu,
     /// How many data virtual lanes both ends have.
     pub vls: u8,
-}
-
-impl Link {
-    /// A link that trained to these values.
-    pub const fn new(width: Width, speed: Speed, neighbor_mtu: Mtu, vls: u8) -> Self {
-        Self { width, speed, neighbor_mtu, vls }
-    }
-
-    /// The nominal rate, in Mb/s.
-    pub const fn mbps(self) -> u32 {
-        self.width.lanes() as u32 * self.speed.lane_mbps()
-    }
 }
 
 impl fmt::Display for Width {

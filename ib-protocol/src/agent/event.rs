@@ -15,8 +15,6 @@ pub enum AgentEvent {
     PKeysChanged { port: u8, block: u16, entries: u32 },
     /// GUIDs changed in a block of 8; `entries` has a bit for each, the first lowest.
     GuidsChanged { port: u8, block: u8, entries: u8 },
-    /// The port's SL-to-VL table changed.
-    SlToVlChanged { port: u8 },
     /// [`Agent::offer`](super::Agent::offer) may give something else. Unless that is `None`, a
     /// link that is up stays as it trained.
     OfferChanged { port: u8 },

@@ -154,9 +154,8 @@ impl Agent {
         self.info.node_guid()
     }
 
-    /// Whether the node is a switch.
     #[inline]
-    pub fn is_switch(&self) -> bool {
+    fn is_switch(&self) -> bool {
         self.first_port == 0
     }
 

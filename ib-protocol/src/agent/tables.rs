@@ -136,9 +136,8 @@ impl Agent {
     pub(super) fn set_sl_to_vl(&mut self, port: u8, input: Option<u8>, table: SlToVl) {
         let inputs = usize::from(self.port_count()) + 1;
         let tables = &mut self.port_mut(port).tables;
-        let changed = *tables.sl_to_vl(input.unwrap_or(0)) != table;
         match input {
-            Some(input) if changed => {
+            Some(input) if *tables.sl_to_vl(input) != table => {
                 let by_input = &mut tables.rare.get_or_insert_default().sl_to_vl;
                 by_input.resize(inputs, tables.sl_to_vl);
                 by_input[usize::from(input)] = table;
@@ -148,9 +147,6 @@ impl Agent {
                 tables.sl_to_vl = table;
                 tables.rare.iter_mut().for_each(|rare| rare.sl_to_vl = Vec::new());
             }
-        }
-        if changed {
-            self.emit(AgentEvent::SlToVlChanged { port });
         }
     }
 

@@ -16,7 +16,7 @@ crate::layout! {
 
 impl CounterSelect {
     /// The port number that stands for all of a switch's ports.
-    pub const ALL_PORTS: u8 = 0xff;
+    pub(crate) const ALL_PORTS: u8 = 0xff;
 }
 
 macro_rules! counters {

@@ -166,18 +166,17 @@ pub struct Capabilities;
 #[allow(missing_docs)]
 impl Capabilities {
     pub const IS_SM: u32 = 1 << 1;
-    pub const TRAPS: u32 = 1 << 3;
+    pub(crate) const TRAPS: u32 = 1 << 3;
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const SM_DISABLED: u32 = 1 << 10;
-    pub const EXTENDED_SPEEDS: u32 = 1 << 14;
-    pub const SECOND_MASK: u32 = 1 << 15;
-    pub const MASK_NOTICE: u32 = 1 << 22;
+    pub(crate) const EXTENDED_SPEEDS: u32 = 1 << 14;
+    pub(crate) const SECOND_MASK: u32 = 1 << 15;
+    pub(crate) const MASK_NOTICE: u32 = 1 << 22;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const MULTICAST_TRAP_SUPPRESSION: u32 = 1 << 29;
-    pub const MULTICAST_TOP: u32 = 1 << 30;
-    pub const SECOND_2X: u16 = 1 << 4;
-    pub const SECOND_HDR: u16 = 1 << 5;
-    pub const SECOND_NDR: u16 = 1 << 10;
+    pub(crate) const SECOND_2X: u16 = 1 << 4;
+    pub(crate) const SECOND_HDR: u16 = 1 << 5;
+    pub(crate) const SECOND_NDR: u16 = 1 << 10;
 }
 
 impl NodeDescription {
@@ -197,7 +196,7 @@ impl NodeDescription {
 
 impl PortInfo {
     /// The code in `vl_cap` and `operational_vls` for at most `count` data lanes.
-    pub const fn vl_code(count: u8) -> u8 {
+    pub(crate) const fn vl_code(count: u8) -> u8 {
         match count {
             0..=1 => 1,
             2..=3 => 2,
