@@ -23,6 +23,11 @@ pub(crate) fn new(code: ib_protocol::diagnosis::Code, message: std::fmt::Argumen
     Box::new(Diagnosis::new(code, message.to_string()))
 }
 
+/// Refuses a request for a feature that the profile leaves out.
+pub(crate) fn require(present: bool, feature: &str) -> Result<(), Fault> {
+    if present { Ok(()) } else { Err(fault!(UNSUPPORTED, "this card's profile has no {feature}")) }
+}
+
 /// A fault, and the status, syndrome or NAK code that reports it.
 pub(crate) struct Failure<Answer> {
     pub answer: Answer,
@@ -67,8 +72,9 @@ impl From<Fault> for Refusal {
             codes::ILLEGAL_TRANSITION => Status::BAD_QP_STATE,
             codes::REGION_BOUND => Status::REGION_BOUND,
             codes::BAD_OBJECT => Status::BAD_RESOURCE_STATE,
-            codes::BAD_DMA | codes::BUS_MASTER_OFF | codes::DMA_CUT_OFF => Status::INTERNAL_ERROR,
-            codes::DMA_BLOCKED => Status::INTERNAL_ERROR,
+            codes::BAD_DMA | codes::BUS_MASTER_OFF | codes::DMA_CUT_OFF | codes::DMA_BLOCKED => {
+                Status::INTERNAL_ERROR
+            }
             _ => Status::BAD_PARAMETER,
         };
         Self { answer, fault }

@@ -1,12 +1,12 @@
 //! What silicon hides, for the card's owner to look at. Looking changes nothing.
 
+use ib_protocol::layout::Layout;
 use ib_protocol::{Gid, Qpn};
 
 use crate::Card;
 use crate::abi::context::{CqContext, Mpt, QpContext};
 use crate::abi::entry::Cqe;
 use crate::abi::mailbox::{GroupEntry, GroupMember};
-use ib_protocol::layout::Layout;
 
 pub struct QpView {
     /// With the PSNs and counters that traffic has moved.

@@ -9,7 +9,7 @@ use crate::Card;
 use crate::abi::command::opmod;
 use crate::abi::mailbox::{InitHca, StaticConfig, StaticConfigModifier};
 use crate::abi::query::entry_bytes;
-use crate::abi::register::{Hcr, uar};
+use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fault};
 use crate::hca::Setup;
 use crate::memory::{IcmAddr, Table};
@@ -82,7 +82,6 @@ impl Card {
         let init: InitHca = self.input(command)?;
         self.check_settings(&init)?;
         let limits = &self.hca.profile.limits;
-        let reserved_eqs = u32::from(limits.reserved_uars) * uar::EQS_PER_PAGE;
         let setup = Setup {
             settings: init,
             qps: table(
@@ -107,7 +106,7 @@ impl Card {
                 init.log_eqs(),
                 limits.eqs,
                 entry_bytes::EQ,
-                reserved_eqs,
+                limits.reserved_eqs(),
             )?,
             srqs: table(
                 "SRQs",

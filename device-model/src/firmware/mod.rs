@@ -49,13 +49,12 @@ type Outcome = Result<u64, Refusal>;
 impl Card {
     pub(crate) fn run_command(&mut self, last_toggle: bool, verdict: Verdict) {
         let command = self.registers.hcr;
-        let name = command.opcode().name().unwrap_or("command");
         if command.toggle() == last_toggle {
             let fault = fault!(
                 STALE_TOGGLE,
                 "the toggle bit did not change, so the driver cannot tell when the command is done"
             );
-            self.hca.outbox.report_on(Object::Command(name), fault);
+            self.hca.outbox.report_on(named(&command), fault);
         }
         self.hca.stretch_training(command.opcode());
         let (status, output) = self.overrule(&command, verdict, Self::perform);
@@ -75,12 +74,11 @@ impl Card {
     }
 
     fn perform(&mut self, command: &Hcr) -> (Status, u64) {
-        let name = command.opcode().name().unwrap_or("command");
         match self.check_stage(command.opcode()).and_then(|()| self.dispatch(command)) {
             Ok(output) => (Status::OK, output),
             Err(Refusal { answer, mut fault }) => {
                 fault.objects.extend(subject(command));
-                self.hca.outbox.report_on(Object::Command(name), fault);
+                self.hca.outbox.report_on(named(command), fault);
                 (answer, 0)
             }
         }
@@ -220,9 +218,7 @@ impl Card {
     /// Reports a mistake that silicon hides. Linux resets the card if a teardown fails.
     fn tolerate(&mut self, command: &Hcr, mut fault: Fault) {
         fault.objects.extend(subject(command));
-        self.hca
-            .outbox
-            .report_on(Object::Command(command.opcode().name().unwrap_or("command")), fault);
+        self.hca.outbox.report_on(named(command), fault);
     }
 }
 
@@ -232,6 +228,10 @@ fn unknown(what: std::fmt::Arguments<'_>) -> Refusal {
 
 fn unknown_opmod(command: &Hcr) -> Refusal {
     unknown(format_args!("opcode modifier {} of this command", command.opmod()))
+}
+
+fn named(command: &Hcr) -> Object {
+    Object::Command(command.opcode().name().unwrap_or("command"))
 }
 
 /// The object that a command's modifier names.

@@ -8,7 +8,7 @@ use crate::Card;
 use crate::abi::command::MAILBOX;
 use crate::abi::mailbox::GroupEntry;
 use crate::abi::register::Hcr;
-use crate::fault::{Refusal, fault};
+use crate::fault::{Refusal, fault, require};
 use crate::memory::BusAddr;
 
 impl Card {
@@ -29,9 +29,7 @@ impl Card {
     }
 
     pub(super) fn write_group(&mut self, command: &Hcr) -> Result<(), Refusal> {
-        if !self.hca.profile.features.multicast {
-            return Err(fault!(UNSUPPORTED, "this card's profile has no multicast").into());
-        }
+        require(self.hca.profile.features.multicast, "multicast")?;
         let (groups, memory) = (&mut self.hca.groups, &mut self.hca.memory);
         let address = groups.table.checked_address(command.modifier())?;
         let entry = &mut [0; MAILBOX][..groups.table.entry_bytes.into()];

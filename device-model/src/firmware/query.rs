@@ -76,7 +76,7 @@ fn limits(Profile { limits, .. }: &Profile) -> QueryDevCap {
         .with_log_reserved_srqs(log2(RESERVED_SRQS))
         .with_log_reserved_cqs(log2(RESERVED_CQS))
         // iPXE sizes its table by this count, and takes the first EQ past the reserved UARs.
-        .with_reserved_eqs(u32::from(limits.reserved_uars) * uar::EQS_PER_PAGE)
+        .with_reserved_eqs(limits.reserved_eqs())
         .with_log_reserved_eqs(log2(RESERVED_EQS))
         .with_log_reserved_mpts(log2(limits.reserved_mpts))
         .with_log_reserved_mtts(log2(limits.reserved_mtts))

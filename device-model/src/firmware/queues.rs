@@ -7,7 +7,7 @@ use crate::abi::command::{MODIFIER_FLAG, Opcode, opmod};
 use crate::abi::context::{CqContext, EqContext, SrqContext};
 use crate::abi::entry::Event;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
+use crate::fault::{Fault, Refusal, fault, require};
 use crate::memory::{IcmAddr, Table};
 use crate::numbered::Numbered;
 use crate::profile::log2;
@@ -46,10 +46,6 @@ fn check_size(log_size: u8, most: u32) -> Result<(), Fault> {
         ));
     }
     Ok(())
-}
-
-fn require(present: bool, feature: &str) -> Result<(), Fault> {
-    if present { Ok(()) } else { Err(fault!(UNSUPPORTED, "this card's profile has no {feature}")) }
 }
 
 impl Card {

@@ -8,7 +8,7 @@ use crate::abi::context::{Mpt, MptStatus, Mtt};
 use crate::abi::key_from_stored;
 use crate::abi::mailbox::WriteMtt;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
+use crate::fault::{Fault, Refusal, fault, require};
 use crate::memory::BusAddr;
 
 impl Card {
@@ -38,18 +38,15 @@ impl Card {
 
     fn check_mpt(&self, mpt: &Mpt) -> Result<(), Fault> {
         let (limits, features) = (&self.hca.profile.limits, &self.hca.profile.features);
-        let missing = if !mpt.region() && !features.memory_windows {
-            "memory windows"
-        } else if !mpt.region() && mpt.tied_to_qp() && !features.type_2_windows {
-            "windows of type 2"
-        } else if mpt.fast_registration() && !features.fast_registration {
-            "fast registration"
-        } else if mpt.region() && !mpt.physical() && mpt.status() != MptStatus::FREE {
-            return limits.check_region(mpt.length(), Some(mpt.log_page_bytes()));
-        } else {
-            return Ok(());
-        };
-        Err(fault!(UNSUPPORTED, "this card's profile has no {missing}"))
+        if !mpt.region() {
+            require(features.memory_windows, "memory windows")?;
+            require(!mpt.tied_to_qp() || features.type_2_windows, "windows of type 2")?;
+        }
+        require(!mpt.fast_registration() || features.fast_registration, "fast registration")?;
+        if mpt.region() && !mpt.physical() && mpt.status() != MptStatus::FREE {
+            limits.check_region(mpt.length(), Some(mpt.log_page_bytes()))?;
+        }
+        Ok(())
     }
 
     pub(super) fn revoke_mpt(&mut self, command: &Hcr) -> Result<(), Refusal> {
@@ -58,16 +55,7 @@ impl Card {
         let Some(mpt) = self.hca.memory.load_mpt(index)? else {
             return Err(fault!(BAD_OBJECT, "the card does not own MPT {index:#x}").into());
         };
-        if mpt.region() && mpt.windows() > 0 {
-            let key = key_from_stored(mpt.stored_key());
-            return Err(fault!(
-                REGION_BOUND,
-                "key {key:#x} has {} windows bound to it",
-                mpt.windows()
-            )
-            .into());
-        }
-        self.hca.memory.release_region(&mpt)?;
+        self.hca.memory.retire(&mpt)?;
         // The entry stays in ICM, where a driver may edit it and hand it back with SYNC_TPT.
         self.hca.memory.store_mpt(index, &mpt.with_status(MptStatus::SOFTWARE))?;
         self.optional_output(command, &mpt)

@@ -6,14 +6,14 @@ use super::keys::{check_bounds, check_pd};
 use super::{BusAddr, Memory, Principal};
 use crate::abi::context::{Mpt, MptStatus, Mtt, access};
 use crate::abi::wqe::{Bind, FastRegistration};
-use crate::abi::{PAGE, stored_key};
+use crate::abi::{PAGE, key_from_stored, stored_key};
 use crate::fault::{Fault, fault};
 use crate::profile::{Limits, log2};
 
 impl Limits {
     /// Checks the length and page size of a region.
     pub fn check_region(&self, length: u64, log_page_bytes: Option<u32>) -> Result<(), Fault> {
-        let most = u64::MAX >> (64 - self.region_address_bits);
+        let most = self.region_bytes();
         if length > most {
             return Err(fault!(
                 LIMIT_EXCEEDED,
@@ -110,8 +110,17 @@ impl Memory {
         }
     }
 
+    /// Prepares an entry to be freed. A region cannot be while it has windows.
+    pub fn retire(&mut self, mpt: &Mpt) -> Result<(), Fault> {
+        let (key, windows) = (key_from_stored(mpt.stored_key()), mpt.windows());
+        if mpt.region() && windows > 0 {
+            return Err(fault!(REGION_BOUND, "key {key:#x} has {windows} windows bound to it"));
+        }
+        self.release_region(mpt)
+    }
+
     /// Lets go of the region that an entry is bound to, if it is a bound window.
-    pub fn release_region(&mut self, mpt: &Mpt) -> Result<(), Fault> {
+    fn release_region(&mut self, mpt: &Mpt) -> Result<(), Fault> {
         if !mpt.region() && mpt.status() == MptStatus::VALID && mpt.length() > 0 {
             self.count_window(mpt.region_key(), -1)?;
         }
@@ -181,14 +190,7 @@ impl Memory {
         if mpt.tied_to_qp() && by_peer && mpt.qpn() != who.qpn {
             return Err(fault!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", mpt.qpn()));
         }
-        if mpt.region() && mpt.windows() > 0 {
-            return Err(fault!(
-                REGION_BOUND,
-                "key {key:#x} has {} windows bound to it",
-                mpt.windows()
-            ));
-        }
-        self.release_region(&mpt)?;
+        self.retire(&mpt)?;
         self.store_mpt(self.keys.index_of(key), &mpt.with_status(MptStatus::FREE))
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn list(profile: &Profile) -> Vec<(&'static str, Capability)> {
     let Profile { identity, limits, features } = profile;
     let depth = u64::from(limits.qp_wqes) - SPARE_WQES;
     let entries = limits.send_entries.min(limits.receive_entries);
-    let region = u64::MAX >> (64 - limits.region_address_bits);
+    let region = limits.region_bytes();
     let when = |present: bool, value: u64| Number(if present { value } else { 0 });
     vec![
         ("DeviceId", Number(identity.device_id.into())),

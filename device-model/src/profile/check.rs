@@ -1,8 +1,8 @@
 //! Settings that are each valid, but not together.
 
 use super::Profile;
+use crate::abi::stored_key;
 use crate::abi::wqe::UNIT;
-use crate::abi::{register::uar, stored_key};
 
 /// The settings that disagree, and how.
 pub(super) type Contradiction = (&'static [&'static str], &'static str);
@@ -49,7 +49,7 @@ pub(super) fn contradiction(profile: &Profile) -> Option<Contradiction> {
             ),
         ),
         (
-            u32::from(limits.reserved_uars) * uar::EQS_PER_PAGE + 2 > limits.eqs,
+            limits.reserved_eqs() + 2 > limits.eqs,
             (
                 &["reserved_uars", "eqs"],
                 "each of `reserved_uars` takes four of `eqs`, and a driver needs two more",

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::abi::register::uar;
+
 /// A setting's name, and where in a file its value starts.
 pub(super) type Place = (&'static str, usize);
 
@@ -172,5 +174,17 @@ sections! {
         function_level_reset: bool = true, Any;
         in_order_dma: bool = true, Any;
         multicast_pkey_trap_suppression: bool = false, Any;
+    }
+}
+
+impl Limits {
+    /// The longest region or window.
+    pub fn region_bytes(&self) -> u64 {
+        u64::MAX >> (64 - self.region_address_bits)
+    }
+
+    /// The EQs whose doorbells lie on the reserved UARs.
+    pub fn reserved_eqs(&self) -> u32 {
+        u32::from(self.reserved_uars) * uar::EQS_PER_PAGE
     }
 }

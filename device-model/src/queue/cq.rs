@@ -66,10 +66,12 @@ impl Cq {
         self.context.with_producer(self.ring.producer).with_consumer(self.ring.consumer)
     }
 
+    fn recorded_consumer(&self, memory: &Memory) -> Result<u32, Fault> {
+        Ok(memory.bus.load::<ConsumerIndex>(BusAddr(self.context.doorbell_record() & !7))?.index())
+    }
+
     fn read_consumer(&mut self, memory: &Memory) -> Result<(), Fault> {
-        let record: ConsumerIndex =
-            memory.bus.load(BusAddr(self.context.doorbell_record() & !7))?;
-        self.ring.consumed_up_to(record.index());
+        self.ring.consumed_up_to(self.recorded_consumer(memory)?);
         Ok(())
     }
 
@@ -241,8 +243,8 @@ fn stamp(cqe: &mut Cqe, clock: u64) {
 impl Cq {
     /// The context, with the consumer index that the driver's record has now.
     pub fn peek_context(&self, memory: &Memory) -> CqContext {
-        let record = memory.bus.load::<ConsumerIndex>(BusAddr(self.context.doorbell_record() & !7));
-        self.current_context().with_consumer(record.map_or(self.ring.consumer, |at| at.index()))
+        let consumer = self.recorded_consumer(memory).unwrap_or(self.ring.consumer);
+        self.current_context().with_consumer(consumer)
     }
 
     pub fn peek_entries(&self, memory: &Memory, most: u16) -> Vec<CqeView> {

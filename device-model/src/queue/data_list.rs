@@ -1,5 +1,6 @@
 //! The gather or scatter list at the end of a WQE.
 
+use std::fmt;
 use std::ops::Range;
 
 use ib_protocol::layout::Layout;
@@ -33,6 +34,20 @@ impl Segment<'_> {
             Self::Inline(bytes) => bytes.len() as u64,
             Self::Pointer { length, .. } => length,
             Self::Cut => 0,
+        }
+    }
+}
+
+impl fmt::Display for Segment<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pointer { lkey, address, length } => {
+                write!(
+                    f,
+                    "DataPointer {{ length={length:#x} lkey={lkey:#x} address={address:#x} }}"
+                )
+            }
+            _ => write!(f, "Inline {{ length={:#x} }}", self.len()),
         }
     }
 }

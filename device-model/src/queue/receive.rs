@@ -2,7 +2,7 @@
 
 use ib_protocol::layout::Layout;
 
-use super::data_list::{DataList, Segment};
+use super::data_list::DataList;
 use crate::abi::context::SrqContext;
 use crate::abi::entry::Event;
 use crate::abi::register::ReceiveRecord;
@@ -170,19 +170,15 @@ impl ReceiveQueue {
             (Self { ring: self.ring.clone(), ..*self }, ReceiveWqe::default());
         let next = || {
             queue.take(memory, &mut wqe).ok().filter(|&taken| taken)?;
-            let (mut list, mut total, mut segments) = (wqe.buffers(), 0, Vec::new());
-            while let Some(Segment::Pointer { lkey, address, length }) = list.next_segment() {
-                total += length;
-                segments.push(format!(
-                    "DataPointer {{ length={length:#x} lkey={lkey:#x} address={address:#x} }}"
-                ));
-            }
+            let mut list = wqe.buffers();
+            let segments = std::iter::from_fn(|| list.next_segment());
+            let segments: Vec<_> = segments.map(|segment| segment.to_string()).collect();
             Some(WqeView {
                 is_send: false,
                 counter: wqe.counter.into(),
                 started: false,
                 opcode: "RECEIVE".to_owned(),
-                length: total,
+                length: wqe.buffers().total(),
                 segments: segments.join(" "),
             })
         };

@@ -261,13 +261,7 @@ impl SendWqe {
                 && !self.opcode().is_local()
                 && let Some(segment) = list.next_segment()
             {
-                match segment {
-                    Segment::Pointer { lkey, address, length } => write!(
-                        f,
-                        " DataPointer {{ length={length:#x} lkey={lkey:#x} address={address:#x} }}"
-                    )?,
-                    _ => write!(f, " Inline {{ length={:#x} }}", segment.len())?,
-                }
+                write!(f, " {segment}")?;
             }
             Ok(())
         })

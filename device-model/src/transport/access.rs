@@ -44,8 +44,7 @@ impl Card {
                 qp.context.set_state(QpState::SQ_ERROR);
                 qp.flush_sends(hca);
             } else {
-                qp.responder.replies.clear();
-                qp.enter_error(hca);
+                qp.abort(hca);
             }
         });
     }

@@ -2,7 +2,7 @@
 
 use crate::abi::context::{Migration, Path, QpContext, Service};
 use crate::abi::wqe::UNIT;
-use crate::fault::{Fault, fault};
+use crate::fault::{Fault, fault, require};
 use crate::hca::Hca;
 use crate::memory::Ring;
 use crate::profile::log2;
@@ -49,10 +49,8 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault
             1 << context.log_responder_reads()
         ));
     }
-    if context.migration() != Migration::MIGRATED && !hca.profile.features.path_migration {
-        return Err(fault!(UNSUPPORTED, "this card's profile has no path migration"));
-    }
-    Ok(())
+    let is_migrated = context.migration() == Migration::MIGRATED;
+    require(is_migrated || hca.profile.features.path_migration, "path migration")
 }
 
 pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<(), Fault> {

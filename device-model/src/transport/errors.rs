@@ -46,8 +46,7 @@ impl Qp {
         self.report(hca, error.fault);
         self.post_send_error(hca, counter, error.answer);
         if self.is_reliable() {
-            self.responder.replies.clear();
-            self.enter_error(hca);
+            self.abort(hca);
         } else {
             self.context.set_state(QpState::SQ_ERROR);
             self.flush_sends(hca);
@@ -87,14 +86,19 @@ impl Qp {
     pub fn fail_for_lost_completion(&mut self, hca: &mut Hca) {
         if self.state() != QpState::ERROR {
             self.raise(hca, Event::QP_CATASTROPHIC);
-            self.responder.replies.clear();
-            self.enter_error(hca);
+            self.abort(hca);
         }
         self.lost_completion = false;
     }
 
+    /// Enters ERROR, and sends none of the replies that are queued.
+    pub fn abort(&mut self, hca: &mut Hca) {
+        self.responder.replies.clear();
+        self.enter_error(hca);
+    }
+
     /// Replies already queued still go out, since the last may be the NAK that explains it all.
-    pub fn enter_error(&mut self, hca: &mut Hca) {
+    fn enter_error(&mut self, hca: &mut Hca) {
         let entering = self.state() != QpState::ERROR;
         self.context.set_state(QpState::ERROR);
         self.responder.held_packet = None;

@@ -194,10 +194,7 @@ impl Qps {
             Self::write_back(hca, index, &context)?;
             self.by_index.insert(index, Box::new(Qp { context, ..Qp::default() }));
         }
-        self.with(hca, index, |qp, hca| {
-            qp.responder.replies.clear();
-            qp.enter_error(hca);
-        });
+        self.with(hca, index, |qp, hca| qp.abort(hca));
         Ok(())
     }
 
