@@ -1,14 +1,16 @@
 //! The fabric as its owner drives it.
 
 mod access;
+mod inspect;
+mod programs;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::link::{Link, LinkOffer};
-use ib_protocol::mad::{Address, Capabilities, Counter, Mad, SmState};
-use ib_protocol::{Diagnosis, Lid, Packet, Time};
+use ib_protocol::mad::{Address, Capabilities, Counter, Mad};
+use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
 
-use crate::network::{Delivery, NO_PORT, Network};
+use crate::network::{Delivery, Network};
 use crate::sm::{Lids, Outgoing, SubnetManager};
 use crate::topology::{Cable, NodeKind};
 use crate::{FabricOptions, NodeId, PortId, Topology, codes};
@@ -274,72 +276,6 @@ impl Fabric {
     }
 }
 
-/// For programs on the host, which run at a switch's port 0 or at a port of a node with no card.
-impl Fabric {
-    /// The port that a program at `node` uses by default: port 0, or the first with a cable.
-    pub fn management_port(&self, node: NodeId) -> Result<PortId, FabricError> {
-        let agent = self.light_agent(node)?;
-        let cabled = |&port: &u8| self.network.node(node).socket(port).peer.is_some();
-        Ok(node.port(agent.end_port((1..=agent.port_count()).find(cabled).unwrap_or(1))))
-    }
-
-    /// Starts or stops giving out, as [`Output::Mad`], the MADs that reach a port.
-    pub fn listen(&mut self, port: PortId, listen: bool) -> Result<(), FabricError> {
-        self.check_end_port(port)?;
-        if listen {
-            self.listeners.insert(port);
-        } else {
-            self.listeners.remove(&port);
-        }
-        Ok(())
-    }
-
-    /// Gives back an [`Output::Mad`] that no program wants. The node treats it as it would with
-    /// nobody listening.
-    pub fn decline(
-        &mut self,
-        port: PortId,
-        mad: &Mad,
-        from: Address,
-        now: Time,
-    ) -> Result<(), FabricError> {
-        self.check_end_port(port)?;
-        self.network.serve_unclaimed(Delivery { at: port, mad: *mad, from }, now);
-        Ok(())
-    }
-
-    /// Sends a MAD, as a program hands it to its kernel: a directed one with its hop pointer not
-    /// yet moved. A source LID of zero stands for the port's own.
-    ///
-    /// Transaction IDs whose upper half is [`Self::SM_TID`] belong to the built-in SM.
-    pub fn send_mad(
-        &mut self,
-        port: PortId,
-        mad: &Mad,
-        to: Address,
-        now: Time,
-    ) -> Result<(), FabricError> {
-        self.check_end_port(port)?;
-        self.power_on(now);
-        self.network.send_mad(port, mad, to, now);
-        Ok(())
-    }
-
-    /// The upper half of the built-in SM's transaction IDs.
-    pub const SM_TID: u32 = crate::sm::TID_HIGH;
-
-    /// Sets or clears IsSM in a port's capability mask, as opening `/dev/infiniband/issm0` does.
-    /// Two SMs cannot share a port.
-    pub fn set_is_sm(&mut self, port: PortId, is_sm: bool, now: Time) -> Result<(), FabricError> {
-        self.check_end_port(port)?;
-        if self.sm_port() == Some(port) {
-            return Err(FabricError::HasSm { name: self.network.node(port.node).name() });
-        }
-        self.show_is_sm(port, is_sm, now);
-        Ok(())
-    }
-}
-
 /// For disturbing the fabric.
 impl Fabric {
     /// Pulls a port's cable out, and returns it.
@@ -396,45 +332,6 @@ impl Fabric {
             self.note_sm();
             self.show_is_sm(port, false, now);
         }
-    }
-}
-
-/// For looking into the fabric.
-impl Fabric {
-    /// Where the built-in SM runs.
-    pub fn sm_port(&self) -> Option<PortId> {
-        self.sm.as_ref().map(|&(port, _)| port)
-    }
-
-    /// The built-in SM's state.
-    pub fn sm_state(&self) -> Option<SmState> {
-        self.sm.as_ref().map(|(_, sm)| sm.state())
-    }
-
-    /// The agent of a switch or light node, which has its ports' state, tables and counters.
-    pub fn agent(&self, node: NodeId) -> Option<&Agent> {
-        self.light_agent(node).ok()
-    }
-
-    /// The ports through which a switch sends a LID: one at most, unless it is a multicast LID.
-    pub fn routes(&self, switch: NodeId, lid: Lid) -> Vec<u8> {
-        match self.network.get(switch).and_then(|node| node.switch.as_ref()) {
-            Some(switch) if lid.is_multicast() => switch.copies(lid).collect(),
-            Some(switch) if switch.route(lid) != NO_PORT => vec![switch.route(lid)],
-            _ => Vec::new(),
-        }
-    }
-
-    /// How many ports with a cable are Active, on switches and end nodes alike. A card's port
-    /// counts when the port at the other end of its cable does.
-    pub fn active_ports(&self) -> usize {
-        self.network.active_ports()
-    }
-
-    /// How many ordered pairs of cabled CA ports the forwarding tables do not join, on every one
-    /// of the destination's LIDs.
-    pub fn unreachable_pairs(&self) -> u64 {
-        self.network.unreachable_pairs()
     }
 }
 

@@ -5,14 +5,14 @@ use ib_protocol::link::{Link, LinkOffer};
 use ib_protocol::{Diagnosis, Time};
 
 use super::Network;
-use super::node::{offer_up_to, rating};
+use super::node::offer_up_to;
 use crate::topology::Cable;
-use crate::{NodeId, Output, PortId, codes};
+use crate::{Output, PortId, codes};
 
 impl Network {
     /// Lays a cable between two free ports. The link trains at the next [`Self::train`].
     pub fn insert_cable(&mut self, cable: &Cable) {
-        let (width, speed) = rating(cable);
+        let (width, speed) = cable.rate();
         let limit = offer_up_to(width, speed);
         let [a, b] = cable.ends;
         for (end, peer) in [(a, b), (b, a)] {
@@ -35,7 +35,7 @@ impl Network {
     }
 
     pub fn train_all(&mut self, now: Time) {
-        for id in (0..).map(NodeId).take(self.nodes.len()) {
+        for id in self.ids() {
             (1..=self.node(id).agent.port_count()).for_each(|port| self.train(id.port(port), now));
         }
     }

@@ -11,7 +11,7 @@ use super::node::Node;
 use crate::{NodeId, Output, PortId};
 
 /// The most switches that a packet crosses: more than any route in a subnet that an SM can reach.
-pub(super) const HOP_LIMIT: usize = 255;
+const HOP_LIMIT: usize = 255;
 /// At each of those, and at the end port.
 const MOST_ARRIVALS: usize = HOP_LIMIT + 1;
 /// What the longest headers add to a payload.

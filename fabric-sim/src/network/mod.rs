@@ -16,7 +16,7 @@ use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Time};
 use rustc_hash::FxHashSet;
 
-pub(crate) use switch::{LINEAR_BLOCK, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
+pub(crate) use switch::{LINEAR_BLOCK, MOST_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
 
 use crate::{NodeId, Output, PortId, Topology};
 use node::Node;
@@ -62,6 +62,10 @@ impl Network {
         };
         topology.cables().iter().for_each(|cable| network.insert_cable(cable));
         network
+    }
+
+    fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..).map(NodeId).take(self.nodes.len())
     }
 
     #[inline]

@@ -38,7 +38,7 @@ impl Node {
         // A node is as good as its best cable, which decides its capability bits.
         let mut best = vec![None::<(Width, Speed)>; topology.nodes().len()];
         for cable in topology.cables() {
-            let (width, speed) = rating(cable);
+            let (width, speed) = cable.rate();
             for end in cable.ends {
                 let best = best[end.node.index()].get_or_insert((width, speed));
                 let width = if width == Width::X2 { width } else { best.0.max(width) };
@@ -106,10 +106,6 @@ impl Node {
     pub fn name(&self) -> String {
         format!("{:?}", self.agent.description().text())
     }
-}
-
-pub(super) fn rating(cable: &Cable) -> (Width, Speed) {
-    (cable.width.unwrap_or(Cable::DEFAULT_WIDTH), cable.speed.unwrap_or(Cable::DEFAULT_SPEED))
 }
 
 /// What a light node's or switch's port supports on a cable of this rating.

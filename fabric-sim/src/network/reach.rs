@@ -23,10 +23,6 @@ struct Walker<'a> {
 }
 
 impl Network {
-    fn ids(&self) -> impl Iterator<Item = NodeId> {
-        (0..).map(NodeId).take(self.nodes.len())
-    }
-
     fn cabled_ports(&self) -> impl Iterator<Item = PortId> {
         self.ids().flat_map(|id| {
             let sockets = self.node(id).sockets.iter().zip(0..=u8::MAX);

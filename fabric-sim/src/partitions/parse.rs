@@ -10,11 +10,11 @@ use ib_protocol::{Gid, Guid, Mtu, PKey};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{PartitionError, Partitions, Ports, Rule};
+use crate::network::MOST_GROUPS;
 use crate::sa::mgid::{self, LINK_LOCAL};
 
 const IPOIB_QKEY: u32 = 0x0b1b;
 const MOST_WARNINGS: usize = 100;
-const MOST_GROUPS: usize = 4096;
 const MOST_RULES: usize = 1 << 22;
 
 /// What the flags before the colon say, which last until the semicolon.
@@ -299,7 +299,7 @@ impl Parser {
             self.warn(format!(
                 "the IP group {gid} is left out: its partition has no broadcast group in that scope"
             ));
-        } else if self.out.groups.len() == MOST_GROUPS {
+        } else if self.out.groups.len() == usize::from(MOST_GROUPS) {
             self.warn(format!("the group {gid} is left out: switches hold {MOST_GROUPS} groups"));
         } else if self.mgids.insert(gid) {
             let group = group.with_mgid(gid).with_scope(scope).with_join_state(JoinState::FULL);

@@ -8,10 +8,9 @@ use ib_protocol::{Gid, Guid, Lid};
 
 use super::limits::{Limit, Quantity};
 use super::query::{Query, Refusal, Table};
+use crate::network::MOST_GROUPS;
 use crate::sm::LIFETIME;
 
-/// As many as switches hold.
-pub(super) const MOST_GROUPS: u16 = 4096;
 /// The join states that keep a group alive.
 pub(super) const KEEPING: u8 = JoinState::FULL | JoinState::SEND_ONLY_FULL;
 const RECEIVING: u8 = JoinState::FULL | JoinState::NON_MEMBER;

@@ -7,10 +7,11 @@ use ib_protocol::Gid;
 use ib_protocol::mad::Status;
 use ib_protocol::mad::sa::{McMemberRecord as Record, Rate};
 
-use super::groups::{Group, Groups, KEEPING, MOST_GROUPS, Member, exactly, given_limits};
+use super::groups::{Group, Groups, KEEPING, Member, exactly, given_limits};
 use super::limits::{Limit, Quantity};
 use super::mgid::{self, LINK_LOCAL};
 use super::query::{Query, Refusal, Table, refuse};
+use crate::network::MOST_GROUPS;
 use crate::sm::subnet::Station;
 
 const TO_JOIN: u64 = Record::MGID | Record::PORT_GID | Record::JOIN_STATE;
@@ -21,7 +22,7 @@ impl Groups {
     pub(super) fn join(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let asked = check_request(query)?;
         let guid = asked.port_gid().guid();
-        let Some(port) = query.subnet.with_guid(guid).map(|at| &query.subnet.stations[at]) else {
+        let Some(port) = query.subnet.station_with_guid(guid) else {
             return refuse!(SA_REQUEST_INVALID, "PortGID {} is no port's", asked.port_gid());
         };
         if !query.requester.sees(port) {

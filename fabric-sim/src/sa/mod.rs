@@ -94,10 +94,9 @@ impl Administrator {
     pub fn serve(&mut self, subnet: &Subnet, own: SmInfo, now: Time) {
         self.outgoing.extend(self.held.take());
         if let Some((request, from)) = self.waiting.pop_front()
-            && let Some(requester) = subnet.with_lid(from.slid)
+            && let Some(requester) = subnet.station_with_lid(from.slid)
         {
-            let query =
-                Query { mad: &request, from, subnet, requester: &subnet.stations[requester], now };
+            let query = Query { mad: &request, from, subnet, requester, now };
             self.answer(&query, own);
             self.report_groups(subnet, now);
         }
@@ -188,7 +187,7 @@ impl Administrator {
 
     /// Forgets what belongs to ports that have gone, or whose links have been down.
     pub fn follow(&mut self, old: &Subnet, new: &Subnet, now: Time) {
-        let is_up = |guid| new.with_guid(guid).is_some_and(|at| new.stations[at].is_up());
+        let is_up = |guid| new.station_with_guid(guid).is_some_and(Station::is_up);
         self.groups.retain_members(is_up);
         self.reports.retain_ports(is_up, old, now);
         self.report_groups(new, now);
@@ -200,7 +199,7 @@ impl Administrator {
 
     /// Passes a trap on to those who have subscribed to it.
     pub fn report(&mut self, subnet: &Subnet, notice: Notice, issuer: Gid, now: Time) {
-        let station = subnet.with_guid(issuer.guid()).map(|at| &subnet.stations[at]);
+        let station = subnet.station_with_guid(issuer.guid());
         let may_know =
             |subscriber: &Station| station.is_some_and(|station| subscriber.sees(station));
         self.reports.send(subnet, notice, issuer, may_know, now);

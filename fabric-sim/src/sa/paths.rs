@@ -265,7 +265,7 @@ fn walk(subnet: &Subnet, from: usize, to: usize, dlid: Lid) -> Option<(u8, Rate)
 
 fn to_group(query: &Query<'_>, group: &Group) -> Result<Record, String> {
     let (asked, own): (Record, _) = (query.mad.record(), &group.record);
-    let source = query.subnet.with_lid(asked.slid()).map(|at| query.subnet.stations[at].guid());
+    let source = query.subnet.station_with_lid(asked.slid()).map(Station::guid);
     let checks = [
         (Record::DLID, "DLID", asked.dlid() == own.mlid()),
         (

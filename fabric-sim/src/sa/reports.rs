@@ -108,9 +108,8 @@ impl Reports {
 
     pub fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
         let mut table = Table::default();
-        for subscription in &self.subscriptions {
-            let Some(at) = query.subnet.with_guid(subscription.subscriber) else { continue };
-            let (subscriber, info) = (&query.subnet.stations[at], subscription.info);
+        for &Subscription { subscriber: guid, info, .. } in &self.subscriptions {
+            let Some(subscriber) = query.subnet.station_with_guid(guid) else { continue };
             let info = if query.is_trusted() { info } else { info.with_qp(ib_protocol::Qpn(0)) };
             let record =
                 InformInfoRecord::default().with_subscriber(subscriber.gid()).with_info(info);
@@ -125,8 +124,8 @@ impl Reports {
     pub fn retain_ports(&mut self, is_up: impl Fn(Guid) -> bool, subnet: &Subnet, now: Time) {
         self.subscriptions.retain(|subscription| is_up(subscription.subscriber));
         let gone: Vec<_> = self.in_service.extract_if(.., |&guid| !is_up(guid)).collect();
-        for at in gone.into_iter().filter_map(|guid| subnet.with_guid(guid)) {
-            self.announce(subnet, TrapNumber::GID_OUT_OF_SERVICE, &subnet.stations[at], now);
+        for station in gone.into_iter().filter_map(|guid| subnet.station_with_guid(guid)) {
+            self.announce(subnet, TrapNumber::GID_OUT_OF_SERVICE, station, now);
         }
     }
 
@@ -169,8 +168,7 @@ impl Reports {
             if self.unanswered.len() == MOST_UNANSWERED {
                 return;
             }
-            let subscriber =
-                subnet.with_guid(subscription.subscriber).map(|at| &subnet.stations[at]);
+            let subscriber = subnet.station_with_guid(subscription.subscriber);
             if subscription.wants(&notice, issuer) && subscriber.is_some_and(&may_know) {
                 self.count = self.count.wrapping_add(1);
                 let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
@@ -210,10 +208,7 @@ impl Reports {
 fn check_subject(query: &Query<'_>, info: &InformInfo) -> Result<(), Refusal> {
     let (subnet, gid) = (query.subnet, info.gid());
     if gid != Gid::default() {
-        if !subnet
-            .with_guid(gid.guid())
-            .is_some_and(|at| query.requester.sees(&subnet.stations[at]))
-        {
+        if !subnet.station_with_guid(gid.guid()).is_some_and(|port| query.requester.sees(port)) {
             return refuse!(SA_REQUEST_INVALID, "GID {gid} is no port that shares a P_Key with it");
         }
     } else if info.first_lid().0 != ANY {

@@ -81,7 +81,7 @@ impl Services {
         } else if !query.requester.is_in_partition(pkey) {
             return refuse!(SA_REQUEST_INVALID, "ServiceP_Key is {pkey}, which it lacks");
         }
-        let port = query.subnet.with_guid(gid.guid()).map(|at| &query.subnet.stations[at]);
+        let port = query.subnet.station_with_guid(gid.guid());
         if query.has(Record::GID)
             && !gid.is_multicast()
             && !port.is_some_and(|port| port.is_in_partition(pkey))

@@ -1,16 +1,14 @@
 //! Writing to the subnet what differs from what it should hold.
 
+use ib_protocol::Gid;
 use ib_protocol::mad::{Attribute, Capabilities, Mad, Method, PortInfo, PortState, SwitchInfo};
-use ib_protocol::{Gid, PKey};
 
-use super::discovery::MOST_PKEYS;
+use super::pkeys::pkey_block;
 use super::requests::Request;
-use super::subnet::{OWN, Place};
+use super::subnet::Place;
 use super::{SubnetManager, lanes};
-use crate::codes;
 use crate::network::MulticastBlock;
 
-pub(crate) const PKEYS_PER_BLOCK: u16 = 32;
 /// The subnet timeout and every packet's lifetime: 4.096 µs × 2¹⁸, about a second.
 pub(crate) const LIFETIME: u8 = 18;
 /// In an SL-to-VL modifier: the table is for packets from every port.
@@ -61,7 +59,7 @@ pub(super) enum Write {
 }
 
 impl SubnetManager {
-    fn write(&mut self, station: usize, write: Write) {
+    pub(super) fn write(&mut self, station: usize, write: Write) {
         self.requests.push(Request::Write(station, write));
     }
 
@@ -98,46 +96,6 @@ impl SubnetManager {
         }
         for block in self.subnet.tables[at].take_unwritten_multicast() {
             self.write(at, Write::Multicast(block));
-        }
-    }
-
-    fn plan_pkeys(&mut self, at: usize) {
-        let station = &self.subnet.stations[at];
-        if station.settled {
-            return;
-        }
-        let mut wanted = self.partitions.keys(station.guid(), station.node.node_type(), at == OWN);
-        let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
-        let left_out = wanted.len().saturating_sub(room);
-        // Without the default key, a port could not reach the SA, nor the SA answer.
-        let is_default = |key: &PKey| key.partition() == PKey::DEFAULT.partition();
-        if let Some(index) = wanted.iter().position(is_default).filter(|&index| index >= room) {
-            wanted.swap(index, room.saturating_sub(1));
-        }
-        wanted.truncate(room);
-        let (port, peer) = (station.end_number(), station.end_port().peer);
-        let table = place_keys(&station.end_port().pkeys, &wanted);
-        if left_out != 0 {
-            let message = format!(
-                "{} has room for {room} P_Keys, so {left_out} are left out",
-                station.name()
-            );
-            self.complain(codes::SUBNET_LIMIT, message);
-        }
-        // The switch port that faces an end node enforces its keys, if it can hold them.
-        if let Some(peer) = peer.filter(|peer| self.subnet.stations[peer.station].is_switch()) {
-            let room = self.subnet.stations[peer.station].switch.enforcement_cap().min(MOST_PKEYS);
-            let fits = table.len() <= room.into();
-            self.subnet.port_mut(peer).pkeys = if fits { table.clone() } else { Vec::new() };
-            for block in (0..room.div_ceil(PKEYS_PER_BLOCK)).filter(|_| fits) {
-                self.write(peer.station, Write::PKeys { port: peer.port, block });
-            }
-        }
-        let old = std::mem::replace(&mut self.subnet.stations[at].ports[0].pkeys, table.clone());
-        for block in 0..MOST_PKEYS / PKEYS_PER_BLOCK {
-            if pkey_block(&old, block) != pkey_block(&table, block) {
-                self.write(at, Write::PKeys { port, block });
-            }
         }
     }
 
@@ -316,37 +274,4 @@ impl SubnetManager {
             self.subnet.stations[at].settled |= is_done;
         }
     }
-}
-
-pub(crate) fn pkey_block(table: &[PKey], block: u16) -> [u8; 64] {
-    let mut data = [0; 64];
-    let keys = table.iter().skip(usize::from(block * PKEYS_PER_BLOCK));
-    data.as_chunks_mut()
-        .0
-        .iter_mut()
-        .zip(keys)
-        .for_each(|(bytes, key)| *bytes = key.0.to_be_bytes());
-    data
-}
-
-/// A table of `wanted` in which keys keep their indexes, since QPs hold those. Only a change of
-/// the key at index 0 moves them.
-fn place_keys(current: &[PKey], wanted: &[PKey]) -> Vec<PKey> {
-    let first = |keys: &[PKey]| keys.first().map(|key| key.partition());
-    let mut table = vec![PKey(0); current.len().max(wanted.len())];
-    let mut homeless = Vec::new();
-    for &key in wanted {
-        let index = current.iter().position(|old| old.partition() == key.partition());
-        match index.filter(|_| first(current) == first(wanted)) {
-            Some(index) => table[index] = key,
-            None => homeless.push(key),
-        }
-    }
-    table
-        .iter_mut()
-        .filter(|entry| entry.0 == 0)
-        .zip(homeless)
-        .for_each(|(entry, key)| *entry = key);
-    while table.pop_if(|last| last.0 == 0).is_some() {}
-    table
 }

@@ -1,20 +1,17 @@
 //! Finding the subnet by directed routes, breadth first.
 
+use ib_protocol::Diagnosis;
 use ib_protocol::mad::{
     Attribute, Capabilities, Mad, Method, NodeInfo, NodeType, PortState, SmState, SwitchInfo,
 };
-use ib_protocol::{Diagnosis, PKey};
 
-use super::configure::PKEYS_PER_BLOCK;
 use super::election::own_info;
+use super::pkeys::{MOST_PKEYS, PKEYS_PER_BLOCK, take_pkeys};
 use super::requests::Request;
 use super::subnet::{OWN, Place, Port, Station, Subnet};
 use super::tables::Tables;
 use super::{Outgoing, SubnetManager};
 use crate::{Topology, codes};
-
-/// Real ports have 128 P_Keys at most.
-pub(super) const MOST_PKEYS: u16 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Read {
@@ -97,7 +94,7 @@ impl SubnetManager {
     /// The end node that the last sweep found beyond a port, if the link has stayed Active.
     fn known_end_node(&self, place: Place) -> Option<&Station> {
         let near = &self.found.stations[place.station];
-        let before = &self.subnet.stations[self.subnet.with_guid(near.guid())?];
+        let before = self.subnet.station_with_guid(near.guid())?;
         let port = (before.ports.len() == near.ports.len()).then(|| before.port(place.port))?;
         let known = &self.subnet.stations[port.peer?.station];
         let is_active = near.port(place.port).info.state() == PortState::ACTIVE;
@@ -164,7 +161,7 @@ impl SubnetManager {
     }
 
     fn add_node(&mut self, node: NodeInfo, from: Option<Place>) -> usize {
-        let known = self.subnet.with_guid(node.port_guid()).map(|at| &self.subnet.stations[at]);
+        let known = self.subnet.station_with_guid(node.port_guid());
         let mut station =
             known.filter(|known| is_same(known, &node)).cloned().unwrap_or_else(|| {
                 let ports = if node.node_type() == NodeType::SWITCH {
@@ -301,15 +298,4 @@ fn is_same(station: &Station, node: &NodeInfo) -> bool {
     (own.node_guid(), own.node_type(), own.ports())
         == (node.node_guid(), node.node_type(), node.ports())
         && (station.is_switch() || own.local_port() == node.local_port())
-}
-
-fn take_pkeys(station: &mut Station, block: u16, answer: &Mad) {
-    let (pkeys, start) = (&station.ports[0].pkeys, usize::from(block * PKEYS_PER_BLOCK));
-    let mut table = [PKey(0); MOST_PKEYS as usize];
-    table[..pkeys.len()].copy_from_slice(pkeys);
-    for (entry, &bytes) in table[start..].iter_mut().zip(answer.smp_data().as_chunks().0) {
-        *entry = PKey(u16::from_be_bytes(bytes));
-    }
-    let len = table.iter().rposition(|key| key.0 != 0).map_or(0, |last| last + 1);
-    station.ports[0].pkeys = table[..len].to_vec();
 }

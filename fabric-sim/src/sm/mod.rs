@@ -6,6 +6,7 @@ mod discovery;
 mod election;
 pub(crate) mod lanes;
 mod lids;
+mod pkeys;
 mod requests;
 mod routing;
 pub(crate) mod subnet;
@@ -20,9 +21,10 @@ use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmState, Status};
 use ib_protocol::{Diagnosis, Guid, Time};
 use rustc_hash::FxHashSet;
 
-pub(crate) use configure::{LIFETIME, PKEYS_PER_BLOCK, pkey_block};
+pub(crate) use configure::LIFETIME;
 pub(crate) use election::SM_KEY;
 pub(crate) use lids::Lids;
+pub(crate) use pkeys::{PKEYS_PER_BLOCK, pkey_block};
 pub(crate) use requests::TID_HIGH;
 
 use crate::sa::Administrator;

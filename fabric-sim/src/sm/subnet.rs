@@ -159,6 +159,14 @@ impl Subnet {
         *self.by_lid.get(usize::from(lid.0))?
     }
 
+    pub fn station_with_guid(&self, guid: Guid) -> Option<&Station> {
+        self.with_guid(guid).map(|at| &self.stations[at])
+    }
+
+    pub fn station_with_lid(&self, lid: Lid) -> Option<&Station> {
+        self.with_lid(lid).map(|at| &self.stations[at])
+    }
+
     pub fn own_lid(&self) -> Lid {
         self.stations.get(OWN).map_or(Lid(0), |own| own.lid)
     }

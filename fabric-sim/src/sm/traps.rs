@@ -12,7 +12,7 @@ impl SubnetManager {
         let repress = trap.answer(Status::OK).with_m_key(self.options.m_key);
         self.outgoing.push_back(Outgoing::Answer(repress, *from));
         let notice: Notice = trap.data();
-        let issuer = self.subnet.with_lid(from.slid).map(|at| &self.subnet.stations[at]);
+        let issuer = self.subnet.station_with_lid(from.slid);
         match notice.trap() {
             _ if !notice.is_generic() => {}
             TrapNumber::LINK_STATE_CHANGED => self.sweep_wanted = true,

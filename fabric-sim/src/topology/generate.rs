@@ -2,12 +2,11 @@
 
 use std::ops::RangeInclusive;
 
-use ib_protocol::Guid;
 use ib_protocol::link::{Speed, Width};
 
 use super::parse::parse_width;
-use super::star::{FIRST_CA_GUID, FIRST_SWITCH_GUID, SWITCH_PORTS};
-use super::{Builder, Cable, Node, NodeId, NodeKind, Topology, TopologyError};
+use super::shapes::{fat_tree, pair, port, torus};
+use super::{Topology, TopologyError};
 
 const SHAPES: [&str; 4] = ["star", "pair", "fat-tree", "torus"];
 const MAX_DIMENSIONS: usize = 8;
@@ -138,108 +137,4 @@ fn number(what: &str, text: &str, range: RangeInclusive<usize>) -> Result<usize,
     text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
         syntax(format!("{what} is from {} to {}, not {text:?}", range.start(), range.end()))
     })
-}
-
-/// A port number or count. The builder refuses one that does not fit.
-fn port(number: usize) -> u8 {
-    u8::try_from(number).unwrap_or(u8::MAX)
-}
-
-/// A builder that numbers its nodes.
-#[derive(Default)]
-struct Plan {
-    builder: Builder,
-    switches: u64,
-}
-
-impl Plan {
-    fn add_hosts(&mut self, count: usize) -> Result<Vec<NodeId>, TopologyError> {
-        let host = |index: u64| {
-            let guid = Guid(FIRST_CA_GUID + 0x10 * index);
-            Node::new(NodeKind::Ca, guid, format!("node{}", index + 1), 2)
-        };
-        (0..).take(count).map(|index| self.builder.add_node(host(index))).collect()
-    }
-
-    fn add_switch(&mut self, name: String, ports: usize) -> Result<NodeId, TopologyError> {
-        let guid = Guid(FIRST_SWITCH_GUID + 0x10 * self.switches);
-        self.switches += 1;
-        self.builder.add_node(Node::new(NodeKind::Switch, guid, name, port(ports)))
-    }
-
-    /// Cables two ports, which are counted from 0.
-    fn join(&mut self, a: (NodeId, usize), b: (NodeId, usize)) -> Result<(), TopologyError> {
-        self.builder.add_cable(Cable::new(a.0.port(port(a.1 + 1)), b.0.port(port(b.1 + 1))))
-    }
-
-    /// Shares the hosts out among the switches' first ports.
-    fn hang(&mut self, hosts: &[NodeId], switches: &[NodeId]) -> Result<(), TopologyError> {
-        let each = hosts.len() / switches.len();
-        let mut hosts = hosts.iter().enumerate();
-        hosts.try_for_each(|(n, &host)| self.join((host, 0), (switches[n / each], n % each)))
-    }
-}
-
-fn pair(cabled_ports: u8) -> Result<Topology, TopologyError> {
-    let mut plan = Plan::default();
-    let hosts = plan.add_hosts(2)?;
-    (0..cabled_ports.into()).try_for_each(|port| plan.join((hosts[0], port), (hosts[1], port)))?;
-    plan.builder.finish()
-}
-
-/// A folded Clos network of switches with `half` ports down and `half` up; the top has all down.
-fn fat_tree(half: usize, levels: usize, hosts_a_leaf: usize) -> Result<Topology, TopologyError> {
-    let tops: usize = (1..levels).map(|_| half).product();
-    let mut plan = Plan::default();
-    let hosts = plan.add_hosts(2 * tops * hosts_a_leaf)?;
-    let mut rows = vec![Vec::new(); levels];
-    for (level, row) in rows.iter_mut().enumerate().rev() {
-        let name = ["leaf", "spine", "core", "top"][level];
-        for number in 1..=if level + 1 == levels { tops } else { 2 * tops } {
-            row.push(plan.add_switch(format!("{name}{number}"), 2 * half)?);
-        }
-    }
-    plan.hang(&hosts, &rows[0])?;
-    // Write a switch's index in base `half`. Going up from level N replaces its digit N.
-    let mut stride = 1;
-    for [lower, upper] in rows.array_windows() {
-        for (index, &switch) in lower.iter().enumerate() {
-            let digit = index / stride % half;
-            for uplink in 0..half {
-                let parent = index - digit * stride + uplink * stride;
-                let downlink = digit + half * (parent / upper.len());
-                plan.join((switch, half + uplink), (upper[parent % upper.len()], downlink))?;
-            }
-        }
-        stride *= half;
-    }
-    plan.builder.finish()
-}
-
-/// After its hosts' ports, each switch has two for each dimension: forwards, then backwards.
-fn torus(sides: &[usize], hosts_a_switch: usize) -> Result<Topology, TopologyError> {
-    let count = sides.iter().fold(1, |count: usize, &side| count.saturating_mul(side));
-    if count > Topology::MAX_SWITCHES {
-        return Err(TopologyError::TooLarge { what: "switches", limit: Topology::MAX_SWITCHES });
-    }
-    let stride = |dimension: usize| sides[dimension + 1..].iter().product::<usize>();
-    let coordinate = |index: usize, dimension: usize| index / stride(dimension) % sides[dimension];
-    let ports = (hosts_a_switch + 2 * sides.len()).max(SWITCH_PORTS.into());
-    let mut plan = Plan::default();
-    let hosts = plan.add_hosts(count * hosts_a_switch)?;
-    let mut switches = Vec::new();
-    for index in 0..count {
-        let place: Vec<_> = (0..sides.len()).map(|d| coordinate(index, d).to_string()).collect();
-        switches.push(plan.add_switch(format!("switch-{}", place.join("-")), ports)?);
-    }
-    plan.hang(&hosts, &switches)?;
-    for (index, &switch) in switches.iter().enumerate() {
-        for dimension in (0..sides.len()).filter(|&dimension| sides[dimension] > 1) {
-            let (here, stride) = (coordinate(index, dimension), stride(dimension));
-            let next = index - here * stride + (here + 1) % sides[dimension] * stride;
-            let forwards = hosts_a_switch + 2 * dimension;
-            plan.join((switch, forwards), (switches[next], forwards + 1))?;
-        }
-    }
-    plan.builder.finish()
 }

@@ -6,7 +6,7 @@ mod levels;
 mod model;
 mod parse;
 mod rates;
-mod star;
+mod shapes;
 mod svg;
 mod write;
 
