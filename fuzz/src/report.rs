@@ -143,6 +143,8 @@ fn headline(line: &str) -> Option<(Kind, String)> {
         let is_about_locks = LOCKDEP_WORDS.iter().any(|word| rest.contains(word));
         let kind = if is_about_locks { Kind::Lockdep } else { Kind::Oops };
         (kind, format!("BUG: {}", before(rest, &[" at ", " on ", ":", "!", " in "])))
+    } else if line.starts_with("INFO: trying to register non-static key") {
+        (Kind::Lockdep, "lockdep: a lock is not initialised".to_owned())
     } else if let Some(rest) = line.strip_prefix("HANG: ") {
         (Kind::Hang, format!("hang: {rest}"))
     } else {
@@ -194,6 +196,11 @@ mod tests {
             ("UBSAN: array-index in a/eq.c:7:31", Kind::Ubsan, "UBSAN: array-index at eq.c:7"),
             ("WARNING: CPU: 0 PID: 9 at mm/a.c:51 f+0x1/0x2", Kind::Warning, "WARNING at a.c:51"),
             ("WARNING: held lock freed!", Kind::Lockdep, "lockdep: held lock freed"),
+            (
+                "INFO: trying to register non-static key.",
+                Kind::Lockdep,
+                "lockdep: a lock is not initialised",
+            ),
             ("BUG: failure at a/b.c:3/f()!", Kind::Oops, "BUG: failure"),
             ("HANG: the driver loops", Kind::Hang, "hang: the driver loops"),
             ("Kernel panic - not syncing: Fault at 0x8, ip 0x6", Kind::Oops, "oops: Fault"),

@@ -58,5 +58,6 @@ fn three_planted_faults_are_found_and_replay() {
         let repeats = runs.iter().filter(|run| run["finding"] == title).count();
         println!("{title}: found after {took:.0?}, and replays {repeats} times in 10");
         assert_eq!(repeats, 10, "{runs:?}");
+        assert!(took <= Duration::from_secs(600));
     }
 }

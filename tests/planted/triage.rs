@@ -28,12 +28,13 @@ const PLANT: Plant = Plant {
             if (pin == 106) wait_for_completion(&never);
             while (pin == 107 && !table[0]) table[1]++;
             if (pin == 108) asm volatile("1: jmp 1b");
+            if (pin == 109) spin_lock(kzalloc(sizeof(spinlock_t), GFP_KERNEL));
             table[1]++;
         }"#,
     call: "mlx4_planted(adapter->inta_pin);",
 };
 
-const REPORTS: [(u8, &str, &str); 8] = [
+const REPORTS: [(u8, &str, &str); 9] = [
     (101, "kasan", "KASAN: slab-use-after-free"),
     (102, "ubsan", "UBSAN: array-index-out-of-bounds at fw.c:"),
     (103, "lockdep", "lockdep: possible recursive locking detected"),
@@ -42,6 +43,7 @@ const REPORTS: [(u8, &str, &str); 8] = [
     (106, "hang", "hang: the step does not end"),
     (107, "hang", "hang: the driver loops"),
     (108, "hang", "hang: the kernel spins"),
+    (109, "lockdep", "lockdep: a lock is not initialised"),
 ];
 
 fn probe_with(pin: u8, others: &[Value]) -> Value {

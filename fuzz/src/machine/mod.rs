@@ -38,6 +38,8 @@ const POLLING: u32 = 256;
 enum Halt {
     /// The console says why.
     Died,
+    /// The kernel broke the card's protocol, as when something has overwritten a virtqueue.
+    Dropped(std::io::Error),
     Failed(Error),
 }
 
@@ -89,7 +91,7 @@ impl Machine {
         for stops in 0.. {
             let news = self.kernel.receive()?.ok_or(Halt::Died)?;
             self.advance_to(news.now)?;
-            let accessed = self.device.serve(&mut self.lab)? > 0;
+            let accessed = self.device.serve(&mut self.lab).map_err(Halt::Dropped)? > 0;
             idle_accesses = if self.settle()? { 0 } else { idle_accesses + u32::from(accessed) };
             if let Some(succeeded) = news.ended {
                 (self.coverage, self.folder) = (BusAddr(news.coverage), None);

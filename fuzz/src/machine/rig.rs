@@ -70,20 +70,14 @@ impl Rig {
 
         let console = machine.kernel.take_console()?;
         tracing::debug!("{}\n{console}", trial.to_json());
-        outcome.report = match ended {
-            Err(Halt::Failed(error)) => return Err(error),
-            // With no word, as when its stack overflows.
-            Err(Halt::Died) => Report::find(&console).or_else(|| {
-                Report::find(&format!("{console}\nKernel panic - not syncing: the process ended"))
-            }),
-            Ok(_) => Report::find(&console),
-        };
+        let is_fit = matches!(ended, Ok(true));
+        outcome.report = report_of(ended.err(), &console)?;
         if let Some(complaint) = outcome.report.as_ref().and_then(Report::agents_complaint) {
             outcome.failed_steps.push(complaint.to_owned());
             outcome.report = None;
         } else if outcome.report.is_none() {
             machine.read_coverage(coverage)?;
-            self.kept[place_of(trial)] = matches!(ended, Ok(true)).then_some(kept);
+            self.kept[place_of(trial)] = is_fit.then_some(kept);
         }
         Ok(outcome)
     }
@@ -109,6 +103,7 @@ impl Rig {
         match (is_ready, Report::find(&console)) {
             (Ok(true), None) => Ok(Kept { machine, profile: trial.profile.clone(), trials: 0 }),
             (Err(Halt::Failed(error)), _) => Err(error),
+            (Err(Halt::Dropped(error)), _) => Err(error.into()),
             (_, Some(mut report)) => {
                 report.symbolise(&self.image);
                 let Report { title, text, .. } = report;
@@ -121,6 +116,17 @@ impl Rig {
             }
         }
     }
+}
+
+/// A kernel that halts with no word, as when its stack overflows, still gives a report.
+fn report_of(halt: Option<Halt>, console: &str) -> Result<Option<Report>> {
+    let cause = match halt {
+        None => return Ok(Report::find(console)),
+        Some(Halt::Failed(error)) => return Err(error),
+        Some(Halt::Died) => "the process ended".to_owned(),
+        Some(Halt::Dropped(error)) => format!("a virtqueue is broken: {error}"),
+    };
+    Ok(Report::find(&format!("{console}\nKernel panic - not syncing: {cause}")))
 }
 
 fn place_of(trial: &Trial) -> usize {
@@ -209,4 +215,20 @@ fn all_succeed(machine: &mut Machine, steps: &[Step]) -> Result<bool, Halt> {
         }
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_that_halts_gives_a_report_and_only_our_own_failure_ends_the_campaign() {
+        let title = |halt, console| report_of(halt, console).unwrap().map(|report| report.title);
+        let dropped = || Some(Halt::Dropped(std::io::Error::other("a loop")));
+        assert_eq!(title(None, "fine\n"), None);
+        assert_eq!(title(Some(Halt::Died), "fine\n").unwrap(), "oops: the process ended");
+        assert_eq!(title(dropped(), "fine\n").unwrap(), "oops: a virtqueue is broken");
+        assert_eq!(title(dropped(), "HANG: first\n").unwrap(), "hang: first");
+        assert!(report_of(Some(Halt::Failed(Error::System(String::new()))), "").is_err());
+    }
 }
