@@ -16,7 +16,7 @@ use scenarios::{RunOptions, Script, Verdict};
 
 use crate::guest_args::seconds;
 use crate::progress::Progress;
-use crate::session::catch_signals;
+use crate::signals::catch_signals;
 use crate::status::Status;
 
 /// Where standard error is no terminal, a status line comes this often.

@@ -96,9 +96,8 @@ fn print_arguments(lab: &ServedLab, args: &ServeArgs) -> std::io::Result<()> {
         let sockets = lab.sockets(host);
         let words = if args.transport_of(host) == Transport::VhostUser {
             let memory = mebibytes(&args.memory).map_err(std::io::Error::other)?;
-            let settings = [format!("mem={memory}M"), vhost::PATIENCE_ARGUMENT.to_owned()];
-            settings
-                .into_iter()
+            std::iter::once(format!("mem={memory}M"))
+                .chain(vhost::PATIENCE_ARGUMENTS.iter().map(ToString::to_string))
                 .chain(sockets.iter().map(|path| vhost::device_argument(path)))
                 .collect()
         } else {

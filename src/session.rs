@@ -12,7 +12,7 @@ use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;
 use crate::progress::Progress;
 use crate::quoting::shell_quoted;
-pub use crate::signals::catch_signals;
+use crate::signals::catch_signals;
 use crate::status::Status;
 
 /// Ports take a second or two, or more with many guests on few CPUs.
@@ -101,7 +101,7 @@ impl Session {
         if self.gdb {
             let node = guest.node();
             let is_user_mode = self.launchers.transport(node) == Transport::VhostUser;
-            let process = is_user_mode.then(|| guest.qemu_id());
+            let process = is_user_mode.then(|| guest.process_id());
             let symbols = self.launcher(node).kernel_symbols();
             let command = gdb_command(symbols, process, &guest.gdb_socket());
             eprintln!("hcasim: to debug node{node}: {command}");

@@ -5,10 +5,12 @@ mod common;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use tempfile::TempDir;
 
 use crate::common::{Background, HCASIM, expect_status, hcasim};
@@ -158,7 +160,8 @@ fn each_host_gets_the_arguments_of_its_transport() {
     vfio_user::Client::new(&sockets_in(&lines[0])[0]).unwrap();
     let socket = directory.path().join("node2.sock");
     let device = format!("virtio_uml.device={}:1234", text(&socket));
-    assert_eq!(lines[1], format!("mem=2048M virt_pci.max_delay_us=1000000000 {device}"));
+    let patience = "virt_pci.max_delay_us=1000000000 virtio_pcidev.max_delay_us=1000000000";
+    assert_eq!(lines[1], format!("mem=2048M {patience} {device}"));
 
     let mut stream = std::os::unix::net::UnixStream::connect(socket).unwrap();
     let get_features = [1_u32, 1, 0].map(u32::to_ne_bytes).concat();
@@ -171,4 +174,26 @@ fn each_host_gets_the_arguments_of_its_transport() {
     assert!(refusal(&["--transport=vfio-user,vhost-user"]).contains("names 2 transports"));
     let awkward = directory.path().join("a:b");
     assert!(refusal(&["--transport=vhost-user", "--socket-dir", text(&awkward)]).contains("colon"));
+}
+
+#[test]
+fn a_lab_that_is_out_of_descriptors_rests_and_then_serves_again() {
+    let folder = TempDir::new().unwrap();
+    let server = Server::start(1, &["--socket-dir", text(folder.path())]);
+    let pid = Pid::from_child(&server.process.0);
+    let ticks = || -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    };
+    let none = Rlimit { current: Some(1), ..getrlimit(Resource::Nofile) };
+    let usual = prlimit(Some(pid), Resource::Nofile, none).unwrap();
+    let _clients = ["control.sock", "tools.sock", "node1.sock"]
+        .map(|name| UnixStream::connect(folder.path().join(name)).unwrap());
+    let before = ticks();
+    std::thread::sleep(Duration::from_millis(500));
+    // A loop that spins takes 50. A busy machine can only make it fewer.
+    assert!(ticks() - before < 10);
+
+    prlimit(Some(pid), Resource::Nofile, usual).unwrap();
+    expect_status(&mut hcasim(&["ctl", "--socket-dir", text(folder.path()), "faults"]), 0);
 }

@@ -8,6 +8,7 @@
 mod alarm;
 mod capture;
 pub mod control;
+mod entrance;
 mod error;
 mod event_loop;
 mod front_end;

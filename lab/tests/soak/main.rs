@@ -64,8 +64,7 @@ fn memory_stays_flat() {
             (0..rounds).for_each(|_| world.weather_a_storm());
             heap::LIVE.get() - world.host_ram()
         };
-        let (warm, later) = (live_after(150), live_after(300));
-        println!("seed {seed}: {warm} bytes, and then {later} and {}", live_after(300));
+        let (warm, later) = (live_after(150), live_after(300).max(live_after(300)));
         assert!(later - warm < 256 << 10, "seed {seed}: from {warm} bytes to {later}");
     }
 }

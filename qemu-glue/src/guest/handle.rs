@@ -36,7 +36,7 @@ impl Guest {
     }
 
     /// The process ID of its QEMU, or of its kernel if that is User-Mode Linux.
-    pub fn qemu_id(&self) -> u32 {
+    pub fn process_id(&self) -> u32 {
         self.machine.id()
     }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::export::Export;
 use super::{GuestError, GuestOptions, at};
-use crate::vhost::{PATIENCE_ARGUMENT, device_argument};
+use crate::vhost::{PATIENCE_ARGUMENTS, device_argument};
 
 /// The slots of its PCI bus.
 const MOST_CARDS: usize = 8;
@@ -19,9 +19,6 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "hostfs=/proc/self/cwd uml_dir=.",
     // The console comes up late, and a probe that hangs must not keep it from doing so.
     "driver_async_probe=mlx4_core",
-    PATIENCE_ARGUMENT,
-    // The same, for releases whose transport is in `virtio_pcidev.c`. Others ignore it.
-    "virtio_pcidev.max_delay_us=1000000000",
 ];
 
 /// The kernel's command. It runs in `folder`, where links stand in for every path of the user's:
@@ -45,6 +42,7 @@ pub(super) fn command<'a>(
     let mut kernel = Command::new(std::path::absolute(image).map_err(at(image))?);
     kernel.current_dir(folder).arg(format!("mem={}M", options.memory_mib));
     kernel.args(KERNEL_ARGUMENTS.iter().flat_map(|words| words.split(' ')));
+    kernel.args(PATIENCE_ARGUMENTS);
     for export in exports {
         link(&export.folder, &export.tag)?;
     }

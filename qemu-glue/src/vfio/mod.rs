@@ -14,5 +14,3 @@ mod sharing;
 
 pub use arguments::{device_arguments, memory_arguments};
 pub use server::VfioServer;
-
-pub use crate::codes;

@@ -25,8 +25,10 @@ pub use stepped::Stepped;
 /// The kernel's `CONFIG_UML_PCI_OVER_VIRTIO_DEVICE_ID`. Virtio has assigned no number.
 pub const VIRTIO_DEVICE_ID: u32 = 1234;
 
-/// The kernel argument that lets a read take a minute or more. The default fails on a busy host.
-pub const PATIENCE_ARGUMENT: &str = "virt_pci.max_delay_us=1000000000";
+/// The kernel arguments that let a read take a minute or more. The default fails on a busy host.
+/// Each release knows the setting by one name, and ignores the other.
+pub const PATIENCE_ARGUMENTS: &[&str] =
+    &["virt_pci.max_delay_us=1000000000", "virtio_pcidev.max_delay_us=1000000000"];
 
 /// The kernel argument that plugs the card at `socket` into User-Mode Linux.
 pub fn device_argument(socket: &Path) -> String {

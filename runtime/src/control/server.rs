@@ -1,7 +1,6 @@
 //! The control socket's front end.
 
 use std::path::Path;
-use std::time::Duration;
 
 use ib_protocol::Time;
 use lab::control::ControlError;
@@ -10,14 +9,13 @@ use rustix::net::SendFlags;
 
 use super::SOCKET;
 use super::connection::{Connection, refusal};
-use crate::{Error, FrontEnd, Interest, PrivateListener, Watched, Watcher};
+use crate::entrance::Entrance;
+use crate::{Error, FrontEnd, Watcher};
 
 const LISTENER: u32 = u32::MAX;
 const MOST_CLIENTS: usize = 256;
 /// Past this many bytes of replies that nobody takes, the client with the most is cut off.
 const MOST_BACKLOG: usize = 256 << 20;
-/// The wait after the process has run out of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The kinds of event that cost the data path nothing.
 const USUAL_TOPICS: &[Topic] = &[
     Topic::Command,
@@ -32,8 +30,7 @@ const USUAL_TOPICS: &[Topic] = &[
 /// Serves [`lab::control::Command`]s on a socket that only the user can use.
 pub struct ControlServer {
     watcher: Watcher,
-    listener: Watched<PrivateListener>,
-    paused_until: Option<Time>,
+    entrance: Entrance,
     /// By key.
     clients: Vec<Option<Connection>>,
 }
@@ -41,22 +38,14 @@ pub struct ControlServer {
 impl ControlServer {
     /// Listens in `directory`, and has the lab record all events but packets and completions.
     pub fn bind(watcher: Watcher, lab: &mut Lab, directory: &Path) -> Result<Self, Error> {
-        let listener = PrivateListener::bind(&directory.join(SOCKET))?;
-        let listener = watcher.watch(listener, LISTENER).map_err(Error::EventLoop)?;
+        let entrance = Entrance::bind(&directory.join(SOCKET), &watcher, LISTENER)?;
         lab.record(USUAL_TOPICS);
         let clients = std::iter::repeat_with(|| None).take(MOST_CLIENTS).collect();
-        Ok(Self { watcher, listener, paused_until: None, clients })
+        Ok(Self { watcher, entrance, clients })
     }
 
     fn accept(&mut self, now: Time) {
-        let stream = match self.listener.accept() {
-            Ok(Some(stream)) => stream,
-            Ok(None) => return,
-            Err(_) => {
-                self.paused_until = Some(now + ACCEPT_PAUSE);
-                return drop(self.listener.wait_for(Interest::Paused));
-            }
-        };
+        let Some(stream) = self.entrance.accept(now) else { return };
         match self.clients.iter_mut().zip(0..).find(|(client, _)| client.is_none()) {
             Some((free, key)) => *free = self.watcher.watch(stream, key).ok().map(Connection::new),
             None => {
@@ -86,12 +75,10 @@ impl FrontEnd for ControlServer {
     }
 
     fn after_turn(&mut self, lab: &mut Lab) {
-        if self.paused_until.take_if(|until| *until <= lab.now()).is_some() {
-            let _ = self.listener.wait_for(Interest::Read);
-        }
+        self.entrance.resume_if_due(lab.now());
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.paused_until
+        self.entrance.next_deadline()
     }
 }

@@ -15,7 +15,8 @@ use rustix::process::{Pid, Uid};
 use super::client::{self, Client};
 use super::launcher::{self, Launcher};
 use super::{rmpp, wire};
-use crate::{Error, FrontEnd, PrivateListener, Watched, Watcher};
+use crate::entrance::Entrance;
+use crate::{Error, FrontEnd, Watched, Watcher};
 
 /// The most programs at one time, and the most launchers.
 const MOST_PROGRAMS: u16 = 4096;
@@ -55,7 +56,7 @@ pub struct ToolServer {
     pub(super) control: Watched<OwnedFd>,
     pub(super) programs: BTreeMap<u16, Program>,
     pub(super) launchers: BTreeMap<u16, Launcher>,
-    listener: Watched<PrivateListener>,
+    entrance: Entrance,
     last_number: u16,
 }
 
@@ -68,10 +69,10 @@ impl ToolServer {
             rustix::net::bind(&socket, &wire::address(&name, "ctl")?)?;
             watcher.watch(socket, key(role::CONTROL, 0))
         });
-        let listener = PrivateListener::bind(&directory.join(launcher::SOCKET))?;
+        let path = directory.join(launcher::SOCKET);
         Ok(Self {
             control: control.map_err(|cause| Error::Listen { path: name.clone().into(), cause })?,
-            listener: watcher.watch(listener, key(role::LISTENER, 0)).map_err(Error::EventLoop)?,
+            entrance: Entrance::bind(&path, &watcher, key(role::LISTENER, 0))?,
             name,
             owner: rustix::process::getuid(),
             watcher,
@@ -154,8 +155,8 @@ impl ToolServer {
         }
     }
 
-    fn accept_launcher(&mut self) -> Option<()> {
-        let stream = self.listener.accept().ok()??;
+    fn accept_launcher(&mut self, now: Time) -> Option<()> {
+        let stream = self.entrance.accept(now)?;
         let pid = sockopt::socket_peercred(&stream).ok()?.pid;
         let number = self.free_number()?;
         let stream = self.watcher.watch(stream, key(role::LAUNCHER, number)).ok()?;
@@ -200,7 +201,7 @@ impl FrontEnd for ToolServer {
         match (key >> 16) as u16 {
             role::MADS => self.with_client(number, lab, Client::ready),
             role::CONTROL => self.serve_control(lab),
-            role::LISTENER => drop(self.accept_launcher()),
+            role::LISTENER => drop(self.accept_launcher(lab.now())),
             role::LAUNCHER => {
                 if self.launchers.get_mut(&number).is_some_and(|launcher| !launcher.ready()) {
                     self.launchers.remove(&number);
@@ -218,6 +219,7 @@ impl FrontEnd for ToolServer {
             self.deliver(port, &mad, from, lab);
         }
         self.expire_requests(lab);
+        self.entrance.resume_if_due(lab.now());
         // The library reads its port's LIDs once, so it should not start in the middle of a sweep.
         if !lab.fabric().is_busy() {
             self.launchers.values_mut().for_each(|launcher| launcher.answer_wish(lab, &self.name));
@@ -225,6 +227,6 @@ impl FrontEnd for ToolServer {
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.clients().filter_map(Client::next_deadline).min()
+        self.clients().filter_map(Client::next_deadline).chain(self.entrance.next_deadline()).min()
     }
 }

@@ -119,7 +119,7 @@ fn diagnosis_codes() -> Vec<&'static str> {
     let lists = [
         device_model::codes::ALL,
         fabric_sim::codes::ALL,
-        qemu_glue::vfio::codes::ALL,
+        qemu_glue::codes::ALL,
         runtime::ibsim::codes::ALL,
     ];
     lists.into_iter().flatten().map(|code| code.name).collect()
