@@ -195,5 +195,5 @@ fn a_lab_that_is_out_of_descriptors_rests_and_then_serves_again() {
     assert!(ticks() - before < 10);
 
     prlimit(Some(pid), Resource::Nofile, usual).unwrap();
-    expect_status(&mut hcasim(&["ctl", "--socket-dir", text(folder.path()), "faults"]), 0);
+    expect_status(&mut hcasim(&["ctl", "--join", text(folder.path()), "faults"]), 0);
 }
