@@ -173,9 +173,14 @@ impl Card {
 
     /// Takes a packet from a port's cable.
     pub fn receive(&mut self, port: u8, packet: Packet, now: Time) {
+        self.take_packet(port, &packet, now);
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_packet(&mut self, port: u8, packet: &Packet, now: Time) {
         self.hca.now = now;
         if self.hca.agent.has_port(port) {
-            self.take_from_wire(port, &packet);
+            self.take_from_wire(port, packet);
         }
     }
 

@@ -152,6 +152,12 @@ impl Fabric {
         self.network.send_from_card(node, port, packet, now)
     }
 
+    /// Counts `times` more packets like one that [`Self::pass`] has just taken from a card's port.
+    #[doc(hidden)]
+    pub fn count_again(&mut self, from: PortId, packet: &Packet, times: usize) {
+        self.network.count_again(from, packet, times);
+    }
+
     /// The next output. It does a bounded amount of work, so `None` may leave the fabric
     /// [busy](Self::is_busy).
     #[inline]

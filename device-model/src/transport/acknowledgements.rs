@@ -144,7 +144,10 @@ impl Qp {
             .data()
             .scatter(&mut hca.memory, who, offset.into(), data)
             .answer(Syndrome::LOCAL_PROTECTION)?;
+        // What waits behind a read is looked at again when the read ends, not at every packet.
+        let stays_stalled = self.requester.stalled && operation.has_more();
         self.advance(hca, 1);
+        self.requester.stalled |= stays_stalled;
         Ok(())
     }
 

@@ -21,6 +21,7 @@ mod requester;
 mod requests;
 mod responder;
 mod schedule;
+mod stream;
 mod transitions;
 mod wire;
 

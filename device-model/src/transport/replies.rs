@@ -7,6 +7,7 @@ use ib_protocol::packet::{AckKind, Aeth, AtomicAckEth, NakCode, Operation, Reth,
 
 use super::qp::{Outgoing, Qp};
 use super::responder::{Rejection, Verdict};
+use super::stream::Next;
 use crate::fault::{Answered, fail};
 use crate::hca::Hca;
 use crate::memory::{Principal, Use};
@@ -233,29 +234,51 @@ impl Qp {
         if operation.has_aeth() {
             writer.put(&reply.aeth.0);
         }
+        self.read_part(hca, reply, rest, pd, writer.space(length as usize)).then_some(writer)
+    }
+
+    /// After a middle packet: the next turn's payload, if that is another.
+    #[inline]
+    pub fn continue_response(&mut self, hca: &mut Hca, payload: &mut [u8]) -> Next {
+        let Some(&reply @ Reply { body: Body::Read { rest, pd, begun: true }, .. }) =
+            self.responder.replies.waiting.front()
+        else {
+            return Next::Other;
+        };
+        if rest.length() <= self.mtu() || self.can_request() {
+            return Next::Other;
+        }
+        self.responder.replies.waiting.pop_front();
+        if self.read_part(hca, reply, rest, pd, payload) { Next::Middle } else { Next::Failed }
+    }
+
+    /// Reads one packet's worth, and puts what is left back in line. Says whether it could.
+    #[inline(always)]
+    fn read_part(
+        &mut self,
+        hca: &mut Hca,
+        reply: Reply,
+        rest: Reth,
+        pd: u32,
+        into: &mut [u8],
+    ) -> bool {
         // The key is checked for every packet, as it may be revoked at any time.
-        if let Err(rejection) =
-            read_through_key(hca, self.principal(pd), rest, writer.space(length as usize))
-        {
+        if let Err(rejection) = read_through_key(hca, self.principal(pd), rest, into) {
             if !reply.repeated {
                 self.responder.replies.clear();
                 self.queue_nak(reply.psn, rejection.answer.nak);
                 self.reject(hca, rejection);
             }
-            return None;
+            return false;
         }
-        if operation.has_more() {
-            let rest = rest
-                .with_address(rest.address().wrapping_add(length.into()))
-                .with_length(rest.length() - length);
-            let body = Body::Read { rest, pd, begun: true };
-            self.responder.replies.waiting.push_front(Reply {
-                psn: reply.psn.plus(1),
-                body,
-                ..reply
-            });
+        let mtu = self.mtu();
+        if rest.length() > mtu {
+            let address = rest.address().wrapping_add(mtu.into());
+            let rest = rest.with_address(address).with_length(rest.length() - mtu);
+            let (psn, body) = (reply.psn.plus(1), Body::Read { rest, pd, begun: true });
+            self.responder.replies.waiting.push_front(Reply { psn, body, ..reply });
         }
-        Some(writer)
+        true
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use ib_protocol::packet::Transport;
 use ib_protocol::{Psn, Time};
 
 use super::qp::{Outgoing, Qp};
+use super::stream::Next;
 use crate::abi::context::{QpContext, QpState, Service};
 use crate::abi::entry::{Cqe, Event, Syndrome};
 use crate::abi::wqe::{Bind, Control, FastRegistration, LocalInvalidate, SendOpcode};
@@ -137,14 +139,46 @@ impl Qp {
             return None;
         }
         self.try_next_request(hca).unwrap_or_else(|error| {
-            // Completions keep their order, so the error is met again once its WQE is the oldest.
-            if self.requester.cursor == 0 {
-                self.fail_oldest(hca, error);
-            } else {
-                self.requester.stalled = true;
-            }
+            self.fail_request(hca, error);
             None
         })
+    }
+
+    /// Completions keep their order, so the error is met again once its WQE is the oldest.
+    #[cold]
+    fn fail_request(&mut self, hca: &mut Hca, error: WorkError) {
+        if self.requester.cursor == 0 {
+            self.fail_oldest(hca, error);
+        } else {
+            self.requester.stalled = true;
+        }
+    }
+
+    /// After a middle packet: the next turn's payload, if that is another that wants no ACK.
+    #[inline]
+    pub fn continue_request(&mut self, hca: &mut Hca, payload: &mut [u8]) -> Next {
+        let Requester { in_flight, cursor, send_psn: psn, .. } = &self.requester;
+        let (Some(work), psn) = (in_flight.get(*cursor), *psn) else { return Next::Other };
+        let index = psn.since(work.first_psn);
+        if index == 0
+            || index + 1 == work.packets
+            || self.transport() == Transport::UD
+            || self.responder.replies.any()
+            || (self.is_reliable() && (self.is_ack_point(index) || self.is_window_full()))
+        {
+            return Next::Other;
+        }
+        if let Err(error) = self.gather(hca, index * self.mtu(), payload) {
+            self.fail_request(hca, error);
+            return Next::Failed;
+        }
+        self.note_sent(hca, psn.plus(1), false, false);
+        Next::Middle
+    }
+
+    #[inline]
+    fn is_window_full(&self) -> bool {
+        self.requester.send_psn.since(self.requester.unacked) >= PACKET_WINDOW
     }
 
     #[inline]
@@ -155,10 +189,7 @@ impl Qp {
         let requester = &mut self.requester;
         let work = requester.in_flight[requester.cursor];
         let psn = requester.send_psn;
-        if self.is_reliable()
-            && !work.opcode.fetches()
-            && psn.since(self.requester.unacked) >= PACKET_WINDOW
-        {
+        if self.is_reliable() && !work.opcode.fetches() && self.is_window_full() {
             self.requester.stalled = true;
             return Ok(None);
         }

@@ -26,6 +26,8 @@ pub(crate) struct Qps {
     /// By table index. A QP in RESET has no entry.
     pub(super) by_index: Numbered<Qp>,
     lines: Lines,
+    /// The QP that had the latest turn.
+    latest: u32,
     /// The first of the numbers that stand for QP0 and QP1; zero before CONF_SPECIAL_QP.
     pub special_base: u32,
     /// Set while the latest RST2INIT was for an RD QP.
@@ -36,6 +38,15 @@ impl Qps {
     #[inline]
     pub fn any_ready(&self) -> bool {
         !self.lines.urgent.is_empty() || !self.lines.ready.is_empty()
+    }
+
+    /// If only the QP that had the latest turn wants another, takes it out of the line.
+    pub(super) fn pop_lone_sender(&mut self) -> Option<u32> {
+        if !self.lines.urgent.is_empty() || self.lines.ready != [self.latest] {
+            return None;
+        }
+        self.by_index.get_mut(self.latest)?.in_ready_line = false;
+        self.lines.ready.pop_front()
     }
 
     pub fn count(&self) -> usize {
@@ -88,6 +99,7 @@ impl Qps {
         let urgent = self.lines.urgent.pop_front();
         let index = urgent.or_else(|| self.lines.ready.pop_front())?;
         let qp = self.by_index.get_mut(index)?;
+        self.latest = index;
         let outgoing = qp.take_turn(hca, urgent.is_some());
         self.lines.settle(hca, index, qp);
         outgoing

@@ -85,10 +85,25 @@ impl Packet {
     /// The P_Key, unchecked, for a switch that enforces partitions. Zero if the packet ends first.
     #[inline]
     pub fn pkey(&self) -> crate::PKey {
+        self.unchecked_bth().pkey()
+    }
+
+    /// Whether it says that it is neither the first nor the last packet of its message.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_middle(&self) -> bool {
+        matches!(
+            self.unchecked_bth().operation(),
+            Operation::SEND_MIDDLE | Operation::WRITE_MIDDLE | Operation::READ_RESPONSE_MIDDLE
+        )
+    }
+
+    #[inline(always)]
+    fn unchecked_bth(&self) -> Bth {
         if self.lrh().next_header() != Lrh::NEXT_IS_GRH {
-            return self.0.header::<Bth>(Lrh::SIZE).pkey();
+            return self.0.header(Lrh::SIZE);
         }
-        self.0.bytes().get(Lrh::SIZE + Grh::SIZE..).and_then(Bth::read).unwrap_or_default().pkey()
+        self.0.bytes().get(Lrh::SIZE + Grh::SIZE..).and_then(Bth::read).unwrap_or_default()
     }
 
     /// Moves the packet to another virtual lane, as a switch does.

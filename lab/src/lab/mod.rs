@@ -1,5 +1,6 @@
 //! The lab: its cards, fabric and clock, and what a host can do to a card.
 
+mod stream;
 mod traffic;
 
 use std::collections::VecDeque;
@@ -57,6 +58,7 @@ pub struct Lab {
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
     tap: Option<Tap>,
+    streamed_packets: u64,
     pub(crate) rng: ChaCha8Rng,
     pub(crate) faults: Table,
     pub(crate) events: EventLog,
@@ -79,6 +81,7 @@ impl Lab {
             log: Log::default(),
             mads: VecDeque::new(),
             tap: None,
+            streamed_packets: 0,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
             faults: Table::new(nodes.len()),
             events: EventLog::default(),

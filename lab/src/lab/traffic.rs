@@ -49,14 +49,15 @@ impl Lab {
     }
 
     /// Takes at most `budget` steps. Each carries one packet from the next busy card to its end.
-    pub fn step(&mut self, budget: usize) {
-        for _ in 0..budget {
+    pub fn step(&mut self, mut budget: usize) {
+        while budget > 0 {
+            budget -= 1;
             // The fabric goes first, so that a card knows of a dead link before it sends.
             if self.fabric.is_busy() {
                 self.run_fabric();
             }
             match self.busy.pop() {
-                Some(card) => self.transmit(card),
+                Some(card) => budget -= self.transmit(card, budget),
                 None if self.fabric.is_busy() => {}
                 None => break,
             }
@@ -82,26 +83,33 @@ impl Lab {
         }
     }
 
-    fn transmit(&mut self, card: CardId) {
+    /// Takes a step, and returns how many of `budget` more it has taken too.
+    fn transmit(&mut self, card: CardId, budget: usize) -> usize {
         let (slot, now) = (&mut self.slots[card.index()], self.now);
-        let mut arrival = None;
+        let (mut arrival, mut exit, mut further) = (None, 0, 0);
         if let Some((port, mut packet)) = slot.card.transmit(now) {
             tracing::trace!("{} port {port} sends {packet:?}", slot.name);
             let node = slot.node;
             if self.watches_packets() {
                 self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
-            arrival = self.fabric.pass(node, port, packet, now);
+            (arrival, exit) = (self.fabric.pass(node, port, packet, now), port);
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
+        let may_stream = budget > 0 && !self.slots[card.index()].card.has_output();
         self.collect_output(card);
-        if let Some((at, packet)) = arrival {
-            self.deliver(at.node, at.port, packet);
+        match arrival {
+            Some((at, packet)) if may_stream && packet.is_middle() => {
+                further = self.deliver_stream((card, exit), (at, packet), budget);
+            }
+            Some((at, packet)) => self.deliver(at.node, at.port, packet),
+            None => {}
         }
         if self.fabric.is_busy() {
             self.run_fabric();
         }
         self.schedule(card);
+        further
     }
 
     #[inline(never)]
@@ -137,7 +145,7 @@ impl Lab {
     }
 
     #[inline]
-    fn watches_packets(&self) -> bool {
+    pub(super) fn watches_packets(&self) -> bool {
         self.tap.is_some() || self.events.wants(Topic::Packet)
     }
 
@@ -154,7 +162,7 @@ impl Lab {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
+    pub(super) fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
         let Some(card) = self.card_at(node) else { return };
         tracing::trace!("{} port {port} gets {packet:?}", self.name(card));
         if self.watches_packets() && !packet.is_sealed() {
@@ -182,7 +190,7 @@ impl Lab {
     }
 
     #[inline(always)]
-    fn collect_output(&mut self, card: CardId) {
+    pub(super) fn collect_output(&mut self, card: CardId) {
         if self.slots[card.index()].card.has_output() {
             self.follow_output(card);
         }

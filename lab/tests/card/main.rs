@@ -29,6 +29,7 @@ mod recovery;
 mod rig;
 mod shared_queues;
 mod states;
+mod streams;
 mod training;
 mod uc;
 mod windows;
