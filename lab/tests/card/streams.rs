@@ -107,7 +107,9 @@ fn usual_case() -> Case {
     Case::new(&two_port_lab(2), rc(), usual().mtu(Mtu::B1024))
 }
 
-const KINDS: [fn(&mut Case); 3] = [Case::write, Case::send, Case::read];
+type Start = fn(&mut Case);
+
+const KINDS: [Start; 3] = [Case::write, Case::send, Case::read];
 
 #[test]
 fn most_of_a_long_message_goes_the_short_way_to_the_same_end() {
@@ -151,7 +153,7 @@ fn other_work_gets_its_turns() {
 
 #[test]
 fn an_error_in_the_middle_strikes_the_same_packet() {
-    let cases: [(fn(&mut Case), Status); 4] = [
+    let cases: [(Start, Status); 4] = [
         (
             |case| case.rig.post(case.ends[0], Work::write(&case.broken_list(0), case.long(1))),
             Status::LocalProtection,
