@@ -55,6 +55,10 @@ fn the_doctor_sees_a_kit_and_bad_settings() {
     assert!(output(&mut hcasim(&["doctor"]), 0).contains("ok       the guest kit, in "));
     let wrong_qemu = output(hcasim(&["doctor"]).env("HCASIM_QEMU", "/bin/true"), 1);
     assert!(wrong_qemu.contains("MISSING  HCASIM_QEMU names /bin/true"), "{wrong_qemu}");
+    for (value, status, text) in [("tcg", 0, "slower: HCASIM_ACCEL=tcg"), ("xen", 1, "not kvm")] {
+        let report = output(hcasim(&["doctor"]).env("HCASIM_ACCEL", value), status);
+        assert!(report.contains(text), "{report}");
+    }
 }
 
 #[test]

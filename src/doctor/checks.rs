@@ -1,15 +1,17 @@
 //! What each part of hcasim needs from the machine. No check builds or changes anything.
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{env, slice};
 
+use qemu_glue::guest::why_emulated;
 use qemu_glue::kit::KitStore;
 use runtime::ibsim::ToolLibrary;
 use rustix::fs::{Access, access, statvfs};
 
 /// What the kit takes in the cache, and again in the folder where it is built.
 const KIT_MEGABYTES: u64 = 700;
+/// The fuzzing kernel's source, and the copy that is built.
+const KERNEL_MEGABYTES: u64 = 3000;
 const DEBIAN_13_KEYS: &str = "/usr/share/keyrings/debian-archive-trixie-automatic";
 
 pub enum Finding {
@@ -56,11 +58,12 @@ fn kit_build(store: &KitStore) -> Vec<Finding> {
         ),
     });
     let scratch = env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
-    findings.extend([room(store.folder(), "HCASIM_KIT"), room(&scratch, "TMPDIR")]);
+    findings.push(room(store.folder(), KIT_MEGABYTES, "HCASIM_KIT"));
+    findings.push(room(&scratch, KIT_MEGABYTES, "TMPDIR"));
     findings
 }
 
-fn room(folder: &Path, variable: &str) -> Finding {
+fn room(folder: &Path, needed: u64, variable: &str) -> Finding {
     let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
     let megabytes = access(existing, Access::WRITE_OK)
         .and_then(|()| statvfs(existing))
@@ -70,23 +73,17 @@ fn room(folder: &Path, variable: &str) -> Finding {
         _ if !existing.is_dir() => {
             Missing(format!("{} is no folder; {cure}", existing.display()), &[])
         }
-        Ok(KIT_MEGABYTES..) => Fine(format!("room in {name}")),
-        Ok(free) => Missing(format!("{name} has {free} of {KIT_MEGABYTES} MB free; {cure}"), &[]),
+        Ok(free) if free >= needed => Fine(format!("room in {name}")),
+        Ok(free) => Missing(format!("{name} has {free} of {needed} MB free; {cure}"), &[]),
         Err(error) => Missing(format!("{name} cannot be written: {error}; {cure}"), &[]),
     }
 }
 
 fn kvm() -> Finding {
-    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let emulated = |why: &str| Note(format!("guests are emulated, which is slower: {why}"));
-    if !cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
-        return emulated("the processor offers no virtualisation");
-    }
-    match File::options().read(true).write(true).open("/dev/kvm") {
-        Ok(_) => Fine("KVM, if it passes a trial boot".to_owned()),
-        Err(error) => emulated(&format!(
-            "/dev/kvm: {error}\nLoad the kvm module, and join its group: sudo usermod -aG kvm \"$USER\""
-        )),
+    match why_emulated() {
+        Ok(None) => Fine("KVM, if it passes a trial boot".to_owned()),
+        Ok(Some(why)) => Note(format!("guests are emulated, which is slower: {why}")),
+        Err(error) => Missing(error.to_string(), &[]),
     }
 }
 
@@ -119,6 +116,8 @@ pub fn kernel_build() -> Vec<Finding> {
     if !Path::new("/usr/include/stdio.h").exists() {
         findings.push(Missing("the C library's headers".to_owned(), &["libc6-dev"]));
     }
+    let store = KitStore::locate().ok().filter(|store| !store.has_uml_working_copy());
+    findings.extend(store.map(|store| room(store.folder(), KERNEL_MEGABYTES, "HCASIM_KIT")));
     findings
 }
 

@@ -24,10 +24,15 @@ pub(super) enum Accelerator {
 
 impl Accelerator {
     pub fn choose(kit: &Kit) -> Result<Self, GuestError> {
+        let usable = || why_no_kvm().is_none() && kvm_passed(kit);
+        Ok(Self::forced()?.unwrap_or_else(|| if usable() { Self::Kvm } else { Self::Tcg }))
+    }
+
+    fn forced() -> Result<Option<Self>, GuestError> {
         match std::env::var("HCASIM_ACCEL").unwrap_or_default().as_str() {
-            "kvm" => Ok(Self::Kvm),
-            "tcg" => Ok(Self::Tcg),
-            "" => Ok(if kvm_is_offered() && kvm_passed(kit) { Self::Kvm } else { Self::Tcg }),
+            "kvm" => Ok(Some(Self::Kvm)),
+            "tcg" => Ok(Some(Self::Tcg)),
+            "" => Ok(None),
             other => Err(GuestError::BadInput(format!("HCASIM_ACCEL={other} is not kvm or tcg"))),
         }
     }
@@ -62,10 +67,27 @@ impl Accelerator {
     }
 }
 
-fn kvm_is_offered() -> bool {
+/// Why guests will be emulated, as far as can be told without the trial.
+#[doc(hidden)]
+pub fn why_emulated() -> Result<Option<String>, GuestError> {
+    match (Accelerator::forced()?, why_no_kvm()) {
+        (Some(Accelerator::Tcg), _) => Ok(Some("HCASIM_ACCEL=tcg asks for it".to_owned())),
+        (Some(Accelerator::Kvm), Some(why)) => {
+            Err(GuestError::BadInput(format!("HCASIM_ACCEL=kvm, but {why}")))
+        }
+        (_, why) => Ok(why),
+    }
+}
+
+fn why_no_kvm() -> Option<String> {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
-        && File::options().read(true).write(true).open("/dev/kvm").is_ok()
+    if !cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+        return Some("the processor offers no virtualisation".to_owned());
+    }
+    let error = File::options().read(true).write(true).open("/dev/kvm").err()?;
+    Some(format!(
+        "/dev/kvm: {error}\nLoad the kvm module, and join its group: sudo usermod -aG kvm \"$USER\""
+    ))
 }
 
 /// The trial's result holds until the host reboots.

@@ -34,6 +34,8 @@ mod window;
 use std::io;
 use std::path::{Path, PathBuf};
 
+#[doc(hidden)]
+pub use accelerator::why_emulated;
 pub use command::{Command, Output};
 pub use console::{ConsoleLine, KernelReport};
 pub use error::GuestError;

@@ -122,6 +122,11 @@ impl KitStore {
         published.and(remove_tree(&staging))
     }
 
+    #[doc(hidden)]
+    pub fn has_uml_working_copy(&self) -> bool {
+        self.folder().join(WORKING_COPY).exists()
+    }
+
     fn uml_folders(&self) -> impl Iterator<Item = PathBuf> {
         let entries = fs::read_dir(self.folder()).into_iter().flatten().flatten();
         entries.map(|entry| entry.path()).filter(|folder| {
