@@ -75,6 +75,13 @@ impl Card {
         self.hca.memory.bus.dma = memory;
     }
 
+    /// Says that the host has mapped more memory for the card. Behind an IOMMU, that is all that
+    /// shows of a driver that is filling its queues, and links wait for it as they train.
+    pub fn note_mapping(&mut self, now: Time) {
+        self.hca.now = now;
+        self.hca.stretch_training();
+    }
+
     /// The host's memory.
     pub fn memory(&mut self) -> &mut dyn Dma {
         self.hca.memory.bus.dma.as_mut()

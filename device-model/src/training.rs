@@ -54,11 +54,17 @@ impl Hca {
         self.agent.set_enabled(port, true);
     }
 
+    pub fn stretch_training_for(&mut self, command: Opcode) {
+        if !only_asks(command) {
+            self.stretch_training();
+        }
+    }
+
     /// A driver that is still setting the card up gets a multiple of the time that it has taken.
-    pub fn stretch_training(&mut self, command: Opcode) {
+    pub fn stretch_training(&mut self) {
         let longest = self.training_time() * LONGEST_STRETCH;
         for (port, training) in (1..).zip(&mut self.training) {
-            if let Some(start) = training.under_way_since.filter(|_| !only_asks(command)) {
+            if let Some(start) = training.under_way_since {
                 let ends =
                     training.ends.max(Some(start + longest.min((self.now - start) * PACE_FACTOR)));
                 self.timers.set(Timer::Training(port), &mut training.ends, ends);

@@ -2,9 +2,18 @@
 
 use qemu_glue::guest::{Command, GuestError};
 
-use crate::harness::{Setup, assert_has, with_own, with_pair};
+use crate::harness::cli::{expect_status, hcasim};
+use crate::harness::{Setup, assert_has, beside_others, with_own, with_pair};
 use crate::ipoib::ping;
 use crate::pingpong::pingpong;
+
+/// The link comes up meanwhile, so the driver must be listening for port events by then.
+#[test]
+fn a_guest_that_stalls_while_ipoib_starts_still_gets_its_interface() {
+    let mut exec = hcasim(&["exec", "--fault=command-late opcode=SW2HW_SRQ nth=1 delay=4s"]);
+    exec.args(["--", "cat", "/sys/class/net/ib0/operstate"]);
+    assert_eq!(beside_others(|| expect_status(&mut exec, 0).0), "up\n");
+}
 
 #[test]
 fn the_driver_unloads_and_reloads_ten_times() {

@@ -56,7 +56,7 @@ impl Card {
             );
             self.hca.outbox.report_on(named(&command), fault);
         }
-        self.hca.stretch_training(command.opcode());
+        self.hca.stretch_training_for(command.opcode());
         let (status, output) = self.overrule(&command, verdict, Self::perform);
         tracing::debug!(
             guid = %self.guid(),

@@ -163,6 +163,11 @@ impl Lab {
         self.slots[card.index()].card.set_memory(memory);
     }
 
+    /// Says that a card's host has mapped more memory for it: see [`Card::note_mapping`].
+    pub fn note_mapping(&mut self, card: CardId) {
+        self.with_card(card, Card::note_mapping);
+    }
+
     /// The memory of a card's host.
     pub fn memory(&mut self, card: CardId) -> &mut dyn Dma {
         self.slots[card.index()].card.memory()

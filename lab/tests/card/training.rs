@@ -4,7 +4,7 @@ use crate::rig::*;
 
 /// Opens port 2 anew. For `busy` milliseconds `step` then runs every `pause` of them.
 /// Returns after how many the link was up.
-fn training_ms(pause: u64, busy: u64, step: fn(&mut Host<'_>)) -> u64 {
+fn training_ms(pause: u64, busy: u64, step: fn(&mut Rig)) -> u64 {
     let mut rig = Rig::new();
     for opcode in [Opcode::CLOSE_PORT, Opcode::INIT_PORT] {
         rig.host(0).command(Command::new(opcode, 2)).unwrap();
@@ -12,7 +12,7 @@ fn training_ms(pause: u64, busy: u64, step: fn(&mut Host<'_>)) -> u64 {
     let is_up_after = |&elapsed: &u64| {
         rig.pass(Duration::from_millis(100));
         if elapsed <= busy && elapsed.is_multiple_of(pause) {
-            step(&mut rig.host(0));
+            step(&mut rig);
         }
         // A margin for the time that the link's news takes.
         rig.pass(Duration::from_micros(10));
@@ -21,8 +21,8 @@ fn training_ms(pause: u64, busy: u64, step: fn(&mut Host<'_>)) -> u64 {
     (100..60_000).step_by(100).find(is_up_after).unwrap()
 }
 
-fn set_up(host: &mut Host<'_>) {
-    host.create_cq(CqSettings::default()).unwrap();
+fn set_up(rig: &mut Rig) {
+    rig.host(0).create_cq(CqSettings::default()).unwrap();
 }
 
 #[test]
@@ -37,13 +37,19 @@ fn a_slow_driver_gets_four_times_what_it_took() {
 }
 
 #[test]
+fn a_driver_that_only_maps_its_buffers_is_still_at_work() {
+    assert_eq!(training_ms(100, 2000, |rig| rig.bed.lab().note_mapping(CardId(0))), 8000);
+}
+
+#[test]
 fn a_driver_that_never_rests_still_gets_its_link() {
     assert_eq!(training_ms(100, u64::MAX, set_up), 15_000);
 }
 
 #[test]
 fn polling_for_the_link_does_not_put_it_off() {
-    let poll = |host: &mut Host<'_>| {
+    let poll = |rig: &mut Rig| {
+        let mut host = rig.host(0);
         host.port_info(2).unwrap();
         for opcode in [Opcode::SENSE_PORT, Opcode::INIT_PORT] {
             host.command(Command::new(opcode, 2)).unwrap();

@@ -202,6 +202,7 @@ impl Device {
         if !files.is_empty() {
             return Err(Errno::INVAL);
         }
+        lab.note_mapping(self.card);
         self.memory.map(address, size, request.is_writable(), source).map_err(|error| {
             let message = format!("cannot map {size:#x} bytes at {address:#x}: {error}");
             lab.diagnose(Some(self.card), Diagnosis::new(codes::MAPPING_REFUSED, message));
