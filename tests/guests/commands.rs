@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 use std::os::unix::process::ExitStatusExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use qemu_glue::guest::{Command, GuestError, TerminalSize};
 use serde_json::json;
@@ -27,6 +27,24 @@ fn a_command_may_leave_its_input_unread_and_a_daemon_behind() {
         let node = &rig.nodes[0];
         let output = node.run(Command::shell("sleep 600 & echo $!").stdin(std::io::repeat(1)));
         node.sh(&format!("kill {}", output.stdout_text()));
+    });
+}
+
+#[test]
+fn the_guests_clock_keeps_the_hosts_pace() {
+    with_pair(|rig| {
+        let uptime = || {
+            let asked = Instant::now();
+            let seconds = rig.nodes[0].sh("cut -d ' ' -f 1 /proc/uptime");
+            (asked, seconds.trim().parse::<f64>().unwrap(), Instant::now())
+        };
+        let first = uptime();
+        std::thread::sleep(Duration::from_secs(1));
+        let last = uptime();
+        // The guest counts in hundredths of a second.
+        let least = (last.0 - first.2).as_secs_f64() - 0.02;
+        let most = (last.2 - first.0).as_secs_f64() + 0.02;
+        assert!((least..most).contains(&(last.1 - first.1)), "{first:?} {last:?}");
     });
 }
 

@@ -23,7 +23,7 @@ use super::link::{Link, State};
 use super::machine::{Machine, Program};
 use super::protocol::PORT_NAME;
 use super::window::Window;
-use super::{Guest, GuestError, at, existing_folder, user_mode};
+use super::{Guest, GuestError, at, existing_folder, tsc, user_mode};
 use crate::kit::{Kit, UmlKernel};
 use crate::vfio::{device_arguments, memory_arguments};
 
@@ -301,6 +301,9 @@ impl Launcher {
             line.extend(QEMU_KERNEL_ARGUMENTS);
             line.extend(self.options.gdb.then_some("nokaslr"));
         }
+        let is_emulated = matches!(self.engine, Engine::Qemu(Accelerator::Tcg));
+        let clock_rate = is_emulated.then(|| format!("tsc_early_khz={}", tsc::kilohertz()));
+        line.extend(clock_rate.as_deref());
         line.push(&self.options.append);
         line.join(" ").trim_end().to_owned()
     }

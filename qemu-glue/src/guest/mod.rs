@@ -28,6 +28,7 @@ mod machine;
 mod process;
 mod protocol;
 mod qmp;
+mod tsc;
 mod user_mode;
 mod window;
 
