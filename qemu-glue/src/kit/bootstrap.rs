@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::thread;
 
 use rustix::process::Signal;
 
@@ -160,16 +161,23 @@ fn run_pipeline(
         let (messages, message_writer) = io::pipe()?;
         let (archive, archive_writer) = io::pipe()?;
         bootstrap.stdin(Stdio::null()).stdout(archive_writer).stderr(message_writer.try_clone()?);
-        unpack.stdin(archive).stdout(Stdio::null()).stderr(message_writer);
+        unpack.stdin(archive.try_clone()?).stdout(Stdio::null()).stderr(message_writer);
         // mmdebstrap removes its own temporary tree on SIGTERM.
         end_with_this_thread(&mut bootstrap, Signal::TERM);
         end_with_this_thread(&mut unpack, Signal::KILL);
         let children = [unpack.spawn()?, bootstrap.spawn()?];
         // The commands hold the pipes' writing ends.
         drop((bootstrap, unpack));
-        Ok((children, messages))
+        Ok((children, messages, archive))
     };
-    let (children, messages) = start().map_err(at(Path::new("mmdebstrap | tar")))?;
+    let ([unpacking, bootstrapping], messages, mut archive) =
+        start().map_err(at(Path::new("mmdebstrap | tar")))?;
+    // tar may leave padding unread, or fail. On a broken pipe, mmdebstrap would send SIGHUP to
+    // its whole process group, which is also ours.
+    let unpacked = thread::spawn(move || {
+        let unpacked = succeeds(unpacking);
+        io::copy(&mut archive, &mut io::sink()).is_ok() && unpacked
+    });
 
     let mut tail = VecDeque::new();
     for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
@@ -184,14 +192,42 @@ fn run_pipeline(
             tail.pop_front();
         }
     }
-    let succeeded = children.map(|mut child| child.wait().is_ok_and(|status| status.success()));
+    let succeeded = [succeeds(bootstrapping), unpacked.join().unwrap_or(false)];
     if succeeded.contains(&false) {
         return Err(KitError::Build { log: log.to_owned(), tail: Vec::from(tail).join("\n") });
     }
     Ok(())
 }
 
+fn succeeds(mut child: Child) -> bool {
+    child.wait().is_ok_and(|status| status.success())
+}
+
 /// Steps end in dots; the other lines tell of mmdebstrap's own settings.
 fn step_for_user(line: &str) -> Option<&str> {
     line.strip_suffix("...").filter(|step| !step.contains('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds `reader` more than a pipe holds.
+    fn pipe_into(reader: &str) -> Result<(), KitError> {
+        let folder = tempfile::tempdir().unwrap();
+        let [writer, reader] =
+            ["head -c 1M /dev/zero && echo all written >&2", reader].map(|text| {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", text]);
+                shell
+            });
+        run_pipeline(writer, reader, &folder.path().join("log"), &mut |_| {})
+    }
+
+    #[test]
+    fn a_reader_that_stops_early_breaks_no_pipe() {
+        pipe_into("true").unwrap();
+        let error = pipe_into("echo no space >&2; false").unwrap_err().to_string();
+        assert!(error.contains("no space") && error.contains("all written"), "{error}");
+    }
 }
