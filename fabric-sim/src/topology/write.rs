@@ -8,10 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::{Cable, Node, NodeId, NodeKind, PortId, Topology};
 
+/// A real description has at most 64 bytes. This keeps a line well under what the parser skips.
+const MAX_DESCRIPTION_BYTES: usize = 1024;
+
 impl Topology {
     /// The text that `ibnetdiscover` would print, which ibsim and [`Topology::parse`] read.
     ///
-    /// Nodes keep their order, and are named after their GUIDs.
+    /// Nodes keep their order, and are named after their GUIDs. A description is cut at 1,024 bytes.
     pub fn to_ibnetdiscover(&self) -> String {
         let ends = self.cables().iter().flat_map(|cable| {
             let [a, b] = cable.ends;
@@ -60,7 +63,7 @@ impl NetFile<'_> {
             write!(f, "lid {lid} lmc {lmc} ")?;
         }
         let ((far_lid, _), (width, speed)) = (lids(far_node, far.port), cable.rate());
-        writeln!(f, "\"{}\" lid {far_lid} {width}{speed}", printable(&far_node.description))
+        writeln!(f, "\"{}\" lid {far_lid} {width}{speed}", description_of(far_node))
     }
 }
 
@@ -77,13 +80,19 @@ fn write_header(f: &mut fmt::Formatter<'_>, node: &Node) -> fmt::Result {
         NodeKind::Router => write!(f, "rtguid={guid:#x}\nRt"),
     }?;
     let name = discovered_name(node.kind, node.guid);
-    write!(f, "\t{} \"{name}\"\t\t# \"{}\"", node.ports, printable(&node.description))?;
+    write!(f, "\t{} \"{name}\"\t\t# \"{}\"", node.ports, description_of(node))?;
     if node.is_switch() {
         let (lid, lmc) = lids(node, 0);
         let port0 = if node.enhanced_port0 { "enhanced" } else { "base" };
         write!(f, " {port0} port 0 lid {lid} lmc {lmc}")?;
     }
     writeln!(f)
+}
+
+fn description_of(node: &Node) -> String {
+    let mut text = printable(&node.description);
+    text.truncate(text.floor_char_boundary(MAX_DESCRIPTION_BYTES));
+    text
 }
 
 fn write_port_number(f: &mut fmt::Formatter<'_>, node: &Node, port: u8) -> fmt::Result {

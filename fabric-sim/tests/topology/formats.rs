@@ -139,3 +139,14 @@ fn odd_rates_and_lids_are_noticed() {
     let shared = "f:39: an earlier port has LID 2 too: the SM will move one of them";
     check(PLAIN.replace("lid 300", "lid 2"), "aa0020 lid 2", shared);
 }
+
+#[test]
+fn a_description_that_fills_its_line_is_written_short_enough_to_read_back() {
+    let text = format!(
+        "Switch 8 \"edge\" # {}\n[1] \"left\"[1]\n\nHca 1 \"left\"\n[1] \"edge\"[1]\n",
+        "€".repeat(1355)
+    );
+    let again = clean(clean(&text).to_ibnetdiscover());
+    assert_eq!(again.nodes()[0].description, "€".repeat(341));
+    assert_eq!(again.cables().len(), 1);
+}
