@@ -125,15 +125,13 @@ fn small_write_row(test: Perftest<'_>, effort: Effort) -> Result<Measurement, Gu
 }
 
 fn latency_row(test: Perftest<'_>, effort: Effort) -> Result<Measurement, GuestError> {
-    let names = ["with BlueFlame", "without BlueFlame", "Soft-RoCE"];
-    let [mut with, mut without, mut baseline] = names.map(Series::new);
+    let names = ["hcasim", "without BlueFlame", "Soft-RoCE"];
+    let [mut figure, mut without, mut baseline] = names.map(Series::new);
     for _ in 0..effort.samples() {
-        // rdma-core copies a send to the BlueFlame page exactly if it is inline.
-        with.samples.push(test.latency(&format!("--inline_size={}", test.bytes))?);
+        figure.samples.push(test.latency("")?);
+        // rdma-core copies a send to the BlueFlame page only if it is inline.
         without.samples.push(test.latency("--inline_size=0")?);
         baseline.samples.push(Perftest { device: SOFT_ROCE, ..test }.latency("")?);
     }
-    let figure = if with.median() < without.median() { &with } else { &without }.named("hcasim");
-    let details = vec![with, without];
-    Ok(Measurement { row: Row::Latency, figure, baseline: Some(baseline), details })
+    Ok(Measurement { row: Row::Latency, figure, baseline: Some(baseline), details: vec![without] })
 }

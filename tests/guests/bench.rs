@@ -13,7 +13,7 @@ fn every_guest_row_has_a_figure_and_its_baseline() {
         ("read", Some("ib_write_bw"), 1),
         ("send", Some("ib_write_bw"), 1),
         ("small-write", Some("Soft-RoCE"), 0),
-        ("latency", Some("Soft-RoCE"), 2),
+        ("latency", Some("Soft-RoCE"), 1),
         ("idle", None, 0),
     ];
     let mut bench = hcasim(&["bench", "--quick", "--json"]);
@@ -37,6 +37,7 @@ fn every_guest_row_has_a_figure_and_its_baseline() {
     }
     let (writes, latency) = (&rows[0], &rows[4]);
     assert!(rows[1..3].iter().all(|row| median(&row["baseline"]) == median(writes)), "{text}");
-    let better = median(&latency["details"][0]).min(median(&latency["details"][1]));
-    assert_eq!(median(latency), better);
+    // The figure is that of perftest's defaults, and not that of the quicker setting beside it.
+    assert_eq!(latency["details"][0]["name"], "without BlueFlame");
+    assert_ne!(latency["samples"], latency["details"][0]["samples"]);
 }
