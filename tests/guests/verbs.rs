@@ -103,7 +103,8 @@ fn all_of_it_holds_across_a_switch() {
         for module in [KEYS, TRANSPORT] {
             run(node, module, 2);
         }
-        let duplicates = node.sh("cat /sys/class/infiniband/mlx4_0/ports/2/hw_counters/rq_num_dup");
+        let read = "import ends; print(*ends.read_counters(2, ['rq_num_dup']).values())";
+        let duplicates = node.sh(&format!("cd /tmp/verbs; python3 -B -c \"{read}\""));
         assert!(duplicates.trim().parse::<u32>().unwrap() > 40, "{duplicates}");
     });
 }

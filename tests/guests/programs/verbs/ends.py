@@ -6,7 +6,9 @@ loops packets back, and on port 2 they cross the switch.
 
 import faulthandler
 import os
+import time
 import unittest
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,20 @@ REMOTE = (
 )
 LOCAL = e.IBV_ACCESS_LOCAL_WRITE
 CARD = Path("/sys/class/infiniband/mlx4_0")
+CLOCK_MONOTONIC_COARSE = 6
+
+
+def read_counters(port: int | None, names: Iterable[str]) -> dict[str, int]:
+    """The diagnostic counters of the card, or of a port, as they are now."""
+    folder = (CARD / f"ports/{port}" if port else CARD) / "hw_counters"
+    (folder / "lifespan").write_text("0")
+    # Even so, Linux repeats its last answer until its tick count has moved. The coarse
+    # clock moves just after that count, so its second step is sure to follow one.
+    for _ in range(2):
+        tick = time.clock_gettime_ns(CLOCK_MONOTONIC_COARSE)
+        while time.clock_gettime_ns(CLOCK_MONOTONIC_COARSE) == tick:
+            pass
+    return {name: int((folder / name).read_text()) for name in names}
 
 
 class End:
@@ -174,11 +190,6 @@ class Case(unittest.TestCase):
 
     def expect_counts(self, port: int | None = None, **rises: int) -> None:
         """The diagnostic counters of the card, or of a port, must rise so by the test's end."""
-        folder = (CARD / f"ports/{port}" if port else CARD) / "hw_counters"
-        (folder / "lifespan").write_text("0")
-
-        def read() -> dict[str, int]:
-            return {name: int((folder / name).read_text()) for name in rises}
-
-        expected = {name: count + rises[name] for name, count in read().items()}
-        self.addCleanup(lambda: self.assertEqual(read(), expected))
+        before = read_counters(port, rises)
+        expected = {name: before[name] + rise for name, rise in rises.items()}
+        self.addCleanup(lambda: self.assertEqual(read_counters(port, rises), expected))

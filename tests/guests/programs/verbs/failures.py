@@ -1,6 +1,6 @@
 """Each error completion and event that a program can bring about, and its counters."""
 
-from ends import FAR_PORT, LOCAL, SIZE, Case, End
+from ends import FAR_PORT, LOCAL, SIZE, Case, End, read_counters
 from pyverbs import enums as e
 from pyverbs.mr import MR
 
@@ -30,6 +30,16 @@ class Reliable(Case):
         self.assertEqual({result.wr_id: result.status for result in results}, expected)
         self.assert_failed(near)
         self.assertEqual((far.query().qp_state, self.events()), (e.IBV_QPS_RTS, []))
+
+    def test_each_flush_is_counted_at_once(self) -> None:
+        near, _far = self.pair()
+        near.move_to(e.IBV_QPS_ERR)
+        name = "sq_num_wrfe"
+        before = read_counters(None, [name])[name]
+        for count in range(1, 31):
+            near.send()
+            self.assertEqual(near.completion().status, e.IBV_WC_WR_FLUSH_ERR)
+            self.assertEqual(read_counters(None, [name]), {name: before + count})
 
     def test_a_read_into_memory_that_is_not_writable(self) -> None:
         near, far = self.pair()
