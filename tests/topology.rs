@@ -182,3 +182,16 @@ fn a_sweep_says_why_it_left_ports_down() {
     assert_eq!(run.status, 1);
     assert!(run.stderr.contains("63 hops"), "{}", run.stderr);
 }
+
+#[test]
+fn a_sweep_fails_if_ports_stay_inactive_where_no_ca_is() {
+    let mut chain = "Hca 1 \"host\"\n[1] \"s1\"[1]\n".to_owned();
+    for n in 1..=70 {
+        let before = if n == 1 { "\"host\"[1]".into() } else { format!("\"s{}\"[2]", n - 1) };
+        let after = if n == 70 { String::new() } else { format!("[2] \"s{}\"[1]\n", n + 1) };
+        chain += &format!("Switch 2 \"s{n}\"\n[1] {before}\n{after}");
+    }
+    let run = run(folder(&[("chain", &chain)]).path(), &["chain", "--sweep"]);
+    assert!(run.stdout.ends_with("128 of 140\nUnreachable pairs  0\n"), "{}", run.stdout);
+    assert_eq!(run.status, 1);
+}

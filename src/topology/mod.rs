@@ -28,12 +28,12 @@ Generators, each of which also takes ,width=1x|2x|4x|8x|12x and ,speed=SDR…NDR
 #[derive(Args)]
 #[command(after_help = GENERATORS)]
 pub struct TopologyArgs {
-    /// Output of ibnetdiscover (plain, -g or -p), an ibsim net file, a generator, or - for
-    /// standard input
+    /// Output of ibnetdiscover, an ibsim net file, a generator, or - for standard input
     #[arg(value_name = "FILE|GENERATOR")]
     source: PathBuf,
 
-    /// Bring the subnet up and walk its tables; exit with status 1 if CAs cannot reach each other
+    /// Bring the subnet up and walk its tables; exit with status 1 if a cabled port is not Active
+    /// or CAs cannot reach each other
     #[arg(long)]
     sweep: bool,
 
@@ -91,7 +91,9 @@ pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
         save(path, &topology.to_ibnetdiscover())?;
     }
     let sweep = args.sweep.then(|| sweep(topology, args.routing)).transpose()?;
-    let is_broken = sweep.as_ref().is_some_and(|sweep| sweep.unreachable_pairs > 0);
+    let is_broken = sweep.as_ref().is_some_and(|sweep| {
+        sweep.unreachable_pairs > 0 || sweep.active_ports < 2 * topology.cables().len()
+    });
     let summary = Summary::new(topology, &source.notices, sweep, args.list);
     let text = match args.json {
         true => summary.to_json()?,
