@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use fabric_sim::topology::NodeKind;
-use fabric_sim::{FabricOptions, NodeId, Partitions, Topology};
+use fabric_sim::{FabricOptions, Partitions, Topology};
 use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::{ServedLab, Transport};
@@ -176,7 +176,7 @@ impl LabArgs {
         for wish in &self.attach {
             attach(wish, &mut options).with_context(|| format!("--attach {wish:?}"))?;
         }
-        options.fabric = self.fabric_options(&options.topology)?;
+        options.fabric = self.fabric_options(&options)?;
         // With no switch and no card, the SM can have a CA.
         if hosts == 0 && options.topology.nodes_of(NodeKind::Switch).next().is_none() {
             let first = options.topology.nodes_of(NodeKind::Ca).next();
@@ -203,7 +203,7 @@ impl LabArgs {
         }
     }
 
-    fn fabric_options(&self, topology: &Topology) -> anyhow::Result<FabricOptions> {
+    fn fabric_options(&self, lab: &LabOptions) -> anyhow::Result<FabricOptions> {
         let mut options = FabricOptions::default();
         options.sm = self.sm == Sm::Builtin;
         ensure!(
@@ -213,7 +213,7 @@ impl LabArgs {
         );
         self.tuning.apply(&mut options)?;
         if let Some(name) = &self.sm_at {
-            options.sm_at = Some(find_node(topology, name).context("--sm-at")?);
+            options.sm_at = Some(lab.find_node(name).context("--sm-at")?);
         }
         options.routing = self.routing.map(Into::into).unwrap_or_default();
         if let Some(path) = &self.partitions {
@@ -227,15 +227,12 @@ impl LabArgs {
 
 fn attach(wish: &str, options: &mut LabOptions) -> anyhow::Result<()> {
     let (card, node) = wish.split_once('=').context("write it as node1=NAME or node1=GUID")?;
+    let node = options.find_node(node)?;
     let placement = options.cards.iter_mut().find(|placement| placement.name == card);
     let placement = placement.with_context(|| format!("the lab has no card {card:?}"))?;
-    let earlier = placement.node.replace(find_node(&options.topology, node)?);
+    let earlier = placement.node.replace(node);
     ensure!(earlier.is_none(), "{card} already has a place");
     Ok(())
-}
-
-fn find_node(topology: &Topology, name: &str) -> anyhow::Result<NodeId> {
-    topology.find(name).with_context(|| format!("the topology has no node {name:?}"))
 }
 
 /// A built-in profile, or the one in a file.

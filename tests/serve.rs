@@ -120,7 +120,7 @@ fn bad_options_are_named() {
     for (arguments, cause) in [
         (&["--profile", "connectx9"][..], "no built-in profile"),
         (&["--profile", text(&huge)], "larger than 1 MiB"),
-        (&["--sm-at", "nowhere"], "no node \"nowhere\""),
+        (&["--sm-at", "nowhere"], "no node `nowhere`"),
         (&["--sm", "none", "--sm-at", "switch1"], "turns off"),
         (&["--pcap", "/dev/full"], "No space left"),
         (&["--socket-dir", text(&long)], "shorter directory"),

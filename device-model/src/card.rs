@@ -10,7 +10,7 @@ use crate::memory::BusState;
 use crate::pci::{ConfigSpace, Registers};
 use crate::timers::Timer;
 use crate::transport::Qps;
-use crate::{Dma, Output, Profile, Region};
+use crate::{Dma, Guids, Output, Profile, Region};
 
 /// One timer can flush a whole queue, and a guest can make every QP's due at once.
 const TIMERS_PER_CALL: usize = 64;
@@ -30,13 +30,13 @@ pub struct Card {
 
 impl Card {
     /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to chance.
-    pub fn new(profile: Profile, guid: Guid, seed: u64) -> Self {
+    pub fn new(profile: Profile, guids: Guids, seed: u64) -> Self {
         Self {
-            config: ConfigSpace::new(&profile, guid),
+            config: ConfigSpace::new(&profile, guids.node),
             registers: Registers::default(),
             firmware: Firmware::default(),
             qps: Qps::default(),
-            hca: Hca::new(profile, guid, seed),
+            hca: Hca::new(profile, guids, seed),
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::mem::take;
 
+use ib_protocol::Time;
 use ib_protocol::agent::Agent;
 use ib_protocol::link::LinkOffer;
-use ib_protocol::{Guid, Time};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -16,7 +16,7 @@ use crate::memory::{Icm, Keys, Memory, Table};
 use crate::numbered::Numbered;
 use crate::output::Outbox;
 use crate::pci::Interrupts;
-use crate::ports::new_agent;
+use crate::ports::{Guids, new_agent};
 use crate::queue::{Cq, EventQueues, Srq};
 use crate::timers::Timers;
 use crate::training::Training;
@@ -34,6 +34,7 @@ pub(crate) struct Setup {
 
 pub(crate) struct Hca {
     pub profile: Profile,
+    pub guids: Guids,
     pub now: Time,
     pub chance: ChaCha8Rng,
     pub memory: Memory,
@@ -54,14 +55,15 @@ pub(crate) struct Hca {
 }
 
 impl Hca {
-    pub fn new(profile: Profile, guid: Guid, seed: u64) -> Self {
+    pub fn new(profile: Profile, guids: Guids, seed: u64) -> Self {
         Self {
             now: Time::ZERO,
             chance: ChaCha8Rng::seed_from_u64(seed),
             memory: Memory::default(),
             interrupts: Interrupts::new(profile.limits.msix_vectors),
             outbox: Outbox::default(),
-            agent: new_agent(&profile, guid),
+            agent: new_agent(&profile, guids),
+            guids,
             offers: [None; 2],
             training: Default::default(),
             setup: Setup::default(),
@@ -96,7 +98,7 @@ impl Hca {
         self.tell(Activity::Reset);
         self.close();
         self.memory.icm = Icm::default();
-        self.agent = new_agent(&self.profile, self.agent.node_guid());
+        self.agent = new_agent(&self.profile, self.guids);
         (1..=self.agent.port_count()).for_each(|port| self.publish_offer(port));
 
         self.interrupts.clear_intx(&mut self.outbox);

@@ -32,4 +32,5 @@ pub use card::Card;
 pub use memory::{BusAddr, Dma, DmaError};
 pub use output::Output;
 pub use pci::Region;
+pub use ports::Guids;
 pub use profile::{Capability, Profile, ProfileError};

@@ -22,8 +22,21 @@ impl Profile {
     }
 }
 
-pub(crate) fn new_agent(profile: &Profile, guid: Guid) -> Agent {
-    let mut spec = NodeSpec::new(NodeType::CA, guid, profile.limits.ports);
+/// The GUIDs in a card's flash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guids {
+    /// The node GUID.
+    pub node: Guid,
+    /// The system image GUID; by default the node GUID plus 3.
+    pub system: Option<Guid>,
+    /// Those of ports 1 and 2.
+    pub ports: [Guid; 2],
+}
+
+pub(crate) fn new_agent(profile: &Profile, guids: Guids) -> Agent {
+    let mut spec = NodeSpec::new(NodeType::CA, guids.node, profile.limits.ports);
+    spec.system_guid = guids.system.unwrap_or(spec.system_guid);
+    spec.port_guids = guids.ports.into();
     spec.vendor_id = MELLANOX_OUI;
     spec.device_id = profile.identity.device_id;
     spec.revision = profile.identity.revision.into();

@@ -22,6 +22,8 @@ pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
 #[doc(hidden)]
 pub use divert::Diverted;
 pub use event::{Event, EventKind, PacketSummary, Topic};
+#[doc(hidden)]
+pub use fabric_sim::topology::guid_named;
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
 pub use interrupt::Interrupt;
 pub use lab::{CardId, Lab};

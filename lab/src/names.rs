@@ -1,45 +1,138 @@
 //! Nodes and ports by the names that users know them by, whether or not a card stands there.
 
-use fabric_sim::{NodeId, PortId};
+use std::collections::BTreeSet;
+
+use fabric_sim::topology::{Node, OTHER, guid_named};
+use fabric_sim::{NodeId, PortId, Topology};
+use ib_protocol::Lid;
 use ib_protocol::agent::Port;
 use ib_protocol::text::printable;
-use ib_protocol::{Guid, Lid};
+use rustc_hash::FxHashSet;
 
 use crate::control::ControlError;
-use crate::control::error::refuse;
-use crate::{CardId, Lab};
+use crate::control::error::{refuse, shown};
+use crate::{CardId, Lab, LabOptions};
 
-impl Lab {
-    /// The node that has this card's name, or else this name, GUID or description in the topology.
-    pub fn find_node(&self, name: &str) -> Result<NodeId, ControlError> {
-        let card = self.cards().find(|&card| self.name(card) == name);
-        let guid = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        // `set-guid` may have given a node a GUID that the topology does not know.
-        let by_guid = || {
-            let guid = Guid(guid?);
-            self.topology().iter().map(|(node, _)| node).find(|&node| self.guid_of(node) == guid)
-        };
-        let found = card.map(|card| self.node(card)).or_else(by_guid);
-        let found = found.or_else(|| self.topology().find(name));
-        found.ok_or_else(|| {
-            let names = self.topology().iter().map(|(node, _)| self.node_name(node));
-            ControlError::unknown("node", name, names)
-        })
+/// What events call the fabric as a whole.
+pub(crate) const FABRIC: &str = "fabric";
+/// How many of the nodes that a name fits are listed when it is refused.
+const MOST_LISTED: usize = 12;
+
+/// The nodes that `name` fits, which are at least one.
+fn search(
+    topology: &Topology,
+    name: &str,
+    labels: impl FnOnce() -> Vec<String>,
+) -> Result<Vec<NodeId>, ControlError> {
+    let nodes = topology.find_all(name);
+    if nodes.is_empty() {
+        let hosts = topology.nodes().iter().filter(|node| node.description != node.name);
+        let mut known = labels();
+        known.extend(
+            BTreeSet::from_iter(hosts.filter_map(Node::host_name)).into_iter().map(printable),
+        );
+        return Err(ControlError::unknown("node", name, known));
     }
+    Ok(nodes)
+}
 
-    /// The card at the node that [`Self::find_node`] finds.
-    pub(crate) fn find_card(&self, name: &str) -> Result<CardId, ControlError> {
-        let node = self.find_node(name)?;
-        match self.card_at(node) {
-            Some(card) => Ok(card),
-            None => refuse!("{} has no card", self.node_name(node)),
+fn ambiguity(name: &str, nodes: &[NodeId], label: impl Fn(NodeId) -> String) -> ControlError {
+    let listed: Vec<_> =
+        nodes.iter().take(MOST_LISTED).map(|&node| format!("`{}`", label(node))).collect();
+    let more = if nodes.len() > MOST_LISTED { ", …" } else { "" };
+    let (name, count, listed) = (shown(name), nodes.len(), listed.join(", "));
+    ControlError::new(format!("`{name}` fits {count} nodes; choose one of {listed}{more}"))
+}
+
+impl LabOptions {
+    /// The one node of the topology that `name` fits, as a place for a card or for the SM.
+    pub fn find_node(&self, name: &str) -> Result<NodeId, ControlError> {
+        let is_card = |name: &&str| self.cards.iter().any(|card| card.name == *name);
+        let renamed = name.strip_prefix(OTHER).filter(is_card);
+        let name = renamed.filter(|_| self.topology.find_all(name).is_empty()).unwrap_or(name);
+        match search(&self.topology, name, || self.topology.labels(&[]))?[..] {
+            [node] => Ok(node),
+            ref nodes => {
+                let labels = self.topology.labels(&[]);
+                Err(ambiguity(name, nodes, |node| labels[node.index()].clone()))
+            }
         }
     }
 
-    /// What events and answers call a node: its card's name, or else its name in the topology.
-    pub(crate) fn node_name(&self, node: NodeId) -> String {
-        let card = self.card_at(node).map(|card| self.name(card));
-        printable(card.unwrap_or(&self.topology().node(node).name))
+    /// The topology as a lab with cards at `places` has it, and what output calls each node.
+    /// A card's name means that card alone, so a node that had it gets another.
+    pub(crate) fn name_nodes(&self, places: &[NodeId]) -> (Topology, Vec<String>) {
+        let mut topology = self.topology.clone();
+        let has_card = FxHashSet::from_iter(places);
+        let others = self.topology.iter().map(|(id, _)| id).filter(|id| !has_card.contains(id));
+        topology.give_up_names(others, &self.cards.iter().map(|card| &*card.name).collect());
+        let mut labels = topology.labels(&[FABRIC]);
+        for (card, node) in self.cards.iter().zip(places) {
+            labels[node.index()] = printable(&card.name);
+        }
+        (topology, labels)
+    }
+}
+
+impl Lab {
+    /// The nodes that a name fits, which are at least one: the node that output calls so, or else
+    /// those that [`Topology::find_all`] finds.
+    pub fn find_nodes(&self, name: &str) -> Result<Vec<NodeId>, ControlError> {
+        let all = || self.topology().iter().map(|(node, _)| node);
+        let mut cards = self.cards().map(|card| self.node(card));
+        let is_called = |node: &NodeId| self.labels[node.index()] == name;
+        if let Some(node) = cards.find(is_called).or_else(|| all().find(is_called)) {
+            return Ok(vec![node]);
+        }
+        // A node may have a GUID by now that the topology does not know.
+        if let Some(guid) = guid_named(name) {
+            let mut nodes: Vec<_> = all().filter(|&node| self.guid_of(node) == guid).collect();
+            if nodes.is_empty() {
+                let ports = self.end_ports().filter(|(_, port)| port.guid() == guid);
+                nodes.extend(ports.map(|(port, _)| port.node));
+                nodes.dedup();
+            }
+            if !nodes.is_empty() {
+                return Ok(nodes);
+            }
+        }
+        search(self.topology(), name, || self.labels.clone())
+    }
+
+    /// The one node that a name fits. A name that fits several is refused with a list of them.
+    pub fn find_node(&self, name: &str) -> Result<NodeId, ControlError> {
+        self.only(name, &self.find_nodes(name)?)
+    }
+
+    /// The one card among the nodes that a name fits.
+    pub fn find_card(&self, name: &str) -> Result<CardId, ControlError> {
+        let cards = self.find_cards(name)?;
+        self.only(name, &Vec::from_iter(cards.iter().map(|&card| self.node(card))))?;
+        Ok(cards[0])
+    }
+
+    /// The cards among the nodes that a name fits, which are at least one.
+    pub(crate) fn find_cards(&self, name: &str) -> Result<Vec<CardId>, ControlError> {
+        let nodes = self.find_nodes(name)?;
+        let cards: Vec<_> = nodes.iter().filter_map(|&node| self.card_at(node)).collect();
+        match nodes[..] {
+            _ if !cards.is_empty() => Ok(cards),
+            [node] => refuse!("{} has no card", self.node_name(node)),
+            _ => refuse!("{} has no card", shown(name)),
+        }
+    }
+
+    /// The node that `name` was found to fit, unless there are several.
+    pub(crate) fn only(&self, name: &str, nodes: &[NodeId]) -> Result<NodeId, ControlError> {
+        match nodes {
+            &[node] => Ok(node),
+            _ => Err(ambiguity(name, nodes, |node| self.node_name(node))),
+        }
+    }
+
+    /// What events and answers call a node: its card's name, or else its [label](Topology::labels).
+    pub fn node_name(&self, node: NodeId) -> String {
+        self.labels[node.index()].clone()
     }
 
     pub(crate) fn port_name(&self, port: PortId) -> String {

@@ -31,7 +31,7 @@ pub enum LabError {
 pub struct Placement {
     /// The card's name in diagnoses, such as `node1`.
     pub name: String,
-    /// Its CA. `None` takes the first one that no other card has.
+    /// Its CA. `None` takes the first host's CA that no other card has.
     pub node: Option<NodeId>,
     /// Its model. `None` takes the lab's.
     pub profile: Option<Profile>,
@@ -77,7 +77,7 @@ impl LabOptions {
         Ok(Self::new(Topology::star(cards, 1)?, cards))
     }
 
-    /// The CA of each card. A CA that the built-in SM runs on takes no card unasked.
+    /// The CA of each card. One inside a switch, or with the built-in SM, takes no card unasked.
     pub(crate) fn place_cards(&self) -> Result<Vec<NodeId>, LabError> {
         let mut taken = FxHashMap::default();
         for Placement { name, node, .. } in &self.cards {
@@ -89,7 +89,7 @@ impl LabOptions {
             }
         }
         let is_free = |ca: &NodeId| !taken.contains_key(ca) && self.fabric.sm_at != Some(*ca);
-        let mut free = self.topology.nodes_of(NodeKind::Ca).filter(is_free);
+        let mut free = self.topology.host_cas().filter(is_free);
         let place = |card: &Placement| {
             let node = card.node.or_else(|| free.next());
             node.ok_or_else(|| LabError::NoFreeCa { card: card.name.clone() })

@@ -24,7 +24,7 @@ fn mistakes_give_status_2_and_their_cause() {
     let _lab = desk.serve(&[]);
     for (arguments, cause) in [
         (&["--", "ibnothing"][..], "cannot run ibnothing"),
-        (&["--at", "nowhere", "--", "true"], "no node \"nowhere\""),
+        (&["--at", "nowhere", "--", "true"], "no node `nowhere`"),
         (&["--join", "elsewhere", "--", "true"], "no lab runs in elsewhere"),
         (&["--join", "lab", "--at", "node1", "--", "true"], "has a card attached"),
         (&["--join", "lab", "--sm", "none", "--", "true"], "cannot be used with"),
@@ -51,7 +51,7 @@ fn sim_host_chooses_the_node_and_a_wrong_one_is_named() {
     let mut command = desk.tool(&[], "smpquery -D nodedesc 0");
     assert_has(&expect_status(command.env("SIM_HOST", "node2"), 0).0, &["node2"]);
     let (_, stderr) = expect_status(&mut desk.tool(&[], "SIM_HOST=node9 ibstat"), 1);
-    assert_has(&stderr, &["[tool-refused]", "no node \"node9\""]);
+    assert_has(&stderr, &["[tool-refused]", "no node `node9`"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod built_in_sm;
 #[path = "../common/mod.rs"]
 mod common;
 mod diagnostics;
+mod discovery;
 mod launching;
 mod lost_output;
 mod opensm;

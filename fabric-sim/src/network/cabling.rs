@@ -17,9 +17,9 @@ impl Network {
         let [a, b] = cable.ends;
         for (end, peer) in [(a, b), (b, a)] {
             let node = self.node_mut(end.node);
-            node.agent.port_mut(end.port).set_supported(limit);
             let socket = node.socket_mut(end.port);
             (socket.peer, socket.limit) = (Some(peer), Some(limit));
+            node.show_support(end.port);
         }
     }
 

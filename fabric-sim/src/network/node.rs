@@ -5,7 +5,7 @@ use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
 use ib_protocol::{Lid, Mtu};
 
 use super::switch::Switch;
-use crate::topology::{self, Cable, NodeKind};
+use crate::topology::{self, NodeKind, Rating};
 use crate::{PortId, Topology};
 
 /// One port's end of a cable.
@@ -26,6 +26,7 @@ pub(crate) struct Node {
     pub agent: Agent,
     pub is_card: bool,
     pub is_ca: bool,
+    pub rating: Rating,
     /// By port number.
     pub sockets: Box<[Socket]>,
     pub switch: Option<Box<Switch>>,
@@ -35,22 +36,12 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn all_of(topology: &Topology) -> Vec<Self> {
-        // A node is as good as its best cable, which decides its capability bits.
-        let mut best = vec![None::<(Width, Speed)>; topology.nodes().len()];
-        for cable in topology.cables() {
-            let (width, speed) = cable.rate();
-            for end in cable.ends {
-                let best = best[end.node.index()].get_or_insert((width, speed));
-                let width = if width == Width::X2 { width } else { best.0.max(width) };
-                *best = (width, best.1.max(speed));
-            }
-        }
-        let default = (Cable::DEFAULT_WIDTH, Cable::DEFAULT_SPEED);
-        let nodes = topology.nodes().iter().zip(best);
-        nodes.map(|(node, best)| Self::new(node, best.unwrap_or(default))).collect()
+        let nodes = topology.nodes().iter().zip(topology.ratings());
+        nodes.map(|(node, rating)| Self::new(node, rating)).collect()
     }
 
-    pub(super) fn new(node: &topology::Node, (width, speed): (Width, Speed)) -> Self {
+    pub(super) fn new(node: &topology::Node, rating: impl Into<Rating>) -> Self {
+        let rating = rating.into();
         let node_type = match node.kind {
             NodeKind::Ca => NodeType::CA,
             NodeKind::Switch => NodeType::SWITCH,
@@ -63,8 +54,10 @@ impl Node {
         spec.vendor_id = node.vendor_id.unwrap_or(spec.vendor_id);
         spec.device_id = node.device_id.unwrap_or(spec.device_id);
         spec.description = NodeDescription::from_text(&node.description);
-        spec.link = offer_up_to(width, speed);
-        spec.link.widths = Widths::of(&[Width::X1, Width::X4, width]);
+        spec.link = offer_up_to(Width::X4, rating.speed);
+        if rating.has_2x {
+            spec.link.widths = Widths::up_to(Width::X4);
+        }
         if !node.is_switch() {
             spec.capabilities |= Capabilities::MULTICAST_TRAP_SUPPRESSION;
         }
@@ -79,6 +72,7 @@ impl Node {
             agent,
             is_card: false,
             is_ca: node.kind == NodeKind::Ca,
+            rating,
             sockets: vec![Socket::default(); usize::from(node.ports) + 1].into(),
             switch: node
                 .is_switch()
@@ -96,6 +90,16 @@ impl Node {
         &mut self.sockets[usize::from(port)]
     }
 
+    /// Has a port show what the node could run on its cable, which may be more than the cable can.
+    pub fn show_support(&mut self, port: u8) {
+        let Some(cable) = self.socket(port).limit.and_then(|limit| limit.widths.best()) else {
+            return;
+        };
+        let mut supported = offer_up_to(self.rating.width_on(cable), self.rating.speed);
+        supported.widths = supported.widths.iter().chain([cable]).collect();
+        self.agent.port_mut(port).set_supported(supported);
+    }
+
     /// Whether the node has a port of this number that takes a cable.
     #[inline]
     pub fn has_socket(&self, port: u8) -> bool {
@@ -108,7 +112,7 @@ impl Node {
     }
 }
 
-/// What a light node's or switch's port supports on a cable of this rating.
+/// What a port or a cable of this rating can do.
 pub(super) fn offer_up_to(width: Width, speed: Speed) -> LinkOffer {
     let widths = Widths::of(&[Width::X1, width.min(Width::X4), width]);
     LinkOffer::new(widths, Speeds::up_to(speed), Mtu::B4096, 8)

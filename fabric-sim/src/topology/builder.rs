@@ -119,6 +119,10 @@ impl Builder {
         Ok(self.topology)
     }
 
+    pub(super) fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.topology.nodes[id.index()]
+    }
+
     fn node(&self, id: NodeId) -> Result<&Node, TopologyError> {
         self.topology.nodes.get(id.index()).ok_or(TopologyError::NoSuchNode(id))
     }

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
-use super::{Node, NodeId, Topology};
+use super::{Node, NodeId, NodeKind, Topology};
 
 /// A switch with hosts is still a spine if a neighbouring leaf has this many times more.
 const LEAF_HOST_RATIO: usize = 3;
+const AGGREGATION_NODE_ID: u16 = 0xcf09;
 
 /// Where each node stands in its topology.
 #[derive(Clone, Debug)]
@@ -43,6 +44,19 @@ impl Levels {
 }
 
 impl Topology {
+    /// The CAs that are in hosts, in order. Others are parts of switches, as SHARP's aggregation
+    /// nodes and gateways are.
+    pub fn host_cas(&self) -> impl Iterator<Item = NodeId> {
+        let mut is_inside: Vec<_> = self.nodes.iter().map(is_aggregation_node).collect();
+        for [a, b] in self.cables.iter().map(|cable| cable.ends.map(|end| end.node)) {
+            for (switch, other) in [(self.node(a), b), (self.node(b), a)] {
+                is_inside[other.index()] |=
+                    switch.is_switch() && !is_host_of(switch, self.node(other));
+            }
+        }
+        self.nodes_of(NodeKind::Ca).filter(move |ca| !is_inside[ca.index()])
+    }
+
     /// Sorts the switches into levels.
     pub fn levels(&self) -> Levels {
         let graph = Graph::new(self);
@@ -148,5 +162,9 @@ fn spread(neighbors: &[Vec<usize>], levels: &mut [usize], starts: impl IntoItera
 /// Whether `other` is an end node, and not one inside the switch, as SHARP's aggregation node is.
 pub(super) fn is_host_of(switch: &Node, other: &Node) -> bool {
     let is_inside = other.system_guid.is_some() && other.system_guid == switch.system_guid;
-    !other.is_switch() && !is_inside && !other.description.ends_with("Aggregation Node")
+    !other.is_switch() && !is_inside && !is_aggregation_node(other)
+}
+
+fn is_aggregation_node(node: &Node) -> bool {
+    node.device_id == Some(AGGREGATION_NODE_ID) || node.description.contains("Aggregation Node")
 }

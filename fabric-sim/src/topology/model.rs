@@ -69,6 +69,8 @@ pub struct Node {
     pub name: String,
     /// Its NodeDescription.
     pub description: String,
+    /// What its neighbours' lines call it, if not that: a name from `--node-name-map`.
+    pub alias: Option<String>,
     /// How many ports take a cable.
     pub ports: u8,
     /// The vendor's OUI, if known.
@@ -90,6 +92,7 @@ impl Node {
             guid,
             system_guid: None,
             description: name.clone(),
+            alias: None,
             name,
             ports,
             vendor_id: None,
@@ -180,20 +183,6 @@ impl Topology {
     /// The nodes of one kind, in order.
     pub fn nodes_of(&self, kind: NodeKind) -> impl Iterator<Item = NodeId> {
         self.iter().filter(move |(_, node)| node.kind == kind).map(|(id, _)| id)
-    }
-
-    /// The first node with this name; failing that this node or port GUID, in hexadecimal; failing
-    /// that this description; failing that this first word of its description, its host name.
-    pub fn find(&self, text: &str) -> Option<NodeId> {
-        let guid = u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(Guid);
-        let first = |matches: &dyn Fn(&Node) -> bool| {
-            self.iter().find(|(_, node)| matches(node)).map(|(id, _)| id)
-        };
-        first(&|node| node.name == text)
-            .or_else(|| first(&|node| Some(node.guid) == guid))
-            .or_else(|| first(&|node| (1..=node.ports).any(|n| Some(node.port_guid(n)) == guid)))
-            .or_else(|| first(&|node| node.description == text))
-            .or_else(|| first(&|node| node.description.split(' ').next() == Some(text)))
     }
 }
 

@@ -63,7 +63,8 @@ impl NetFile<'_> {
             write!(f, "lid {lid} lmc {lmc} ")?;
         }
         let ((far_lid, _), (width, speed)) = (lids(far_node, far.port), cable.rate());
-        writeln!(f, "\"{}\" lid {far_lid} {width}{speed}", description_of(far_node))
+        let far_name = fit(far_node.alias.as_ref().unwrap_or(&far_node.description));
+        writeln!(f, "\"{far_name}\" lid {far_lid} {width}{speed}")
     }
 }
 
@@ -80,7 +81,7 @@ fn write_header(f: &mut fmt::Formatter<'_>, node: &Node) -> fmt::Result {
         NodeKind::Router => write!(f, "rtguid={guid:#x}\nRt"),
     }?;
     let name = discovered_name(node.kind, node.guid);
-    write!(f, "\t{} \"{name}\"\t\t# \"{}\"", node.ports, description_of(node))?;
+    write!(f, "\t{} \"{name}\"\t\t# \"{}\"", node.ports, fit(&node.description))?;
     if node.is_switch() {
         let (lid, lmc) = lids(node, 0);
         let port0 = if node.enhanced_port0 { "enhanced" } else { "base" };
@@ -89,8 +90,8 @@ fn write_header(f: &mut fmt::Formatter<'_>, node: &Node) -> fmt::Result {
     writeln!(f)
 }
 
-fn description_of(node: &Node) -> String {
-    let mut text = printable(&node.description);
+fn fit(description: &str) -> String {
+    let mut text = printable(description);
     text.truncate(text.floor_char_boundary(MAX_DESCRIPTION_BYTES));
     text
 }

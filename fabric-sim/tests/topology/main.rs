@@ -3,7 +3,9 @@
 mod drawing;
 mod formats;
 mod generators;
+mod names;
 mod properties;
+mod ratings;
 mod refusals;
 mod saved;
 
@@ -12,6 +14,7 @@ use fabric_sim::Topology;
 const PLAIN: &str = include_str!("fixtures/plain.topo");
 const PORTS: &str = include_str!("fixtures/ports.txt");
 const IBSIM: &str = include_str!("fixtures/ibsim.net");
+const SITE: &str = include_str!("fixtures/site.topo");
 
 /// The topology in a file, and its notices.
 fn read(bytes: impl AsRef<[u8]>) -> (Topology, Vec<String>) {

@@ -20,7 +20,7 @@ fn a_file_cut_anywhere_is_refused_or_has_lost_nothing() {
     }
     assert_eq!(
         refusal(&PLAIN[..PLAIN.find("rtguid").unwrap()]),
-        r#"f:12: port 2 of "S-0002c90200bb0100" is cabled to "R-0002c90400cc0010", which the file never describes: is it cut off?"#
+        r#"f:12: port 2 of "MF0;rack #1:SX6036/U1" (S-0002c90200bb0100) is cabled to "R-0002c90400cc0010", which the file never describes: is it cut off?"#
     );
 }
 

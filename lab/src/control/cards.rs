@@ -24,7 +24,7 @@ const RIGHTS: [(u8, &str); 5] = [
 
 impl Lab {
     fn chosen_cards(&self, node: Option<&str>) -> Result<Vec<CardId>, ControlError> {
-        node.map_or_else(|| Ok(self.cards().collect()), |name| Ok(vec![self.find_card(name)?]))
+        node.map_or_else(|| Ok(self.cards().collect()), |name| self.find_cards(name))
     }
 
     pub(super) fn show_qps(&self, node: Option<&str>, qp: Option<u32>) -> Outcome {

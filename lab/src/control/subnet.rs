@@ -27,7 +27,7 @@ impl Lab {
 
     fn chosen_nodes(&self, node: Option<&str>) -> Result<Vec<NodeId>, ControlError> {
         let all = || Ok(self.topology().iter().map(|(node, _)| node).collect());
-        node.map_or_else(all, |name| Ok(vec![self.find_node(name)?]))
+        node.map_or_else(all, |name| self.find_nodes(name))
     }
 
     fn chosen_ports(
@@ -143,7 +143,7 @@ impl Lab {
     /// A name comes first, as a node may be called `7`.
     fn find_end(&self, word: &str) -> Result<(PortId, Lid), ControlError> {
         let lid = number(word).and_then(|number| number.try_into().ok()).map(Lid);
-        let is_name = self.topology().iter().any(|(_, node)| node.name == word);
+        let is_name = self.labels.iter().any(|label| label == word);
         match lid.filter(|_| !is_name).map(|lid| (self.owner_of(lid), lid)) {
             Some((Some(port), lid)) => Ok((port, lid)),
             Some((None, lid)) => refuse!("no port has LID {lid}"),

@@ -13,9 +13,8 @@ use ib_protocol::{Diagnosis, Lid, Packet};
 use super::{EventKind, PacketSummary, Topic};
 use crate::fault::matching::mad_in;
 use crate::fault::vocabulary::{attribute_name, describe_event};
+use crate::names::FABRIC;
 use crate::{CardId, Lab};
-
-const FABRIC: &str = "fabric";
 
 /// The end port at which a packet is seen.
 #[derive(Clone, Copy)]

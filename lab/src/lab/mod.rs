@@ -5,7 +5,7 @@ mod traffic;
 
 use std::collections::VecDeque;
 
-use device_model::{Card, Dma, Region};
+use device_model::{Card, Dma, Guids, Region};
 use fabric_sim::{Fabric, NodeId, PortId, Topology};
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Time};
@@ -51,6 +51,8 @@ pub struct Lab {
     /// By node.
     card_at: Vec<Option<CardId>>,
     topology: Topology,
+    /// What output calls each node.
+    pub(crate) labels: Vec<String>,
     pub(crate) fabric: Fabric,
     busy: CardQueue,
     interrupted: CardQueue,
@@ -69,12 +71,14 @@ impl Lab {
     /// Builds a lab at time zero. Its cards have no memory until [`Self::set_memory`].
     pub fn new(options: &LabOptions) -> Result<Self, LabError> {
         let nodes = options.place_cards()?;
+        let (topology, labels) = options.name_nodes(&nodes);
         let mut lab = Self {
             now: Time::ZERO,
             slots: Vec::with_capacity(nodes.len()),
             card_at: vec![None; options.topology.nodes().len()],
-            topology: options.topology.clone(),
-            fabric: Fabric::new(&options.topology, options.fabric.clone())?,
+            fabric: Fabric::new(&topology, options.fabric.clone())?,
+            topology,
+            labels,
             busy: CardQueue::new(nodes.len()),
             interrupted: CardQueue::new(nodes.len()),
             deadlines: Deadlines::new(nodes.len()),
@@ -91,9 +95,12 @@ impl Lab {
             let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
             lab.fabric.attach(node)?;
             lab.card_at[node.index()] = Some(id);
+            let ca = options.topology.node(node);
+            let ports = [1, 2].map(|port| ca.port_guid(port));
+            let guids = Guids { node: ca.guid, system: ca.system_guid, ports };
             lab.slots.push(Slot {
                 ports: profile.ports(),
-                card: Card::new(profile, options.topology.node(node).guid, lab.rng.random()),
+                card: Card::new(profile, guids, lab.rng.random()),
                 name: placement.name.clone(),
                 node,
                 interrupts: Pending::default(),

@@ -3,27 +3,29 @@
 use ib_protocol::Guid;
 use ib_protocol::agent::Agent;
 use ib_protocol::layout::Layout;
-use lab::{Lab, NodeId, PortId};
+use lab::{Lab, NodeId, PortId, guid_named};
+use rustc_hash::FxHashSet;
 
 use super::wire::{Control, Native, kind};
 
 /// The port for a node's name, GUID or description, or for a port's GUID. With none, it is the
-/// first cabled CA that has no card and not the built-in SM, or else the first switch.
+/// first cabled CA of a host that has no card and not the built-in SM, or else the first switch.
 pub fn find(lab: &Lab, wish: &str) -> Result<PortId, String> {
     let (topology, fabric) = (lab.topology(), lab.fabric());
     if wish.is_empty() {
         let ports = topology.iter().filter_map(|(node, _)| fabric.management_port(node).ok());
+        let hosts = FxHashSet::from_iter(topology.host_cas());
         let rank = |port: &PortId| {
             let is_down = |agent: &Agent| port.port != 0 && agent.port(port.port).link().is_none();
             let is_down = fabric.agent(port.node).is_none_or(is_down);
-            (is_down, fabric.sm_port() == Some(*port), port.port == 0)
+            (is_down, fabric.sm_port() == Some(*port), port.port == 0, !hosts.contains(&port.node))
         };
         return ports.min_by_key(rank).ok_or_else(|| {
             "every node has a card, and a program on the host needs a switch or a CA with none"
                 .into()
         });
     }
-    let node = topology.find(wish).ok_or_else(|| format!("the topology has no node {wish:?}"))?;
+    let node = lab.find_node(wish).map_err(|error| error.to_string())?;
     let default = fabric.management_port(node).map_err(|error| {
         format!("{error}; a program on the host needs a switch or a CA with no card")
     })?;
@@ -31,7 +33,7 @@ pub fn find(lab: &Lab, wish: &str) -> Result<PortId, String> {
 }
 
 fn port_named(lab: &Lab, id: NodeId, wish: &str) -> Option<PortId> {
-    let guid = Guid(u64::from_str_radix(wish.trim_start_matches("0x"), 16).ok()?);
+    let guid = guid_named(wish)?;
     let node = lab.topology().node(id);
     (1..=node.ports).find(|&port| node.port_guid(port) == guid).map(|port| id.port(port))
 }

@@ -25,8 +25,8 @@ ib_protocol::layout! {
     struct Mailbox[MAILBOX] {}
 }
 
-fn register(world: &World, call: Call<'_>) -> Result<(lab::CardId, Region, u64)> {
-    let card = world.hosts[world.host(call.at("host"))?].card;
+fn register(world: &mut World, call: Call<'_>) -> Result<(lab::CardId, Region, u64)> {
+    let card = world.host(call.at("host")).map(|index| world.hosts[index].card)?;
     let region = crate::value::choose("region", &call.at("region").get::<String>()?, &REGIONS)?;
     Ok((card, region, call.at("offset").get::<u32>()?.into()))
 }

@@ -38,11 +38,13 @@ const SIGNALS: [(&str, Signal); 8] = [
 
 fn start_job(world: &mut World, call: Call<'_>) -> Result<Job> {
     let (node, command): (String, String) = (call.at("node").get()?, call.at("command").get()?);
-    if let Some(host) = world.hosts.iter().find(|host| host.name == node) {
-        return Job::in_guest(node, command, host.guest()?);
-    }
     let name = node.clone();
-    world.bench()?.with(move |lab, _| lab.find_node(&name).map_err(Stop::invalid))?;
+    let name = world.bench()?.with(move |lab, _| {
+        lab.find_node(&name).map(|node| lab.node_name(node)).map_err(Stop::invalid)
+    })?;
+    if let Some(host) = world.hosts.iter().find(|host| host.name == name) {
+        return Job::in_guest(name, command, host.guest()?);
+    }
     let sockets = world.bench()?.open_sockets()?;
     let seat = ToolSeat::take(&sockets, Some(&node)).map_err(Stop::invalid)?;
     Job::on_host(node, command, seat, &world.folder)

@@ -184,7 +184,8 @@ fn boot(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn wait_ports(world: &mut World, call: Call<'_>) -> Result<Value> {
     world.expectations += 1;
-    world.wait_for_ports(world.host(call.at("host"))?, call.within()?).map(|()| Value::Null)
+    let index = world.host(call.at("host"))?;
+    world.wait_for_ports(index, call.within()?).map(|()| Value::Null)
 }
 
 fn sleep(world: &mut World, call: Call<'_>) -> Result<Value> {

@@ -14,7 +14,7 @@ use super::World;
 use super::bench::socket_of;
 use super::stream::Stream;
 use crate::stop::{Result, Stop};
-use crate::value::{Argument, unknown};
+use crate::value::Argument;
 
 const PORT_POLL: Duration = Duration::from_millis(1);
 
@@ -114,15 +114,19 @@ impl Host {
 
 impl World {
     /// The place in [`Self::hosts`] of the host that an argument names.
-    pub fn host(&self, argument: Argument<'_>) -> Result<usize> {
+    pub fn host(&mut self, argument: Argument<'_>) -> Result<usize> {
         let name = argument.value.as_str().ok_or_else(|| argument.must_be("a host"))?;
-        let names = self.hosts.iter().map(|host| &host.name);
-        names.clone().position(|known| known == name).ok_or_else(|| unknown("host", name, names))
+        if let Some(index) = self.hosts.iter().position(|host| host.name == name) {
+            return Ok(index);
+        }
+        let name = name.to_owned();
+        self.bench()?.with(move |lab, _| Ok(lab.find_card(&name).map_err(Stop::invalid)?.index()))
     }
 
     /// The card of a host whose built-in driver has been started.
-    pub fn builtin(&self, argument: Argument<'_>) -> Result<CardId> {
-        let host = &self.hosts[self.host(argument)?];
+    pub fn builtin(&mut self, argument: Argument<'_>) -> Result<CardId> {
+        let index = self.host(argument)?;
+        let host = &self.hosts[index];
         match (&host.software, &host.machine) {
             (Software::Builtin(_), Machine::Off) => Err(host.is_off()),
             (Software::Builtin(_), _) => Ok(host.card),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fabric_sim::{FabricOptions, NodeId, Partitions, Routing, Topology};
+use fabric_sim::{FabricOptions, Partitions, Routing, Topology};
 use lab::{Lab, LabOptions, Placement, Profile};
 
 use super::hosts::Host;
@@ -84,22 +84,19 @@ impl Plan {
             }
         };
         let mut options = LabOptions::new(topology, 0);
-        let find = |name: &Option<String>| name.as_ref().map(|n| find_node(&options.topology, n));
+        options.cards = hosts.iter().map(|host| Placement::named(&host.name)).collect();
+        let find = |options: &LabOptions, name: &Option<String>| {
+            name.as_ref().map(|name| options.find_node(name)).transpose().map_err(Stop::invalid)
+        };
         options.fabric = self.fabric.clone();
-        options.fabric.sm_at = find(&self.sm_at).transpose()?;
-        for host in hosts {
-            let mut card = Placement::named(&host.name);
-            (card.node, card.profile) = (find(&host.at).transpose()?, host.profile.clone());
-            options.cards.push(card);
+        options.fabric.sm_at = find(&options, &self.sm_at)?;
+        for (index, host) in hosts.iter().enumerate() {
+            options.cards[index].node = find(&options, &host.at)?;
+            options.cards[index].profile.clone_from(&host.profile);
         }
         (options.profile, options.seed) = (self.profile.clone(), seed);
         Lab::new(&options).map_err(Stop::invalid)
     }
-}
-
-fn find_node(topology: &Topology, name: &str) -> Result<NodeId> {
-    let names = topology.nodes().iter().map(|node| &node.name);
-    topology.find(name).ok_or_else(|| unknown("node", name, names))
 }
 
 /// Settings that are in a file, or in the script itself.

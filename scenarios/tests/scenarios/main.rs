@@ -4,6 +4,7 @@ mod docs;
 mod failures;
 mod files;
 mod library;
+mod names;
 mod repeating;
 
 use scenarios::{Run, RunOptions, Script, Verdict};

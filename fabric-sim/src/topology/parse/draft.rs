@@ -3,8 +3,10 @@
 use ib_protocol::{Guid, Lid};
 use rustc_hash::FxHashMap;
 
+use super::net_line::guid_in;
 use super::rate::Rate;
 use super::report::{Fault, Place, Report, Topic};
+use super::sightings::Sightings;
 use crate::topology::{Builder, Cable, Node, NodeId, PortId, Topology, TopologyError};
 
 const MAX_LMC: u8 = 7;
@@ -44,6 +46,7 @@ pub struct Draft {
     end_at: FxHashMap<PortId, usize>,
     aliases: FxHashMap<String, usize>,
     lid_holders: FxHashMap<Lid, PortId>,
+    pub sightings: Sightings,
 }
 
 pub fn port_number(number: u64) -> Result<u8, String> {
@@ -54,6 +57,17 @@ pub fn port_number(number: u64) -> Result<u8, String> {
 impl Draft {
     pub fn node(&self, id: NodeId) -> &Node {
         self.builder.topology().node(id)
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn set_alias(&mut self, name: &str, alias: &str) {
+        let Some(node) = self.find(name).map(|id| self.builder.node_mut(id)) else { return };
+        if !alias.is_empty() && alias != node.description.trim() {
+            node.alias = Some(alias.to_owned());
+        }
     }
 
     pub fn add_node(&mut self, place: Place, node: Node) -> Result<NodeId, Fault> {
@@ -118,6 +132,7 @@ impl Draft {
     }
 
     pub fn finish(mut self, report: &mut Report) -> Result<Topology, Fault> {
+        std::mem::take(&mut self.sightings).add_to(&mut self, report)?;
         let Some(&last_node) = self.node_places.last() else { return Err(no_nodes(report)) };
         let far_ports: Vec<_> =
             self.ends.iter().map(|end| self.far_port(end)).collect::<Result<_, _>>()?;
@@ -184,7 +199,11 @@ impl Draft {
     }
 
     fn describe(&self, port: PortId) -> String {
-        format!("port {} of {:?}", port.port, self.node(port.node).name)
+        let Node { name, description, .. } = self.node(port.node);
+        match guid_in(name).is_some() && description != name {
+            true => format!("port {} of {description:?} ({name})", port.port),
+            false => format!("port {} of {name:?}", port.port),
+        }
     }
 
     fn one_sided(&self, end: &CableEnd, far: PortId) -> Fault {

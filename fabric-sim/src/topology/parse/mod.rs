@@ -4,9 +4,11 @@ mod cursor;
 mod draft;
 mod net_line;
 mod net_records;
+mod other_output;
 mod port_report;
 mod rate;
 mod report;
+mod sightings;
 
 use std::borrow::Cow;
 
@@ -14,6 +16,7 @@ use ib_protocol::text;
 
 use self::draft::Draft;
 use self::net_line::NetLine;
+pub(super) use self::net_line::guid_in;
 use self::net_records::NetRecords;
 use self::port_report::{PortLine, PortReport};
 pub(super) use self::rate::parse_width;
@@ -44,7 +47,7 @@ impl Topology {
     /// The most bytes in a topology file, together with the files that it includes.
     pub const MAX_FILE_BYTES: usize = 128 << 20;
 
-    /// Reads `ibnetdiscover` output (plain, `-g` or `-p`) or an ibsim net file that includes no
+    /// Reads `ibnetdiscover` output (with any option that prints the cables) or an ibsim net file that includes no
     /// other. `file` is its name in messages.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, ParseError> {
         Self::parse_with_includes(file, bytes, |_, _| Err("only a file may include another".into()))
@@ -58,14 +61,12 @@ impl Topology {
         mut include: impl FnMut(&str, &str) -> Result<(String, Vec<u8>), String>,
     ) -> Result<Parsed, ParseError> {
         let mut reader = Reader::default();
-        let Reader { draft, mut report, ports, .. } =
-            match reader.read(file, bytes, 0, &mut include) {
-                Ok(()) => reader,
-                Err(fault) => return Err(reader.report.error(fault)),
-            };
-        match ports.add_to(draft, &mut report).and_then(|draft| draft.finish(&mut report)) {
+        let read = reader.read(file, bytes, 0, &mut include);
+        let Reader { draft, mut report, ports, other_output, .. } = reader;
+        let draft = read.and_then(|()| ports.add_to(draft, &mut report));
+        match draft.and_then(|draft| draft.finish(&mut report)) {
             Ok(topology) => Ok(Parsed { topology, notices: report.into_notices() }),
-            Err(fault) => Err(report.error(fault)),
+            Err(fault) => Err(report.error(other_output.unwrap_or(fault))),
         }
     }
 }
@@ -76,6 +77,8 @@ struct Reader {
     report: Report,
     records: NetRecords,
     ports: PortReport,
+    /// What to say if the file makes no topology: a line showed that it was never meant to.
+    other_output: Option<Fault>,
     bytes_read: usize,
     lines_read: usize,
 }
@@ -96,6 +99,8 @@ impl Reader {
         }
         if let Some(packer) = packer_of(bytes) {
             return Err(file.fault(format!("this is {packer} data, not text: unpack it first")));
+        } else if other_output::is_cache(bytes) {
+            return Err(file.fault(other_output::CACHE));
         } else if is_binary(bytes) {
             return Err(file.fault("this is binary data, not text"));
         }
@@ -124,7 +129,7 @@ impl Reader {
     /// Returns the name of a file to include, if that is what the line asks for.
     fn read_line(&mut self, place: Place, whole_line: &str) -> Result<Option<String>, Fault> {
         let line = whole_line.trim();
-        if line.is_empty() || line.starts_with('#') {
+        if line.is_empty() || line.starts_with('#') || other_output::is_progress(line) {
             return Ok(None);
         } else if line.len() > MAX_LINE_BYTES {
             self.report.skip(place, line);
@@ -151,7 +156,12 @@ impl Reader {
                     &mut self.report,
                 )?;
             }
-            None => self.report.skip(place, line),
+            None => {
+                if self.other_output.is_none() {
+                    self.other_output = other_output::explain(line).map(|why| place.fault(why));
+                }
+                self.report.skip(place, line);
+            }
         }
         Ok(None)
     }

@@ -32,7 +32,9 @@ pub enum NetLine<'a> {
     Include(&'a str),
     /// `do …`, for ibsim's console.
     Command(&'a str),
-    /// A line that says nothing about nodes or cables, such as `Chassis 1`.
+    /// `Chassis 1 (guid 0x2c9…)`
+    Chassis,
+    /// A line that says nothing about nodes or cables, such as `Non-Chassis Nodes`.
     Heading,
 }
 
@@ -52,6 +54,9 @@ pub struct Port<'a> {
     pub defines_alias: bool,
     pub name: &'a str,
     pub far_port: u8,
+    pub far_guid: Option<Guid>,
+    pub far_description: Option<&'a str>,
+    pub far_lid: u64,
     pub lids: Lids,
     /// The width and speed, as words.
     pub rate: Option<(&'a str, &'a str)>,
@@ -87,7 +92,7 @@ impl<'a> NetLine<'a> {
         Ok(match word {
             "include" => cursor.name().map(Self::Include),
             "do" => Some(Self::Command(cursor.rest())),
-            "chassis" => cursor.number().map(|_| Self::Heading),
+            "chassis" => cursor.number().map(|_| Self::Chassis),
             "non" => cursor.eat("-Chassis").then_some(Self::Heading),
             "hostname" => cursor.eat(":").then_some(Self::Heading),
             _ => {
@@ -184,13 +189,16 @@ impl<'a> Port<'a> {
                 .ok_or("the far port's number is missing")?,
             false => 1,
         };
-        read_port_details(&mut cursor);
+        let far_guid = read_port_details(&mut cursor);
         let mut port = Self {
             number: port_number(number)?,
             guid,
             defines_alias,
             name,
             far_port: port_number(far_port)?,
+            far_guid,
+            far_description: None,
+            far_lid: 0,
             lids: Lids::default(),
             rate: None,
             masks: Vec::new(),
@@ -204,8 +212,9 @@ impl<'a> Port<'a> {
             if cursor.eat("#") {
                 self.lids = read_lids(&mut cursor);
                 if cursor.rest().starts_with('"') {
-                    cursor.description().ok_or("the description has no closing quote")?;
-                    cursor.labelled("lid");
+                    self.far_description =
+                        Some(cursor.description().ok_or("the description has no closing quote")?);
+                    self.far_lid = cursor.labelled("lid").unwrap_or(0);
                     break;
                 }
             } else {

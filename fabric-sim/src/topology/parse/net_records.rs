@@ -6,6 +6,7 @@ use super::draft::{CableEnd, Draft, FarEnd};
 use super::net_line::{Header, NetLine, Port, guid_in};
 use super::rate::{Masks, Rate};
 use super::report::{Fault, Place, Report, Topic, excerpt};
+use super::sightings::Sighting;
 use crate::topology::{Node, NodeId, NodeKind};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -78,6 +79,7 @@ impl NetRecords {
             NetLine::Command(command) => report.note(Topic::Command, place, || {
                 format!("skipped the ibsim console command {}", excerpt(command))
             }),
+            NetLine::Chassis => draft.sightings.is_grouped = true,
             NetLine::Include(_) | NetLine::Heading => {}
         }
         Ok(())
@@ -147,6 +149,19 @@ impl NetRecords {
         let rate = stated.unwrap_or_default().or(masks.rate());
         let may_be_cut = ends_abruptly && guid_in(line.name).is_some();
         draft.add_end(CableEnd { place, port, far, rate, may_be_cut })?;
+        let is_end_node = guid_in(line.name).is_some() && !line.name.starts_with('S');
+        if let Some(description) = line.far_description.filter(|_| is_end_node) {
+            draft.sightings.all.push(Sighting {
+                place,
+                from: port,
+                rate,
+                name: line.name.to_owned(),
+                description: description.to_owned(),
+                port: line.far_port,
+                guid: line.far_guid,
+                lid: line.far_lid,
+            });
+        }
         if !draft.node(port.node).is_switch() {
             draft.set_address(place, port, line.guid, line.lids, report)?;
         }

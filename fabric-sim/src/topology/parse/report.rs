@@ -90,6 +90,7 @@ pub enum Topic {
     EndsDisagree,
     BadLid,
     SharedLid,
+    MissingRouter,
     TooManySkips,
 }
 

@@ -71,15 +71,10 @@ pub fn name_of(node: &Node) -> &str {
     if node.description.trim().is_empty() { &node.name } else { &node.description }
 }
 
-/// The host name in `host mlx4_0`, or in a managed switch's `MF0;host:SX6036/U1`.
+/// The first word of an unmanaged switch's description is no host name.
 fn short_name_of(node: &Node) -> &str {
-    let name = name_of(node);
-    match name.strip_prefix("MF0;") {
-        Some(managed) => managed.split(':').next(),
-        None if node.is_switch() => None,
-        None => name.split_whitespace().next(),
-    }
-    .unwrap_or(name)
+    let has_host = !node.is_switch() || node.description.starts_with("MF0;");
+    node.host_name().filter(|_| has_host).unwrap_or(name_of(node))
 }
 
 /// Cuts the middle out of a long text: names differ at their ends.
