@@ -17,7 +17,7 @@ const MOST_MEGABYTES: f64 = 400.0;
 const SM_HOST: &str = "node1";
 /// Prints the simulator's peak memory in KiB, and its processor time in seconds.
 const COSTS: &str = r#"
-    cd "/proc/${SIMULATOR:-$PPID}"
+    cd "/proc/${SIMULATOR:-$(awk '/^PPid/ { print $2 }' /proc/$PPID/status)}"
     awk '/VmHWM/ { print $2 }' status
     awk -v ticks="$(getconf CLK_TCK)" '{ print ($14 + $15) / ticks }' stat"#;
 /// Prints how many nanoseconds OpenSM takes. `ibstat` waits until the simulator has loaded.

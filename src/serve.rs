@@ -17,8 +17,8 @@ use crate::status::Status;
 
 #[derive(Args)]
 pub struct ServeArgs {
-    /// How many hosts get cards
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..=4096))]
+    /// How many hosts get cards. With 0, every CA is left for `hcasim tool --join`
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(0..=4096))]
     hosts: u16,
 
     /// Where to put node1.sock and the rest [default: a new private directory]
@@ -81,10 +81,11 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
     }
     let lab = lab_args.start_with_tools(hosts, directory, |host| args.transport_of(host))?;
     print_arguments(&lab, args).context("cannot print the guests' arguments")?;
-    eprintln!(
-        "hcasim: serving in {}; give each guest its line of arguments. Ctrl-C stops.",
-        directory.display()
-    );
+    let advice = match hosts {
+        0 => "run programs with `hcasim tool --join` and that directory",
+        _ => "give each guest its line of arguments",
+    };
+    eprintln!("hcasim: serving in {}; {advice}. Ctrl-C stops.", directory.display());
     signals.forever().next();
     Ok(args.lab.conclude(lab.finish()))
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ib_protocol::Time;
+use rustix::net::SocketType;
 
 use crate::{Error, Interest, PrivateListener, Watched, Watcher};
 
@@ -18,8 +19,17 @@ pub(crate) struct Entrance {
 
 impl Entrance {
     pub fn bind(path: &Path, watcher: &Watcher, key: u32) -> Result<Self, Error> {
+        Self::bind_as(SocketType::STREAM, path, watcher, key)
+    }
+
+    pub fn bind_as(
+        kind: SocketType,
+        path: &Path,
+        watcher: &Watcher,
+        key: u32,
+    ) -> Result<Self, Error> {
         let listener =
-            watcher.watch(PrivateListener::bind(path)?, key).map_err(Error::EventLoop)?;
+            watcher.watch(PrivateListener::bind_as(kind, path)?, key).map_err(Error::EventLoop)?;
         Ok(Self { listener, paused_until: None })
     }
 

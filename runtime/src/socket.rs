@@ -29,10 +29,15 @@ impl PrivateListener {
     ///
     /// A socket that a dead process left there is replaced; anything else is an error.
     pub fn bind(path: &Path) -> Result<Self, Error> {
-        Self::try_bind(path).map_err(|cause| Error::Listen { path: path.to_owned(), cause })
+        Self::bind_as(SocketType::STREAM, path)
     }
 
-    fn try_bind(path: &Path) -> io::Result<Self> {
+    /// As [`Self::bind`], for any kind of socket that has connections.
+    pub(crate) fn bind_as(kind: SocketType, path: &Path) -> Result<Self, Error> {
+        Self::try_bind(kind, path).map_err(|cause| Error::Listen { path: path.to_owned(), cause })
+    }
+
+    fn try_bind(kind: SocketType, path: &Path) -> io::Result<Self> {
         let len = path.as_os_str().len();
         if len > LONGEST_PATH {
             return Err(io::Error::other(format!(
@@ -45,7 +50,7 @@ impl PrivateListener {
         }
         let address = SocketAddrUnix::new(path)?;
         remove_if_stale(path, &address)?;
-        let socket = stream_socket()?;
+        let socket = socket(kind)?;
         rustix::net::bind(&socket, &address)?;
         let inode = fs::symlink_metadata(path)?.ino();
         let bound = Self { listener: socket.into(), path: path.to_owned(), inode };
@@ -66,9 +71,9 @@ impl PrivateListener {
     }
 }
 
-fn stream_socket() -> io::Result<OwnedFd> {
+fn socket(kind: SocketType) -> io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    Ok(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?)
+    Ok(rustix::net::socket_with(AddressFamily::UNIX, kind, flags, None)?)
 }
 
 fn remove_if_stale(path: &Path, address: &SocketAddrUnix) -> io::Result<()> {
@@ -80,7 +85,7 @@ fn remove_if_stale(path: &Path, address: &SocketAddrUnix) -> io::Result<()> {
         }
         Ok(_) => {}
     }
-    match rustix::net::connect(stream_socket()?, address) {
+    match rustix::net::connect(socket(SocketType::STREAM)?, address) {
         Err(Errno::CONNREFUSED) => fs::remove_file(path),
         Ok(()) | Err(Errno::AGAIN | Errno::PROTOTYPE) => {
             Err(io::Error::other("another program is listening there"))

@@ -5,7 +5,6 @@ use std::{env, slice};
 
 use qemu_glue::guest::why_emulated;
 use qemu_glue::kit::KitStore;
-use runtime::ibsim::ToolLibrary;
 use rustix::fs::{Access, access, statvfs};
 
 /// What the kit takes in the cache, and again in the folder where it is built.
@@ -88,12 +87,11 @@ fn kvm() -> Finding {
 }
 
 pub fn host_tools() -> Vec<Finding> {
-    let library = match ToolLibrary::find() {
-        Ok(_) => Fine("libumad2sim.so".to_owned()),
-        Err(error) => Missing(error.to_string(), &["libumad2sim0"]),
-    };
-    let tools = programs(&[("ibnetdiscover", "infiniband-diags"), ("opensm", "opensm")]);
-    [library].into_iter().chain(tools).collect()
+    programs(&[
+        ("ibnetdiscover", "infiniband-diags"),
+        ("opensm", "opensm"),
+        ("ibdiagnet", "ibutils"),
+    ])
 }
 
 pub fn captures() -> Vec<Finding> {

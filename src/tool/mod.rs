@@ -7,10 +7,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use runtime::ibsim::{ToolLibrary, ToolSeat};
+use runtime::ibsim::ToolSeat;
 use signal_hook::low_level;
 
-use self::program::Program;
 use crate::files::private_folder;
 use crate::lab_args::LabArgs;
 use crate::status::Status;
@@ -35,8 +34,7 @@ pub struct ToolArgs {
 }
 
 pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
-    let library = ToolLibrary::find()?;
-    let scratch = private_folder()?;
+    let mut scratch = private_folder()?;
     let own_lab = args
         .join
         .is_none()
@@ -46,13 +44,7 @@ pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let from_environment = env::var_os("SIM_HOST").map(|name| name.to_string_lossy().into_owned());
     let node = args.at.clone().or(from_environment);
     let seat = ToolSeat::take(args.join.as_deref().unwrap_or(scratch.path()), node.as_deref())?;
-    let program = Program {
-        command: &args.command,
-        library: &library,
-        scratch: scratch.path(),
-        prints_diagnoses: own_lab.is_none(),
-    };
-    let ending = program.run(&seat)?;
+    let ending = program::run(&args.command, &seat, &mut scratch, own_lab.is_none())?;
 
     let lab_status = own_lab.map_or(Status::Success, |lab| args.lab.conclude(lab.finish()));
     drop(scratch);

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -16,7 +17,26 @@ pub const STAND_INS: &str =
 pub fn hcasim(arguments: &[&str]) -> Command {
     let mut command = Command::new(HCASIM);
     command.args(arguments).env_remove("HCASIM_LOG").stdin(Stdio::null());
+    with_default_signals(&mut command);
     command
+}
+
+/// `nohup` ignores SIGHUP, a script's `&` ignores SIGINT and SIGQUIT, and children inherit that.
+#[allow(unsafe_code, reason = "the setting can only be made between fork and exec")]
+pub fn with_default_signals(command: &mut Command) -> &mut Command {
+    const SIG_DFL: usize = 0;
+    unsafe extern "C" {
+        fn signal(number: i32, handler: usize) -> usize;
+    }
+    let reset = || {
+        for ending in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
+            // SAFETY: the default action is no code of ours.
+            unsafe { signal(ending.as_raw(), SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only system calls.
+    unsafe { command.pre_exec(reset) }
 }
 
 /// An `hcasim` that is stopped when this is dropped.

@@ -1,6 +1,7 @@
 //! infiniband-diags, against the built-in SM.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use fabric_sim::Topology;
 
@@ -41,8 +42,14 @@ fn the_diagnostics_agree_with_the_file() {
             "ibstat",
             &["State: Active", "Base lid: 4", "LMC: 2", "SM lid: 1", "0x0002c90300aa0011"][..],
         ),
-        ("SIM_HOST=0x2c90300aa0012 ibstat", &["Port 2:", "Base lid: 8"]),
-        ("SIM_HOST=0x2c90300aa0020 ibstat", &["Port GUID: 0x0002c90300aa0020"]),
+        ("ibstat", &["Port 1:", "Port 2:", "Base lid: 8"]),
+        ("SIM_HOST=0x2c90300aa0012 ibstat", &["Number of ports: 2\n", "Base lid: 8"]),
+        ("SIM_HOST=0x2c90300aa0012 smpquery -D nodeinfo 0", &["0x0002c90300aa0012"]),
+        ("smpquery -P 2 -D nodeinfo 0", &["0x0002c90300aa0012"]),
+        (
+            "SIM_HOST=0x2c90300aa0020 ibstat",
+            &["Node GUID: 0x0002c90300aa0020", "Port GUID: 0x0002c90300aa0020"],
+        ),
         ("sminfo", &["sm lid 1 sm guid 0x2c90200bb0100", "SMINFO_MASTER"]),
         ("smpquery nodedesc 300", &["birch's mlx5_0"]),
         ("smpquery -D nodedesc 0,1,2", &["gateway"]),
@@ -61,22 +68,53 @@ fn the_diagnostics_agree_with_the_file() {
 }
 
 #[test]
-fn an_unanswered_request_times_out_in_the_tool() {
+fn an_unanswered_request_takes_the_tools_own_time_out() {
+    // saquery waits for as long as it takes, so only the lab ends this.
     let desk = Desk::new();
-    let (_, stderr) = expect_status(&mut desk.tool(&[], "smpquery -e nodeinfo 999"), 1);
-    assert_has(&stderr, &["timeout after 3 retries"]);
+    let mut command = desk.tool(&["--fault", "sa-silent"], "saquery -t 1500 NR");
+    let start = Instant::now();
+    assert_has(&expect_status(&mut command, 1).1, &["timed out"]);
+    assert!(start.elapsed() > Duration::from_millis(1400));
 }
 
 #[test]
-fn a_table_that_is_cut_is_diagnosed() {
-    let desk = Desk::new();
-    let (stdout, stderr) = expect_status(&mut desk.tool(&["--topology", "star:5"], "saquery"), 0);
-    assert_eq!(stdout.matches("NodeRecord dump").count(), 1);
-    assert_has(&stderr, &["[sa-table-cut]: saquery", "only 1 of 6 records"]);
+fn saquery_gets_whole_tables() {
+    let (desk, tree) = (Desk::new(), &["--topology", "fat-tree:8"]);
+    assert_eq!(desk.output(tree, "saquery NR").matches("NodeRecord dump").count(), 208);
+    assert_eq!(desk.output(tree, "saquery LR").matches("LinkRecord dump").count(), 768);
+    let lid = desk.output(tree, "saquery -L node128");
+    assert_has(&desk.output(tree, &format!("saquery -O {lid}")), &["node128"]);
+}
 
-    let _lab = desk.serve(&["--topology", "star:5"]);
-    let (_, stderr) = expect_status(&mut desk.tool(&["--join", "lab"], "saquery; true"), 0);
-    assert_has(&stderr, &["[sa-table-cut]: saquery", "only 1 of 5 records"]);
+#[test]
+fn a_server_on_the_host_answers() {
+    // With no server, the node itself answers a ping, and gives its own name.
+    let script = r#"
+        lid=$(SIM_HOST=node2 ibaddr | awk '{print $NF}')
+        SIM_HOST=node2 ibping -S &
+        SIM_HOST=node2 ibsysstat -S &
+        until ibping -c 1 $lid | grep "Pong from $(uname -n)"; do kill -0 $!; done
+        until ibsysstat $lid host 2>/dev/null; do kill -0 $!; done"#;
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let stdout = Desk::new().output(&[], script);
+    assert!(stdout.lines().last().unwrap().starts_with(host.trim()), "{stdout}");
+}
+
+#[test]
+fn sysfs_shows_the_port_as_it_is_now() {
+    let script = "
+        ibstatus
+        ibstat | grep Rate
+        cd /sys/class/infiniband/*/ports/1
+        cat pkeys/0
+        SIM_HOST=switch1 ibportstate -D 0 1 disable >/dev/null
+        read -r state <state
+        echo now $state
+        (echo 5 >lid) 2>&1 || true";
+    let stdout = Desk::new().output(&["--topology", "star:2,speed=HDR"], script);
+    let parts =
+        ["4: ACTIVE", "200 Gb/sec (4X HDR)", "Rate: 200", "0xffff\n", "now 1: DOWN", "denied"];
+    assert_has(&stdout, &parts);
 }
 
 #[test]
@@ -90,12 +128,10 @@ fn forty_clients_are_attached_at_once() {
             until grep -qs 'Pong from node1' $n.out; do kill -0 $pids; sleep 0.05; done
         done
         kill -0 $pids
-        ls -d sys-* | wc -l
         kill -KILL $pids
         wait"#;
     let desk = Desk::new();
-    let (stdout, _) = expect_status(&mut desk.tool(&["--topology", "star:40"], script), 0);
-    assert_eq!(stdout, "40\n");
+    expect_status(&mut desk.tool(&["--topology", "star:40"], script), 0);
     assert_eq!(desk.files().len(), 40, "only the outputs should be left");
 }
 

@@ -35,14 +35,19 @@ fn mistakes_give_status_2_and_their_cause() {
 }
 
 #[test]
-fn without_the_library_nothing_runs() {
+fn a_program_that_loses_the_way_to_the_lab_sees_no_card() {
+    let script = "unset HCASIM_UMAD_SOCKET; ls /sys/class/infiniband";
+    assert_has(&expect_status(&mut Desk::new().tool(&[], script), 1).1, &["No such device"]);
+}
+
+#[test]
+fn a_program_has_the_input_and_a_temporary_folder_of_any_name_will_do() {
     let desk = Desk::new();
-    for library in ["missing.so", "/etc/passwd", "/"] {
-        let mut command = desk.tool(&[], "echo ran");
-        let (stdout, stderr) = expect_status(command.env("HCASIM_UMAD2SIM", library), 2);
-        assert_eq!(stdout, "");
-        assert_has(&stderr, &[library, "apt-get install libumad2sim0"]);
-    }
+    fs::create_dir(desk.path().join("a b:c")).unwrap();
+    fs::write(desk.path().join("input"), "node2\n").unwrap();
+    let mut command = desk.tool(&[], "read -r name; SIM_HOST=$name smpquery -D nodedesc 0");
+    command.env("TMPDIR", "a b:c").stdin(fs::File::open(desk.path().join("input")).unwrap());
+    assert_has(&expect_status(&mut command, 0).0, &["node2"]);
 }
 
 #[test]
@@ -57,12 +62,11 @@ fn sim_host_chooses_the_node_and_a_wrong_one_is_named() {
 #[test]
 fn a_signal_reaches_the_program_and_leaves_no_litter() {
     let desk = Desk::new();
-    fs::create_dir_all(desk.path().join("sys-1/sys/class")).unwrap();
-    let mut tool = Background::once_it_prints(&mut desk.tool(&[], PINGER));
-    assert_eq!(desk.files().len(), 2);
+    let mut tool = Background::once_it_prints(desk.tool(&[], PINGER).env("TMPDIR", desk.path()));
+    assert_eq!(desk.files().len(), 1);
     tool.signal(Signal::HUP);
     assert_eq!(tool.0.wait().unwrap().signal(), Some(Signal::HUP.as_raw()));
-    assert_eq!(desk.files(), ["sys-1"]);
+    assert_eq!(desk.files(), [""; 0]);
 }
 
 #[test]

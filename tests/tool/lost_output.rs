@@ -92,24 +92,28 @@ fn a_file_on_a_full_disk_is_named() {
 #[test]
 fn a_disk_that_fills_on_the_way_is_named() {
     let desk = Desk::new();
-    for (arguments, status) in [
-        (&["run", SCENARIO, "--report", "pages"][..], 2),
-        (&["run", SCENARIO, "--events", "events"], 2),
+    // The limit also holds for the keeper, which is a file in memory.
+    for (arguments, blocks, status) in [
+        (&["run", SCENARIO, "--report", "pages"][..], "2", 2),
+        (&["run", SCENARIO, "--events", "events"], "2", 2),
         (
             &[
                 "tool",
                 "--pcap",
                 "cut.pcap",
+                "--topology",
+                "fat-tree:8",
                 "--",
                 "sh",
                 "-c",
-                "ulimit -Sf unlimited; ibnetdiscover",
+                "ulimit -Sf unlimited; ibnetdiscover; ibnetdiscover",
             ],
+            "3000",
             1,
         ),
     ] {
         let mut limited = Command::new("sh");
-        limited.args(["-c", r#"trap "" XFSZ; ulimit -Sf 2; exec "$@""#, "sh"]);
+        limited.args(["-c", r#"trap "" XFSZ; ulimit -Sf $0; exec "$@""#, blocks]);
         limited.arg(HCASIM).args(arguments).current_dir(desk.path());
         let (stdout, stderr) = expect_status(&mut limited, status);
         assert_has(&(stdout + &stderr), &["cannot write", "File too large"]);

@@ -11,7 +11,7 @@ const ONCE: &str = "opensm -F /dev/null -f opensm.log -e --once";
 fn it_brings_a_subnet_up_without_an_error() {
     let desk = Desk::new();
     let script = format!("iblinkinfo >before; {ONCE} >/dev/null; iblinkinfo >after");
-    // The last has a port GUID that the library would work out wrongly.
+    // The last has one GUID for its node and its port.
     for (topology, node, ports) in
         [("fat-tree:4", "node1", 96), ("torus:3x3", "switch-1-1", 54), (MIXED, "birch's", 12)]
     {
@@ -42,27 +42,30 @@ fn it_answers_other_tools_and_hears_traps() {
 }
 
 #[test]
-fn a_table_that_it_cannot_send_whole_is_diagnosed() {
+fn it_sends_whole_tables() {
     let script = "
         SIM_HOST=node2 opensm -F /dev/null -f opensm.log -d2 >/dev/null &
         until grep -qs 'SUBNET UP' opensm.log; do kill -0 $!; sleep 0.05; done
-        saquery
-        kill -KILL $!";
-    let (stdout, stderr) = expect_status(&mut Desk::new().tool(&["--sm", "none"], script), 0);
-    assert_eq!(stdout.matches("NodeRecord dump").count(), 1);
-    assert_has(&stderr, &["[sa-table-cut]: opensm", "after the first 1"]);
+        saquery -t 30000 NR";
+    let stdout = Desk::new().output(&["--topology", "fat-tree:8", "--sm", "none"], script);
+    assert_eq!(stdout.matches("NodeRecord dump").count(), 208);
 }
 
 #[test]
-fn it_cannot_share_a_port_with_the_built_in_sm() {
-    let script = "
-        opensm -F /dev/null -f opensm.log -d2 >/dev/null 2>&1 &
-        until grep -qs 'ERR 5430' opensm.log; do kill -0 $!; sleep 0.05; done
-        kill -KILL $!
-        sminfo";
-    let (stdout, stderr) = expect_status(&mut Desk::new().tool(&["--at", "switch1"], script), 0);
-    assert_has(&stdout, &["SMINFO_MASTER"]);
-    assert_has(&stderr, &["[tool-refused]", "the built-in SM runs at", "--sm none"]);
+fn it_cannot_share_a_port_with_another_sm() {
+    let desk = Desk::new();
+    let _lab = desk.serve(&["--topology", "star:3"]);
+    let _standby = desk.opensm("node2", "");
+    desk.wait_for("SIM_HOST=node2 smpquery -D portinfo 0", "IsSM\n");
+    for (node, cause) in [("switch1", "the built-in SM runs at"), ("node2", "serves class 0x81")] {
+        // OpenSM's own status is 0 when it cannot have its port.
+        let mut second =
+            desk.tool(&["--join", "lab", "--at", node], "opensm -F /dev/null -f second.log");
+        let (stdout, stderr) = expect_status(&mut second, 0);
+        assert_has(&stdout, &["Perhaps another instance of OpenSM"]);
+        assert_has(&stderr, &["[tool-refused]", cause]);
+    }
+    assert_has(&desk.output(JOIN, "sminfo"), &["SMINFO_MASTER"]);
 }
 
 /// What `sminfo` says of the master when it runs at `node`.

@@ -42,7 +42,7 @@ fn a_socket_serves_the_client_after_a_bad_one() {
             "vfio-user",
             "vhost-user",
             "control",
-            "ibsim",
+            "umad",
             "client-dropped",
             "mapping-refused",
             "tool-protocol",

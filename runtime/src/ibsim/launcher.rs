@@ -2,10 +2,8 @@
 //!
 //! Each message is a letter, some bytes and a zero. Either side skips letters that it does not know.
 
-use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -21,11 +19,10 @@ const LONGEST_MESSAGE: usize = 8192;
 
 /// To the lab: the node wanted, or nothing for the default.
 const WISH: u8 = b'w';
-/// From the lab: `IBSIM_SOCKNAME`, a space and `SIM_HOST`.
+/// From the lab: the value for `SIM_HOST`.
 const WELCOME: u8 = b'o';
 const REFUSAL: u8 = b'r';
 pub(super) const DIAGNOSIS: u8 = b'd';
-pub(super) const SCRATCH_FOLDER: u8 = b's';
 
 /// The lab's end of the socket.
 pub(super) struct Launcher {
@@ -57,19 +54,25 @@ impl Launcher {
         self.input.len() < LONGEST_MESSAGE
     }
 
-    pub fn answer_wish(&mut self, lab: &Lab, name: &str) {
-        match self.wish.take().map(|wish| place::find(lab, &wish)) {
-            Some(Ok(port)) => {
-                self.tell(WELCOME, format!("{name} {}", place::short_name(lab, port)).as_bytes());
+    pub fn answer_wish(&mut self, lab: &Lab) {
+        let Some(wish) = self.wish.take() else { return };
+        match place::find(lab, &wish) {
+            // The default could be another node by the time that a program starts.
+            Ok(place) if wish.is_empty() => {
+                self.tell(WELCOME, &lab.node_name(place.node));
             }
-            Some(Err(reason)) => self.tell(REFUSAL, reason.as_bytes()),
-            None => {}
+            Ok(_) => self.tell(WELCOME, &wish),
+            Err(reason) => self.tell(REFUSAL, &reason),
         }
     }
 
     /// A launcher that does not read loses messages.
-    pub fn tell(&self, letter: u8, text: &[u8]) {
-        let _ = rustix::net::send(&*self.stream, &message(letter, text), SendFlags::NOSIGNAL);
+    pub fn tell(&self, letter: u8, text: &str) {
+        let _ = rustix::net::send(
+            &*self.stream,
+            &message(letter, text.as_bytes()),
+            SendFlags::NOSIGNAL,
+        );
     }
 }
 
@@ -77,22 +80,12 @@ fn message(letter: u8, text: &[u8]) -> Vec<u8> {
     [&[letter], &text[..text.len().min(LONGEST_MESSAGE - 2)], &[0]].concat()
 }
 
-/// What a lab says about the programs that this process has started.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ToolNews {
-    /// A diagnosis, as a line for people.
-    Diagnosis(String),
-    /// The library makes this folder, and leaves it behind if its program crashes or is killed.
-    ScratchFolder(PathBuf),
-}
-
 /// A place in a running lab, for programs that this process starts.
 #[derive(Debug)]
 pub struct ToolSeat {
-    stream: UnixStream,
-    socket_name: String,
-    host: String,
+    pub(super) stream: UnixStream,
+    pub(super) directory: PathBuf,
+    pub(super) node: String,
 }
 
 impl ToolSeat {
@@ -106,39 +99,30 @@ impl ToolSeat {
         // Nothing follows the answer until a program starts, so this buffer takes nothing else.
         let answer = messages(&stream).find(|(letter, _)| [WELCOME, REFUSAL].contains(letter));
         let (letter, text) = answer.ok_or_else(|| io::Error::other("the lab hung up"))?;
-        let text = String::from_utf8_lossy(&text);
-        match text.split_once(' ').filter(|_| letter == WELCOME) {
-            Some((name, host)) => Ok(Self { stream, socket_name: name.into(), host: host.into() }),
-            None => Err(io::Error::other(text)),
+        if letter == REFUSAL {
+            return Err(io::Error::other(text));
         }
+        Ok(Self { stream, directory: std::path::absolute(directory)?, node: text })
     }
 
-    /// The variables that lead `libumad2sim.so` to this place.
-    pub fn environment(&self) -> impl Iterator<Item = (&str, &str)> {
-        [("IBSIM_SOCKNAME", self.socket_name.as_str()), ("SIM_HOST", &self.host)].into_iter()
+    /// Waits for each diagnosis about the programs that this process has started, as a line for
+    /// people. It ends when the lab stops, or after [`Self::leave`].
+    pub fn diagnoses(&self) -> impl Iterator<Item = String> {
+        messages(&self.stream).filter_map(|(letter, text)| (letter == DIAGNOSIS).then_some(text))
     }
 
-    /// Waits for each piece of news. It ends when the lab stops, or after [`Self::leave`].
-    pub fn news(&self) -> impl Iterator<Item = ToolNews> {
-        messages(&self.stream).filter_map(|(letter, text)| match letter {
-            DIAGNOSIS => Some(ToolNews::Diagnosis(String::from_utf8_lossy(&text).into_owned())),
-            SCRATCH_FOLDER => Some(ToolNews::ScratchFolder(OsString::from_vec(text).into())),
-            _ => None,
-        })
-    }
-
-    /// Makes [`Self::news`] end once it has given what the lab has said so far.
+    /// Makes [`Self::diagnoses`] end once it has given what the lab has said so far.
     pub fn leave(&self) {
         let _ = self.stream.shutdown(Shutdown::Read);
     }
 }
 
-fn messages(stream: &UnixStream) -> impl Iterator<Item = (u8, Vec<u8>)> {
+fn messages(stream: &UnixStream) -> impl Iterator<Item = (u8, String)> {
     let mut reader = BufReader::new(stream);
     std::iter::from_fn(move || {
         let mut bytes = Vec::new();
         reader.by_ref().take(LONGEST_MESSAGE as u64).read_until(0, &mut bytes).ok()?;
         let [letter, text @ .., 0] = bytes.as_slice() else { return None };
-        Some((*letter, text.to_vec()))
+        Some((*letter, String::from_utf8_lossy(text).into_owned()))
     })
 }

@@ -1,23 +1,28 @@
-//! Programs on the host, such as OpenSM and the diagnostics, attached through ibsim's client
-//! library, `libumad2sim.so`.
+//! Programs on the host, such as OpenSM and the diagnostics, at a node of the fabric.
 //!
-//! The library asks for a node on one datagram socket, and then moves MADs on a pair of its own.
-//! This front end stands in for the kernel: it matches answers to requests, hands back those with
-//! none, and does RMPP as far as one MAD goes.
+//! This front end is their kernel: it gives them umad and issm devices and sysfs, and does agents,
+//! time-outs, retries and RMPP. They reach it through the client library in `preload/`, and run
+//! under the keeper in `keeper/`.
 
-mod client;
+mod abi;
+mod agent;
+mod channel;
 pub mod codes;
-mod control;
+mod device;
 mod launcher;
-mod library;
+mod opening;
 mod place;
 mod process;
+mod program;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod protocol;
 mod rmpp;
 mod server;
+mod sysfs;
 #[cfg(test)]
 mod tests;
-mod wire;
 
-pub use launcher::{ToolNews, ToolSeat};
-pub use library::ToolLibrary;
+pub use launcher::ToolSeat;
+pub use program::{ToolEnding, ToolProgram};
 pub use server::ToolServer;

@@ -1,7 +1,6 @@
 //! What `/proc` says about a program. Each answer is a convenience, so each may be missing.
 
 use std::fs;
-use std::path::PathBuf;
 
 use rustix::process::Pid;
 
@@ -22,11 +21,4 @@ pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
         Pid::from_raw(number.trim().parse().ok()?)
     };
     std::iter::successors(Some(pid), parent).take(MOST_ANCESTORS)
-}
-
-/// The folder that the library is about to make, unless something of that name is there already.
-pub fn scratch_folder(pid: Pid, socket_number: u32) -> Option<PathBuf> {
-    let folder =
-        fs::read_link(format!("/proc/{pid}/cwd")).ok()?.join(format!("sys-{socket_number}"));
-    folder.symlink_metadata().is_err().then_some(folder)
 }

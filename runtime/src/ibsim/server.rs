@@ -1,181 +1,229 @@
-//! The front end: its descriptors, its programs, and which of them a MAD is for.
+//! The front end: its descriptors, its connections, and which of them a MAD is for.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
-use std::os::fd::OwnedFd;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
+use ib_protocol::agent::Port;
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Time};
 use lab::{Lab, PortId};
-use rustix::net::sockopt;
-use rustix::process::{Pid, Uid};
+use rustix::net::{SocketType, sockopt};
+use rustix::process::Pid;
 
-use super::client::{self, Client};
+use super::agent::{Effects, is_answer};
+use super::channel::{self, Channel, Incoming};
+use super::device::{self, Device};
 use super::launcher::{self, Launcher};
-use super::{rmpp, wire};
+use super::{codes, process, protocol};
 use crate::entrance::Entrance;
-use crate::{Error, FrontEnd, Watched, Watcher};
+use crate::{Error, FrontEnd, Watcher};
 
-/// The most programs at one time, and the most launchers.
-const MOST_PROGRAMS: u16 = 4096;
+/// The most connections and launchers at one time.
+const MOST_NUMBERS: u16 = 16_384;
+const MESSAGES_A_BITE: usize = 16;
 /// How long a request's deadline waits on a busy fabric, in which its answer may be queued.
 const BUSY_GRACE: Duration = Duration::from_secs(5);
 
 /// What a descriptor is for. Its key has this in the upper half, and a number in the lower.
-pub(super) mod role {
-    pub const CONTROL: u16 = 0;
-    pub const LISTENER: u16 = 1;
-    pub const LAUNCHER: u16 = 2;
-    pub const MADS: u16 = 3;
-    pub const EXIT: u16 = 4;
+mod role {
+    pub const LAUNCHERS: u16 = 0;
+    pub const LAUNCHER: u16 = 1;
+    pub const PROGRAMS: u16 = 2;
+    pub const PROGRAM: u16 = 3;
 }
 
-pub(super) fn key(role: u16, number: u16) -> u32 {
+fn key(role: u16, number: u16) -> u32 {
     u32::from(role) << 16 | u32::from(number)
 }
 
-/// A process that has used the control socket. It is known until it exits.
-pub(super) struct Program {
-    pub pid: Pid,
-    pub label: String,
-    /// The process that `hcasim tool` runs in, if it started this one.
-    pub launcher: Option<Pid>,
-    pub control_answers: u32,
-    pub client: Option<Client>,
-    pub _exit: Watched<OwnedFd>,
+/// What a program has opened.
+pub(super) enum Opened {
+    Nothing,
+    Umad(Device),
+    IsSm(PortId),
 }
 
-/// Serves `libumad2sim.so`, and [`ToolSeat`](super::ToolSeat).
+/// Who is behind a connection.
+#[derive(Clone)]
+pub(super) struct Origin {
+    pub label: String,
+    /// The process that `hcasim tool` runs in, if it started this one.
+    launcher: Option<Pid>,
+}
+
+pub(super) struct Connection {
+    pub pid: Pid,
+    /// Looked up when it is first needed, which for most looks at sysfs is never.
+    pub origin: Option<Origin>,
+    pub channel: Channel,
+    pub opened: Opened,
+}
+
+impl Connection {
+    pub fn device(&self) -> Option<&Device> {
+        if let Opened::Umad(device) = &self.opened { Some(device) } else { None }
+    }
+}
+
+/// Serves the client library, and [`ToolSeat`](super::ToolSeat).
 pub struct ToolServer {
-    pub(super) name: String,
-    /// Abstract sockets have no permissions, so each request's sender is checked against this.
-    pub(super) owner: Uid,
-    pub(super) watcher: Watcher,
-    pub(super) control: Watched<OwnedFd>,
-    pub(super) programs: BTreeMap<u16, Program>,
-    pub(super) launchers: BTreeMap<u16, Launcher>,
-    entrance: Entrance,
+    pub(super) connections: BTreeMap<u16, Connection>,
+    /// A program that is refused asks again for each file.
+    pub(super) last_refusal: Option<(Pid, String)>,
+    launchers: BTreeMap<u16, Launcher>,
+    watcher: Watcher,
+    launchers_entrance: Entrance,
+    programs_entrance: Entrance,
     last_number: u16,
 }
 
 impl ToolServer {
-    /// Listens under a socket name of its own, and for launchers at `directory/tools.sock`.
+    /// Listens in `directory`: for launchers at `tools.sock`, and for programs at `umad.sock`.
     pub fn bind(watcher: Watcher, directory: &Path) -> Result<Self, Error> {
-        let name = format!("hcasim-{:016x}", RandomState::new().hash_one(std::process::id()));
-        let control = wire::datagram_socket().and_then(|socket| {
-            sockopt::set_socket_passcred(&socket, true)?;
-            rustix::net::bind(&socket, &wire::address(&name, "ctl")?)?;
-            watcher.watch(socket, key(role::CONTROL, 0))
-        });
-        let path = directory.join(launcher::SOCKET);
+        let bind = |name, kind, role| {
+            Entrance::bind_as(kind, &directory.join(name), &watcher, key(role, 0))
+        };
         Ok(Self {
-            control: control.map_err(|cause| Error::Listen { path: name.clone().into(), cause })?,
-            entrance: Entrance::bind(&path, &watcher, key(role::LISTENER, 0))?,
-            name,
-            owner: rustix::process::getuid(),
-            watcher,
-            programs: BTreeMap::new(),
+            launchers_entrance: bind(launcher::SOCKET, SocketType::STREAM, role::LAUNCHERS)?,
+            programs_entrance: bind(protocol::SOCKET, SocketType::SEQPACKET, role::PROGRAMS)?,
+            connections: BTreeMap::new(),
+            last_refusal: None,
             launchers: BTreeMap::new(),
+            watcher,
             last_number: 0,
         })
     }
 
-    /// What its abstract sockets' names start with.
-    #[doc(hidden)]
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
     /// Numbers go round, so that a late answer or event does not find a newcomer.
-    pub(super) fn free_number(&mut self) -> Option<u16> {
+    fn free_number(&mut self, pid: Pid, lab: &mut Lab) -> Option<u16> {
         let is_free = |number: &u16| {
-            !self.programs.contains_key(number) && !self.launchers.contains_key(number)
+            !self.connections.contains_key(number) && !self.launchers.contains_key(number)
         };
-        let mut round = (self.last_number + 1..=MOST_PROGRAMS).chain(1..=self.last_number);
-        self.last_number = round.find(is_free)?;
-        Some(self.last_number)
+        let mut round = (self.last_number + 1..=MOST_NUMBERS).chain(1..=self.last_number);
+        let Some(number) = round.find(is_free) else {
+            let label = process::label(pid);
+            let message = format!("{label}: the lab has {MOST_NUMBERS} connections already");
+            lab.diagnose(None, Diagnosis::new(codes::TOOL_REFUSED, message));
+            return None;
+        };
+        self.last_number = number;
+        Some(number)
     }
 
-    pub(super) fn clients(&self) -> impl Iterator<Item = &Client> {
-        self.programs.values().filter_map(|program| program.client.as_ref())
-    }
-
-    pub(super) fn client(&mut self, number: u16) -> Option<&mut Client> {
-        self.programs.get_mut(&number)?.client.as_mut()
-    }
-
-    /// Takes a program off its port.
-    pub(super) fn detach(&mut self, number: u16, lab: &mut Lab) {
-        self.pass_on_complaints(number, lab);
-        let client = self.programs.get_mut(&number).and_then(|program| program.client.take());
-        let Some(Client { port, is_sm, .. }) = client else { return };
-        let (now, fabric) = (lab.now(), lab.fabric_mut());
-        // Both worked for this port when it attached.
-        if is_sm {
-            let _ = fabric.set_is_sm(port, false, now);
-        }
-        let _ = fabric.listen(port, self.clients().any(|other| other.port == port));
-    }
-
-    /// Tells the lab's user, and whoever started the program.
-    pub(super) fn diagnose(&self, number: u16, mut diagnosis: Diagnosis, lab: &mut Lab) {
-        let Some(program) = self.programs.get(&number) else { return };
-        diagnosis.message = format!("{}: {}", program.label, diagnosis.message);
-        self.tell_launcher(program, launcher::DIAGNOSIS, diagnosis.to_string().as_bytes());
-        lab.diagnose(None, diagnosis);
-    }
-
-    pub(super) fn tell_launcher(&self, program: &Program, letter: u8, text: &[u8]) {
-        let is_its = |launcher: &&Launcher| Some(launcher.pid) == program.launcher;
-        self.launchers.values().filter(is_its).for_each(|launcher| launcher.tell(letter, text));
-    }
-
-    fn pass_on_complaints(&mut self, number: u16, lab: &mut Lab) {
-        let complaints = self.client(number).map(|client| std::mem::take(&mut client.complaints));
-        for diagnosis in complaints.into_iter().flatten() {
-            self.diagnose(number, diagnosis, lab);
-        }
-    }
-
-    /// Runs `work` on a client, and acts on what came of it.
-    fn with_client(
-        &mut self,
-        number: u16,
-        lab: &mut Lab,
-        work: impl FnOnce(&mut Client, &mut Lab),
-    ) {
-        let Some(client) = self.client(number) else { return };
-        work(client, lab);
-        if client.is_lost {
-            self.detach(number, lab);
-        } else if !client.complaints.is_empty() {
-            self.pass_on_complaints(number, lab);
-        }
-    }
-
-    fn accept_launcher(&mut self, now: Time) -> Option<()> {
-        let stream = self.entrance.accept(now)?;
+    fn accept_launcher(&mut self, lab: &mut Lab) -> Option<()> {
+        let stream = self.launchers_entrance.accept(lab.now())?;
         let pid = sockopt::socket_peercred(&stream).ok()?.pid;
-        let number = self.free_number()?;
+        let number = self.free_number(pid, lab)?;
         let stream = self.watcher.watch(stream, key(role::LAUNCHER, number)).ok()?;
         self.launchers.insert(number, Launcher::new(pid, stream));
         Some(())
     }
 
+    fn accept_program(&mut self, lab: &mut Lab) -> Option<()> {
+        let socket = self.programs_entrance.accept(lab.now())?;
+        let pid = sockopt::socket_peercred(&socket).ok()?.pid;
+        let number = self.free_number(pid, lab)?;
+        let channel = Channel::new(self.watcher.watch(socket, key(role::PROGRAM, number)).ok()?);
+        let connection = Connection { pid, origin: None, channel, opened: Opened::Nothing };
+        self.connections.insert(number, connection);
+        Some(())
+    }
+
+    pub(super) fn origin(&mut self, number: u16) -> Option<&Origin> {
+        let Connection { pid, origin, .. } = self.connections.get_mut(&number)?;
+        let is_launcher = |pid: &Pid| self.launchers.values().any(|known| known.pid == *pid);
+        Some(origin.get_or_insert_with(|| Origin {
+            label: process::label(*pid),
+            launcher: process::lineage(*pid).find(is_launcher),
+        }))
+    }
+
+    /// Tells the lab's user, and whoever started the program.
+    pub(super) fn diagnose(&mut self, number: u16, mut diagnosis: Diagnosis, lab: &mut Lab) {
+        let Some(origin) = self.origin(number).cloned() else { return };
+        diagnosis.message = format!("{}: {}", origin.label, diagnosis.message);
+        for launcher in self.launchers.values().filter(|one| Some(one.pid) == origin.launcher) {
+            launcher.tell(launcher::DIAGNOSIS, &diagnosis.to_string());
+        }
+        lab.diagnose(None, diagnosis);
+    }
+
+    fn complain(&mut self, number: u16, outcome: Result<(), String>, lab: &mut Lab) {
+        if let Err(cause) = outcome {
+            self.diagnose(number, Diagnosis::new(codes::TOOL_PROTOCOL, cause), lab);
+        }
+    }
+
+    /// A connection is read even while its socket is full: a program may write long before it reads.
+    fn serve(&mut self, number: u16, lab: &mut Lab) -> Option<()> {
+        let flushed = self.connections.get_mut(&number)?.channel.flush();
+        self.complain(number, flushed, lab);
+        for _ in 0..MESSAGES_A_BITE {
+            let connection = self.connections.get(&number)?;
+            match (connection.channel.receive().transpose()?, &connection.opened) {
+                (Ok(Incoming::Message(request)), Opened::Nothing) => {
+                    let answer = channel::answer(self.open(number, &request, lab));
+                    let sent = self.connections.get_mut(&number)?.channel.send(answer);
+                    self.complain(number, sent, lab);
+                }
+                (Ok(Incoming::Message(bytes)), _) => {
+                    self.with_device(number, lab, |device, port, now, effects| {
+                        device.write(&bytes, port, now, effects)
+                    });
+                }
+                (Ok(Incoming::Ioctl { number: request, argument, answer_to }), _) => {
+                    let answer = channel::answer(self.ioctl(number, request, &argument, lab));
+                    let _ = channel::pass(answer_to.as_fd(), &answer);
+                }
+                (Ok(Incoming::End), _) => self.close(number, lab),
+                (Err(cause), _) => {
+                    self.complain(number, Err(format!("{cause}, so it is cut off")), lab);
+                    self.close(number, lab);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Runs `work` on a connection's umad device, and carries out what comes of it.
+    fn with_device(
+        &mut self,
+        number: u16,
+        lab: &mut Lab,
+        work: impl FnOnce(&mut Device, &Port, Time, &mut Effects) -> Result<(), String>,
+    ) {
+        let Some(Connection { opened: Opened::Umad(device), channel, .. }) =
+            self.connections.get_mut(&number)
+        else {
+            return;
+        };
+        let Some(node) = lab.fabric().agent(device.port.node) else { return };
+        let (mut effects, port) = (Effects::default(), node.port(device.port.port));
+        let mut outcome = work(device, port, lab.now(), &mut effects);
+        for (mad, to) in effects.packets {
+            // What cannot be sent comes back as unanswered.
+            let _ = lab.send_mad(device.port, &mad, to);
+        }
+        for (header, mad) in effects.messages {
+            outcome = outcome.and(channel.send(device.readable(header, &mad)));
+        }
+        self.complain(number, outcome, lab);
+    }
+
     fn deliver(&mut self, port: PortId, mad: &Mad, from: Address, lab: &mut Lab) {
-        let candidates = match client::requester(mad) {
-            number if mad.method().is_response() => number..=number,
+        let candidates = match device::requester(mad).unwrap_or(0) {
+            number if is_answer(mad) => number..=number,
             _ => 0..=u16::MAX,
         };
-        let expects = |client: &Client| client.port == port && client.expects(mad);
-        let mut programs = self.programs.range(candidates);
-        match programs.find(|(_, program)| program.client.as_ref().is_some_and(expects)) {
-            Some((&number, _)) => {
-                self.with_client(number, lab, |client, lab| client.receive(mad, from, lab));
-            }
-            None if rmpp::Segment::of(mad).is_some() => {}
+        let takes = |device: &Device| device.port == port && device.agent_for(mad).is_some();
+        let mut connections = self.connections.range(candidates);
+        match connections.find(|(_, connection)| connection.device().is_some_and(takes)) {
+            Some((&number, _)) => self.with_device(number, lab, |device, port, now, effects| {
+                device.receive((mad, from), port, now, effects);
+                Ok(())
+            }),
             None => {
                 let now = lab.now();
                 let _ = lab.fabric_mut().decline(port, mad, from, now);
@@ -183,14 +231,21 @@ impl ToolServer {
         }
     }
 
-    fn expire_requests(&mut self, lab: &mut Lab) {
+    fn fire_timers(&mut self, lab: &mut Lab) {
         let grace = if lab.fabric().is_busy() { BUSY_GRACE } else { Duration::ZERO };
-        let time = Time::ZERO + (lab.now() - (Time::ZERO + grace));
-        if self.next_deadline().is_some_and(|deadline| deadline <= time) {
-            for number in self.programs.keys().copied().collect::<Vec<_>>() {
-                self.with_client(number, lab, |client, _| client.expire(time));
-            }
+        let due = Time::ZERO + (lab.now() - (Time::ZERO + grace));
+        let overdue = self.deadlines().filter(|&(_, deadline)| deadline <= due);
+        for (number, _) in overdue.collect::<Vec<_>>() {
+            self.with_device(number, lab, |device, _, now, effects| {
+                device.fire_timers(due, now, effects);
+                Ok(())
+            });
         }
+    }
+
+    fn deadlines(&self) -> impl Iterator<Item = (u16, Time)> {
+        let all = self.connections.iter();
+        all.filter_map(|(&number, one)| Some((number, one.device()?.next_deadline()?)))
     }
 }
 
@@ -199,17 +254,13 @@ impl FrontEnd for ToolServer {
     fn ready(&mut self, key: u32, lab: &mut Lab) {
         let number = key as u16;
         match (key >> 16) as u16 {
-            role::MADS => self.with_client(number, lab, Client::ready),
-            role::CONTROL => self.serve_control(lab),
-            role::LISTENER => drop(self.accept_launcher(lab.now())),
-            role::LAUNCHER => {
+            role::PROGRAM => _ = self.serve(number, lab),
+            role::PROGRAMS => _ = self.accept_program(lab),
+            role::LAUNCHERS => _ = self.accept_launcher(lab),
+            _ => {
                 if self.launchers.get_mut(&number).is_some_and(|launcher| !launcher.ready()) {
                     self.launchers.remove(&number);
                 }
-            }
-            _ => {
-                self.detach(number, lab);
-                self.programs.remove(&number);
             }
         }
     }
@@ -218,15 +269,18 @@ impl FrontEnd for ToolServer {
         while let Some((port, mad, from)) = lab.poll_mad() {
             self.deliver(port, &mad, from, lab);
         }
-        self.expire_requests(lab);
-        self.entrance.resume_if_due(lab.now());
-        // The library reads its port's LIDs once, so it should not start in the middle of a sweep.
+        self.fire_timers(lab);
+        self.launchers_entrance.resume_if_due(lab.now());
+        self.programs_entrance.resume_if_due(lab.now());
+        // A program that started in the middle of a sweep would find its port not yet up.
         if !lab.fabric().is_busy() {
-            self.launchers.values_mut().for_each(|launcher| launcher.answer_wish(lab, &self.name));
+            self.launchers.values_mut().for_each(|launcher| launcher.answer_wish(lab));
         }
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.clients().filter_map(Client::next_deadline).chain(self.entrance.next_deadline()).min()
+        let entrances = [&self.launchers_entrance, &self.programs_entrance];
+        let pauses = entrances.into_iter().filter_map(Entrance::next_deadline);
+        self.deadlines().map(|(_, deadline)| deadline).chain(pauses).min()
     }
 }

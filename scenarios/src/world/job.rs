@@ -1,16 +1,16 @@
 //! A command that runs in a guest, or on this machine at a node of the fabric.
 
 use std::io::{self, Read, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use qemu_glue::guest::{Command, Guest, Process};
-use runtime::ibsim::{ToolLibrary, ToolSeat};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use runtime::ibsim::{ToolEnding, ToolProgram, ToolSeat};
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::bench::private_folder;
@@ -83,7 +83,7 @@ impl Job {
     /// `folder` is the script's.
     pub fn on_host(node: String, command: String, seat: ToolSeat, folder: &Path) -> Result<Self> {
         let outputs = Default::default();
-        let runner = Runner::Host(Program::start(&command, seat, folder, &outputs)?);
+        let runner = Runner::Host(Program::start(&command, &seat, folder, &outputs)?);
         Ok(Self { node, command, outputs, cursors: [0; 2], status: None, runner })
     }
 
@@ -92,13 +92,10 @@ impl Job {
         if self.status.is_none() {
             self.status = match &mut self.runner {
                 Runner::Guest(process) => match process.take_if(|process| process.is_finished()) {
-                    Some(ended) => {
-                        let status = ended.wait()?.status;
-                        status.code().or(status.signal().map(|signal| SIGNALLED + signal))
-                    }
+                    Some(ended) => as_in_a_shell(ended.wait()?.status),
                     None => None,
                 },
-                Runner::Host(program) => program.status(),
+                Runner::Host(program) => program.status()?,
             };
         }
         Ok(self.status)
@@ -108,63 +105,54 @@ impl Job {
     pub fn signal(&self, signal: Signal) {
         match &self.runner {
             Runner::Guest(process) => process.iter().for_each(|p| p.signal(signal.as_raw())),
-            Runner::Host(program) => program.signal(signal),
+            Runner::Host(program) => program.running.signal(signal),
         }
     }
 }
 
-/// Dropping this kills the program's process group.
+/// Dropping this kills all that the program has started.
 struct Program {
-    child: Child,
-    readers: [Option<JoinHandle<()>>; 2],
-    ended_at: Option<Instant>,
-    _seat: ToolSeat,
+    running: ToolProgram,
+    readers: Vec<JoinHandle<()>>,
+    /// How it ended, and when that was seen.
+    ending: Option<(ToolEnding, Instant)>,
     _scratch: TempDir,
 }
 
 impl Program {
     fn start(
         script: &str,
-        seat: ToolSeat,
+        seat: &ToolSeat,
         folder: &Path,
         outputs: &[Collected; 2],
     ) -> Result<Self> {
         let scratch = private_folder()?;
-        let mut command = std::process::Command::new("bash");
-        command.args(["-e", "-o", "pipefail", "-c", script]).current_dir(scratch.path());
-        ToolLibrary::find().map_err(Stop::invalid)?.attach(&mut command, &seat, scratch.path());
-        command.env("HCASIM_SCRIPT_DIR", std::path::absolute(folder.join(".")).unwrap_or_default());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        qemu_glue::end_with_this_thread(&mut command, Signal::KILL);
-        let mut child =
-            command.spawn().map_err(|error| Stop::invalid(format!("cannot run bash: {error}")))?;
-        let readers = [
-            child.stdout.take().map(|pipe| collect(pipe, outputs[0].clone())),
-            child.stderr.take().map(|pipe| collect(pipe, outputs[1].clone())),
-        ];
-        Ok(Self { child, readers, ended_at: None, _seat: seat, _scratch: scratch })
+        let words = ["bash", "-e", "-o", "pipefail", "-c", script];
+        let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
+        let variables = [("HCASIM_SCRIPT_DIR", folder.as_os_str())];
+        let mut running = ToolProgram::in_background(&words, seat, scratch.path(), &variables)
+            .map_err(|error| Stop::invalid(format!("cannot run bash: {error}")))?;
+        let readers = running.take_outputs().map_or(Vec::new(), |(output, errors)| {
+            vec![collect(output, outputs[0].clone()), collect(errors, outputs[1].clone())]
+        });
+        Ok(Self { running, readers, ending: None, _scratch: scratch })
     }
 
-    fn status(&mut self) -> Option<i32> {
-        // Reaping is left to `drop`, so that the group's ID is not reused before it is killed.
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
-        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()??;
-        let is_read = self.readers.iter().flatten().all(JoinHandle::is_finished)
-            || self.ended_at.get_or_insert_with(Instant::now).elapsed() > LAST_OUTPUT_LIMIT;
-        let signalled = status.terminating_signal().map(|signal| SIGNALLED + signal);
-        status.exit_status().or(signalled).filter(|_| is_read)
-    }
-
-    fn signal(&self, signal: Signal) {
-        let _ = kill_process_group(Pid::from_child(&self.child), signal);
+    fn status(&mut self) -> Result<Option<i32>> {
+        if self.ending.is_none() && self.running.has_ended() {
+            let ending = self.running.wait().ok_or(runtime::Error::Stopped)?;
+            self.ending = Some((ending, Instant::now()));
+        }
+        let is_read = |(_, ended_at): &(_, Instant)| {
+            self.readers.iter().all(JoinHandle::is_finished)
+                || ended_at.elapsed() > LAST_OUTPUT_LIMIT
+        };
+        Ok(self.ending.filter(is_read).and_then(|(ending, _)| as_in_a_shell(ending.status)))
     }
 }
 
-impl Drop for Program {
-    fn drop(&mut self) {
-        self.signal(Signal::KILL);
-        let _ = self.child.wait();
-    }
+fn as_in_a_shell(status: ExitStatus) -> Option<i32> {
+    status.code().or(status.signal().map(|signal| SIGNALLED + signal))
 }
 
 fn collect(mut pipe: impl Read + Send + 'static, mut output: Collected) -> JoinHandle<()> {

@@ -3,7 +3,7 @@
 mod control;
 mod guest;
 mod host;
-mod ibsim;
+mod umad;
 mod vfio;
 mod vhost;
 
@@ -17,7 +17,7 @@ pub(crate) fn run(input: &[u8]) -> Reached {
         0 | 1 => vfio::run(&mut host, steps),
         2..=4 => vhost::run(&mut host, steps),
         5 | 6 => control::run(&mut host, steps),
-        _ => ibsim::run(&mut host, steps),
+        _ => umad::run(&mut host, steps),
     };
     let mut reached = diagnosed(host.lab());
     reached.insert(protocol);
