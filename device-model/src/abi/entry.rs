@@ -130,13 +130,35 @@ ib_protocol::wire_enum! {
     }
 }
 
+/// The vendor's own codes, as people have posted them. docs/fidelity.md has the sources.
 impl Syndrome {
-    /// The vendor's own code, where real cards' reports show it; zero elsewhere.
+    /// A local protection error on sending, for any other cause than an unknown key.
+    pub const VENDOR_GATHER: u8 = 0x51;
+
+    /// The code that a send WQE usually gets; zero where none was posted.
     pub fn vendor_syndrome(self) -> u8 {
         match self {
+            Self::LOCAL_LENGTH => 0x69,
+            Self::LOCAL_QP_OPERATION => 0x6f,
+            Self::LOCAL_PROTECTION => 0x52,
+            Self::FLUSHED => 0xf9,
+            Self::BIND => 0x78,
+            Self::REMOTE_INVALID_REQUEST => 0x8a,
+            Self::REMOTE_ACCESS => 0x88,
+            Self::REMOTE_OPERATION => 0x89,
             Self::RETRIES_EXCEEDED => 0x81,
             Self::RNR_RETRIES_EXCEEDED => 0x87,
+            Self::REMOTE_ABORTED => 0x99,
             _ => 0,
+        }
+    }
+
+    /// The code for a failure to place data that has arrived.
+    pub fn vendor_syndrome_on_arrival(self) -> u8 {
+        match self {
+            Self::LOCAL_LENGTH => 0xd7,
+            Self::LOCAL_PROTECTION => 0x33,
+            _ => self.vendor_syndrome(),
         }
     }
 }

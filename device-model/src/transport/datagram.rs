@@ -186,6 +186,10 @@ impl Qp {
             match self.place_datagram(hca, view, pkey_index) {
                 Ok(true) => return,
                 Ok(false) => "no receive is posted",
+                Err(rejection) if rejection.answer.is_senders_doing() => {
+                    count!(hca.counters, self.port(), rq_datagrams_dropped);
+                    return self.drop_bad_message(hca, rejection);
+                }
                 Err(rejection) => return self.reject(hca, rejection),
             }
         };

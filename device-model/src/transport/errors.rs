@@ -10,6 +10,7 @@ use super::requester::{Wait, send_cqe};
 use super::responder::Rejection;
 use crate::abi::context::{QpState, Service};
 use crate::abi::entry::{Cqe, Event, Syndrome, cqe_opcode};
+use crate::codes;
 use crate::fault::{Fault, WorkError, fault};
 use crate::hca::Hca;
 
@@ -24,17 +25,26 @@ pub(super) struct FlushPoll {
     interval: Duration,
 }
 
-fn failed(cqe: Cqe, syndrome: Syndrome) -> Cqe {
-    cqe.with_opcode(cqe_opcode::ERROR)
-        .with_syndrome(syndrome)
-        .with_vendor_syndrome(syndrome.vendor_syndrome())
+fn failed(cqe: Cqe, syndrome: Syndrome, vendor: u8) -> Cqe {
+    cqe.with_opcode(cqe_opcode::ERROR).with_syndrome(syndrome).with_vendor_syndrome(vendor)
+}
+
+/// Cards tell a send WQE's protection errors apart by where they were met.
+fn vendor_syndrome(error: &WorkError, fetches: bool) -> u8 {
+    match error.answer {
+        Syndrome::LOCAL_PROTECTION if fetches => error.answer.vendor_syndrome_on_arrival(),
+        Syndrome::LOCAL_PROTECTION if error.fault.code != codes::BAD_KEY => Syndrome::VENDOR_GATHER,
+        other => other.vendor_syndrome(),
+    }
 }
 
 impl Qp {
     /// Fails the oldest send WQE, started or not. Only a reliable QP takes its receives with it.
     #[cold]
     pub fn fail_oldest(&mut self, hca: &mut Hca, mut error: WorkError) {
-        let counter = self.retire_oldest().map(|work| work.counter).unwrap_or_else(|| {
+        let oldest = self.retire_oldest();
+        let vendor = vendor_syndrome(&error, oldest.is_some_and(|work| work.opcode.fetches()));
+        let counter = oldest.map(|work| work.counter).unwrap_or_else(|| {
             let requester = &mut self.requester;
             let next = requester.next_counter.wrapping_add(requester.wqe.places(&requester.ring));
             std::mem::replace(&mut requester.next_counter, next)
@@ -44,7 +54,7 @@ impl Qp {
             .message
             .insert_str(0, &format!("send WQE {counter} fails with {}: ", error.answer));
         self.report(hca, error.fault);
-        self.post_send_error(hca, counter, error.answer);
+        self.post_send_error(hca, counter, error.answer, vendor);
         if self.is_reliable() {
             self.abort(hca);
         } else {
@@ -110,18 +120,18 @@ impl Qp {
         }
     }
 
-    fn post_send_error(&mut self, hca: &mut Hca, counter: u32, syndrome: Syndrome) {
+    fn post_send_error(&mut self, hca: &mut Hca, counter: u32, syndrome: Syndrome, vendor: u8) {
         hca.counters.count_send_error(self.port(), syndrome);
-        self.post(hca, self.context.send_cq(), failed(send_cqe(counter), syndrome), true);
+        self.post(hca, self.context.send_cq(), failed(send_cqe(counter), syndrome, vendor), true);
     }
 
-    fn post_receive_error(&mut self, hca: &mut Hca, syndrome: Syndrome) {
+    pub fn post_receive_error(&mut self, hca: &mut Hca, syndrome: Syndrome) {
         hca.counters.count_receive_error(self.port(), syndrome);
         let wqe = &mut self.responder.wqe;
         wqe.held = false;
         let srq = if self.context.service() == Service::XRC { wqe.srq } else { 0 };
         let (cq, cqe) = (wqe.cq, Cqe::default().with_wqe_counter(wqe.counter).with_source(srq));
-        self.post(hca, cq, failed(cqe, syndrome), true);
+        self.post(hca, cq, failed(cqe, syndrome, syndrome.vendor_syndrome_on_arrival()), true);
     }
 
     pub fn flush_sends(&mut self, hca: &mut Hca) {
@@ -133,7 +143,8 @@ impl Qp {
         for _ in 0..self.requester.ring.entries() as usize + self.requester.in_flight.len() {
             let Some((counter, silent)) = self.next_to_flush(hca) else { break };
             if !silent {
-                self.post_send_error(hca, counter, Syndrome::FLUSHED);
+                let flushed = Syndrome::FLUSHED;
+                self.post_send_error(hca, counter, flushed, flushed.vendor_syndrome());
             }
             flushed += 1;
         }

@@ -23,6 +23,7 @@ mod responder;
 mod schedule;
 mod stream;
 mod transitions;
+mod unreliable;
 mod wire;
 
 pub(crate) use multicast::Groups;

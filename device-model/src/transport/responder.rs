@@ -8,7 +8,7 @@ use super::replies::Replies;
 use crate::abi::context::{QpContext, Service};
 use crate::abi::entry::{Cqe, Syndrome, cqe_opcode};
 use crate::counters::count;
-use crate::fault::{Answered, Failure, fail, fault};
+use crate::fault::{Answered, Failure, fail};
 use crate::hca::Hca;
 use crate::memory::{Principal, Use};
 use crate::queue::{ReceiveQueue, ReceiveWqe};
@@ -106,34 +106,9 @@ impl Qp {
         }
     }
 
-    /// UC gives up a message with a packet missing, and keeps its WQE for the next.
-    #[inline(never)]
-    fn take_unreliable_request(&mut self, hca: &mut Hca, view: &View<'_>) {
-        let (psn, port, responder) = (view.bth.psn(), self.port(), &mut self.responder);
-        let begins = !view.bth.operation().continues_message();
-        if psn != responder.expected {
-            count!(hca.counters, port, rq_out_of_sequence);
-        }
-        if begins || psn != responder.expected {
-            responder.arriving = Arriving::Nothing;
-        }
-        responder.expected = psn;
-        let cause = match self.execute(hca, view) {
-            Ok(true) => return,
-            Ok(false) => fault!(PACKET_DROPPED, "a UC message found no receive posted"),
-            Err(Failure { answer: Verdict::INVALID, fault }) if !begins => {
-                fault!(PACKET_DROPPED, "a UC message is given up: {}", fault.message)
-            }
-            Err(Failure { answer: Verdict::INVALID | Verdict::NO_ACCESS, fault }) => fault,
-            Err(rejection) => return self.reject(hca, rejection),
-        };
-        (self.responder.arriving, self.responder.expected) = (Arriving::Nothing, psn.plus(1));
-        self.report(hca, cause);
-    }
-
     /// Acts on the expected packet. Returns false, with nothing done, if it finds no receive WQE.
     #[inline(always)]
-    fn execute(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<bool, Rejection> {
+    pub fn execute(&mut self, hca: &mut Hca, view: &View<'_>) -> Result<bool, Rejection> {
         let (operation, psn) = (view.bth.operation(), view.bth.psn());
         self.check_sequence(view)?;
         let takes_wqe = operation.is_send() || operation.has_immediate();
@@ -141,7 +116,7 @@ impl Qp {
             return Ok(false);
         }
         let mut packets = 1;
-        if operation.is_send() {
+        if operation.is_send() && (self.is_reliable() || !operation.has_invalidate()) {
             self.place_send(hca, view)?;
         } else if operation.is_write() {
             self.place_write(hca, view)?;

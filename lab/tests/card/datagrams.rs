@@ -78,15 +78,6 @@ fn a_datagram_with_no_receive_is_lost() {
 }
 
 #[test]
-fn a_datagram_longer_than_its_receive_fails_it() {
-    let (mut rig, a, b) = Rig::connected(ud(), usual());
-    rig.receive(b, 1, &first(b, GRH + 99));
-    let work = rig.datagram(Work::send(&first(a, 100)), b);
-    rig.run(a, work);
-    assert_eq!(outcomes(&rig.drain(b)), [(1, Status::LocalLength)]);
-}
-
-#[test]
 fn a_failed_send_stops_only_the_send_queue_until_it_is_restarted() {
     let (mut rig, a, b) = Rig::connected(ud(), usual());
     let [too_long, fine, back] = [(a, b, 4097), (a, b, 8), (b, a, 8)]

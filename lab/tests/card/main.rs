@@ -30,6 +30,8 @@ mod rig;
 mod shared_queues;
 mod states;
 mod streams;
+mod syndromes;
 mod training;
 mod uc;
+mod unreliable_errors;
 mod windows;
