@@ -94,6 +94,9 @@ pub mod opmod {
     pub const RING_READY: u8 = 1;
     pub const RESIZE_CQ: u8 = 0;
     pub const MODERATE_CQ: u8 = 1;
+    pub const MOVE_CQ: u8 = 2;
+    /// 2RST: do not pass through the error state, and so flush nothing.
+    pub const DIRECT_RESET: u8 = 2;
     pub const MAD_SKIP_M_KEY: u8 = 1;
     pub const STAT_CFG_SET: u8 = 0;
     pub const STAT_CFG_QUERY: u8 = 2;

@@ -16,6 +16,7 @@ ib_protocol::layout! {
     pub struct QpContext[0xf8] {
         state: QpState = dword(0x00, 31, 28),
         service: Service = dword(0x00, 19, 16),
+        rss: bool = dword(0x00, 13, 13),
         migration: Migration = dword(0x00, 12, 11),
         pd: u32 = dword(0x04, 23, 0),
         mtu: u8 = dword(0x08, 31, 29),
@@ -106,6 +107,8 @@ ib_protocol::layout! {
         state: ArmState = dword(0x00, 11, 8),
         page_offset32: u8 = dword(0x08, 11, 5),
         log_size: u8 = dword(0x0c, 28, 24),
+        /// A period and a count.
+        moderation: u32 = bytes(0x10, 4),
         vector: u16 = dword(0x14, 9, 0),
         log_page: u8 = dword(0x18, 29, 24),
         mtt_offset: u64 = bytes(0x1b, 5),
@@ -151,9 +154,12 @@ ib_protocol::layout! {
         /// The region that a window is bound to.
         region_key: u32 = bytes(0x20, 4),
         windows: u32 = dword(0x24, 23, 0),
-        /// The card's own mark on a window whose addresses start at zero.
+        /// The card's own mark on a window whose addresses start at zero. A driver sets it on a
+        /// region to give the first byte's offset apart from its address.
         zero_based: bool = dword(0x28, 23, 23),
         whole_address_space: bool = dword(0x28, 22, 22),
+        block_list: bool = dword(0x28, 21, 21),
+        mtt_copies: u8 = dword(0x28, 3, 0),
         mtt_offset: u64 = bytes(0x2f, 5),
         mtt_entries: u32 = bytes(0x34, 4),
         /// Over one byte, not over 4 KiB.
@@ -241,6 +247,8 @@ pub mod optional {
     pub const RNR_RETRIES: u32 = 1 << 13;
     pub const ACK_TIMEOUT: u32 = 1 << 14;
     pub const SCHEDULE: u32 = 1 << 16;
+    /// The hash, the SRQ and the receive CQ of a QP that spreads its receives.
+    pub const RSS: u32 = 7 << 17;
     pub const COUNTER_SET: u32 = 1 << 20;
 }
 

@@ -15,6 +15,8 @@ ib_protocol::layout! {
         version: u8 = bytes(0x00, 1),
         /// Only in QUERY_HCA.
         clock_mhz: u16 = bytes(0x0c, 2),
+        router: bool = dword(0x10, 31, 31),
+        managed_steering: bool = dword(0x14, 6, 6),
         ipoib_checksum: bool = dword(0x14, 3, 3),
         /// The byte order of atomics' operands in memory.
         big_endian_host: bool = dword(0x14, 1, 1),
@@ -41,15 +43,36 @@ ib_protocol::layout! {
         log_uar_page: u8 = bytes(0x12b, 1),
     }
 
-    /// SET_PORT for an InfiniBand port.
-    pub struct SetPort[8] {
+    /// SET_PORT for an InfiniBand port. Each `change_` bit makes its field count.
+    pub struct SetPort[0x80] {
+        reserved_high: u8 = dword(0, 31, 29),
+        change_speeds: bool = dword(0, 28, 28),
+        change_widths: bool = dword(0, 27, 27),
+        reserved_low: u8 = dword(0, 26, 23),
         change_mtu: bool = dword(0, 22, 22),
         change_vls: bool = dword(0, 21, 21),
+        change_pkeys: bool = dword(0, 20, 20),
+        change_gids: bool = dword(0, 19, 19),
+        change_system_guid: bool = dword(0, 18, 18),
+        change_node_guid: bool = dword(0, 17, 17),
+        change_port_guid: bool = dword(0, 16, 16),
         mtu: u8 = dword(0, 15, 12),
         /// A count, not the code that PortInfo uses.
         vls: u8 = dword(0, 7, 4),
+        /// Takes the card's own capability mask, not the one given.
+        reset_capabilities: bool = dword(0, 1, 1),
         reset_qkey_violations: bool = dword(0, 0, 0),
-        capability_mask: u32 = bytes(4, 4),
+        capability_mask: u32 = bytes(0x04, 4),
+        system_guid: Guid = bytes(0x08, 8),
+        port_guid: Guid = bytes(0x10, 8),
+        node_guid: Guid = bytes(0x18, 8),
+        egress_sniffer: u8 = dword(0x20, 25, 24),
+        ingress_sniffer: u8 = dword(0x24, 25, 24),
+        pkeys: u16 = dword(0x28, 31, 16),
+        gids: u16 = dword(0x28, 15, 0),
+        /// As in PortInfo: SDR, DDR and QDR.
+        speeds: u8 = dword(0x70, 7, 4),
+        widths: u8 = dword(0x70, 3, 0),
     }
 
     /// The modifier of MAD_IFC.

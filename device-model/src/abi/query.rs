@@ -51,6 +51,7 @@ ib_protocol::layout! {
         log_reserved_mtts: u8 = byte(0x20, 7, 4),
         log_region_bytes: u8 = byte(0x21, 6, 0),
         log_reserved_mpts: u8 = byte(0x22, 3, 0),
+        log_mtts: u8 = byte(0x23, 5, 0),
         log_requester_reads: u8 = byte(0x29, 5, 0),
         log_responder_reads: u8 = byte(0x2b, 5, 0),
         log_gso: u8 = byte(0x2d, 4, 0),

@@ -12,6 +12,8 @@ pub mod bar0 {
     pub const HCR: u64 = 0x80680;
     pub const OWNERSHIP: u64 = 0x8069c;
     pub const RESET: u64 = 0xf0010;
+    /// The chip's revision above its number, by which the vendor's tools know it.
+    pub const HARDWARE_ID: u64 = 0xf0014;
     /// 64 bits, one for each interrupt pin.
     pub const CLEAR_INTERRUPT: u64 = 0xf0058;
     pub const SEMAPHORE: u64 = 0xf03fc;

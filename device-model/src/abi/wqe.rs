@@ -91,6 +91,7 @@ ib_protocol::layout! {
 
     pub struct FastRegistration[48] {
         access: u8 = dword(0, 31, 27),
+        bindable: bool = dword(0, 21, 21),
         key: u32 = bytes(4, 4),
         /// The bus address of a list of MTT entries.
         page_list: u64 = bytes(8, 8),

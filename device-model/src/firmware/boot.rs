@@ -10,7 +10,7 @@ use crate::abi::command::opmod;
 use crate::abi::mailbox::{InitHca, StaticConfig, StaticConfigModifier};
 use crate::abi::query::entry_bytes;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
+use crate::fault::{Fault, Refusal, fault, require};
 use crate::hca::Setup;
 use crate::memory::{IcmAddr, Table};
 use crate::profile::log2;
@@ -58,6 +58,14 @@ impl Card {
                 let config: StaticConfig = self.input(command)?;
                 if config.change_page_size() && config.log_page_size() != 0 {
                     return Err(fault!(UNSUPPORTED, "the card's pages have 4 KiB").into());
+                }
+                let others = config.with_change_page_size(false).with_log_page_size(0);
+                if let Some(at) = others.0.iter().position(|&byte| byte != 0) {
+                    return Err(fault!(
+                        UNSUPPORTED,
+                        "only the page size can be set, and byte {at:#x} asks for more"
+                    )
+                    .into());
                 }
                 Ok(())
             }
@@ -150,6 +158,13 @@ impl Card {
         if (init.cqe_64() || init.eqe_64()) && !self.hca.profile.features.wide_entries {
             return Err(fault!(BAD_PARAMETER, "this card's profile has no 64-byte CQEs or EQEs"));
         }
+        require(
+            !init.ipoib_checksum() || self.hca.profile.features.ipoib_checksum,
+            "checksum offload",
+        )?;
+        if init.router() || init.managed_steering() {
+            return Err(fault!(UNSUPPORTED, "the card neither routes nor steers flows"));
+        }
         if init.log_uar_page() != 0 {
             return Err(fault!(UNSUPPORTED, "the card's UAR pages have 4 KiB"));
         }
@@ -173,6 +188,15 @@ impl Card {
         if command.opmod() > PANIC {
             return Err(unknown_opmod(command));
         }
+        if let Some(alive) = self.live_objects().filter(|_| command.opmod() != PANIC) {
+            self.tolerate(command, fault!(ALIVE_AT_CLOSE, "the card still owns objects ({alive})"));
+        }
+        self.stop_hca();
+        Ok(())
+    }
+
+    /// How many objects of each kind the card owns, if any.
+    pub(super) fn live_objects(&self) -> Option<String> {
         let hca = &self.hca;
         let alive = [
             (self.qps.count(), "QPs"),
@@ -186,19 +210,20 @@ impl Card {
             .filter(|(count, _)| *count > 0)
             .map(|(count, kind)| format!("{kind}: {count}"))
             .collect();
-        if !alive.is_empty() && command.opmod() != PANIC {
-            self.tolerate(
-                command,
-                fault!(ALIVE_AT_CLOSE, "the card still owns objects ({})", alive.join(", ")),
-            );
-        }
+        (!alive.is_empty()).then(|| alive.join(", "))
+    }
+
+    pub(super) fn stop_hca(&mut self) {
         self.qps = Qps::default();
         self.hca.close();
         self.firmware.stage = Stage::Running;
-        Ok(())
     }
 
     pub(super) fn place_special_qps(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        if command.opmod() != 0 {
+            let fault = fault!(UNSUPPORTED, "the firmware cannot keep QP0 or QP1 for its agents");
+            return Err(fault.into());
+        }
         let base = command.modifier();
         if base != 0 {
             self.hca.setup.qps.checked_address(base)?;

@@ -3,7 +3,7 @@
 use ib_protocol::layout::Layout;
 
 use super::query::auxiliary_pages;
-use super::{Firmware, Outcome};
+use super::{Firmware, Outcome, Stage};
 use crate::Card;
 use crate::abi::PAGE;
 use crate::abi::command::{MAILBOX, Opcode};
@@ -69,6 +69,17 @@ impl Card {
     pub(super) fn unmap_pages(&mut self, command: &Hcr) -> Result<(), Refusal> {
         if command.opmod() != 0 {
             return Err(super::unknown_opmod(command));
+        }
+        // A driver that has destroyed everything may leave CLOSE_HCA out, as illumos's does.
+        if self.firmware.stage == Stage::Open {
+            if let Some(alive) = self.live_objects() {
+                return Err(fault!(
+                    COMMAND_OUT_OF_ORDER,
+                    "the HCA is open, and the card still owns objects ({alive})"
+                )
+                .into());
+            }
+            self.stop_hca();
         }
         if command.opcode() == Opcode::UNMAP_FA {
             self.firmware = Firmware::default();

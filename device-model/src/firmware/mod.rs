@@ -3,6 +3,7 @@
 mod boot;
 mod icm;
 mod multicast;
+mod port_settings;
 mod ports;
 mod query;
 mod queues;
@@ -14,7 +15,7 @@ use ib_protocol::layout::Layout;
 
 use crate::Card;
 use crate::abi::command::{MODIFIER_FLAG, Opcode, Status, opmod};
-use crate::abi::context::QpMailbox;
+use crate::abi::context::{QpMailbox, QpState};
 use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fault};
@@ -105,7 +106,7 @@ impl Card {
             Op::QUERY_FW | Op::NOP => return Ok(()),
             Op::MAP_FA | Op::RUN_FW => (Stopped..=Stopped, "before the firmware runs"),
             Op::UNMAP_FA => (Stopped..=Running, "while the HCA is closed"),
-            Op::SET_ICM_SIZE | Op::MAP_ICM_AUX | Op::UNMAP_ICM_AUX | Op::INIT_HCA => {
+            Op::SET_ICM_SIZE | Op::MAP_ICM_AUX | Op::INIT_HCA => {
                 (Running..=Running, "after RUN_FW, while the HCA is closed")
             }
             Op::QUERY_DEV_CAP
@@ -115,7 +116,8 @@ impl Card {
             | Op::SENSE_PORT
             | Op::MOD_STAT_CFG
             | Op::MAP_ICM
-            | Op::UNMAP_ICM => (Running..=Open, "after RUN_FW"),
+            | Op::UNMAP_ICM
+            | Op::UNMAP_ICM_AUX => (Running..=Open, "after RUN_FW"),
             _ => (Open..=Open, "between INIT_HCA and CLOSE_HCA"),
         };
         if !allowed.contains(&self.firmware.stage) {
@@ -128,8 +130,9 @@ impl Card {
         use Opcode as Op;
         let qpn = Qpn(command.modifier() & Qpn::MULTICAST.0);
         if let Some(transition) = Transition::of(command.opcode()) {
-            let (mailbox, report_drained) =
-                (self.input(command)?, command.modifier() & MODIFIER_FLAG != 0);
+            let mailbox =
+                if transition.has_mailbox() { self.input(command)? } else { QpMailbox::default() };
+            let report_drained = command.modifier() & MODIFIER_FLAG != 0;
             return self
                 .qps
                 .modify(&mut self.hca, qpn, transition, &mailbox, report_drained)
@@ -177,7 +180,7 @@ impl Card {
             Op::ARM_SRQ => self.arm_srq(command),
 
             Op::TO_ERR_QP => self.qps.move_to_error(&mut self.hca, qpn),
-            Op::TO_RST_QP => self.qps.reset(&mut self.hca, qpn),
+            Op::TO_RST_QP => self.reset_qp(command, qpn),
             Op::QUERY_QP => {
                 let context = self.qps.query(&self.hca, qpn)?;
                 self.output(command, &QpMailbox::default().with_context(context))
@@ -197,6 +200,15 @@ impl Card {
         .map(|()| 0)
     }
 
+    fn reset_qp(&mut self, command: &Hcr, qpn: Qpn) -> Result<(), Refusal> {
+        let context = self.qps.query(&self.hca, qpn)?;
+        if command.opmod() & opmod::DIRECT_RESET == 0 && context.state() != QpState::RESET {
+            self.qps.move_to_error(&mut self.hca, qpn)?;
+        }
+        self.qps.reset(&mut self.hca, qpn)?;
+        self.optional_output(command, &QpMailbox::default().with_context(context))
+    }
+
     fn input<L: Layout + std::fmt::Debug>(&self, command: &Hcr) -> Result<L, Fault> {
         let mailbox = self.hca.memory.bus.load(BusAddr(command.input()))?;
         tracing::trace!(?mailbox, "{}", command.opcode());
@@ -207,7 +219,7 @@ impl Card {
         Ok(self.hca.memory.bus.write(BusAddr(command.output()), mailbox.as_bytes())?)
     }
 
-    /// A HW2SW command returns its context only to a driver that gives it a mailbox.
+    /// A command that destroys an object returns its context only to a driver that gives it a mailbox.
     fn optional_output<L: Layout>(&mut self, command: &Hcr, mailbox: &L) -> Result<(), Refusal> {
         if command.opmod() & opmod::NO_OUTPUT != 0 || command.output() == 0 {
             return Ok(());

@@ -1,13 +1,12 @@
 //! The commands on ports and their management agents.
 
-use ib_protocol::Mtu;
 use ib_protocol::agent::Arrival;
-use ib_protocol::mad::{Capabilities, Mad, Method, NodeDescription};
+use ib_protocol::mad::{Mad, Method, NodeDescription};
 
-use super::{Outcome, unknown_opmod};
+use super::Outcome;
 use crate::Card;
 use crate::abi::command::{Opcode, Status, opmod};
-use crate::abi::mailbox::{MadModifier, SENSED_INFINIBAND, SetPort};
+use crate::abi::mailbox::{MadModifier, SENSED_INFINIBAND};
 use crate::abi::query::QueryPort;
 use crate::abi::register::Hcr;
 use crate::fault::{Fault, Refusal, fail, fault};
@@ -15,15 +14,6 @@ use crate::profile::log2;
 
 /// Linux asks for 128 MACs and VLANs even on an InfiniBand port, and warns at fewer.
 const LOG_ETHERNET_TABLES: u8 = 7;
-/// The capability bits that the driver owns, for the services that it runs: SM, SM disabled,
-/// communication management, SNMP, device management, vendor classes and boot management.
-const DRIVER_CAPABILITIES: u32 = Capabilities::IS_SM
-    | Capabilities::SM_DISABLED
-    | 1 << 16
-    | 1 << 17
-    | 1 << 19
-    | 1 << 20
-    | 1 << 23;
 
 impl Card {
     pub(super) fn checked_port(&self, number: u32) -> Result<u8, Fault> {
@@ -51,43 +41,6 @@ impl Card {
     pub(super) fn sense_port(&mut self, command: &Hcr) -> Outcome {
         let port = self.hca.agent.port(self.checked_port(command.modifier())?);
         Ok(if port.link().is_some() { SENSED_INFINIBAND } else { 0 })
-    }
-
-    pub(super) fn set_port(&mut self, command: &Hcr) -> Result<(), Refusal> {
-        if command.opmod() != opmod::SET_PORT_INFINIBAND {
-            return Err(unknown_opmod(command));
-        }
-        let (port, settings): (_, SetPort) =
-            (self.checked_port(command.modifier())?, self.input(command)?);
-        let (mtu, vls) = (Mtu::from_code(settings.mtu()), settings.vls());
-        if (settings.change_mtu() && mtu.is_none())
-            || (settings.change_vls() && !vls.is_power_of_two())
-        {
-            return Err(fault!(
-                BAD_PARAMETER,
-                "a port cannot have MTU code {} and {vls} lanes",
-                settings.mtu()
-            )
-            .into());
-        }
-        // Linux asks every card for 4096 bytes and eight lanes, and takes what it gets.
-        let (most, agent) = (self.hca.profile.link(), &mut self.hca.agent);
-        if let Some(mtu) = mtu.filter(|_| settings.change_mtu()) {
-            agent.set_mtu_cap(port, mtu.min(most.mtu));
-        }
-        if settings.change_vls() {
-            agent.set_vl_cap(port, vls.min(most.vls));
-        }
-        if settings.reset_qkey_violations() {
-            agent.reset_qkey_violations(port);
-        }
-        let fixed = agent.port(port).info().capabilities() & !DRIVER_CAPABILITIES;
-        agent.set_capabilities(
-            port,
-            fixed | settings.capability_mask() & DRIVER_CAPABILITIES,
-            self.hca.now,
-        );
-        Ok(())
     }
 
     /// INIT_PORT and CLOSE_PORT. Drivers repeat both.

@@ -28,6 +28,9 @@ pub(super) const LOG_EQES: u8 = 22;
 pub(super) const LOG_GROUPS: u8 = 16;
 pub(super) const LOG_GROUP_ENTRY_BYTES: RangeInclusive<u8> = 6..=12;
 const LOG_XRC_DOMAINS: u8 = 16;
+/// No real figure was posted. This is more than any driver asks for, and fits the C `int` that
+/// some shift it into.
+const LOG_MTTS: u8 = 30;
 
 /// One page for each 512 of ICM, and ten more: what both real cards asked for, to within 0.6%.
 pub(super) fn auxiliary_pages(icm_bytes: u64) -> u64 {
@@ -68,6 +71,7 @@ fn limits(Profile { limits, .. }: &Profile) -> QueryDevCap {
         .with_log_cqs(log2(limits.cqs))
         .with_log_eqs(log2(limits.eqs))
         .with_log_mpts(log2(limits.mpts))
+        .with_log_mtts(LOG_MTTS)
         .with_log_pds(log2(limits.pds))
         .with_log_xrcds(LOG_XRC_DOMAINS)
         .with_log_groups(LOG_GROUPS)

@@ -11,7 +11,7 @@ use crate::fault::{Fault, Refusal, fault, require};
 use crate::memory::{IcmAddr, Table};
 use crate::numbered::Numbered;
 use crate::profile::log2;
-use crate::queue::{Cq, Eq, Srq};
+use crate::queue::{Cq, Eq, EventQueues, Srq};
 use crate::timers::Timer;
 
 /// Of each kind. Linux's default tables have a quarter as many entries.
@@ -48,6 +48,13 @@ fn check_size(log_size: u8, most: u32) -> Result<(), Fault> {
     Ok(())
 }
 
+fn check_eq(eqs: &EventQueues, number: u32) -> Result<(), Fault> {
+    if !eqs.by_number.contains(number) {
+        return Err(fault!(BAD_OBJECT, "EQ {number:#x} does not exist"));
+    }
+    Ok(())
+}
+
 impl Card {
     pub(super) fn create_eq(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let (number, context): (_, EqContext) = (command.modifier(), self.input(command)?);
@@ -58,6 +65,9 @@ impl Card {
             return Err(
                 fault!(BAD_PARAMETER, "the card has no MSI-X vector {}", context.vector()).into()
             );
+        }
+        if context.moderation() != 0 {
+            return Err(fault!(UNSUPPORTED, "the card moderates CQs, but not EQs").into());
         }
         hca.memory.write_icm(address, &context.0)?;
         let eq = Eq::new(context, hca.setup.settings.eqe_64(), &mut hca.memory)?;
@@ -100,9 +110,7 @@ impl Card {
             context.period_micros() == 0 || hca.profile.features.cq_moderation,
             "CQ moderation",
         )?;
-        if !hca.eqs.by_number.contains(context.eq()) {
-            return Err(fault!(BAD_OBJECT, "EQ {:#x} does not exist", context.eq()).into());
-        }
+        check_eq(&hca.eqs, context.eq())?;
         hca.memory.write_icm(address, &context.0)?;
         let ready = command.opmod() == opmod::RING_READY;
         let cq = Cq::new(context, hca.setup.settings.cqe_64(), ready, &mut hca.memory)?;
@@ -143,6 +151,11 @@ impl Card {
                 require(hca.profile.features.cq_moderation, "CQ moderation")?;
                 cq.context.set_period_micros(new.period_micros());
                 cq.context.set_max_count(new.max_count());
+                Ok(())
+            }
+            opmod::MOVE_CQ => {
+                check_eq(&hca.eqs, new.eq())?;
+                cq.context.set_eq(new.eq());
                 Ok(())
             }
             _ => Err(unknown_opmod(command)),

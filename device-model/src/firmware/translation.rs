@@ -43,6 +43,12 @@ impl Card {
             require(!mpt.tied_to_qp() || features.type_2_windows, "windows of type 2")?;
         }
         require(!mpt.fast_registration() || features.fast_registration, "fast registration")?;
+        if mpt.region() && (mpt.zero_based() || mpt.block_list() || mpt.mtt_copies() != 0) {
+            return Err(fault!(
+                UNSUPPORTED,
+                "the card has no first-byte offsets, block lists or repeated MTTs"
+            ));
+        }
         if mpt.region() && !mpt.physical() && mpt.status() != MptStatus::FREE {
             limits.check_region(mpt.length(), Some(mpt.log_page_bytes()))?;
         }

@@ -169,6 +169,7 @@ impl Memory {
             .with_status(MptStatus::VALID)
             .with_stored_key(stored_key(key))
             .with_access(request.access())
+            .with_bindable(request.bindable())
             .with_start(request.start())
             .with_length(request.length())
             .with_log_page_bytes(log_page_bytes);

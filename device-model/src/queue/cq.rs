@@ -50,8 +50,12 @@ impl Cq {
         if !ring_is_ready {
             ring.take_ownership(memory)?;
         }
+        let state = match context.state() {
+            armed @ (ArmState::ARMED | ArmState::ARMED_SOLICITED) => armed,
+            _ => ArmState::FIRED,
+        };
         Ok(Self {
-            context: context.with_status(QueueStatus::OK).with_state(ArmState::FIRED),
+            context: context.with_status(QueueStatus::OK).with_state(state),
             ring,
             solicited_end: None,
             arm_sequence: 0,

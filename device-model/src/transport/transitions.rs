@@ -19,7 +19,7 @@ const MOST_QPS: usize = 1 << 18;
 /// QP0 and QP1 of two ports.
 const SPECIAL_QPS: u32 = 4;
 
-/// A transition that carries a context.
+/// A transition from one state only.
 #[derive(Clone, Copy)]
 pub(crate) struct Transition {
     from: QpState,
@@ -49,6 +49,11 @@ impl Transition {
             _ => return None,
         };
         Some(Self { from, to, implied })
+    }
+
+    /// RTS2SQD changes nothing but the state, so a driver may give it no mailbox.
+    pub fn has_mailbox(self) -> bool {
+        self.to != QpState::SQ_DRAINING
     }
 }
 
@@ -142,6 +147,9 @@ impl Qps {
                 answer: Status::BAD_QP_STATE,
                 fault: crate::fault::new(code, message),
             });
+        }
+        if mailbox.context().rss() || mailbox.optional() & optional::RSS != 0 {
+            return Err(fault!(UNSUPPORTED, "the card has no receive-side scaling").into());
         }
         if from == QpState::RESET {
             return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);

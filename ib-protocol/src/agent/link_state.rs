@@ -25,6 +25,33 @@ impl Agent {
         })
     }
 
+    /// Replaces the widths or speeds that a port supports, and enables them all. A link that runs
+    /// at another trains again.
+    pub fn set_supported_rates(
+        &mut self,
+        number: u8,
+        widths: Option<Widths>,
+        speeds: Option<Speeds>,
+    ) {
+        let port = self.port_mut(number);
+        if let Some(widths) = widths {
+            port.support_widths(widths);
+        }
+        if let Some(speeds) = speeds {
+            port.support_speeds(speeds);
+        }
+        let is_left_out = |link: Link| {
+            widths.is_some_and(|widths| !widths.contains(link.width))
+                || speeds.is_some_and(|speeds| !speeds.contains(link.speed))
+        };
+        if port.link.is_some_and(is_left_out) {
+            self.set_link(number, None);
+            self.emit(AgentEvent::Retrain { port: number });
+        } else {
+            self.emit(AgentEvent::OfferChanged { port: number });
+        }
+    }
+
     /// Tells a port that its link trained, which puts it in Init, or was lost, which takes it Down.
     pub fn set_link(&mut self, number: u8, link: Option<Link>) {
         let link = link.filter(|_| self.offer(number).is_some());

@@ -3,7 +3,7 @@
 use super::NodeSpec;
 use super::counters::Counters;
 use super::tables::Tables;
-use crate::link::{Link, LinkOffer, Speed, Speeds, Width};
+use crate::link::{Link, LinkOffer, Speed, Speeds, Width, Widths};
 use crate::mad::{Capabilities, Counter, NodeType, PhysicalState, PortInfo, PortState};
 use crate::{Gid, Guid, Lid, Mtu, PKey};
 
@@ -17,6 +17,7 @@ pub struct Port {
     pub(super) counters: Counters,
     pub(super) tables: Tables,
     pub(super) guid: Guid,
+    pub(super) first_capabilities: u32,
     pub(super) link: Option<Link>,
     pub(super) supported_speeds: Speeds,
     pub(super) enabled_speeds: Speeds,
@@ -50,6 +51,7 @@ impl Port {
             counters: Counters::default(),
             tables: Tables::new(if is_end_port { spec.pkeys } else { NodeSpec::SWITCH_PORT_PKEYS }),
             guid,
+            first_capabilities: info.capabilities(),
             link: None,
             supported_speeds: spec.link.speeds,
             enabled_speeds: spec.link.speeds,
@@ -64,14 +66,22 @@ impl Port {
 
     /// Replaces the widths, speeds, MTU and lanes that the port supports, and enables them all.
     pub fn set_supported(&mut self, supported: LinkOffer) {
-        self.info.set_width_supported(supported.widths.bits());
-        self.info.set_width_enabled(supported.widths.bits());
-        self.info.set_speed_supported(supported.speeds.base_bits());
-        self.info.set_extended_speed_supported(supported.speeds.extended_bits());
+        self.support_widths(supported.widths);
+        self.support_speeds(supported.speeds);
         self.info.set_mtu_cap(supported.mtu.code());
         self.info.set_vl_cap(PortInfo::vl_code(supported.vls));
-        self.supported_speeds = supported.speeds;
-        self.enable_speeds(supported.speeds);
+    }
+
+    pub(super) fn support_widths(&mut self, widths: Widths) {
+        self.info.set_width_supported(widths.bits());
+        self.info.set_width_enabled(widths.bits());
+    }
+
+    pub(super) fn support_speeds(&mut self, speeds: Speeds) {
+        self.info.set_speed_supported(speeds.base_bits());
+        self.info.set_extended_speed_supported(speeds.extended_bits());
+        self.supported_speeds = speeds;
+        self.enable_speeds(speeds);
     }
 
     pub(super) fn enable_speeds(&mut self, speeds: Speeds) {

@@ -1,7 +1,8 @@
 //! The subnet management agent: which attribute, and for which port (IBA 14.2.5).
 
-use super::{Agent, Arrival};
+use super::{Agent, AgentEvent, Arrival};
 use crate::mad::{Attribute, Mad, Method, NodeInfo, Status};
+use crate::{Guid, Time};
 
 const LED_ON: u8 = 0x80;
 
@@ -9,6 +10,28 @@ impl Agent {
     /// NodeInfo, as it reads through one of the node's ports.
     pub fn node_info(&self, port: u8) -> NodeInfo {
         self.info.with_port_guid(self.port(self.end_port(port)).guid).with_local_port(port)
+    }
+
+    /// Replaces the system image GUID.
+    pub fn set_system_guid(&mut self, guid: Guid) {
+        self.info.set_system_guid(guid);
+    }
+
+    /// Replaces the node GUID.
+    pub fn set_node_guid(&mut self, guid: Guid) {
+        self.info.set_node_guid(guid);
+    }
+
+    /// Replaces a port's GUID, and so its first GID.
+    pub fn set_port_guid(&mut self, port: u8, guid: Guid) {
+        if std::mem::replace(&mut self.port_mut(port).guid, guid) != guid {
+            self.emit(AgentEvent::GuidsChanged { port, block: 0, entries: 1 });
+        }
+    }
+
+    /// Gives a port the capability mask that it started with.
+    pub fn reset_capabilities(&mut self, port: u8, now: Time) {
+        self.set_capabilities(port, self.port(port).first_capabilities, now);
     }
 
     pub(super) fn serve_subnet(

@@ -237,6 +237,7 @@ impl Host<'_> {
         }
         let segment = wqe::FastRegistration::default()
             .with_access(access.rights | access::LOCAL_READ)
+            .with_bindable(access.bind)
             .with_key(next_key(key))
             .with_page_list(list.bus_address(0))
             .with_start(buffer.address())

@@ -110,7 +110,12 @@ impl Host<'_> {
         let on_reserved_pages = u32::from(caps.reserved_uars()) * uar::EQS_PER_PAGE;
         let reserved_eqs = on_reserved_pages.max(1 << caps.log_reserved_eqs()).into();
         for (kind, log_size, entry_bytes, reserved) in [
-            (Kind::Mtt, LOG_MTTS, caps.mtt_entry(), 1 << caps.log_reserved_mtts()),
+            (
+                Kind::Mtt,
+                LOG_MTTS.min(caps.log_mtts()),
+                caps.mtt_entry(),
+                1 << caps.log_reserved_mtts(),
+            ),
             (Kind::Mpt, LOG_MPTS.min(caps.log_mpts()), caps.mpt_entry(), {
                 1 << caps.log_reserved_mpts()
             }),

@@ -1,6 +1,6 @@
 //! Moving a QP from state to state.
 
-use device_model::abi::command::{MODIFIER_FLAG, Opcode};
+use device_model::abi::command::{MODIFIER_FLAG, Opcode, opmod};
 use device_model::abi::context::QpMailbox;
 use ib_protocol::Mtu;
 
@@ -16,8 +16,6 @@ const DEFAULT_RNR_TIMER: u8 = 12;
 const MOST_RETRIES: u8 = 7;
 const LOG_ACK_INTERVAL: u8 = 8;
 const LOG_DATAGRAM_BYTES: u8 = 12;
-/// The opcode modifier of the move to reset: straight there, with no context returned.
-const DIRECT_RESET: u8 = 2;
 
 fn opcode(from: QpState, to: QpState) -> Option<Opcode> {
     use QpState::{Drained, Draining, Init, ReadyToReceive, ReadyToSend, Reset, SendError};
@@ -130,7 +128,7 @@ impl Host<'_> {
         let state = self.queue_pair(qp)?;
         if state.is_live {
             let cqs = [state.send_cq, state.receive_cq()];
-            self.command(Command::new(Opcode::TO_RST_QP, qp.number.0).opmod(DIRECT_RESET))?;
+            self.command(Command::new(Opcode::TO_RST_QP, qp.number.0).opmod(opmod::DIRECT_RESET))?;
             self.queue_pair(qp)?.is_live = false;
             let mut cqs = cqs.to_vec();
             if self.queue_pair(qp)?.settings.xrc_domain.is_some() {

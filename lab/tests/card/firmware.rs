@@ -40,9 +40,10 @@ fn each_command_is_taken_only_in_its_stages() {
         C::QUERY_FW | C::NOP => [true, true, true],
         C::MAP_FA | C::RUN_FW => [true, false, false],
         C::UNMAP_FA => [true, true, false],
-        C::SET_ICM_SIZE | C::MAP_ICM_AUX | C::UNMAP_ICM_AUX | C::INIT_HCA => [false, true, false],
+        C::SET_ICM_SIZE | C::MAP_ICM_AUX | C::INIT_HCA => [false, true, false],
         C::QUERY_DEV_CAP | C::QUERY_ADAPTER | C::QUERY_PORT | C::QUERY_HCA => [false, true, true],
         C::SENSE_PORT | C::MOD_STAT_CFG | C::MAP_ICM | C::UNMAP_ICM => [false, true, true],
+        C::UNMAP_ICM_AUX => [false, true, true],
         _ => [false, false, true],
     };
     let known: Vec<_> = (0..0x1000).map(Opcode).filter(|opcode| opcode.name().is_some()).collect();
@@ -196,6 +197,8 @@ fn init_hca_checks_its_tables() {
         (good.with_log_mpts(63), Refusal::EXCEEDS_LIMIT, "MPTs"),
         (good.with_log_eqs(10), Refusal::EXCEEDS_LIMIT, "EQs"),
         (good.with_log_uar_page(1), Refusal::BAD_PARAMETER, "UAR pages"),
+        (good.with_router(true), Refusal::BAD_PARAMETER, "neither routes"),
+        (good.with_managed_steering(true), Refusal::BAD_PARAMETER, "nor steers"),
         (good.with_log_group_entry_bytes(13), Refusal::BAD_PARAMETER, "multicast entry"),
     ] {
         refused(&mut rig, Command::new(Opcode::INIT_HCA, 0).mailbox(&settings.0), status, words);
