@@ -12,6 +12,7 @@ mod exec;
 mod files;
 mod fuzz;
 mod guest_args;
+mod job_control;
 mod kit;
 mod lab_args;
 mod launchers;
@@ -83,6 +84,9 @@ enum Command {
 /// Runs a subcommand. An `Err` is bad usage or bad input: it is printed, and the status is 2.
 fn run(cli: Cli) -> anyhow::Result<Status> {
     logging::start(cli.verbose)?;
+    if let Command::Bench(_) | Command::Demo(_) | Command::Exec(_) | Command::Run(_) = cli.command {
+        job_control::stop_guests_too();
+    }
     match cli.command {
         Command::Bench(args) => bench::run(&args),
         Command::Caps(args) => caps::run(&args),

@@ -19,7 +19,7 @@ use crate::pci::Interrupts;
 use crate::ports::{Guids, new_agent};
 use crate::queue::{Cq, EventQueues, Srq};
 use crate::timers::Timers;
-use crate::training::Training;
+use crate::training::{LinkGate, Training};
 use crate::transport::Groups;
 
 /// What INIT_HCA said.
@@ -44,6 +44,7 @@ pub(crate) struct Hca {
     /// What each port last offered its cable.
     pub offers: [Option<LinkOffer>; 2],
     pub training: [Training; 2],
+    pub link_gate: Option<LinkGate>,
     pub setup: Setup,
     pub eqs: EventQueues,
     pub cqs: Numbered<Cq>,
@@ -66,6 +67,7 @@ impl Hca {
             guids,
             offers: [None; 2],
             training: Default::default(),
+            link_gate: None,
             setup: Setup::default(),
             eqs: EventQueues::default(),
             cqs: Numbered::default(),

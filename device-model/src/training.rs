@@ -3,12 +3,13 @@
 //! Drivers count on it to outlast their start-up. Linux opens a port while it registers the device,
 //! but listens for the card's events only at the very end of its probe, and nothing makes up for a
 //! lost "port active". An emulated guest can be many times slower than any real host, so the wait
-//! stretches with the driver's pace.
+//! stretches with the driver's pace. An owner that can see into the guest can make it exact.
 
 use std::time::Duration;
 
 use ib_protocol::Time;
 
+use crate::Card;
 use crate::abi::command::Opcode;
 use crate::hca::Hca;
 use crate::timers::Timer;
@@ -18,6 +19,20 @@ const LONGEST_STRETCH: u32 = 10;
 /// Counted from INIT_PORT, one step of Linux's probe comes up to about twice as late as the step
 /// before it, at any speed of the guest. This leaves a margin over that.
 const PACE_FACTOR: u32 = 4;
+
+/// How often a shut gate is asked again.
+const GATE_POLL: Duration = Duration::from_millis(5);
+
+/// Says whether a port that was opened at the first time may have its link at the second.
+pub(crate) type LinkGate = Box<dyn FnMut(Time, Time) -> bool + Send>;
+
+impl Card {
+    /// From now on, a link that has trained also waits for `gate`. A reset does not change that.
+    #[doc(hidden)]
+    pub fn gate_links(&mut self, gate: LinkGate) {
+        self.hca.link_gate = Some(gate);
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Training {
@@ -50,7 +65,14 @@ impl Hca {
     }
 
     pub fn end_training(&mut self, port: u8) {
-        self.training[usize::from(port) - 1].under_way_since = None;
+        let training = &mut self.training[usize::from(port) - 1];
+        if let (Some(gate), Some(opened)) = (&mut self.link_gate, training.under_way_since)
+            && !gate(opened, self.now)
+        {
+            let again = Some(self.now + GATE_POLL);
+            return self.timers.set(Timer::Training(port), &mut training.ends, again);
+        }
+        training.under_way_since = None;
         self.agent.set_enabled(port, true);
     }
 

@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ib_protocol::{Diagnosis, Time};
 use lab::{CardId, Lab};
 use runtime::{Error, Interest, PrivateListener, Watched, Watcher};
 
 use crate::codes;
+use crate::guest::link_gate;
 
 /// The last of a card's sources of events. Those below it are the front end's to number.
 pub const LISTENER: u32 = 3;
@@ -34,9 +35,16 @@ pub struct Socket<S> {
     pub card: CardId,
     pub listener: Watched<PrivateListener>,
     pub session: Option<S>,
+    path: PathBuf,
 }
 
 impl<S> Socket<S> {
+    /// For a new client: if it is a guest of ours, its links wait for its probes.
+    pub fn gate_links(&self, lab: &mut Lab) {
+        let gate = Box::new(link_gate(self.path.clone()));
+        lab.with_card(self.card, |card, _| card.gate_links(gate));
+    }
+
     pub fn diagnose_failed_accept(&self, error: &io::Error, lab: &mut Lab) {
         let message = format!("cannot take a client: {error}");
         lab.diagnose(Some(self.card), Diagnosis::new(codes::CLIENT_TURNED_AWAY, message));
@@ -77,7 +85,8 @@ impl<S> Sockets<S> {
                 .watch(PrivateListener::bind(path)?, key(card, LISTENER))
                 .map_err(Error::EventLoop)?;
             by_card.resize_with(by_card.len().max(card.index() + 1), || None);
-            by_card[card.index()] = Some(Socket { card, listener, session: None });
+            by_card[card.index()] =
+                Some(Socket { card, listener, session: None, path: path.into() });
         }
         Ok(Self { by_card, resume_at: None })
     }

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use ib_protocol::Time;
 use lab::Lab;
@@ -17,6 +17,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, p
 use rustix::io::Errno;
 
 use crate::alarm::Alarm;
+use crate::clock::Instant;
 use crate::handle::Request;
 use crate::{Capture, Error, FrontEnd, LabHandle, Printer, RunningLab, Summary, Watched, Watcher};
 

@@ -7,6 +7,8 @@
 
 mod alarm;
 mod capture;
+#[doc(hidden)]
+pub mod clock;
 pub mod control;
 mod entrance;
 mod error;

@@ -1,18 +1,62 @@
-//! The card through driver reloads, reboots, and without MSI-X.
+//! The card through driver reloads, suspends, reboots, and without MSI-X.
 
+use std::thread::sleep;
+use std::time::Duration;
+
+use lab::{CardId, Lab};
 use qemu_glue::guest::{Command, GuestError};
 
-use crate::harness::cli::{expect_status, hcasim};
-use crate::harness::{Setup, assert_has, beside_others, with_own, with_pair};
+use crate::harness::{Setup, assert_has, with_own, with_pair};
 use crate::ipoib::ping;
 use crate::pingpong::pingpong;
 
-/// The link comes up meanwhile, so the driver must be listening for port events by then.
+/// The driver would miss the events of a link that came up before its probe had ended.
 #[test]
-fn a_guest_that_stalls_while_ipoib_starts_still_gets_its_interface() {
-    let mut exec = hcasim(&["exec", "--fault=command-late opcode=SW2HW_SRQ nth=1 delay=4s"]);
-    exec.args(["--", "cat", "/sys/class/net/ib0/operstate"]);
-    assert_eq!(beside_others(|| expect_status(&mut exec, 0).0), "up\n");
+fn a_link_waits_for_a_probe_that_stands_still() {
+    with_pair(|rig| {
+        let two = &rig.nodes[1];
+        two.sh("rmmod mlx4_ib");
+        // The port opens with QP0. QP1 is the next.
+        let stall = "command-late node2 opcode=INIT2RTR_QP nth=2 delay=4s";
+        rig.lab.call(|lab| lab.inject(stall.parse().unwrap())).unwrap().unwrap();
+        let probe = two.spawn(Command::shell("modprobe mlx4_ib; wait-for-ports"));
+        let look = || {
+            let card = |lab: &mut Lab| {
+                let card = lab.card(CardId(1));
+                (card.trained_at().is_some(), card.port(1).unwrap().link().is_some())
+            };
+            rig.lab.call(card).unwrap()
+        };
+        while !look().0 {
+            assert!(!probe.is_finished(), "the port was never opened");
+            sleep(Duration::from_millis(10));
+        }
+        sleep(Duration::from_millis(2500));
+        assert_eq!(look(), (true, false), "the link came up in the probe");
+        assert!(probe.wait().unwrap().status.success());
+        ping(two, "node1");
+    });
+}
+
+#[test]
+fn the_card_and_the_root_work_after_suspend_and_resume() {
+    with_pair(|rig| {
+        let (one, two) = rig.pair();
+        // Packets keep arriving while the driver lets go of the card and takes it again.
+        let traffic = one.spawn(Command::new(["ping", "-i", "0.05", "node2"]));
+        assert!(traffic.wait_for_output("bytes from").unwrap());
+        let index = || two.sh("cat /sys/class/net/ib0/ifindex");
+        let before = index();
+        two.sh("set -e; echo 0 >/sys/module/suspend/parameters/pm_test_delay; cd /sys/power
+            echo devices >pm_test; echo mem >state; echo none >pm_test");
+        drop(traffic);
+        two.sh("echo 3 >/proc/sys/vm/drop_caches; wait-for-ports");
+        assert_ne!(index(), before, "the driver did not start again");
+        // The end of "Restarting tasks ... done." loses its level if the probe speaks in between.
+        two.allow_kernel_complaints(&["suspend was called", "resume was called", "] done."]);
+        ping(two, "node1");
+        pingpong(rig, "ibv_rc_pingpong -e", 4096);
+    });
 }
 
 #[test]

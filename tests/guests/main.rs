@@ -25,6 +25,7 @@ mod kit;
 mod lifecycle;
 mod load;
 mod mpi;
+mod pauses;
 mod payloads;
 mod pci_events;
 mod perftest;

@@ -1,5 +1,7 @@
 //! Link training follows the driver's pace.
 
+use ib_protocol::Time;
+
 use crate::rig::*;
 
 /// Opens port 2 anew. For `busy` milliseconds `step` then runs every `pause` of them.
@@ -58,4 +60,13 @@ fn polling_for_the_link_does_not_put_it_off() {
         host.query::<device_model::abi::query::QueryPort>(query).unwrap();
     };
     assert_eq!(training_ms(100, u64::MAX, poll), 1500);
+}
+
+#[test]
+fn a_gate_holds_a_trained_link_for_as_long_as_it_is_shut() {
+    let shut_for_50_s = |rig: &mut Rig| {
+        let gate = Box::new(|opened: Time, now: Time| now - opened > Duration::from_millis(49_950));
+        rig.bed.lab().with_card(CardId(0), |card, _| card.gate_links(gate));
+    };
+    assert_eq!(training_ms(100, 100, shut_for_50_s), 50_000);
 }

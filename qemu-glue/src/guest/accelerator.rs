@@ -6,8 +6,9 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use runtime::clock::Instant;
 use rustix::process::Signal;
 
 use super::GuestError;

@@ -24,11 +24,10 @@ const REPORT_STARTS: &[&str] = &[
     "UBSAN:",
     "kernel BUG at",
     "general protection fault",
-    "watchdog: BUG:",
-    "INFO: task ",
     "INFO: trying to register non-static key",
-    "rcu: INFO:",
 ];
+/// These say only that something has taken too long. If it goes on, the kernel says so again.
+const STALL_STARTS: &[&str] = &["watchdog: BUG:", "INFO: task ", "rcu: INFO:"];
 
 /// One line of a guest's console.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,6 +91,8 @@ pub(super) struct Console {
     /// Whether the kernel has begun to panic, and whether it has said all that it will.
     pub panicked: bool,
     pub halted: bool,
+    /// The guest has been waiting for hcasim, so a stall is not its kernel's bug.
+    pub excuses_stalls: bool,
     partial: Vec<u8>,
     in_report: bool,
 }
@@ -124,7 +125,8 @@ impl Console {
         let message = line.message();
         self.panicked |= message.starts_with(PANIC);
         self.halted |= message.starts_with(PANIC_END);
-        let starts = REPORT_STARTS.iter().any(|start| message.starts_with(start));
+        let is_one_of = |starts: &[&str]| starts.iter().any(|start| message.starts_with(start));
+        let starts = is_one_of(REPORT_STARTS) || (is_one_of(STALL_STARTS) && !self.excuses_stalls);
         if starts && !self.in_report && self.reports.len() < KEPT_REPORTS {
             self.reports.push(KernelReport { title: message.into(), lines: self.tail(LEAD_IN) });
             self.in_report = true;
@@ -177,6 +179,15 @@ mod tests {
             assert_eq!(seen.reports[0].lines[0], "[ 1.0] before");
             assert!(!seen.panicked);
         }
+    }
+
+    #[test]
+    fn a_pause_excuses_stalls_alone() {
+        let text = "watchdog: BUG: soft lockup - CPU#0 stuck for 26s!\nWARNING: CPU: 0\n";
+        let mut paused = Console { excuses_stalls: true, ..Console::default() };
+        paused.feed(text.as_bytes());
+        assert_eq!(paused.reports[0].title, "WARNING: CPU: 0");
+        assert!(console(text).reports[0].title.contains("soft lockup"));
     }
 
     #[test]

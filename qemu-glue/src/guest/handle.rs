@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use runtime::clock::Instant;
 use serde_json::Value;
 use tempfile::TempDir;
 

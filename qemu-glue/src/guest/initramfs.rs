@@ -17,6 +17,7 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("files/usr/lib/hcasim/start", include_str!("files/start")),
     ("files/usr/lib/hcasim/load-drivers", include_str!("files/load-drivers")),
     ("files/usr/lib/hcasim/configure-device", include_str!("files/configure-device")),
+    ("files/usr/lib/hcasim/wait-for-probes", include_str!("files/wait-for-probes")),
     ("files/usr/local/bin/wait-for-ports", include_str!("files/wait-for-ports")),
     ("files/usr/local/bin/serve-boot", include_str!("files/serve-boot")),
     ("files/usr/local/sbin/reboot", include_str!("files/reboot")),

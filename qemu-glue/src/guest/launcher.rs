@@ -22,6 +22,8 @@ use super::kernel::Kernel;
 use super::link::{Link, State};
 use super::machine::{Machine, Program};
 use super::protocol::PORT_NAME;
+use super::running::{self, Boots};
+use super::virtio::VirtioPlaces;
 use super::window::Window;
 use super::{Guest, GuestError, at, existing_folder, tsc, user_mode};
 use crate::kit::{Kit, UmlKernel};
@@ -196,6 +198,7 @@ impl Launcher {
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
         let initramfs =
             PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+        let enrol = |guest: &Guest| running::enrol(guest, Boots::Linux, cards);
         if let Engine::UserMode(_) = self.engine {
             let (root, image) = (self.root(), &self.kernel.image);
             let exports = [&root].into_iter().chain(&self.exports);
@@ -203,12 +206,12 @@ impl Launcher {
                 user_mode::command(image, &self.options, exports, cards, folder.path())?;
             kernel.arg(format!("initrd={}", initramfs.display()));
             kernel.args(self.kernel_line().split(' ').filter(|word| !word.is_empty()));
-            return self.launch(node, kernel, folder, Some(file), Ok);
+            return self.launch(node, kernel, folder, Some(file), Ok).inspect(enrol);
         }
         let mut qemu = self.hardware(node, cards, folder.path())?;
         qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
         qemu.args(["-append", &self.kernel_line()]);
-        self.launch(node, qemu, folder, Some(file), Ok)
+        self.launch(node, qemu, folder, Some(file), Ok).inspect(enrol)
     }
 
     /// Starts the machine. `filter` gets the serial port, and returns what to read as the console.
@@ -278,15 +281,21 @@ impl Launcher {
         qemu.args(accelerator.arguments()).args(["-smp", &options.cpus.to_string()]);
         qemu.args(memory_arguments(&options.memory_mib.to_string())).args(device_arguments(cards));
 
+        let mut places = VirtioPlaces::default();
+        let serial = format!("virtio-serial-pci,max_ports=2,{}", places.next(&mut qemu));
         // The two sockets come as QEMU's standard input and output.
-        qemu.args(["-chardev", "socket,id=agent,fd=0", "-device", "virtio-serial-pci,max_ports=2"]);
+        qemu.args(["-chardev", "socket,id=agent,fd=0", "-device", &serial]);
         qemu.args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")]);
         qemu.args(["-chardev", "socket,id=console,fd=1", "-serial", "chardev:console"]);
         qemu.arg("-chardev").arg(listener("qmp", QMP_SOCKET)).args(["-qmp", "chardev:qmp"]);
         if options.gdb {
             qemu.arg("-chardev").arg(listener("gdb", GDB_SOCKET)).args(["-gdb", "chardev:gdb"]);
         }
-        qemu.args([&self.root()].into_iter().chain(&self.exports).flat_map(Export::qemu_arguments));
+        for export in [&self.root()].into_iter().chain(&self.exports) {
+            let [backend @ .., mut device] = export.qemu_arguments();
+            device.push(format!(",{}", places.next(&mut qemu)));
+            qemu.args(backend).arg(device);
+        }
         Ok(qemu)
     }
 

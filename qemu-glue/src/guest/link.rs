@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use runtime::clock::{self, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 
@@ -25,6 +26,9 @@ pub(super) const CONSOLE_TAIL: usize = 25;
 const TICK: Duration = Duration::from_millis(50);
 /// How long a panicking kernel is given to finish its report.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+/// A guest can seem stuck to itself after a pause of hcasim that is this long, and says so this soon.
+const STALLING_PAUSE: Duration = Duration::from_secs(5);
+const AFTER_A_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) enum Ending {
     Exited(i32),
@@ -167,7 +171,11 @@ impl Link {
         for _ in 0..256 {
             match (&self.console).read(&mut buffer) {
                 Ok(0) => return false,
-                Ok(length) => state.console.feed(&buffer[..length]),
+                Ok(length) => {
+                    state.console.excuses_stalls =
+                        clock::pause_within(AFTER_A_PAUSE) >= STALLING_PAUSE;
+                    state.console.feed(&buffer[..length]);
+                }
                 Err(error) => return error.kind() == io::ErrorKind::WouldBlock,
             }
         }

@@ -25,11 +25,14 @@ mod kernel;
 mod launcher;
 mod link;
 mod machine;
+mod probes;
 mod process;
 mod protocol;
 mod qmp;
+mod running;
 mod tsc;
 mod user_mode;
+mod virtio;
 mod window;
 
 use std::io;
@@ -43,8 +46,11 @@ pub use error::GuestError;
 pub use handle::Guest;
 pub use ipxe::{Ipxe, IpxeEnding, IpxeGuest, IpxeImage, IpxeScript};
 pub use launcher::{GuestOptions, Launcher, MAX_GUESTS};
+pub(crate) use probes::link_gate;
 pub use process::Process;
 pub use protocol::TerminalSize;
+#[doc(hidden)]
+pub use running::with_guests_stopped;
 
 /// Names the file in an I/O error.
 fn at(path: &Path) -> impl FnOnce(io::Error) -> GuestError {

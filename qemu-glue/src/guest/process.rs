@@ -6,8 +6,8 @@ use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Instant;
 
+use runtime::clock::Instant;
 use rustix::process::Signal;
 
 use super::link::{Ending, Link, OUTPUT_LIMIT, Slot};

@@ -2,6 +2,10 @@
 
 use std::path::PathBuf;
 
+/// How many milliseconds QEMU waits for a reply: the most that it takes, which is 24 days. After a
+/// time-out it has lost the card for good, and hcasim may only have been paused.
+const REPLY_LIMIT_MS: i32 = i32::MAX;
+
 /// Gives a guest `size` of RAM (as `-m` takes it) that its cards can reach.
 pub fn memory_arguments(size: &str) -> Vec<String> {
     // `-m` reads a bare number as MiB, and a backend as bytes.
@@ -27,7 +31,7 @@ pub fn device_arguments(sockets: &[PathBuf]) -> Vec<String> {
             format!("pcie-root-port,id={port},chassis={chassis}"),
             "-device".to_owned(),
             format!(
-                r#"{{"driver":"vfio-user-pci","id":"hca{index}","bus":"{port}","socket":{{"type":"unix","path":{path}}}}}"#
+                r#"{{"driver":"vfio-user-pci","id":"hca{index}","bus":"{port}","x-msg-timeout":{REPLY_LIMIT_MS},"socket":{{"type":"unix","path":{path}}}}}"#
             ),
         ]);
     }

@@ -1,8 +1,9 @@
 //! A client's socket as a stream of whole messages with their descriptors.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io::{self, IoSliceMut, Read};
+use std::mem::{MaybeUninit, take};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use crate::sockets::Ending;
 const INPUT_LEN: usize = 2 * MAX_MESSAGE;
 /// With this much unsent, requests wait: a client that never reads stalls only itself.
 const OUTPUT_LIMIT: usize = 64 * 1024;
+/// More than a socket holds by default.
+const LAST_INPUT_LIMIT: u64 = 1 << 20;
 
 pub type Closed = Ending<Violation>;
 
@@ -137,6 +140,28 @@ impl Channel {
         let header = waiting.first_chunk().map(Header::parse).transpose()?;
         Ok(header.filter(|header| header.len <= waiting.len()))
     }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let unhandled = self.input[self.taken..self.filled].to_vec();
+        hang_up(&self.stream, unhandled, take(&mut self.output));
+    }
+}
+
+/// Takes no more requests, and refuses those that have come. QEMU would wait out its time limit for
+/// their replies even on a closed socket, and do nothing else meanwhile.
+pub fn hang_up(stream: &UnixStream, mut input: Vec<u8>, mut output: Vec<u8>) {
+    if stream.shutdown(Shutdown::Read).is_err() {
+        return;
+    }
+    let _ = stream.take(LAST_INPUT_LIMIT).read_to_end(&mut input);
+    let mut rest = &input[..];
+    while let Some(Ok(header)) = rest.first_chunk().map(Header::parse) {
+        header.reply(&mut output, |_| Err(Errno::NODEV));
+        rest = rest.get(header.len..).unwrap_or_default();
+    }
+    let _ = rustix::net::send(stream, &output, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
 }
 
 fn put_up_with(errno: Errno) -> Result<(), Closed> {

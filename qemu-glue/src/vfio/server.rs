@@ -8,7 +8,7 @@ use ib_protocol::Time;
 use lab::{CardId, Lab};
 use runtime::{Error, FrontEnd, Watcher};
 
-use super::channel::Closed;
+use super::channel::{Closed, hang_up};
 use super::session::{STREAM, Session};
 use crate::sockets::{LISTENER, Socket, Sockets, split_key};
 
@@ -76,7 +76,9 @@ impl Socket<Session> {
         }
         if self.session.is_some() {
             self.diagnose_second_client(lab);
+            hang_up(&stream, Vec::new(), Vec::new());
         } else {
+            self.gate_links(lab);
             self.session = Some(Session::new(stream, self.card, watcher, lab)?);
         }
         Ok(())

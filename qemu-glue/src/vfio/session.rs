@@ -88,6 +88,8 @@ impl Session {
         if self.device.memory.is_lost() {
             return Err(Violation::MemoryLost.into());
         }
+        // As on PCI, no reply passes an interrupt. After a pause, the driver's time-out is due too.
+        self.device.forward_interrupts(lab);
         self.channel.flush()
     }
 

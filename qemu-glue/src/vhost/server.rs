@@ -86,6 +86,7 @@ impl Socket<Session> {
     fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<bool> {
         let Some(session) = &mut self.session else {
             self.session = Some(Session::new(&self.listener, self.card, watcher)?);
+            self.gate_links(lab);
             let message = "a client connected over vhost-user";
             lab.diagnose(Some(self.card), Diagnosis::new(codes::CLIENT_ATTACHED, message));
             return Ok(false);

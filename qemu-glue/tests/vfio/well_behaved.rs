@@ -83,6 +83,32 @@ fn a_second_client_is_turned_away() {
     assert_eq!(first.read(CONFIG, 0, 4).unwrap(), CONNECTX3_ID);
 }
 
+/// Else QEMU would wait for days.
+#[test]
+fn a_client_that_is_turned_away_gets_an_answer() {
+    let bench = Bench::new();
+    let _first = Raw::greet(bench.socket(0));
+    let socket = bench.socket(0).to_owned();
+    // On the lab's thread, so that the request is there before the client is taken.
+    let greet = move |_: &mut lab::Lab| {
+        let mut second = Raw::connect(&socket);
+        second.send(&raw::message(raw::VERSION, 0, &[0; 4]));
+        second
+    };
+    assert_eq!(bench.lab.call(greet).unwrap().reply(), Err(libc::ENODEV));
+}
+
+#[test]
+fn a_lab_that_ends_leaves_no_request_unanswered() {
+    let bench = Bench::new();
+    let mut client = Raw::greet(bench.socket(0));
+    // The lab waits for the rest of this, so it is sure to be unanswered at the end.
+    client.send(&raw::message(raw::READ, 0, &raw::access(CONFIG, 0, 4))[..20]);
+    drop(bench);
+    assert_eq!(client.reply(), Err(libc::ENODEV));
+    client.assert_dropped();
+}
+
 #[test]
 fn posted_writes_get_no_reply_and_no_read_passes_them() {
     let bench = Bench::new();

@@ -13,13 +13,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ib_protocol::{Qpn, Time};
 use lab::{CardId, Topic};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rhai::Position;
+use runtime::clock::Instant;
 
 use self::bench::Bench;
 use self::hosts::{Host, Machine};

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use runtime::clock::Instant;
 
 use super::dialogue::Progress;
 use super::image::Kind;

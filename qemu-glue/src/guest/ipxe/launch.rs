@@ -6,7 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+
+use runtime::clock::Instant;
 
 use super::dialogue::{Dialogue, wrapper};
 use super::image::Kind;
@@ -14,6 +15,7 @@ use super::terminal::Terminal;
 use super::{Ipxe, IpxeGuest};
 use crate::guest::export::with_path;
 use crate::guest::launcher::private_folder;
+use crate::guest::running::{self, Boots};
 use crate::guest::{Command, Guest, GuestError, Launcher, at};
 
 const UEFI_FIRMWARE: &str = "usr/share/ovmf/OVMF.fd";
@@ -44,6 +46,7 @@ impl Launcher {
             serving = Some(thread.spawn(move || drop(terminal.serve(first_port, bios)))?);
             Ok(console)
         })?;
+        running::enrol(&guest, Boots::Ipxe, cards);
         let (has_script, started) = (script.is_some(), Instant::now());
         Ok(IpxeGuest { guest, kind, has_script, awaited, started, progress, serving })
     }

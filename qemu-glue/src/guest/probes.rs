@@ -1,0 +1,48 @@
+//! Keeps a guest's links in training until its driver's probe has ended.
+//!
+//! `mlx4_ib` opens its ports early in its probe, listens for events only at the end, and never makes
+//! up for those that it missed. A card cannot tell a probe that stands still from one that has
+//! ended, but a guest that has our agent can be asked.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use ib_protocol::Time;
+
+use super::link::Link;
+use super::running::{self, Boots};
+use super::{Command, GuestError, Process};
+
+/// For the card at `socket`: says whether a port that was opened at the first time may have its
+/// link at the second. It never blocks.
+pub(crate) fn link_gate(socket: PathBuf) -> impl FnMut(Time, Time) -> bool + Send {
+    let mut question: Option<(Time, JoinHandle<()>)> = None;
+    move |opened, now| match &question {
+        Some((_, asking)) if !asking.is_finished() => false,
+        Some((asked, _)) if *asked >= opened => true,
+        _ => {
+            question = running::guest_on(&socket).and_then(|(link, boots)| {
+                let thread = thread::Builder::new().name(format!("node{} probes", link.node));
+                // A guest that has failed holds nothing up.
+                Some((now, thread.spawn(move || _ = wait_for_probes(&link, boots)).ok()?))
+            });
+            question.is_none()
+        }
+    }
+}
+
+fn wait_for_probes(link: &Arc<Link>, boots: Boots) -> Result<(), GuestError> {
+    if boots == Boots::Ipxe {
+        // Any reboot may bring iPXE back, which has no agent. So only Linux's start is sure.
+        return link
+            .wait("the drivers", None, |s| (s.boots == 0 || s.drivers_loaded).then_some(()));
+    }
+    loop {
+        link.wait("the drivers", None, |state| state.drivers_loaded.then_some(()))?;
+        match Process::start(link, Command::new(["/usr/lib/hcasim/wait-for-probes"]))?.wait() {
+            Err(GuestError::Rebooted { .. }) => {}
+            ended => return ended.map(drop),
+        }
+    }
+}
