@@ -1,8 +1,7 @@
 //! Capture files as ibdump writes them: pcap, with one ERF record a packet.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use pcap_file::{DataLink, Endianness};
 
 use crate::Error;
+use crate::control::files::Stream;
 
 const ERF_TYPE_INFINIBAND: u8 = 21;
 const ERF_FLAG_VARYING_LENGTH: u8 = 0x04;
@@ -43,17 +43,26 @@ impl Capture {
         }
     }
 
-    /// Writes out what is buffered. After an error the capture takes no more packets, and every
-    /// flush repeats the error.
+    /// Writes out what is buffered, or queues it for a pipe's reader. After an error the capture
+    /// takes no more packets, and every flush repeats the error.
     pub fn flush(&self) -> Result<(), Error> {
+        self.attempt(RecordFile::write_out)
+    }
+
+    /// As [`Self::flush`], and waits while a pipe's reader takes the rest.
+    pub fn finish(&self) -> Result<(), Error> {
+        self.attempt(|file| file.write_out().and_then(|()| file.stream.finish()))
+    }
+
+    fn attempt(&self, work: impl FnOnce(&mut RecordFile) -> io::Result<()>) -> Result<(), Error> {
         let mut recorder = self.lock();
         if recorder.failure.is_none() {
-            recorder.failure = recorder.file.write_out().err();
+            recorder.failure = work(&mut recorder.file).err();
         }
         match &recorder.failure {
             None => Ok(()),
             Some(cause) => Err(Error::Capture {
-                path: recorder.path.clone(),
+                path: recorder.file.stream.path().to_owned(),
                 cause: io::Error::new(cause.kind(), cause.to_string()),
             }),
         }
@@ -65,7 +74,6 @@ impl Capture {
 }
 
 struct Recorder {
-    path: PathBuf,
     start: Duration,
     file: RecordFile,
     pcap: PcapWriter<Pending>,
@@ -76,7 +84,7 @@ struct Recorder {
 impl Recorder {
     fn create(path: &Path, start: Duration) -> io::Result<Self> {
         let pending = Pending::default();
-        let mut file = RecordFile { file: File::create(path)?, len: 0, pending: pending.clone() };
+        let mut file = RecordFile { stream: Stream::create(path)?, pending: pending.clone() };
         let header = PcapHeader {
             datalink: DataLink::ERF,
             endianness: Endianness::Little,
@@ -84,7 +92,7 @@ impl Recorder {
         };
         let pcap = PcapWriter::with_header(pending, header).map_err(io::Error::other)?;
         file.write_out()?;
-        Ok(Self { path: path.to_owned(), start, file, pcap, erf: Vec::new(), failure: None })
+        Ok(Self { start, file, pcap, erf: Vec::new(), failure: None })
     }
 
     fn record(&mut self, now: Time, packet: &[u8]) -> io::Result<()> {
@@ -133,21 +141,14 @@ impl Write for Pending {
 }
 
 struct RecordFile {
-    file: File,
-    len: u64,
+    stream: Stream,
     pending: Pending,
 }
 
 impl RecordFile {
     fn write_out(&mut self) -> io::Result<()> {
         let mut pending = self.pending.bytes();
-        let outcome = self.file.write_all(&pending);
-        if outcome.is_ok() {
-            self.len += pending.len() as u64;
-        } else {
-            // Take back half a record. A pipe cannot, and need not.
-            let _ = self.file.set_len(self.len);
-        }
+        let outcome = self.stream.write_all(&pending).and_then(|()| self.stream.flush());
         pending.clear();
         outcome
     }

@@ -21,6 +21,9 @@ pub trait FrontEnd: Send {
     /// The lab has had a turn, or [`Self::next_deadline`] has come.
     fn after_turn(&mut self, _lab: &mut Lab) {}
 
+    /// The lab has had its last turn.
+    fn stopping(&mut self, _lab: &mut Lab) {}
+
     /// When [`Self::after_turn`] must be called even if nothing happens.
     fn next_deadline(&self) -> Option<Time> {
         None

@@ -17,12 +17,14 @@ mod cards;
 pub(crate) mod catalogue;
 mod command;
 pub(crate) mod error;
+mod events;
 mod execute;
 pub(crate) mod setting;
 mod subnet;
 
 use serde_json::Value;
 
+pub use crate::event::{EventCursor, EventRow};
 pub use catalogue::{Entry, Field};
 pub use command::Command;
 pub use error::ControlError;

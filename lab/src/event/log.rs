@@ -11,6 +11,8 @@ use crate::Lab;
 
 /// The ring's size. Past it, the oldest event goes, polled or not.
 const MOST_EVENTS: usize = 65_536;
+/// Its size while a reader lags.
+const MOST_HELD: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct EventLog {
@@ -19,6 +21,8 @@ pub(crate) struct EventLog {
     ring: VecDeque<Event>,
     recorded: u64,
     unpolled: usize,
+    /// The sequence number after which a reader has yet to see the events.
+    held_after: Option<u64>,
     /// Where each LID was last found, which saves a search for each packet.
     pub lid_owners: FxHashMap<Lid, PortId>,
 }
@@ -29,9 +33,29 @@ impl EventLog {
         self.topics & 1 << topic as u32 != 0
     }
 
+    /// The latest event's sequence number.
+    pub fn recorded(&self) -> u64 {
+        self.recorded
+    }
+
+    /// How many events have left the ring.
+    pub fn dropped(&self) -> u64 {
+        self.recorded - self.ring.len() as u64
+    }
+
+    /// Those in the ring whose sequence numbers are above `sequence`.
+    pub fn after(&self, sequence: u64) -> impl DoubleEndedIterator<Item = &Event> {
+        let skipped = usize::try_from(sequence.saturating_sub(self.dropped()));
+        self.ring.range(skipped.unwrap_or(usize::MAX).min(self.ring.len())..)
+    }
+
     pub fn push(&mut self, time: Time, node: String, kind: EventKind) {
-        if self.ring.len() == MOST_EVENTS {
-            self.ring.pop_front();
+        // Two, so that a ring that has grown shrinks again.
+        for _ in 0..2 {
+            let is_held = self.held_after.is_some_and(|place| place <= self.dropped());
+            if self.ring.len() >= if is_held { MOST_HELD } else { MOST_EVENTS } {
+                self.ring.pop_front();
+            }
         }
         self.recorded += 1;
         self.unpolled = MOST_EVENTS.min(self.unpolled + 1);
@@ -55,6 +79,11 @@ impl Lab {
         let event = ring.get(ring.len() - *unpolled)?;
         *unpolled -= 1;
         Some(event.clone())
+    }
+
+    /// Keeps the events after this sequence number, up to 1,048,576, until it is told another.
+    pub fn hold_events_after(&mut self, sequence: Option<u64>) {
+        self.events.held_after = sequence;
     }
 
     /// The events that the lab still keeps, polled or not, oldest first.

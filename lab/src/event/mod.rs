@@ -1,5 +1,6 @@
 //! What has happened in a lab, for those who ask.
 
+mod cursor;
 mod log;
 pub(crate) mod record;
 
@@ -8,6 +9,7 @@ use std::fmt;
 use ib_protocol::Time;
 use serde::Serialize;
 
+pub use cursor::{EventCursor, EventRow};
 pub(crate) use log::EventLog;
 
 use crate::control::setting::words;

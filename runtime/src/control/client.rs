@@ -8,11 +8,12 @@ use std::time::Duration;
 use lab::control::Command;
 use serde_json::Value;
 
-use super::{Reply, SOCKET};
+use super::{FOLLOW, Reply, SOCKET};
 
 /// A lab answers at once, unless its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_REPLY: u64 = 256 << 20;
+const STOPPED: &str = "it has stopped";
 
 /// Why a command sent to a running lab has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -43,21 +44,65 @@ impl Client {
 
     /// Has the lab carry out a command, and returns its answer.
     pub fn execute(&mut self, command: &Command) -> Result<Value, ClientError> {
-        match self.exchange(command).map_err(ClientError::Lost)? {
-            Reply::Done { ok } => Ok(ok),
-            Reply::Refused { error, .. } => Err(ClientError::Refused(error)),
+        let written = self.send(command);
+        // A lab that turns a client away says why before it hangs up.
+        match self.receive().map_err(ClientError::Lost)? {
+            Some(Reply::Done { ok }) => Ok(ok),
+            Some(Reply::Refused { error, .. }) => Err(ClientError::Refused(error)),
+            _ => Err(written.map_or_else(ClientError::Lost, |()| lost(STOPPED))),
         }
     }
 
-    fn exchange(&mut self, command: &Command) -> io::Result<Reply> {
-        let mut line = serde_json::to_vec(command)?;
-        line.push(b'\n');
-        // A lab that turns a client away says why before it hangs up.
-        let written = self.0.get_mut().write_all(&line);
-        line.clear();
-        if (&mut self.0).take(LONGEST_REPLY).read_until(b'\n', &mut line)? == 0 {
-            return written.and(Err(io::Error::other("it has stopped")));
-        }
-        Ok(serde_json::from_slice(&line)?)
+    /// Gives an `events` command, and has the lab send every later event that fits it too.
+    pub fn follow(mut self, command: &Command) -> Result<Follower, ClientError> {
+        let mut request = serde_json::json!(command);
+        request[FOLLOW] = true.into();
+        // If it fails, the first wait says why.
+        let _ = self.send(&request);
+        self.0.get_ref().set_read_timeout(None).map_err(ClientError::Lost)?;
+        Ok(Follower(self))
     }
+
+    fn send(&mut self, request: &impl serde::Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(request)?;
+        line.push(b'\n');
+        self.0.get_mut().write_all(&line)
+    }
+
+    /// `None` if the lab has hung up.
+    fn receive(&mut self) -> io::Result<Option<Reply>> {
+        let mut line = Vec::new();
+        (&mut self.0).take(LONGEST_REPLY).read_until(b'\n', &mut line)?;
+        Ok(line.ends_with(b"\n").then(|| serde_json::from_slice(&line)).transpose()?)
+    }
+}
+
+/// A connection on which a lab sends its events as they happen.
+#[derive(Debug)]
+pub struct Follower(Client);
+
+/// What a [`Follower`] is sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Followed {
+    /// The next events. The first list may be empty.
+    Events(Vec<Value>),
+    /// The lab no longer has the next so many events, of any kind and node.
+    Dropped(u64),
+}
+
+impl Follower {
+    /// Waits for what comes next. It ends with an error, when the lab stops.
+    pub fn wait(&mut self) -> Result<Followed, ClientError> {
+        match self.0.receive().map_err(ClientError::Lost)? {
+            Some(Reply::Done { ok: Value::Array(events) }) => Ok(Followed::Events(events)),
+            Some(Reply::Dropped { dropped }) => Ok(Followed::Dropped(dropped)),
+            Some(Reply::Refused { error, .. }) => Err(ClientError::Refused(error)),
+            Some(Reply::End { .. }) => Err(lost(STOPPED)),
+            _ => Err(lost("it has stopped, and its last events may be missing")),
+        }
+    }
+}
+
+fn lost(cause: &str) -> ClientError {
+    ClientError::Lost(io::Error::other(cause))
 }

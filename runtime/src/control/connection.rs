@@ -6,8 +6,10 @@ use std::os::unix::net::UnixStream;
 use lab::Lab;
 use lab::control::{Command, ControlError};
 use rustix::net::SendFlags;
+use serde_json::Value;
 
-use super::Reply;
+use super::feed::EventFeed;
+use super::{FOLLOW, Reply};
 use crate::{Interest, Watched};
 
 /// Hundreds of times the longest real command.
@@ -17,9 +19,11 @@ const READ_BYTES: usize = 4096;
 pub(super) struct Connection {
     stream: Watched<UnixStream>,
     input: Vec<u8>,
-    /// One reply. The next command waits until it has been taken.
+    /// One reply, or a piece of it. The next command waits until it has been taken.
     output: Vec<u8>,
     sent: usize,
+    /// The rest of a reply that lists events.
+    feed: Option<EventFeed>,
     /// No more is read; what is in `input` is still answered.
     has_ended: bool,
 }
@@ -31,22 +35,22 @@ pub(super) fn refusal(error: &ControlError) -> Vec<u8> {
     })
 }
 
-fn line(reply: &Reply) -> Vec<u8> {
+pub(super) fn line(reply: &Reply) -> Vec<u8> {
     let mut line = serde_json::to_vec(reply).unwrap_or_default();
     line.push(b'\n');
     line
 }
 
-fn answer(request: &[u8], lab: &mut Lab) -> Vec<u8> {
-    let text = ib_protocol::text::decode(request);
-    if text.trim().is_empty() {
-        return Vec::new();
+/// The command, and whether its events are to be followed.
+fn parse(text: &str) -> Result<(Command, bool), ControlError> {
+    let mut request: Value = serde_json::from_str(text)
+        .map_err(|error| ControlError::new(format!("the line is not JSON: {error}")))?;
+    let follow = request.as_object_mut().and_then(|fields| fields.shift_remove(FOLLOW));
+    match (Command::from_json(request)?, follow) {
+        (command, None) => Ok((command, false)),
+        (command @ Command::Events { .. }, Some(Value::Bool(follows))) => Ok((command, follows)),
+        _ => Err(ControlError::new("`follow` is true or false, and goes with `events`".to_owned())),
     }
-    let answer = serde_json::from_str(&text)
-        .map_err(|error| ControlError::new(format!("the line is not JSON: {error}")))
-        .and_then(Command::from_json)
-        .and_then(|command| lab.execute(command));
-    answer.map_or_else(|error| refusal(&error), |answer| line(&Reply::Done { ok: answer.into() }))
 }
 
 fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
@@ -60,7 +64,14 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
 
 impl Connection {
     pub fn new(stream: Watched<UnixStream>) -> Self {
-        Self { stream, input: Vec::new(), output: Vec::new(), sent: 0, has_ended: false }
+        Self {
+            stream,
+            input: Vec::new(),
+            output: Vec::new(),
+            sent: 0,
+            feed: None,
+            has_ended: false,
+        }
     }
 
     /// The size of the reply that the client has yet to take.
@@ -68,27 +79,76 @@ impl Connection {
         self.output.len()
     }
 
+    /// The sequence number after which it has yet to be sent events.
+    pub fn place_in_events(&self) -> Option<u64> {
+        self.feed.as_ref().map(|feed| feed.cursor.place())
+    }
+
     /// Carries out one command at most, and says whether the connection goes on.
     pub fn serve(&mut self, lab: &mut Lab) -> io::Result<bool> {
-        if !self.has_work() {
+        if self.feed.is_none() && !self.has_work(lab) {
             self.read()?;
         }
         if self.output.is_empty()
+            && self.feed.is_none()
             && let Some(end) = self.line_end()
         {
-            self.output = answer(&self.input[..end], lab);
-            self.input.drain(..end);
+            let request: Vec<_> = self.input.drain(..end).collect();
+            self.output = self.answer(&request, lab).unwrap_or_else(|error| refusal(&error));
         }
-        if !self.output.is_empty() {
+        if self.output.is_empty()
+            && let Some(feed) = &mut self.feed
+            && !feed.write_piece(lab, &mut self.output)?
+        {
+            self.feed = None;
+        }
+        // Even an empty write finds that one who follows has gone.
+        if !self.output.is_empty() || self.feed.is_some() {
             self.write()?;
         }
-        // A socket with room is always ready to write, which brings the next turn.
-        self.stream.wait_for(if self.has_work() { Interest::Write } else { Interest::Read })?;
-        Ok(self.has_work() || !self.has_ended)
+        self.watch(lab)?;
+        Ok(self.has_work(lab) || self.feed.is_some() || !self.has_ended)
     }
 
-    fn has_work(&self) -> bool {
-        !self.output.is_empty() || self.line_end().is_some()
+    /// Has the event loop say when it can go on.
+    pub fn watch(&mut self, lab: &Lab) -> io::Result<()> {
+        let interest = match (self.has_work(lab), &self.feed) {
+            // A socket with room is always ready to write, which brings the next turn.
+            (true, _) => Interest::Write,
+            (false, Some(_)) => Interest::Paused,
+            (false, None) => Interest::Read,
+        };
+        self.stream.wait_for(interest)
+    }
+
+    /// Sends one who follows the next of a stopped lab's events. Says whether more are left.
+    pub fn send_last_events(&mut self, lab: &mut Lab) -> io::Result<bool> {
+        match &self.feed {
+            Some(feed) if !feed.follows => return Ok(false),
+            Some(_) if self.has_work(lab) => return self.serve(lab),
+            Some(_) => (self.feed, self.output) = (None, line(&Reply::End { end: true })),
+            None => {}
+        }
+        self.write().map(|()| !self.output.is_empty())
+    }
+
+    fn answer(&mut self, request: &[u8], lab: &mut Lab) -> Result<Vec<u8>, ControlError> {
+        let text = ib_protocol::text::decode(request);
+        if text.trim().is_empty() {
+            return Ok(Vec::new());
+        }
+        let (command, follows) = parse(&text)?;
+        if let Command::Events { node, kinds, since, count, .. } = command {
+            let cursor = lab.choose_events(node.as_deref(), kinds.as_deref(), since, count)?;
+            self.feed = Some(EventFeed::new(cursor, follows));
+            return Ok(Vec::new());
+        }
+        Ok(line(&Reply::Done { ok: lab.execute(command)?.into() }))
+    }
+
+    fn has_work(&self, lab: &Lab) -> bool {
+        let has_line = || self.line_end().is_some();
+        !self.output.is_empty() || self.feed.as_ref().map_or_else(has_line, |it| it.has_piece(lab))
     }
 
     /// The last line needs no line feed.

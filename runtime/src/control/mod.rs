@@ -2,13 +2,19 @@
 
 mod client;
 mod connection;
+mod feed;
+#[path = "../files/mod.rs"]
+pub mod files;
 mod server;
 
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, Followed, Follower};
 pub use server::ControlServer;
 
 /// The socket's name in a lab's directory.
 pub const SOCKET: &str = "control.sock";
+
+/// The key that makes `events` go on.
+const FOLLOW: &str = "follow";
 
 #[derive(serde::Serialize, serde::Deserialize)]
 #[serde(untagged)]
@@ -20,5 +26,13 @@ enum Reply {
         error: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         suggestion: Option<String>,
+    },
+    /// To one who follows events: so many are missing here.
+    Dropped {
+        dropped: u64,
+    },
+    /// To the same: the lab has stopped, and that was all.
+    End {
+        end: bool,
     },
 }

@@ -1,6 +1,8 @@
 //! The control socket's front end.
 
+use std::collections::VecDeque;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use ib_protocol::Time;
 use lab::control::ControlError;
@@ -16,6 +18,10 @@ const LISTENER: u32 = u32::MAX;
 const MOST_CLIENTS: usize = 256;
 /// Past this many bytes of replies that nobody takes, the client with the most is cut off.
 const MOST_BACKLOG: usize = 256 << 20;
+/// After a command that takes longer, the lab gets as long for itself.
+const SLOW_COMMAND: Duration = Duration::from_millis(20);
+/// How long a lab that has stopped goes on sending events to those who follow them.
+const LAST_EVENTS_LIMIT: Duration = Duration::from_secs(2);
 /// The kinds of event that cost the data path nothing.
 const USUAL_TOPICS: &[Topic] = &[
     Topic::Command,
@@ -33,6 +39,12 @@ pub struct ControlServer {
     entrance: Entrance,
     /// By key.
     clients: Vec<Option<Connection>>,
+    /// The keys of those that are ready. One is served in each turn of the lab.
+    waiting: VecDeque<usize>,
+    has_served: bool,
+    rests_until: Instant,
+    /// The keys of those that are being sent events.
+    readers: Vec<usize>,
 }
 
 impl ControlServer {
@@ -41,7 +53,15 @@ impl ControlServer {
         let entrance = Entrance::bind(&directory.join(SOCKET), &watcher, LISTENER)?;
         lab.record(USUAL_TOPICS);
         let clients = std::iter::repeat_with(|| None).take(MOST_CLIENTS).collect();
-        Ok(Self { watcher, entrance, clients })
+        Ok(Self {
+            watcher,
+            entrance,
+            clients,
+            waiting: VecDeque::new(),
+            has_served: false,
+            rests_until: Instant::now(),
+            readers: Vec::new(),
+        })
     }
 
     fn accept(&mut self, now: Time) {
@@ -53,6 +73,24 @@ impl ControlServer {
                     ControlError::new(format!("the lab has {MOST_CLIENTS} clients already"));
                 let _ = rustix::net::send(&stream, &refusal(&error), SendFlags::NOSIGNAL);
             }
+        }
+    }
+
+    fn serve_next(&mut self, lab: &mut Lab) {
+        let started = Instant::now();
+        if self.has_served || started < self.rests_until {
+            return;
+        }
+        let Some(key) = self.waiting.pop_front() else { return };
+        self.has_served = true;
+        self.clients[key].take_if(|client| !client.serve(lab).unwrap_or(false));
+        self.limit_backlog();
+        let place = |key: usize| self.clients[key].as_ref()?.place_in_events();
+        self.readers = (0..MOST_CLIENTS).filter(|&key| place(key).is_some()).collect();
+        lab.hold_events_after(self.readers.iter().filter_map(|&key| place(key)).min());
+        let taken = started.elapsed();
+        if taken > SLOW_COMMAND {
+            self.rests_until = started + 2 * taken;
         }
     }
 
@@ -68,14 +106,31 @@ impl FrontEnd for ControlServer {
     fn ready(&mut self, key: u32, lab: &mut Lab) {
         if key == LISTENER {
             self.accept(lab.now());
-        } else if let Some(client) = self.clients.get_mut(key as usize) {
-            client.take_if(|client| !client.serve(lab).unwrap_or(false));
-            self.limit_backlog();
+        } else {
+            if !self.waiting.contains(&(key as usize)) {
+                self.waiting.push_back(key as usize);
+            }
+            self.serve_next(lab);
         }
     }
 
     fn after_turn(&mut self, lab: &mut Lab) {
         self.entrance.resume_if_due(lab.now());
+        self.has_served = false;
+        for &key in &self.readers {
+            self.clients[key].take_if(|client| client.watch(lab).is_err());
+        }
+    }
+
+    fn stopping(&mut self, lab: &mut Lab) {
+        let started = Instant::now();
+        while !self.readers.is_empty() && started.elapsed() < LAST_EVENTS_LIMIT {
+            self.readers.retain(|&key| {
+                let client = self.clients[key].as_mut();
+                client.is_some_and(|client| client.send_last_events(lab).unwrap_or(false))
+            });
+            std::thread::yield_now();
+        }
     }
 
     fn next_deadline(&self) -> Option<Time> {

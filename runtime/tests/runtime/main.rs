@@ -3,6 +3,8 @@
 mod capture;
 mod control;
 mod event_loop;
+mod events;
+mod files;
 mod long_message;
 mod report;
 mod socket;

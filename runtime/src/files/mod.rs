@@ -1,0 +1,42 @@
+//! Output that loses no earlier file, and that no reader can hold up for good.
+//!
+//! A regular file is written beside its place and then renamed. A pipe or a device is written in
+//! place, and never with a call that blocks.
+
+mod place;
+mod replace;
+mod sink;
+mod stream;
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+pub use self::place::Place;
+pub use self::sink::{Sink, hurry};
+pub use self::stream::Stream;
+
+/// Gives a file all its content, or else leaves it as it was.
+pub fn write_whole(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let fill = |file: &mut dyn Write| {
+        let mut writer = BufWriter::new(file);
+        fill(&mut writer).and_then(|()| writer.flush())
+    };
+    match Place::of(path) {
+        Place::Regular(path) => replace::replace(&path, |file| fill(file)).map(drop),
+        place => fill(&mut &Sink::open(place)?),
+    }
+}
+
+/// Fails if the file cannot be made, and changes nothing.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    match Place::of(path) {
+        Place::Regular(path) => replace::check(&path),
+        Place::Stdout | Place::Stderr => Ok(()),
+        Place::Other(path) if path.is_dir() => Err(rustix::io::Errno::ISDIR.into()),
+        // To open and close a FIFO would end its reader.
+        Place::Other(path) => replace::check_access(&path),
+    }
+}
