@@ -13,8 +13,8 @@ use crate::{Run, RunOptions, Script, run};
 /// One of several equal parts of a batch, written `I/N` with `I` from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
-    index: usize,
-    count: usize,
+    pub(crate) index: usize,
+    pub(crate) count: usize,
 }
 
 impl FromStr for Shard {
@@ -61,15 +61,25 @@ impl Batch {
     }
 
     /// Makes the runs, and hands each to `take` as it ends, with its place in [`Self::runs`].
-    pub fn run(&self, mut take: impl FnMut(usize, Run)) {
+    pub fn run(&self, take: impl FnMut(usize, Run)) {
+        self.run_with(|| run, take);
+    }
+
+    /// As [`Self::run`], but each job's thread has `runner` give it a way to make runs.
+    pub fn run_with<T: Send, R: FnMut(&Script, &RunOptions) -> T>(
+        &self,
+        runner: impl Fn() -> R + Sync,
+        mut take: impl FnMut(usize, T),
+    ) {
         let runs = Mutex::new(self.runs().enumerate());
         let (sender, finished) = mpsc::sync_channel(self.jobs.get());
         let is_wanted = || !self.options.guest.cancel.load(Ordering::Relaxed);
         let next = || lock(&runs).next().filter(|_| is_wanted());
         std::thread::scope(|scope| {
             for _ in self.runs().take(self.jobs.get()) {
-                let sender = sender.clone();
+                let (sender, runner) = (sender.clone(), &runner);
                 scope.spawn(move || {
+                    let mut run = runner();
                     while let Some((place, (script, seed))) = next() {
                         let _ = sender.send((place, run(script, &self.options_for(script, seed))));
                     }
@@ -78,6 +88,19 @@ impl Batch {
             drop(sender);
             finished.into_iter().for_each(|(place, run)| take(place, run));
         });
+    }
+
+    /// The scripts with runs after the first `made`, and how many each has. A batch that is
+    /// cancelled has made its first runs, with no gap.
+    pub fn left_after(&self, made: usize) -> Vec<(&Script, usize)> {
+        let mut left: Vec<(&Script, usize)> = Vec::new();
+        for (script, _) in self.runs().skip(made) {
+            match left.last_mut() {
+                Some((last, count)) if std::ptr::eq(*last, script) => *count += 1,
+                _ => left.push((script, 1)),
+            }
+        }
+        left
     }
 
     fn options_for(&self, script: &Script, seed: u64) -> RunOptions {

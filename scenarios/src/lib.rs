@@ -12,6 +12,7 @@
 
 mod batch;
 mod functions;
+mod inputs;
 mod junit;
 mod language;
 mod library;
@@ -26,7 +27,9 @@ mod world;
 pub use batch::{Batch, Shard};
 #[doc(hidden)]
 pub use functions::Trials;
-pub use junit::junit;
+#[doc(hidden)]
+pub use inputs::guest_inputs;
+pub use junit::{Junit, junit};
 pub use library::library;
 pub use record::{Card, LabRecord, LinkState, Run, Verdict};
 pub use report::Report;

@@ -6,9 +6,10 @@ use fabric_sim::{NodeId, PortId, Topology};
 use ib_protocol::Time;
 use ib_protocol::link::Link;
 use lab::Event;
+use serde::{Deserialize, Serialize};
 
 /// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Verdict {
     /// Every expectation held, and every fault fired.
@@ -22,7 +23,7 @@ pub enum Verdict {
 }
 
 /// One run of a script with one seed. Its texts hold words of users and guests, unescaped.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
     /// The script's name.
@@ -42,7 +43,8 @@ pub struct Run {
     pub output: String,
     /// How long it took, on the wall clock.
     pub duration: Duration,
-    /// Its lab, unless it stopped before there was one.
+    /// Its lab, unless it stopped before there was one. It does not leave a worker of `hcasim run`.
+    #[serde(skip)]
     pub lab: Option<LabRecord>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -38,6 +38,8 @@ pub struct RunOptions {
     pub repeat_arguments: Vec<String>,
     /// Told of slow steps, such as building the guest kit.
     pub on_progress: fn(&str),
+    /// Told of each file that the script is about to read. An error makes the run invalid.
+    pub on_input: fn(&Path) -> Result<(), String>,
     #[doc(hidden)]
     pub trials: Option<Arc<dyn Trials>>,
 }
@@ -53,25 +55,33 @@ impl Default for RunOptions {
             guest: GuestOptions::default(),
             repeat_arguments: Vec::new(),
             on_progress: |_| {},
+            on_input: |_| Ok(()),
             trials: None,
         }
     }
 }
 
-/// Runs a script to its end. Whatever goes wrong is in the result.
+impl Run {
+    /// A run that has failed before anything was known of it.
+    pub fn unfinished(script: &Script, options: &RunOptions) -> Self {
+        Self {
+            name: script.name().to_owned(),
+            seed: options.seed,
+            verdict: Verdict::Failed,
+            failure: None,
+            line: None,
+            repeat: repeat_command(script, options),
+            output: String::new(),
+            duration: Duration::ZERO,
+            lab: None,
+        }
+    }
+}
+
+/// Runs a script to its end, in this process. Whatever goes wrong is in the result, but a script
+/// that exhausts the stack or memory takes the process with it: `hcasim run` uses workers for that.
 pub fn run(script: &Script, options: &RunOptions) -> Run {
-    let started = Instant::now();
-    let mut run = Run {
-        name: script.name().to_owned(),
-        seed: options.seed,
-        verdict: Verdict::Failed,
-        failure: None,
-        line: None,
-        repeat: repeat_command(script, options),
-        output: String::new(),
-        duration: Duration::ZERO,
-        lab: None,
-    };
+    let (started, mut run) = (Instant::now(), Run::unfinished(script, options));
     let trouble = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("script".into()).stack_size(STACK_BYTES);
         match thread.spawn_scoped(scope, || fill(&mut run, script, options)).map(|t| t.join()) {
@@ -90,6 +100,7 @@ pub fn run(script: &Script, options: &RunOptions) -> Run {
 }
 
 fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
+    crate::inputs::tell(options.on_input);
     let world = Rc::new(RefCell::new(World::new(script, options.clone())));
     let outcome = interpret(script.text(), &world);
     let remains = world.borrow_mut().conclude(outcome);

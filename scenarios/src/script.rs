@@ -1,5 +1,6 @@
 //! Scripts, and finding them.
 
+use std::collections::{HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -33,6 +34,11 @@ impl Script {
         Self { name: name.into(), text: text.into(), path: None }
     }
 
+    /// The same script, as if it had been read from that file.
+    pub fn with_path(self, path: Option<PathBuf>) -> Self {
+        Self { path, ..self }
+    }
+
     /// Reads a file, in any usual encoding and with any line ends.
     pub fn open(path: &Path) -> Result<Self, ScriptError> {
         let bytes = read_file(path, LARGEST_SCRIPT).map_err(|error| refusal(path, error))?;
@@ -47,8 +53,7 @@ impl Script {
     /// folder, or else a scenario or group of the [`library`], or `library` for all of it.
     pub fn find(target: &Path) -> Result<Vec<Self>, ScriptError> {
         if target.is_dir() {
-            let mut files = Vec::new();
-            list_scripts(target, &mut files)?;
+            let files = list_scripts(target)?;
             if files.is_empty() {
                 return Err(refusal(target, "the folder has no .rhai file"));
             }
@@ -103,21 +108,33 @@ fn refusal(path: &Path, cause: impl std::fmt::Display) -> ScriptError {
     ScriptError(format!("{}: {cause}", printable(&path.to_string_lossy())))
 }
 
-/// Hidden files, such as editors leave, are skipped, and so are links to folders, which may loop.
-fn list_scripts(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), ScriptError> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.map_err(|error| refusal(folder, error))?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            list_scripts(&path, files)?;
-        } else if path.extension().is_some_and(|found| found.eq_ignore_ascii_case(EXTENSION)) {
-            files.push(path);
+/// Each folder is searched once, and under its own name if it has one below `top`.
+fn list_scripts(top: &Path) -> Result<Vec<PathBuf>, ScriptError> {
+    let real = |folder: &Path| folder.canonicalize().map_err(|error| refusal(folder, error));
+    // A link to a folder above is a loop too.
+    let mut seen: HashSet<_> = real(top)?.ancestors().skip(1).map(Path::to_owned).collect();
+    let (mut folders, mut files) = (VecDeque::from([top.to_owned()]), Vec::new());
+    while let Some(folder) = folders.pop_front() {
+        if !seen.insert(real(&folder)?) {
+            continue;
+        }
+        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut entries = entries.map_err(|error| refusal(&folder, error))?;
+        // Editors leave hidden files.
+        entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for path in entries.iter().map(fs::DirEntry::path) {
+            if path.is_dir() && path.is_symlink() {
+                folders.push_back(path);
+            } else if path.is_dir() {
+                folders.push_front(path);
+            } else if path.extension().is_some_and(|found| found.eq_ignore_ascii_case(EXTENSION)) {
+                files.push(path);
+            }
         }
     }
-    Ok(())
+    files.sort();
+    Ok(files)
 }
 
 /// Reads a regular file. A pipe or a terminal could keep a run waiting for ever.
@@ -125,6 +142,7 @@ pub(crate) fn read_file(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
+    crate::inputs::announce(path).map_err(io::Error::other)?;
     let mut bytes = Vec::new();
     if File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
         return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));

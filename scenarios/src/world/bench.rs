@@ -172,9 +172,10 @@ impl Bench {
             Clock::Wall(running) => running.finish().map(drop),
             _ => Ok(()),
         };
-        let flushed = self.flush();
-        ended?;
-        flushed
+        let logged = self.journal().flush();
+        let captured = self.capture.as_ref().map_or(Ok(()), Capture::finish);
+        ended.and(captured)?;
+        logged
     }
 
     fn flush(&self) -> Result<()> {

@@ -44,6 +44,29 @@ fn a_folder_gives_its_scripts_in_order() {
 }
 
 #[test]
+fn linked_folders_are_searched_once_each() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    for name in ["tests/real", "common", "unrelated"] {
+        fs::create_dir_all(at(name)).unwrap();
+        fs::write(at(name).join("x.rhai"), "").unwrap();
+    }
+    for (link, target) in [
+        ("tests/alias", "real"),
+        ("tests/linked", "../common"),
+        ("tests/linked-too", "../common"),
+        ("tests/up", ".."),
+        ("common/back", "../tests"),
+        ("common/itself", "itself"),
+    ] {
+        std::os::unix::fs::symlink(target, at(link)).unwrap();
+    }
+    let found = Script::find(&at("tests")).unwrap();
+    let paths: Vec<_> = found.iter().map(|script| script.path().unwrap().to_owned()).collect();
+    assert_eq!(paths, ["tests/linked/x.rhai", "tests/real/x.rhai"].map(at));
+}
+
+#[test]
 fn what_is_no_script_is_refused() {
     let refusal = |target: &str| Script::find(target.as_ref()).unwrap_err().to_string();
     assert!(refusal("/dev/zero").ends_with("not a regular file"));
