@@ -11,10 +11,12 @@ use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::{ServedLab, Transport};
 use runtime::control::ControlServer;
+use runtime::control::files::Stream;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
-use crate::files::{overwrites, read_at_most};
+use crate::files::claims::{self, Output};
+use crate::files::read_at_most;
 use crate::sm_args::SmArgs;
 use crate::status::Status;
 use crate::topology::{self, RoutingName};
@@ -149,7 +151,9 @@ impl LabArgs {
         let lab = Lab::new(&self.options(hosts)?)?;
         let mut options = RuntimeOptions::default();
         options.pcap.clone_from(&self.pcap);
-        options.printer = Printer::new(std::io::stderr(), tracing::enabled!(tracing::Level::INFO));
+        // It queues what a full pipe has no room for, where the lab would otherwise stand still.
+        let diagnoses = Stream::create(Path::new("/proc/self/fd/2"))?;
+        options.printer = Printer::new(diagnoses, tracing::enabled!(tracing::Level::INFO));
         // Guests and tools would wait for ever on a dead lab. They die with this process.
         options.on_failure = Some(Box::new(|error| {
             eprintln!("hcasim: {error}");
@@ -191,12 +195,8 @@ impl LabArgs {
 
     fn load_topology(&self, cas_by_default: usize) -> anyhow::Result<Topology> {
         let source = self.topology.as_deref().map(topology::source::read).transpose()?;
-        if let Some(capture) = &self.pcap {
-            let mut inputs = self.profile.iter().chain(&self.partitions);
-            let is_input = inputs.any(|input| overwrites(capture, input))
-                || source.as_ref().is_some_and(|source| source.was_read_from(capture));
-            ensure!(!is_input, "{} is an input: not overwriting it", capture.display());
-        }
+        self.profile.iter().chain(&self.partitions).try_for_each(|path| claims::input(path))?;
+        self.pcap.iter().try_for_each(|path| Output::file(path).claim())?;
         match source {
             Some(source) => Ok(source.topology),
             None => Ok(Topology::star(cas_by_default, self.ports)?),

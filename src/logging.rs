@@ -19,7 +19,7 @@ pub fn start(verbosity: u8) -> anyhow::Result<()> {
         2 => targets.with_default(LevelFilter::DEBUG),
         _ => targets.with_default(LevelFilter::TRACE),
     };
-    let lines = fmt::layer().with_writer(std::io::stderr).with_timer(fmt::time::uptime());
+    let lines = fmt::layer().with_writer(|| crate::output::Stderr).with_timer(fmt::time::uptime());
     // It would panic as it told standard error that standard error has failed.
     let lines = lines.log_internal_errors(false);
     tracing_subscriber::registry().with(lines).with(targets).init();

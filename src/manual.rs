@@ -1,6 +1,6 @@
 //! `hcasim completions` and `hcasim man`, both made from the definitions of the arguments.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{Args, Command};
@@ -33,13 +33,23 @@ pub fn completions(args: &CompletionsArgs, mut command: Command) -> anyhow::Resu
 
 pub fn man(args: &ManArgs, command: Command) -> anyhow::Result<Status> {
     if let Some(folder) = &args.dir {
-        std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(command, folder))
-            .with_context(|| format!("cannot write into {}", folder.display()))?;
+        let made = std::fs::create_dir_all(folder);
+        made.with_context(|| format!("cannot write into {}", folder.display()))?;
+        let mut command = command.disable_help_subcommand(true);
+        command.build();
+        save_pages(&command, folder)?;
     } else {
         let mut page = Vec::new();
         clap_mangen::Man::new(command.disable_help_subcommand(true)).render(&mut page)?;
         print!("{}", String::from_utf8(page)?);
     }
     Ok(Status::Success)
+}
+
+fn save_pages(command: &Command, folder: &Path) -> anyhow::Result<()> {
+    let (manual, mut page) = (clap_mangen::Man::new(command.clone()), Vec::new());
+    manual.render(&mut page)?;
+    crate::files::save(&folder.join(manual.get_filename()), &page)?;
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| save_pages(command, folder))
 }

@@ -1,4 +1,4 @@
-//! Printing that survives a full disk or a closed pipe.
+//! Printing that survives a full disk or a closed pipe, and that a signal frees from a full one.
 //!
 //! The macros here take the place of the standard ones, which would panic. The first failure on
 //! standard output is kept, and fails the command at its end. One on standard error is ignored,
@@ -6,7 +6,9 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+
+use runtime::control::files::{Place, Sink};
 
 use crate::status::Status;
 
@@ -29,6 +31,32 @@ macro_rules! eprintln {
 }
 
 static FAILURE: OnceLock<String> = OnceLock::new();
+static STDOUT: LazyLock<Shared> = LazyLock::new(|| Mutex::new(Sink::open(Place::Stdout)));
+static STDERR: LazyLock<Shared> = LazyLock::new(|| Mutex::new(Sink::open(Place::Stderr)));
+
+/// Locked, so that threads' lines do not mix.
+type Shared = Mutex<io::Result<Sink>>;
+
+fn write_to(stream: &Shared, bytes: &[u8]) -> io::Result<()> {
+    match stream.lock().unwrap_or_else(PoisonError::into_inner).as_ref() {
+        Ok(mut sink) => sink.write_all(bytes),
+        Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+    }
+}
+
+/// Standard error.
+#[derive(Clone, Copy)]
+pub struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        write_to(&STDERR, bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// Standard output, whose first failure is kept.
 #[derive(Clone, Copy)]
@@ -40,11 +68,11 @@ impl Write for Stdout {
     }
 
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        watch(io::stdout().write_all(bytes))
+        watch(write_to(&STDOUT, bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        watch(io::stdout().flush())
+        Ok(())
     }
 }
 
@@ -62,11 +90,11 @@ pub fn has_failed() -> bool {
 }
 
 pub fn print(text: fmt::Arguments<'_>) {
-    let _ = Stdout.write_all(text.to_string().as_bytes()).and_then(|()| Stdout.flush());
+    let _ = Stdout.write_all(text.to_string().as_bytes());
 }
 
 pub fn eprint(text: fmt::Arguments<'_>) {
-    let _ = io::stderr().write_all(text.to_string().as_bytes());
+    let _ = Stderr.write_all(text.to_string().as_bytes());
 }
 
 /// The status of a command whose own was `status`: one that lost output has not succeeded.

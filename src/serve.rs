@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use qemu_glue::vfio::{device_arguments, memory_arguments};
 use qemu_glue::{ServedLab, Transport, vhost};
+use runtime::control::files::{Place, Sink};
 use signal_hook::iterator::Signals;
 
 use crate::files::private_folder;
@@ -62,6 +63,7 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
         "--transport names {named} transports, but --hosts is {hosts}"
     );
     let mut signals = Signals::new(crate::signals::stopping())?;
+    crate::signals::catch_signals(&Default::default())?;
     let temporary;
     let directory = match &args.socket_dir {
         Some(directory) => directory,
@@ -92,7 +94,7 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
 
 /// One line a host, printed once every socket is listening.
 fn print_arguments(lab: &ServedLab, args: &ServeArgs) -> std::io::Result<()> {
-    let mut output = std::io::stdout().lock();
+    let mut output = &Sink::open(Place::Stdout)?;
     for host in 0..args.hosts.into() {
         let sockets = lab.sockets(host);
         let words = if args.transport_of(host) == Transport::VhostUser {

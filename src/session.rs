@@ -6,7 +6,7 @@ use std::time::Duration;
 use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
 
-use crate::files::private_folder;
+use crate::files::{claims, private_folder};
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;
@@ -51,6 +51,7 @@ impl Session {
         work: impl FnOnce(&mut Self) -> Result<Status, GuestError>,
     ) -> anyhow::Result<Status> {
         let options = guest_args.options();
+        claims::guest_files(&options)?;
         let cancel = options.cancel.clone();
         let launchers = match Launchers::new(options, uml, hosts) {
             Ok(launchers) => launchers,

@@ -2,10 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::Instant;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
+
+/// A signal this soon after the first is the same request: `timeout`, for one, signals both its
+/// child and that child's group.
+const ECHO_MILLIS: u64 = 1000;
 
 /// SIGINT, SIGTERM and, except under `nohup`, SIGHUP.
 pub fn stopping() -> Vec<i32> {
@@ -19,15 +24,36 @@ pub fn stopping() -> Vec<i32> {
 /// The signal that has come, or 0.
 pub struct Caught(Arc<AtomicUsize>);
 
-/// The first signal sets `cancel` and is noted, so that captures are finished; a second one kills.
+/// The first signal sets `cancel` and is noted, so that files are finished; a later one kills.
+#[allow(unsafe_code, reason = "no ready-made handler can tell the time")]
 pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Caught> {
-    let caught = Arc::new(AtomicUsize::new(0));
+    let (caught, started) = (Arc::new(AtomicUsize::new(0)), Instant::now());
+    let first = Arc::new(AtomicU64::new(u64::MAX));
     for signal in stopping() {
-        flag::register_conditional_default(signal, cancel.clone())?;
+        let first = Arc::clone(&first);
+        let kill_if_late = move || {
+            let now = u64::try_from(started.elapsed().as_millis()).unwrap_or(u64::MAX);
+            if now.saturating_sub(first.fetch_min(now, Ordering::Relaxed)) > ECHO_MILLIS {
+                let _ = low_level::emulate_default_handler(signal);
+            }
+        };
+        // SAFETY: it reads the clock, sets an atomic and raises a signal, as a handler may.
+        unsafe { low_level::register(signal, kill_if_late) }?;
         flag::register_usize(signal, caught.clone(), signal.try_into()?)?;
-        flag::register(signal, cancel.clone())?;
     }
+    cancel_on_signals(cancel)?;
     Ok(Caught(caught))
+}
+
+/// Each of the signals sets `cancel`, and ends the waits for readers that do not read.
+#[allow(unsafe_code, reason = "no ready-made handler calls a function")]
+pub fn cancel_on_signals(cancel: &Arc<AtomicBool>) -> io::Result<()> {
+    for signal in stopping() {
+        flag::register(signal, cancel.clone())?;
+        // SAFETY: it only sets an atomic.
+        unsafe { low_level::register(signal, runtime::control::files::hurry) }?;
+    }
+    Ok(())
 }
 
 impl Caught {

@@ -78,6 +78,36 @@ fn an_index_lists_the_runs_and_replaces_only_an_earlier_report() {
 }
 
 #[test]
+fn shards_share_a_folder_and_its_index() {
+    let folder = TempDir::new().unwrap();
+    let shard = |part: &str, seeds| {
+        let output = run(folder.path(), &["lost-packet", "--seeds", seeds, "--shard", part]);
+        assert!(output.status.success(), "{output:?}");
+    };
+    let listed_seeds = || {
+        let index = page(&folder, "index.html");
+        let links = index.split("href=\"").skip(1).map(|rest| rest.split('"').next().unwrap());
+        let seed = |link| page(&folder, link).split("<p>Seed ").nth(1).unwrap()[..1].to_owned();
+        links.map(seed).collect::<String>()
+    };
+    shard("1/3", "1..5");
+    assert!(page(&folder, "index.html").contains("2 passed, 0 failed; no report here from 2 of 3"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| shard("2/3", "1..5"));
+        shard("3/3", "1..5");
+    });
+    assert!(page(&folder, "index.html").contains("<h1>5 passed, 0 failed</h1>"));
+    assert_eq!(listed_seeds(), "14253");
+    shard("1/3", "7..7");
+    assert_eq!(listed_seeds(), "7253");
+
+    shard("1/2", "8..9");
+    assert_eq!(listed_seeds(), "8");
+    let names = fs::read_dir(folder.path().join("out")).unwrap().map(|it| it.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().ends_with(".html")).count(), 3);
+}
+
+#[test]
 #[ignore = "needs Chromium; make test-full runs it"]
 fn the_filter_works_in_a_browser() {
     let folder = report_of_a_failure();

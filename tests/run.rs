@@ -1,6 +1,12 @@
 //! `hcasim run`, as CI uses it.
 
 mod common;
+#[path = "run/isolation.rs"]
+mod isolation;
+#[path = "run/outputs.rs"]
+mod outputs;
+#[path = "run/stopping.rs"]
+mod stopping;
 
 use std::fs;
 

@@ -1,23 +1,22 @@
 //! `hcasim ctl`: inspects or disturbs a running lab.
 
+mod follow;
 mod table;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
 use lab::control::{Command, help};
 use runtime::control::{Client, ClientError};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::files::read_at_most;
 use crate::status::Status;
 
 const LAB_VARIABLE: &str = "HCASIM_LAB";
 const LARGEST_FILE: usize = 1 << 20;
-const FOLLOW_PERIOD: Duration = Duration::from_millis(100);
 const EXAMPLES: &str = "\
 Examples:
   hcasim ctl help                  every command and fault
@@ -69,7 +68,9 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
     }
     let command = Command::from_words(&args.words)?;
     match &command {
-        Command::Events { .. } if args.follow => follow(args, command)?,
+        Command::Events { .. } if args.follow => {
+            follow::follow(connect(args)?, command, args.json)?
+        }
         _ if args.follow => bail!("--follow goes with `events`"),
         Command::Help { topic, .. } => print(args, &command, &*help(topic.as_deref())?),
         _ => print(args, &command, &connect(args)?.execute(&command)?),
@@ -100,23 +101,6 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
         Ok((place, command))
     };
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(parse).collect()
-}
-
-fn follow(args: &CtlArgs, mut command: Command) -> anyhow::Result<()> {
-    let mut client = connect(args)?;
-    while !crate::output::has_failed() {
-        let events = client.execute(&command)?;
-        let latest = events.as_array().and_then(|events| events.last());
-        if let Command::Events { since, count, .. } = &mut command {
-            *since = latest.and_then(|event| event["sequence"].as_u64()).or(*since).or(Some(0));
-            *count = Some(4096);
-        }
-        for event in events.as_array().into_iter().flatten() {
-            print(args, &command, &if args.json { event.clone() } else { json!([event]) });
-        }
-        std::thread::sleep(FOLLOW_PERIOD);
-    }
-    Ok(())
 }
 
 fn print(args: &CtlArgs, command: &Command, answer: &Value) {

@@ -10,6 +10,7 @@ use qemu_glue::guest::{Guest, GuestError, Ipxe, IpxeEnding, IpxeImage, IpxeScrip
 
 use super::prefix::Prefixed;
 use super::{ExecArgs, run_command};
+use crate::files::claims;
 use crate::output::Stdout;
 use crate::session::Session;
 use crate::status::Status;
@@ -39,6 +40,7 @@ impl IpxeArgs {
             ensure!(self.until.is_none(), "--until needs --ipxe");
             return Ok(None);
         }
+        self.ipxe.iter().chain(&self.script).try_for_each(|path| claims::input(path))?;
         let script = self.script.as_deref().map(IpxeScript::open).transpose()?;
         let image = self.ipxe.as_deref().unwrap_or(Path::new("stock"));
         let mut ipxe = Ipxe::new(match image.to_str() {

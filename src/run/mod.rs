@@ -1,29 +1,35 @@
 //! `hcasim run`: scenario scripts, as tests.
 
+mod results;
 mod summary;
+mod supervisor;
+mod worker;
 
-use std::fs::File;
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use driver_fuzz::Replayer;
 use ib_protocol::text::printable;
-use scenarios::{Batch, Report, RunOptions, Script, Shard};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use scenarios::{Batch, RunOptions, Script, Shard};
 
+use self::results::Results;
 use self::summary::Summary;
-use crate::files::overwrites;
-use crate::guest_args::{GuestArgs, seconds};
+use self::supervisor::Supervisor;
+use crate::files::claims::{self, Output};
+use crate::guest_args::{GuestArgs, mebibytes, seconds};
 use crate::signals::catch_signals;
 use crate::status::Status;
 
 const MOST_SEEDS: u64 = 10_000_000;
 const MOST_JOBS: usize = 1024;
+const USUAL_MEMORY_LIMIT_MIB: u64 = 4096;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -60,6 +66,9 @@ pub struct RunArgs {
     /// Fail a run that takes longer than this on the wall clock [default: 900]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// Fail a run that takes more memory than this, not counting its guests' [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    memory_limit: Option<u64>,
     /// Show what scripts print, also when they pass
     #[arg(long)]
     show_output: bool,
@@ -75,6 +84,8 @@ pub struct RunArgs {
     /// Write every event as a line of JSON, named as with --pcap
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    worker: bool,
 
     #[command(flatten)]
     guest: GuestArgs,
@@ -94,10 +105,12 @@ impl RunArgs {
         for target in &self.targets {
             scripts.extend(Script::find(target)?);
         }
+        for script in &scripts {
+            let files = script.path().map(PathBuf::from).into_iter().chain(script.named_files());
+            files.into_iter().try_for_each(|file| claims::input(&file))?;
+        }
         for output in [&self.junit, &self.pcap, &self.events].into_iter().flatten() {
-            let mut inputs = scripts.iter().filter_map(Script::path);
-            let is_script = inputs.any(|input| overwrites(output, input))
-                || output.extension().is_some_and(|extension| extension == "rhai");
+            let is_script = output.extension().is_some_and(|extension| extension == "rhai");
             ensure!(!is_script, "{} is a script: not overwriting it", output.display());
         }
         let holds =
@@ -109,7 +122,7 @@ impl RunArgs {
         Ok(scripts)
     }
 
-    fn batch(&self, scripts: Vec<Script>) -> anyhow::Result<Batch> {
+    fn options(&self) -> anyhow::Result<RunOptions> {
         ensure!(self.jobs.get() <= MOST_JOBS, "--jobs is at most {MOST_JOBS}");
         ensure!(!self.guest.gdb, "--gdb is for hcasim exec");
         let mut options = RunOptions::default();
@@ -120,9 +133,17 @@ impl RunArgs {
             options.timeout = timeout;
             options.repeat_arguments.push(format!("--timeout={}", timeout.as_secs_f64()));
         }
-        options.on_progress = |step| eprintln!("hcasim: {step}");
+        options
+            .repeat_arguments
+            .extend(self.memory_limit.map(|it| format!("--memory-limit={it}M")));
         options.trials = Some(Arc::new(Replayer::default()));
-        let mut batch = Batch::new(scripts, options);
+        Ok(options)
+    }
+
+    fn batch(&self, scripts: Vec<Script>) -> anyhow::Result<Batch> {
+        let mut batch = Batch::new(scripts, self.options()?);
+        claims::guest_files(&batch.options.guest)?;
+        self.pcap.iter().chain(&self.events).try_for_each(|path| Output::file(path).claim())?;
         batch.seeds = self.seeds.clone().unwrap_or(batch.seeds);
         (batch.shard, batch.jobs) = (self.shard, self.jobs);
         Ok(batch)
@@ -130,53 +151,52 @@ impl RunArgs {
 }
 
 pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
+    if args.worker {
+        return worker::serve(args.options()?).map(|()| Status::Success);
+    }
     let scripts = args.scripts()?;
     if args.list || args.show {
         print_scripts(&scripts, args.show);
         return Ok(Status::Success);
     }
     let batch = args.batch(scripts)?;
-    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-    // It is made first, so that a long sweep does not end with nowhere to put its results.
-    let junit = args.junit.as_deref().map(|path| {
-        File::create(path).map(|file| (path, file)).with_context(|| cannot_write(path))
-    });
-    let junit = junit.transpose()?;
-    let mut report = match &args.report {
-        Some(folder) => {
-            Some((folder, Ok(Report::create(folder).with_context(|| cannot_write(folder))?)))
-        }
-        None => None,
-    };
     let signal = catch_signals(&batch.options.guest.cancel)?;
+    let mut results = Results::begin(args.junit.as_deref(), args.report.as_deref(), &batch)?;
+    allow_descriptors(args.jobs.get());
 
     let mut summary = Summary::begin(&batch, args.show_output);
-    let mut runs = Vec::new();
-    batch.run(|place, mut run| {
-        summary.add(&run);
-        if let Some((_, outcome)) = &mut report
-            && let Ok(pages) = outcome
-            && let Err(error) = pages.add(place, &run)
-        {
-            *outcome = Err(error);
+    let wants_page = &results.wants_page().map(AtomicBool::new);
+    let memory_limit = args.memory_limit.unwrap_or(USUAL_MEMORY_LIMIT_MIB);
+    let runner = || {
+        let mut supervisor = Supervisor::new(&batch.options, memory_limit);
+        move |script: &Script, options: &RunOptions| {
+            let wants_page = wants_page.each_ref().map(|flag| flag.load(Ordering::Relaxed));
+            supervisor.run(script, options, wants_page)
         }
-        if junit.is_some() {
-            run.lab = None;
-            runs.push((place, run));
+    };
+    batch.run_with(runner, |place, outcome| {
+        summary.add(&outcome.run, outcome.is_repeatable);
+        results.add(place, outcome);
+        for (flag, is_wanted) in wants_page.iter().zip(results.wants_page()) {
+            flag.store(is_wanted, Ordering::Relaxed);
         }
     });
-    let status = summary.end();
-    runs.sort_by_key(|&(place, _)| place);
-    let runs: Vec<_> = runs.into_iter().map(|(_, run)| run).collect();
-    if let Some((path, mut file)) = junit {
-        file.write_all(scenarios::junit(&runs).as_bytes()).with_context(|| cannot_write(path))?;
-    }
-    if let Some((folder, outcome)) = report {
-        let index = outcome.and_then(Report::finish).with_context(|| cannot_write(folder))?;
-        eprintln!("hcasim: the report is {}", index.display());
+    let mut status = summary.end();
+    for error in results.finish(&batch) {
+        eprintln!("hcasim: {error:#}");
+        status = Status::BadInput;
     }
     signal.die_if_any()?;
     Ok(status)
+}
+
+/// Each job has a worker's socket open, and the usual limit is no more than the most jobs.
+fn allow_descriptors(jobs: usize) {
+    let (limit, wanted) = (getrlimit(Resource::Nofile), 4 * jobs as u64);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let current = Some(limit.maximum.map_or(wanted, |most| most.min(wanted)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 fn print_scripts(scripts: &[Script], whole: bool) {

@@ -9,6 +9,7 @@ use crate::status::Status;
 
 /// In a sweep, later failures get only the command that repeats them.
 const MOST_EXPLAINED: usize = 10;
+const LONGEST_HEADLINE: usize = 1000;
 
 pub struct Summary {
     started: Instant,
@@ -27,7 +28,7 @@ impl Summary {
         Self { started, planned, shows_seeds, shows_output, passed: 0, failures: Vec::new() }
     }
 
-    pub fn add(&mut self, run: &Run) {
+    pub fn add(&mut self, run: &Run, is_repeatable: bool) {
         let word = match run.verdict {
             Verdict::Passed => "ok",
             Verdict::Invalid => "INVALID",
@@ -48,11 +49,13 @@ impl Summary {
         };
         let text = if self.failures.len() < MOST_EXPLAINED {
             let output = if output.is_empty() { output } else { format!("\nprinted:{output}") };
-            let is_exact = run.lab.as_ref().is_none_or(|lab| lab.is_repeatable);
-            let caveat = if is_exact { "" } else { "  # on the wall clock, so not exactly" };
+            let caveat = if is_repeatable { "" } else { "  # on the wall clock, so not exactly" };
             format!("\n---- {title} ----\n{failure}{output}\n{repeat}{caveat}")
         } else {
-            format!("\n---- {title} ----\n{}\n{repeat}", failure.lines().next().unwrap_or_default())
+            let headline = failure.lines().next().unwrap_or_default();
+            let shown = &headline[..headline.floor_char_boundary(LONGEST_HEADLINE)];
+            let more = if shown.len() < headline.len() { "…" } else { "" };
+            format!("\n---- {title} ----\n{shown}{more}\n{repeat}")
         };
         self.failures.push((run.verdict, text));
     }

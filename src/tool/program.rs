@@ -29,6 +29,7 @@ pub fn run(
 ) -> anyhow::Result<Ending> {
     let name = command[0].display();
     let mut signals = Signals::new(crate::signals::stopping())?;
+    crate::signals::cancel_on_signals(&Default::default())?;
     let program = ToolProgram::in_foreground(command, seat, scratch.path());
     let program = program.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => anyhow!(

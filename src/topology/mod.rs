@@ -3,15 +3,15 @@
 pub mod source;
 mod summary;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use fabric_sim::topology::NodeKind;
 use fabric_sim::{Fabric, FabricOptions, Output, Routing, Topology};
 use ib_protocol::Time;
 
 use self::summary::{Summary, Sweep};
+use crate::files::{claims, save};
 use crate::status::Status;
 
 /// How long, in virtual time, the subnet manager gets to bring a subnet up.
@@ -76,19 +76,13 @@ impl From<RoutingName> for Routing {
 pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
     let source = source::read(&args.source)?;
     let topology = &source.topology;
-    for output in args.svg.iter().chain(&args.write) {
-        ensure!(
-            !source.was_read_from(output),
-            "{} is an input: not overwriting it",
-            output.display()
-        );
-    }
+    args.svg.iter().chain(&args.write).try_for_each(|path| claims::Output::file(path).claim())?;
     if let Some(path) = &args.svg {
         let title = args.source.file_name().unwrap_or_default().to_string_lossy();
-        save(path, &topology.to_svg(&title))?;
+        save(path, topology.to_svg(&title).as_bytes())?;
     }
     if let Some(path) = &args.write {
-        save(path, &topology.to_ibnetdiscover())?;
+        save(path, topology.to_ibnetdiscover().as_bytes())?;
     }
     let sweep = args.sweep.then(|| sweep(topology, args.routing)).transpose()?;
     let is_broken = sweep.as_ref().is_some_and(|sweep| {
@@ -101,10 +95,6 @@ pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
     };
     print!("{text}");
     Ok(if is_broken { Status::Failed } else { Status::Success })
-}
-
-fn save(path: &Path, text: &str) -> anyhow::Result<()> {
-    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {

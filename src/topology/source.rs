@@ -9,19 +9,11 @@ use fabric_sim::Topology;
 use fabric_sim::topology::Notice;
 use ib_protocol::text::printable;
 
-use crate::files::overwrites;
+use crate::files::claims;
 
 pub struct Source {
     pub topology: Topology,
     pub notices: Vec<Notice>,
-    files: Vec<PathBuf>,
-}
-
-impl Source {
-    /// Whether `path` leads to the file that was read, or to one that it included.
-    pub fn was_read_from(&self, path: &Path) -> bool {
-        self.files.iter().any(|file| overwrites(path, file))
-    }
 }
 
 /// Reads what a `--topology` argument names. What was skipped goes to standard error.
@@ -29,7 +21,7 @@ pub fn read(argument: &Path) -> anyhow::Result<Source> {
     let name = argument.to_string_lossy();
     if Topology::is_generator(&name) && !argument.is_file() {
         let topology = Topology::generate(&name).with_context(|| printable(&name))?;
-        return Ok(Source { topology, notices: Vec::new(), files: Vec::new() });
+        return Ok(Source { topology, notices: Vec::new() });
     }
     let (path, name) = match &*name {
         "-" => (Path::new("/dev/stdin"), "standard input"),
@@ -50,8 +42,9 @@ pub fn read(argument: &Path) -> anyhow::Result<Source> {
     let parsed = Topology::parse_with_includes(name, &bytes, |from, name| {
         read_included(from, name, &mut files).map_err(|error| error.to_string())
     })?;
+    files.iter().try_for_each(|file| claims::input(file))?;
     parsed.notices.iter().for_each(|notice| eprintln!("hcasim: {notice}"));
-    Ok(Source { topology: parsed.topology, notices: parsed.notices, files })
+    Ok(Source { topology: parsed.topology, notices: parsed.notices })
 }
 
 /// Looks beside the including file, and then in the working directory, as ibsim does.

@@ -1,8 +1,10 @@
 //! What several subcommands do with files.
 
+pub mod claims;
+
 use std::fs::Permissions;
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -15,10 +17,10 @@ pub fn private_folder() -> anyhow::Result<TempDir> {
     folder.context("cannot make a temporary folder")
 }
 
-/// Whether writing to `output` would destroy `input`.
-pub fn overwrites(output: &Path, input: &Path) -> bool {
-    let (Ok(output), Ok(input)) = (output.metadata(), input.metadata()) else { return false };
-    output.is_file() && (output.dev(), output.ino()) == (input.dev(), input.ino())
+/// Gives a file this content, or else leaves it as it was.
+pub fn save(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+    let written = runtime::control::files::write_whole(path, |file| file.write_all(content));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// `limit` is a whole number of MiB, in bytes.
