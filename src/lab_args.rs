@@ -11,7 +11,7 @@ use lab::fault::Injection;
 use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::{ServedLab, Transport};
 use runtime::control::ControlServer;
-use runtime::control::files::Stream;
+use runtime::files::Stream;
 use runtime::ibsim::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 

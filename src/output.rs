@@ -8,7 +8,7 @@ use std::fmt;
 use std::io::{self, ErrorKind, Write};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
-use runtime::control::files::{Place, Sink};
+use runtime::files::{Place, Sink};
 
 use crate::status::Status;
 

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use qemu_glue::vfio::{device_arguments, memory_arguments};
 use qemu_glue::{ServedLab, Transport, vhost};
-use runtime::control::files::{Place, Sink};
+use runtime::files::{Place, Sink};
 use signal_hook::iterator::Signals;
 
 use crate::files::private_folder;

@@ -51,7 +51,7 @@ pub fn cancel_on_signals(cancel: &Arc<AtomicBool>) -> io::Result<()> {
     for signal in stopping() {
         flag::register(signal, cancel.clone())?;
         // SAFETY: it only sets an atomic.
-        unsafe { low_level::register(signal, runtime::control::files::hurry) }?;
+        unsafe { low_level::register(signal, runtime::files::hurry) }?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use pcap_file::{DataLink, Endianness};
 
 use crate::Error;
-use crate::control::files::Stream;
+use crate::files::Stream;
 
 const ERF_TYPE_INFINIBAND: u8 = 21;
 const ERF_FLAG_VARYING_LENGTH: u8 = 0x04;

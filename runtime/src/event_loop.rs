@@ -122,7 +122,7 @@ impl Runtime {
         let thread = std::thread::Builder::new().name("lab".into()).spawn(move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.run()))
                 .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
-            let captured = self.capture.as_ref().map_or(Ok(()), Capture::flush);
+            let captured = self.capture.as_ref().map_or(Ok(()), Capture::finish);
             drop(self);
             if let (Err(error), Some(on_failure)) = (&outcome, on_failure) {
                 on_failure(error);
@@ -148,6 +148,7 @@ impl Runtime {
             self.take_turn();
             let timeout = self.prepare_to_wait()?;
             if self.handle_events(timeout)?.is_break() {
+                self.front_ends.iter_mut().for_each(|front_end| front_end.stopping(&mut self.lab));
                 self.printer.catch_up(&mut self.lab);
                 return Ok(Summary::of(&self.lab));
             }

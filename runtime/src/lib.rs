@@ -13,6 +13,8 @@ pub mod control;
 mod entrance;
 mod error;
 mod event_loop;
+#[doc(hidden)]
+pub mod files;
 mod front_end;
 mod handle;
 pub mod ibsim;

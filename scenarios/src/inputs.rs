@@ -8,6 +8,8 @@ use qemu_glue::guest::GuestOptions;
 use regex_lite::Regex;
 
 use crate::Script;
+use crate::stop::{Result, Stop};
+use crate::world::hosts::{Host, Image, Software};
 
 pub(crate) type Hook = fn(&Path) -> Result<(), String>;
 
@@ -22,6 +24,16 @@ pub(crate) fn tell(hook: Hook) {
 
 pub(crate) fn announce(path: &Path) -> Result<(), String> {
     HOOK.get()(path)
+}
+
+/// Announces what the hosts will boot.
+pub(crate) fn announce_images(hosts: &[Host]) -> Result<()> {
+    let files = hosts.iter().flat_map(|host| match &host.software {
+        Software::Linux(options) | Software::UserMode(options) => guest_inputs(options),
+        Software::Ipxe { image: Image::File(path), .. } => vec![path.clone()],
+        _ => Vec::new(),
+    });
+    files.into_iter().try_for_each(|path| announce(&path)).map_err(Stop::invalid)
 }
 
 /// The files that a guest may boot from: its kernel and its loose modules.

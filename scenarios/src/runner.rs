@@ -11,7 +11,8 @@ use ib_protocol::text::printable;
 use qemu_glue::guest::GuestOptions;
 
 use crate::language::{Located, interpret};
-use crate::world::World;
+use crate::stop::Stop;
+use crate::world::{MOST_PRINTED, World};
 use crate::{Run, Script, Trials, Verdict};
 
 /// Room for the deepest calls and values that the limits allow. Only what is used takes memory.
@@ -103,7 +104,14 @@ fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
     crate::inputs::tell(options.on_input);
     let world = Rc::new(RefCell::new(World::new(script, options.clone())));
     let outcome = interpret(script.text(), &world);
-    let remains = world.borrow_mut().conclude(outcome);
+    let mut remains = world.borrow_mut().conclude(outcome);
+    if remains.printed.len() > MOST_PRINTED {
+        let excess = format!("the script has printed over {} MiB", MOST_PRINTED >> 20);
+        match &mut remains.outcome {
+            Ok(()) => remains.outcome = Err(Stop::failed(excess).into()),
+            Err(first) => first.stop.message += &format!("\n{excess}, and the rest is not kept"),
+        }
+    }
     (run.output, run.lab) = (remains.printed, remains.lab);
     let Err(located) = remains.outcome else {
         run.verdict = Verdict::Passed;

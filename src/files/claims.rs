@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use anyhow::ensure;
 use qemu_glue::guest::GuestOptions;
-use runtime::control::files::Place;
+use runtime::files::Place;
 
 static CLAIMS: LazyLock<Mutex<Claims>> = LazyLock::new(Mutex::default);
 

@@ -19,7 +19,7 @@ pub fn private_folder() -> anyhow::Result<TempDir> {
 
 /// Gives a file this content, or else leaves it as it was.
 pub fn save(path: &Path, content: &[u8]) -> anyhow::Result<()> {
-    let written = runtime::control::files::write_whole(path, |file| file.write_all(content));
+    let written = runtime::files::write_whole(path, |file| file.write_all(content));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::Context;
-use runtime::control::files::{check_writable, write_whole};
+use runtime::files::{check_writable, write_whole};
 use scenarios::{Batch, Junit, Report};
 
 use super::worker::Outcome;

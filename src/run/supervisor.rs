@@ -7,8 +7,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use runtime::clock::Instant;
 use rustix::process::{Pid, Signal, kill_process};
 use scenarios::{Run, RunOptions, Script, Verdict};
 use tempfile::TempDir;

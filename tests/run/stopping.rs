@@ -1,7 +1,7 @@
 //! Signals end a sweep with its results written, whatever it is waiting for.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::common::{Background, hcasim};
+use crate::common::{Background, expect_status, hcasim};
 use crate::folder;
 
 const GOOD: &str = "my tests/good.rhai";
@@ -76,4 +76,24 @@ fn a_fifo_gets_a_whole_result_when_its_reader_comes() {
         assert!(fs::read_to_string(folder.path().join("fifo")).unwrap().ends_with(end));
         assert!(run.0.wait().unwrap().success());
     }
+}
+
+#[test]
+fn a_lab_runs_and_ends_though_nobody_opens_its_capture() {
+    let folder = folder();
+    make_fifo(&folder);
+    let mut serve = hcasim(&["serve", "--socket-dir=lab", "--pcap=fifo"]);
+    let mut lab = Background::once_it_prints(serve.current_dir(&folder).stderr(Stdio::piped()));
+    expect_status(hcasim(&["ctl", "--join=lab", "status"]).current_dir(&folder), 0);
+    let (status, said) = lab.stop(Signal::TERM);
+    assert!(said.contains("cannot write the capture fifo: nobody has opened it"), "{said}");
+    assert_eq!(status, Some(1));
+
+    let mut run = start(&folder, &["run", GOOD, "--junit=fifo"]);
+    let mut lines = BufReader::new(run.0.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("1 passed")));
+    run.signal(Signal::TERM);
+    let mut said = String::new();
+    run.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+    assert!(said.contains("cannot write fifo: nobody has opened it"), "{said}");
 }

@@ -3,8 +3,6 @@
 mod client;
 mod connection;
 mod feed;
-#[path = "../files/mod.rs"]
-pub mod files;
 mod server;
 
 pub use client::{Client, ClientError, Followed, Follower};

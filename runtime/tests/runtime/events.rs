@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lab::{Lab, LabOptions, Topic, Topology};
-use runtime::control::{ControlServer, Followed, SOCKET};
+use runtime::control::{Client, ControlServer, Followed, Follower, SOCKET};
 use runtime::{Runtime, RuntimeOptions};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -39,9 +39,45 @@ fn flap(lab: &mut Lab, count: u64) -> u64 {
     latest(lab)
 }
 
+fn follow(directory: &Path, command: &str) -> Follower {
+    Client::connect(directory).unwrap().follow(&command.parse().unwrap()).unwrap()
+}
+
 fn numbers(news: Followed) -> Vec<u64> {
     let Followed::Events(events) = news else { panic!("{news:?}") };
     events.iter().map(|event| event["sequence"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn a_follower_that_lags_misses_nothing_and_one_that_comes_late_is_told() {
+    let directory = TempDir::new().unwrap();
+    let lab = runtime(directory.path()).spawn().unwrap();
+    let mut early = follow(directory.path(), "events since=0");
+    let mut seen = numbers(early.wait().unwrap());
+    let last = lab.handle().call(|lab| flap(lab, MANY)).unwrap();
+    while seen.last() != Some(&last) {
+        seen.extend(numbers(early.wait().unwrap()));
+    }
+    assert!(seen.into_iter().eq(1..=last));
+
+    let more = |lab: &mut Lab| {
+        lab.record(&[Topic::Link, Topic::Fault]);
+        flap(lab, 10)
+    };
+    let very_last = lab.handle().call(more).unwrap();
+    let mut late = follow(directory.path(), "events since=0 kinds=reset");
+    assert!(matches!(late.wait().unwrap(), Followed::Dropped(10..)));
+
+    lab.finish().unwrap();
+    let mut rest = Vec::new();
+    let end = loop {
+        match early.wait() {
+            Ok(news) => rest.extend(numbers(news)),
+            Err(end) => break end.to_string(),
+        }
+    };
+    assert!(rest.into_iter().eq(last + 1..=very_last));
+    assert!(end.ends_with("it has stopped"), "{end}");
 }
 
 #[test]

@@ -32,7 +32,8 @@ use crate::{RunOptions, Script};
 
 /// How long a wait lasts unless the script says.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
-const MOST_PRINTED: usize = 1 << 20;
+/// A run that prints more fails.
+pub(crate) const MOST_PRINTED: usize = 64 << 20;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -130,6 +131,7 @@ impl World {
         let bench = match self.bench.take() {
             Some(bench) => bench,
             None => {
+                crate::inputs::announce_images(&self.hosts)?;
                 let lab =
                     self.plan.get_or_insert_default().build(&self.hosts, self.options.seed)?;
                 let guests =
@@ -196,10 +198,8 @@ impl World {
     }
 
     pub fn print(&mut self, line: &str) {
-        let room = MOST_PRINTED.saturating_sub(self.printed.len());
-        if room > 0 {
-            self.printed += &line[..line.floor_char_boundary(room)];
-            self.printed += if line.len() + 1 < room { "\n" } else { "…\n" };
+        if self.printed.len() <= MOST_PRINTED {
+            self.printed.extend([line, "\n"]);
         }
     }
 }

@@ -98,3 +98,17 @@ fn paths_start_at_the_script() {
     let run = scenarios::run(&script, &RunOptions::default());
     assert_stops(&run, Verdict::Invalid, &["partitions.conf: "]);
 }
+
+#[test]
+fn all_that_is_printed_is_kept_or_else_the_run_fails() {
+    let printing = |mebibytes: u32| {
+        crate::run(&format!(
+            r#"let s = "a"; for i in 0..20 {{ s += s; }} for i in 0..{mebibytes} {{ print(s); }}
+            print("last"); expect(seed(), 0);"#
+        ))
+    };
+    let long = printing(3);
+    assert_passes(&long);
+    assert!(long.output.len() == (3 << 20) + 8 && long.output.ends_with("a\nlast\n"));
+    assert_stops(&printing(64), Verdict::Failed, &["printed over 64 MiB"]);
+}
