@@ -89,7 +89,8 @@ impl Lab {
             let mut nodes: Vec<_> = all().filter(|&node| self.guid_of(node) == guid).collect();
             if nodes.is_empty() {
                 let ports = self.end_ports().filter(|(_, port)| port.guid() == guid);
-                nodes.extend(ports.map(|(port, _)| port.node));
+                let is_used = |&at: &PortId| at.port == 0 || self.fabric().cabled_to(at).is_some();
+                nodes.extend(ports.map(|(at, _)| at).filter(is_used).map(|at| at.node));
                 nodes.dedup();
             }
             if !nodes.is_empty() {

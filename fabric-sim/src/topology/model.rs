@@ -111,7 +111,12 @@ impl Node {
     pub fn port_guid(&self, port: u8) -> Guid {
         let port = if self.is_switch() { 0 } else { port };
         let known = self.addresses.get(&port).and_then(|address| address.guid);
-        known.unwrap_or(Guid(self.guid.0.wrapping_add(port.into())))
+        known.unwrap_or_else(|| {
+            let usual = Guid(self.guid.0.wrapping_add(port.into()));
+            // A router's only cabled port may be port 2, with the node GUID plus 1.
+            let is_taken = self.addresses.values().any(|other| other.guid == Some(usual));
+            if is_taken { Guid(usual.0.wrapping_add(1 << u8::BITS)) } else { usual }
+        })
     }
 }
 

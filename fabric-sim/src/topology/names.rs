@@ -44,11 +44,13 @@ impl Topology {
     pub fn find_all(&self, text: &str) -> Vec<NodeId> {
         let (text, guid) = (text.trim(), guid_named(text.trim()));
         let is_text = |other: &str| !text.is_empty() && other.trim() == text;
-        let ways: [&dyn Fn(&Node) -> bool; 7] = [
+        let ways: [&dyn Fn(&Node) -> bool; 8] = [
             &|node| is_text(&node.name),
             &|node| is_text(&node.description),
             &|node| node.alias.as_deref().is_some_and(is_text),
             &|node| Some(node.guid) == guid,
+            // A GUID that the file gives comes before one that is assumed for an unused port.
+            &|node| guid.is_some() && node.addresses.values().any(|port| port.guid == guid),
             &|node| guid.is_some() && (1..=node.ports).any(|n| Some(node.port_guid(n)) == guid),
             &|node| node.texts().filter_map(host_name_in).any(is_text),
             // Output shows control characters as escapes.

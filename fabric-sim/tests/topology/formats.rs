@@ -110,6 +110,11 @@ fn modules_aliases_and_includes_join_up() {
 }
 
 #[test]
+fn fdr10_may_read_as_qdr_at_one_end() {
+    assert_eq!(clean(edit(PLAIN, "4xFDR10", "4xQDR")), clean(PLAIN));
+}
+
+#[test]
 fn a_card_may_be_looped_back() {
     let topology = clean("Ca 2 \"a\"\n[1] \"a\"[2]\n[2] \"a\"[1]\n");
     assert_eq!(topology.cables().len(), 1);
@@ -132,6 +137,7 @@ fn odd_rates_and_lids_are_noticed() {
     check(edit(PLAIN, "4xQDR", "4x???"), "4x QDR", unknown);
     let unknown = r#"f:11: unknown width "??": using the other end's or the default"#;
     check(edit(PLAIN, "4xQDR", "??QDR"), "4x QDR", unknown);
+    check(edit(PLAIN, "4xQDR", "????? s=0 w=0 v=0"), "4x QDR", unknown);
     let differ = "f:11: the ends of this cable differ in width or speed: using 1x QDR";
     check(edit(PLAIN, "4xQDR", "1xEDR"), "1x QDR", differ);
     let bad = "f:39: 65535 is no unicast LID: the SM will assign one";

@@ -85,3 +85,12 @@ fn a_router_that_grouping_left_out_is_made_from_its_cables() {
     assert!(notices[0].contains("left out the router \"gateway\""), "{notices:?}");
     assert!(Topology::parse("f", without.as_bytes()).unwrap_err().cause.contains("cut off"));
 }
+
+#[test]
+fn an_unused_ports_guid_hides_no_real_one() {
+    let topology = clean(
+        "caguid=0x10\nCa 3 \"a\"\n[2](11) \"b\"[1]\ncaguid=0x20\nCa 1 \"b\"\n[1](13) \"a\"[2]\n",
+    );
+    assert_ne!(topology.nodes()[0].port_guid(1), Guid(0x11));
+    assert_eq!(found(&topology, "0x13"), ["b"]);
+}

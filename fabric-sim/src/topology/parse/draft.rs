@@ -154,7 +154,10 @@ impl Draft {
         }
         let topology = self.builder.topology();
         if topology.cables().is_empty() || matches!(topology.nodes(), [only] if only.is_switch()) {
-            return Err(last_node.fault("no cable joins two nodes: is the file cut off?"));
+            return Err(last_node.fault(
+                "no cable joins two nodes: is the file cut off, or was the link down where \
+                 ibnetdiscover ran?",
+            ));
         }
         self.builder.finish().map_err(|error| fault_of(error, last_node, &self.node_places))
     }
@@ -233,9 +236,10 @@ fn join(a: &CableEnd, b: &CableEnd, report: &mut Report) -> Result<Cable, Fault>
             return Err(end.place.fault("the file is cut off in the middle of this line"));
         }
     }
-    let Rate { width, speed } = a.rate.meet(b.rate);
+    let (near, far) = (a.rate.beside(b.rate), b.rate.beside(a.rate));
+    let Rate { width, speed } = near.meet(far);
     let cable = Cable { ends: [a.port, b.port], width, speed };
-    if a.rate.or(b.rate) != b.rate.or(a.rate) {
+    if near.or(far) != far.or(near) {
         report.note(Topic::EndsDisagree, a.place, || {
             let (width, speed) = cable.rate();
             format!("the ends of this cable differ in width or speed: using {width} {speed}")

@@ -135,7 +135,12 @@ impl NetRecords {
         let port = self.node.ok_or_else(no_node)?.port(line.number);
         let mut masks = self.masks;
         for &(mask, value) in &line.masks {
-            masks.set(mask, value).map_err(|cause| place.fault(cause))?;
+            // `ibnetdiscover -f` prints `w=0` after the rate of a port that did not answer.
+            if let Err(cause) = masks.set(mask, value)
+                && line.rate.is_none()
+            {
+                return Err(place.fault(cause));
+            }
         }
         // `ibnetdiscover -f` prints both, and its masks leave out the extended speeds.
         let stated = line.rate.map(|(width, speed)| Rate::from_words(width, speed, place, report));

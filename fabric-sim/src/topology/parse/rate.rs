@@ -32,6 +32,14 @@ impl Rate {
         Self { width: self.width.or(fallback.width), speed: self.speed.or(fallback.speed) }
     }
 
+    /// This, given what the other end says. FDR10 reads as QDR unless a tool asks Mellanox's way.
+    pub fn beside(self, other: Self) -> Self {
+        match (self.speed, other.speed) {
+            (Some(Speed::Qdr), Some(Speed::Fdr10)) => Self { speed: other.speed, ..self },
+            _ => self,
+        }
+    }
+
     /// What a link between two such ends runs at.
     pub fn meet(self, other: Self) -> Self {
         let (a, b) = (self.or(other), other.or(self));
