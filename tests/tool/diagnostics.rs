@@ -96,7 +96,7 @@ fn a_server_on_the_host_answers() {
         until ibping -c 1 $lid | grep "Pong from $(uname -n)"; do kill -0 $!; done
         until ibsysstat $lid host 2>/dev/null; do kill -0 $!; done"#;
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    let stdout = Desk::new().output(&[], script);
+    let (stdout, _) = expect_status(&mut Desk::new().tool(&[], script), 0);
     assert!(stdout.lines().last().unwrap().starts_with(host.trim()), "{stdout}");
 }
 
