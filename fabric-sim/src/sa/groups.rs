@@ -27,23 +27,28 @@ pub(super) struct Group {
     pub record: Record,
     pub members: BTreeMap<Guid, Member>,
     /// Whether the partition file gives it, so that it outlives its members.
-    pub is_permanent: bool,
+    is_permanent: bool,
+    /// How many of its members keep it alive.
+    keepers: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct Groups {
     pub(super) by_mgid: BTreeMap<Gid, Group>,
     by_mlid: BTreeMap<Lid, Gid>,
-    /// The groups whose trees are out of date.
-    changed: BTreeSet<Lid>,
+    /// So many MLIDs from the first are known to be in use.
+    mlids_in_use: u16,
+    /// The memberships that the trees do not show yet.
+    changed: BTreeSet<(Lid, Guid)>,
     news: Vec<(TrapNumber, Record)>,
     /// The number in the last MGID that the SA gave.
     pub(super) last_assigned: u32,
 }
 
 impl Group {
-    fn is_kept(&self) -> bool {
-        self.members.values().any(|member| member.state & KEEPING != 0)
+    pub fn new(record: Record) -> Self {
+        let (record, members) = (exactly(record), BTreeMap::new());
+        Self { record, members, is_permanent: false, keepers: 0 }
     }
 
     /// Why the Q_Key, P_Key or route that a request gives are not the group's.
@@ -119,8 +124,8 @@ impl Groups {
     pub(super) fn new(permanent: &[Record]) -> Self {
         let mut groups = Self::default();
         for (record, mlid) in permanent.iter().zip(Lid::FIRST_MULTICAST.0..) {
-            let record = exactly(record.with_mlid(Lid(mlid)).with_lifetime(LIFETIME));
-            groups.insert(Group { record, members: BTreeMap::new(), is_permanent: true });
+            let record = record.with_mlid(Lid(mlid)).with_lifetime(LIFETIME);
+            groups.insert(Group { is_permanent: true, ..Group::new(record) });
         }
         groups
     }
@@ -131,33 +136,47 @@ impl Groups {
     }
 
     /// `wanted` if it is free, or else the lowest that is.
-    pub(super) fn free_mlid(&self, wanted: Lid) -> Option<Lid> {
-        let all = Lid::FIRST_MULTICAST.0..Lid::FIRST_MULTICAST.0 + MOST_GROUPS;
-        let candidates = Some(wanted.0).filter(|mlid| all.contains(mlid)).into_iter().chain(all);
-        candidates.map(Lid).find(|mlid| !self.by_mlid.contains_key(mlid))
+    pub(super) fn free_mlid(&mut self, wanted: Lid) -> Option<Lid> {
+        let nth = |index| Lid(Lid::FIRST_MULTICAST.0 + index);
+        while self.by_mlid.contains_key(&nth(self.mlids_in_use)) {
+            self.mlids_in_use += 1;
+        }
+        [wanted, nth(self.mlids_in_use)].into_iter().find(|mlid| {
+            (nth(0)..nth(MOST_GROUPS)).contains(mlid) && !self.by_mlid.contains_key(mlid)
+        })
     }
 
-    /// Changes a group's members. With the last that keeps it alive, the others go too.
-    pub(super) fn change(&mut self, mgid: Gid, change: impl FnOnce(&mut BTreeMap<Guid, Member>)) {
+    /// Sets or ends a membership. With the last that keeps a group alive, the others go too.
+    pub(super) fn change(&mut self, mgid: Gid, port: Guid, new: Option<Member>) {
         let Some(group) = self.by_mgid.get_mut(&mgid) else { return };
-        let was_kept = group.is_kept();
-        change(&mut group.members);
-        self.changed.insert(group.record.mlid());
-        if group.is_kept() && !was_kept {
+        let (mlid, was_kept) = (group.record.mlid(), group.keepers != 0);
+        let old = match new {
+            Some(member) => group.members.insert(port, member),
+            None => group.members.remove(&port),
+        };
+        let keeps = |member: Option<Member>| member.is_some_and(|it| it.state & KEEPING != 0);
+        group.keepers = group.keepers + usize::from(keeps(new)) - usize::from(keeps(old));
+        self.changed.insert((mlid, port));
+        if group.keepers != 0 && !was_kept {
             self.news.push((TrapNumber::GROUP_CREATED, group.record));
-        } else if was_kept && !group.is_kept() {
+        } else if group.keepers == 0 && was_kept {
             self.news.push((TrapNumber::GROUP_DELETED, group.record));
-            group.members.clear();
+            self.changed
+                .extend(std::mem::take(&mut group.members).keys().map(|&port| (mlid, port)));
             if !group.is_permanent {
-                self.by_mlid.remove(&group.record.mlid());
+                self.by_mlid.remove(&mlid);
                 self.by_mgid.remove(&mgid);
+                self.mlids_in_use = self.mlids_in_use.min(mlid.0 - Lid::FIRST_MULTICAST.0);
             }
         }
     }
 
     pub(super) fn retain_members(&mut self, keep: impl Fn(Guid) -> bool) {
-        for mgid in self.by_mgid.keys().copied().collect::<Vec<_>>() {
-            self.change(mgid, |members| members.retain(|&guid, _| keep(guid)));
+        let all = self.by_mgid.iter();
+        let all =
+            all.flat_map(|(&mgid, group)| group.members.keys().map(move |&port| (mgid, port)));
+        for (mgid, port) in all.filter(|&(_, port)| !keep(port)).collect::<Vec<_>>() {
+            self.change(mgid, port, None);
         }
     }
 
@@ -176,29 +195,42 @@ impl Groups {
         self.by_mgid.values().map(|group| (group.record, members(group))).collect()
     }
 
-    pub fn mark_all_changed(&mut self) {
-        self.changed.extend(self.by_mlid.keys());
+    pub fn take_changed(&mut self) -> BTreeSet<(Lid, Guid)> {
+        std::mem::take(&mut self.changed)
     }
 
-    pub fn take_changed(&mut self) -> BTreeSet<Lid> {
-        std::mem::take(&mut self.changed)
+    /// The MLIDs of all groups, and of those that have ended since the trees were last changed.
+    pub fn take_mlids(&mut self) -> BTreeSet<Lid> {
+        let changed = self.take_changed().into_iter().map(|(mlid, _)| mlid);
+        changed.chain(self.by_mlid.keys().copied()).collect()
+    }
+
+    fn with_mlid(&self, mlid: Lid) -> Option<&Group> {
+        self.by_mgid.get(self.by_mlid.get(&mlid)?)
     }
 
     /// Each member, and whether it receives.
     pub fn members(&self, mlid: Lid) -> impl Iterator<Item = (Guid, bool)> {
-        let group = self.by_mlid.get(&mlid).and_then(|mgid| self.by_mgid.get(mgid));
-        let members = group.into_iter().flat_map(|group| &group.members);
+        let members = self.with_mlid(mlid).into_iter().flat_map(|group| &group.members);
         members.map(|(&guid, member)| (guid, member.state & RECEIVING != 0))
+    }
+
+    /// Whether a port receives, if it is a member.
+    pub fn receives(&self, mlid: Lid, port: Guid) -> Option<bool> {
+        Some(self.with_mlid(mlid)?.members.get(&port)?.state & RECEIVING != 0)
     }
 
     /// A trusted request gets a record for each member; any other, one for each group.
     pub(super) fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
         given_limits(query)?;
         let (asked, mut table): (Record, _) = (query.mad.record(), Table::default());
-        for group in self.by_mgid.values() {
+        let mgids = match query.has(Record::MGID) {
+            true => asked.mgid()..=asked.mgid(),
+            false => Gid([0; 16])..=Gid([0xff; 16]),
+        };
+        for (_, group) in self.by_mgid.range(mgids) {
             let own = group.record;
-            if query.has(Record::MGID) && asked.mgid() != own.mgid()
-                || query.has(Record::MLID) && asked.mlid() != own.mlid()
+            if query.has(Record::MLID) && asked.mlid() != own.mlid()
                 || query.has(Record::PROXY_JOIN) && asked.proxy_join() != own.proxy_join()
                 || query.has(Record::SCOPE) && asked.scope() != own.scope()
                 || !query.requester.is_in_partition(own.pkey())

@@ -31,6 +31,7 @@ const MULTICAST: &[usize] = &[16, 4, 3, 9];
 
 /// The first component of all these records, which any of a port's LIDs matches.
 const LID: u64 = 1;
+const NODE_PORT_GUID: u64 = 1 << 8;
 const PORT_CAPABILITIES: u64 = 1 << 7;
 /// In a PortInfoRecord's modifier: a port matches if it has at least the capabilities asked for.
 const ANY_MORE_CAPABILITIES: u32 = 1 << 31;
@@ -64,10 +65,14 @@ pub(super) fn find(query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
     };
     let mut search =
         Search { query, table: Table::default(), at: OWN, station: query.requester, own };
-    let stations = match query.subnet.with_lid(query.mad.record::<NodeRecord>().lid()) {
-        _ if !query.has(LID) => 0..query.subnet.stations.len(),
-        Some(at) => at..at + 1,
-        None => 0..0,
+    let (asked, subnet): (NodeRecord, _) = (query.mad.record(), query.subnet);
+    let only = |found: Option<usize>| found.map_or(0..0, |at| at..at + 1);
+    let stations = if query.has(LID) {
+        only(subnet.with_lid(asked.lid()))
+    } else if query.mad.mad().attribute() == NodeRecord::ATTRIBUTE && query.has(NODE_PORT_GUID) {
+        only(subnet.with_guid(asked.info().port_guid()))
+    } else {
+        0..subnet.stations.len()
     };
     for at in stations {
         (search.at, search.station) = (at, &query.subnet.stations[at]);

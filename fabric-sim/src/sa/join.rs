@@ -1,8 +1,6 @@
 //! Creating, joining and leaving groups. The checks come in OpenSM's order, so that a request with
 //! two faults gets the same status from both.
 
-use std::collections::BTreeMap;
-
 use ib_protocol::Gid;
 use ib_protocol::mad::Status;
 use ib_protocol::mad::sa::{McMemberRecord as Record, Rate};
@@ -45,13 +43,10 @@ impl Groups {
             self.insert(group);
             record
         };
-        let mut state = asked.join_state();
-        self.change(record.mgid(), |members| {
-            let by_proxy = guid != query.requester.guid();
-            let member = members.entry(guid).or_insert(Member { state, by_proxy });
-            state |= member.state;
-            member.state = state;
-        });
+        let held = self.by_mgid.get(&record.mgid()).and_then(|group| group.members.get(&guid));
+        let state = asked.join_state() | held.map_or(0, |held| held.state);
+        let by_proxy = held.map_or(guid != query.requester.guid(), |held| held.by_proxy);
+        self.change(record.mgid(), guid, Some(Member { state, by_proxy }));
         let answer = record.with_port_gid(asked.port_gid()).with_proxy_join(asked.proxy_join());
         Ok(Table::of(&answer.with_join_state(state)))
     }
@@ -66,7 +61,7 @@ impl Groups {
         let Some(group) = self.by_mgid.get(&mgid) else {
             return refuse!(SA_REQUEST_INVALID, "MGID {mgid} is no group's");
         };
-        let Some(&Member { state, .. }) = group.members.get(&guid) else {
+        let Some(&Member { state, by_proxy }) = group.members.get(&guid) else {
             return refuse!(
                 SA_REQUEST_INVALID,
                 "PortGID {} is not a member of {mgid}",
@@ -81,10 +76,8 @@ impl Groups {
         }
         check_authority(group, query)?;
         let scope = group.record.scope();
-        self.change(mgid, |members| {
-            members.entry(guid).and_modify(|member| member.state &= !leaving);
-            members.retain(|_, member| member.state != 0);
-        });
+        let rest = Member { state: state & !leaving, by_proxy };
+        self.change(mgid, guid, (rest.state != 0).then_some(rest));
         let left = self.by_mgid.get(&mgid).and_then(|group| group.members.get(&guid));
         let answer = asked.with_scope(scope).with_join_state(left.map_or(0, |member| member.state));
         Ok(Table::of(&exactly(answer)))
@@ -130,11 +123,7 @@ impl Groups {
         let Some(mlid) = self.free_mlid(record.mlid()) else {
             return refuse!(SA_NO_RESOURCES, "all {MOST_GROUPS} MLIDs are in use");
         };
-        Ok(Group {
-            record: exactly(record.with_mlid(mlid)),
-            members: BTreeMap::new(),
-            is_permanent: false,
-        })
+        Ok(Group::new(record.with_mlid(mlid)))
     }
 
     fn assign_mgid(&mut self, scope: u8) -> Gid {

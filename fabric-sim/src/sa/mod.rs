@@ -1,10 +1,12 @@
 //! The subnet administrator. Where the IBA leaves a choice, it answers as OpenSM does.
 
+mod assembly;
 mod groups;
 mod inventory;
 mod join;
 mod limits;
 pub(crate) mod mgid;
+mod multipath;
 mod paths;
 mod query;
 mod reports;
@@ -15,7 +17,8 @@ use std::collections::VecDeque;
 
 use ib_protocol::diagnosis::Object;
 use ib_protocol::mad::sa::{
-    InformInfo, InformInfoRecord, McMemberRecord, PathRecord, Record, SaMad, ServiceRecord,
+    InformInfo, InformInfoRecord, McMemberRecord, MultiPathRecord, PathRecord, Record, SaMad,
+    ServiceRecord,
 };
 use ib_protocol::mad::{
     Address, Attribute, ClassPortInfo, GSI_QKEY, Mad, Method, Notice, SmInfo, Status,
@@ -35,7 +38,8 @@ pub(crate) struct Administrator {
     services: services::Services,
     reports: reports::Reports,
     transfers: rmpp::Transfers,
-    waiting: VecDeque<(SaMad, Address)>,
+    assemblies: assembly::Assemblies,
+    waiting: VecDeque<(SaMad, Vec<u8>, Address)>,
     /// The answer to a join or leave, which waits until the switches have the new tree.
     held: Option<Outgoing>,
     outgoing: VecDeque<Outgoing>,
@@ -48,6 +52,7 @@ impl Administrator {
             services: services::Services::default(),
             reports: reports::Reports::default(),
             transfers: rmpp::Transfers::default(),
+            assemblies: assembly::Assemblies::default(),
             waiting: VecDeque::new(),
             held: None,
             outgoing: VecDeque::new(),
@@ -79,13 +84,20 @@ impl Administrator {
     /// programs that share its port.
     pub fn receive(&mut self, mad: &Mad, from: &Address, now: Time) -> bool {
         let request = SaMad(mad.0);
-        match mad.method() {
+        let segments = match mad.method() {
             Method::REPORT_RESPONSE => return self.reports.acknowledge(mad.tid()),
             method if method.is_response() || method == Method::REPORT => return false,
-            _ if request.rmpp_active()
-                && !self.transfers.receive(&request, from, now, &mut self.outgoing) => {}
-            _ if self.waiting.len() < MOST_WAITING => self.waiting.push_back((request, *from)),
-            _ => {}
+            _ if !request.rmpp_active() => Some(Vec::new()),
+            _ if rmpp::is_segment(&request) => {
+                self.assemblies.receive(&request, from, &mut self.outgoing)
+            }
+            _ => {
+                self.transfers.receive(&request, from, now, &mut self.outgoing);
+                None
+            }
+        };
+        if let Some(segments) = segments.filter(|_| self.waiting.len() < MOST_WAITING) {
+            self.waiting.push_back((request, segments, *from));
         }
         true
     }
@@ -93,10 +105,10 @@ impl Administrator {
     /// Answers one request, and goes on with the tables that are being sent.
     pub fn serve(&mut self, subnet: &Subnet, own: SmInfo, now: Time) {
         self.outgoing.extend(self.held.take());
-        if let Some((request, from)) = self.waiting.pop_front()
+        if let Some((request, segments, from)) = self.waiting.pop_front()
             && let Some(requester) = subnet.station_with_lid(from.slid)
         {
-            let query = Query { mad: &request, from, subnet, requester, now };
+            let query = Query { mad: &request, segments: &segments, from, subnet, requester, now };
             self.answer(&query, own);
             self.report_groups(subnet, now);
         }
@@ -109,23 +121,27 @@ impl Administrator {
             return self.diagnose(query, "is dropped", "its SM_Key is wrong");
         }
         let answer = |status| {
-            let blank = SaMad(request.answer(status).0).without_rmpp();
+            let attribute = match request.attribute() {
+                MultiPathRecord::ATTRIBUTE => PathRecord::ATTRIBUTE,
+                asked => asked,
+            };
+            let blank = SaMad(request.answer(status).with_attribute(attribute).0).without_rmpp();
             blank.with_sm_key(0).with_attribute_offset(0)
         };
-        let outcome =
-            self.find(query, own).and_then(|table| match (request.method(), table.len()) {
-                (Method::GET_TABLE, _) | (_, 1) => Ok(table),
-                (_, 0) => refuse!(SA_NO_RECORDS, "{}", table.why_empty()),
-                (_, count) => {
-                    refuse!(SA_TOO_MANY_RECORDS, "{count} records match, and a Get returns one")
-                }
-            });
+        let wants_table = matches!(request.method(), Method::GET_TABLE | Method::GET_MULTI);
+        let outcome = self.find(query, own).and_then(|table| match (wants_table, table.len()) {
+            (true, _) | (_, 1) => Ok(table),
+            (_, 0) => refuse!(SA_NO_RECORDS, "{}", table.why_empty()),
+            (_, count) => {
+                refuse!(SA_TOO_MANY_RECORDS, "{count} records match, and a Get returns one")
+            }
+        });
         let outcome = outcome.and_then(|table| {
             if table.len() == 0 && table.has_reason() {
                 self.diagnose(query, "gets an empty table", table.why_empty());
             }
             let answer = answer(Status::OK).with_attribute_offset(table.attribute_offset());
-            if request.method() == Method::GET_TABLE {
+            if wants_table {
                 return self.transfers.start(answer, table.into_bytes(), query.from);
             }
             let answer =
@@ -160,6 +176,10 @@ impl Administrator {
             (ServiceRecord::ATTRIBUTE, Method::SET) => self.services.register(query),
             (ServiceRecord::ATTRIBUTE, Method::DELETE) => self.services.delete(query),
             (InformInfo::ATTRIBUTE, Method::SET) => self.reports.subscribe(query),
+            (MultiPathRecord::ATTRIBUTE, Method::GET_MULTI) => multipath::find(query),
+            (MultiPathRecord::ATTRIBUTE, _) => {
+                refuse!(UNSUPPORTED_ATTRIBUTE, "it can only be asked for with GetMulti")
+            }
             _ if !is_query => {
                 refuse!(UNSUPPORTED_ATTRIBUTE, "the SA does not take that method for it")
             }
@@ -215,16 +235,18 @@ impl Administrator {
 
 fn class_port_info() -> ClassPortInfo {
     let (optional_records, multicast, capability_mask_match) = (1 << 8, 1 << 9, 1 << 13);
+    let (multipath, multicast_services) = (1 << 10, 1 << 8);
     let (multicast_top, full_port_info, extended_speeds) = (1 << 3, 1 << 6, 1 << 7);
     let (send_only_full_member, width_2x, hdr, ndr) = (1 << 12, 1 << 13, 1 << 15, 1 << 17);
     ClassPortInfo::default()
         .with_base_version(1)
         .with_class_version(2)
-        .with_capabilities(optional_records | multicast | capability_mask_match)
+        .with_capabilities(optional_records | multicast | multipath | capability_mask_match)
         .with_capabilities2(
             multicast_top
                 | full_port_info
                 | extended_speeds
+                | multicast_services
                 | send_only_full_member
                 | width_2x
                 | hdr

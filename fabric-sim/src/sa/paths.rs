@@ -14,22 +14,16 @@ use crate::sm::LIFETIME;
 use crate::sm::subnet::{Place, Station, Subnet};
 
 /// The most pairs of LIDs that one request may ask about: all those of 512 ports.
-const MOST_PAIRS: usize = 1 << 18;
+pub(super) const MOST_PAIRS: usize = 1 << 18;
 /// OpenSM's rank for a path that crosses over between two ports' ranges of LIDs.
 const CROSSED_PREFERENCE: u8 = 2;
 
 /// One end of a path: a station, and those of its LIDs that may be used.
-type End = (usize, Range<u16>);
+pub(super) type End = (usize, Range<u16>);
 
 pub(super) fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Refusal> {
     let (asked, mut table): (Record, _) = (query.mad.record(), Table::default());
-    limits(query).iter().flatten().try_for_each(|limit| limit.check())?;
-    if query.has(Record::SERVICE_ID_HIGH) != query.has(Record::SERVICE_ID_LOW) {
-        return refuse!(
-            SA_INSUFFICIENT_COMPONENTS,
-            "the component mask has only half of ServiceID"
-        );
-    }
+    check(query)?;
     if query.has(Record::DGID) && asked.dgid().is_multicast() {
         let group = groups
             .by_mgid
@@ -52,15 +46,31 @@ pub(super) fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Refusal>
         }
     };
     let mut budget = MOST_PAIRS;
+    let wanted = match query.has(Record::PATHS) {
+        _ if query.is_get() => 1,
+        true => asked.paths().into(),
+        false => usize::MAX,
+    };
     for destination in &destinations {
         for source in &sources {
-            between(query, source, destination, &mut table, &mut budget)?;
+            between(query, [source, destination], wanted, &mut table, &mut budget)?;
             if query.is_get() && table.len() != 0 {
                 return Ok(table);
             }
         }
     }
     Ok(table)
+}
+
+pub(super) fn check(query: &Query<'_>) -> Result<(), Refusal> {
+    limits(query).iter().flatten().try_for_each(|limit| limit.check())?;
+    if query.has(Record::SERVICE_ID_HIGH) != query.has(Record::SERVICE_ID_LOW) {
+        return refuse!(
+            SA_INSUFFICIENT_COMPONENTS,
+            "the component mask has only half of ServiceID"
+        );
+    }
+    Ok(())
 }
 
 /// What a request says of one end.
@@ -122,19 +132,15 @@ fn limits(query: &Query<'_>) -> [Option<Limit>; 3] {
     .map(|(components, limit)| query.has(components).then_some(limit))
 }
 
-fn between(
+/// Adds up to `wanted` paths, and takes each pair of LIDs that it tries from `budget`.
+pub(super) fn between(
     query: &Query<'_>,
-    source: &End,
-    destination: &End,
+    [source, destination]: [&End; 2],
+    mut wanted: usize,
     table: &mut Table,
     budget: &mut usize,
 ) -> Result<(), Refusal> {
     let (from, to) = (&query.subnet.stations[source.0], &query.subnet.stations[destination.0]);
-    let mut wanted = match query.has(Record::PATHS) {
-        _ if query.is_get() => 1,
-        true => query.mad.record::<Record>().paths().into(),
-        false => usize::MAX,
-    };
     let (slids, dlids) = (&source.1, &destination.1);
     let straight = slids.clone().zip(dlids.clone()).map(|(slid, dlid)| (slid, dlid, 0));
     let all = slids

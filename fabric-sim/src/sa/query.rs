@@ -14,6 +14,8 @@ const MOST_TABLE_BYTES: usize = 32 << 20;
 
 pub(super) struct Query<'a> {
     pub mad: &'a SaMad,
+    /// The data of all its segments, if it came by RMPP.
+    pub segments: &'a [u8],
     pub from: Address,
     pub subnet: &'a Subnet,
     pub requester: &'a Station,

@@ -37,9 +37,12 @@ struct Unanswered {
 
 #[derive(Default)]
 pub(super) struct Reports {
-    subscriptions: Vec<Subscription>,
+    /// By subscriber, and the bytes of its InformInfo.
+    subscriptions: BTreeMap<(Guid, [u8; 36]), Subscription>,
     in_service: BTreeSet<Guid>,
     unanswered: BTreeMap<u64, Unanswered>,
+    /// Of the unanswered reports, with their transaction IDs.
+    deadlines: BTreeSet<(Time, u64)>,
     count: u32,
     outgoing: VecDeque<Outgoing>,
 }
@@ -78,37 +81,33 @@ impl Reports {
         // A subscription is for the QP that asks; ending one names its QP.
         let qp = if asked.subscribe() == 1 { query.from.source_qp } else { asked.qp() };
         let info = asked.with_subscribe(1).with_qp(qp);
-        let same = self
-            .subscriptions
-            .iter()
-            .position(|old| old.subscriber == subscriber && old.info == info);
+        let key = (subscriber, info.0);
         if asked.subscribe() == 1 {
             check_subject(query, &asked)?;
-            if same.is_none() && self.subscriptions.len() == MOST_SUBSCRIPTIONS {
+            if self.subscriptions.len() == MOST_SUBSCRIPTIONS
+                && !self.subscriptions.contains_key(&key)
+            {
                 return refuse!(
                     SA_NO_RESOURCES,
                     "the SA holds {MOST_SUBSCRIPTIONS} subscriptions already"
                 );
             }
-            self.subscriptions.push(Subscription {
-                subscriber,
-                info,
-                to: query.from,
-                is_trusted: query.is_trusted(),
-            });
-        } else if same.is_none() {
+            self.subscriptions.insert(
+                key,
+                Subscription { subscriber, info, to: query.from, is_trusted: query.is_trusted() },
+            );
+        } else if self.subscriptions.remove(&key).is_none() {
             return refuse!(
                 SA_REQUEST_INVALID,
                 "Subscribe is 0, but no subscription has these fields and QPN {qp}"
             );
         }
-        same.map(|index| self.subscriptions.remove(index));
         Ok(Table::of(&asked))
     }
 
     pub fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
         let mut table = Table::default();
-        for &Subscription { subscriber: guid, info, .. } in &self.subscriptions {
+        for &Subscription { subscriber: guid, info, .. } in self.subscriptions.values() {
             let Some(subscriber) = query.subnet.station_with_guid(guid) else { continue };
             let info = if query.is_trusted() { info } else { info.with_qp(ib_protocol::Qpn(0)) };
             let record =
@@ -122,7 +121,7 @@ impl Reports {
 
     /// Reports the ports that have left `subnet`, and ends their subscriptions.
     pub fn retain_ports(&mut self, is_up: impl Fn(Guid) -> bool, subnet: &Subnet, now: Time) {
-        self.subscriptions.retain(|subscription| is_up(subscription.subscriber));
+        self.subscriptions.retain(|_, subscription| is_up(subscription.subscriber));
         let gone: Vec<_> = self.in_service.extract_if(.., |&guid| !is_up(guid)).collect();
         for station in gone.into_iter().filter_map(|guid| subnet.station_with_guid(guid)) {
             self.announce(subnet, TrapNumber::GID_OUT_OF_SERVICE, station, now);
@@ -164,7 +163,7 @@ impl Reports {
         now: Time,
     ) {
         let record = NoticeRecord::default().with_notice(notice).with_issuer_gid(issuer);
-        for subscription in &self.subscriptions {
+        for subscription in self.subscriptions.values() {
             if self.unanswered.len() == MOST_UNANSWERED {
                 return;
             }
@@ -179,12 +178,15 @@ impl Reports {
                 self.outgoing.push_back(Outgoing::Answer(report, to));
                 self.unanswered
                     .insert(tid, Unanswered { report, to, sends: 1, deadline: now + ANSWER_WAIT });
+                self.deadlines.insert((now + ANSWER_WAIT, tid));
             }
         }
     }
 
     pub fn acknowledge(&mut self, tid: u64) -> bool {
-        self.unanswered.remove(&tid).is_some()
+        self.unanswered
+            .remove(&tid)
+            .is_some_and(|report| self.deadlines.remove(&(report.deadline, tid)))
     }
 
     pub fn poll(&mut self) -> Option<Outgoing> {
@@ -192,14 +194,18 @@ impl Reports {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.unanswered.values().map(|unanswered| unanswered.deadline).min()
+        self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
     pub fn fire_timers(&mut self, now: Time) {
-        self.unanswered.retain(|_, report| report.deadline > now || report.sends < MOST_SENDS);
-        for report in self.unanswered.values_mut().filter(|report| report.deadline <= now) {
-            (report.sends, report.deadline) = (report.sends + 1, now + ANSWER_WAIT);
-            self.outgoing.push_back(Outgoing::Answer(report.report, report.to));
+        while let Some(&(_, tid)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
+            self.deadlines.pop_first();
+            if let Some(old) = self.unanswered.remove(&tid).filter(|old| old.sends < MOST_SENDS) {
+                let deadline = now + ANSWER_WAIT;
+                self.outgoing.push_back(Outgoing::Answer(old.report, old.to));
+                self.unanswered.insert(tid, Unanswered { sends: old.sends + 1, deadline, ..old });
+                self.deadlines.insert((deadline, tid));
+            }
         }
     }
 }

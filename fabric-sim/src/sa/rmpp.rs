@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ib_protocol::Time;
 use ib_protocol::mad::sa::{RmppType, SaMad};
 use ib_protocol::mad::{Address, Status};
+use ib_protocol::{Lid, Qpn, Time};
 
 use super::query::{Refusal, refuse};
 use crate::sm::Outgoing;
@@ -25,7 +25,6 @@ const WINDOW_TOO_SMALL: u8 = 122;
 const SEGMENT_TOO_BIG: u8 = 123;
 const UNSUPPORTED_VERSION: u8 = 125;
 const TOO_MANY_RETRIES: u8 = 126;
-const UNSPECIFIED: u8 = 127;
 
 struct Transfer {
     header: SaMad,
@@ -50,10 +49,26 @@ fn control(header: SaMad, kind: RmppType) -> SaMad {
     header.with_rmpp_version(VERSION).with_rmpp_type(kind).with_rmpp_response_time(NO_RESPONSE_TIME)
 }
 
+/// What tells a request and its answer from all others.
+pub(super) type Transaction = (u64, Lid, Qpn);
+
+pub(super) fn transaction(mad: &SaMad, from: &Address) -> Transaction {
+    (mad.mad().tid(), from.slid, from.source_qp)
+}
+
+/// An acknowledgement, stop or abort for the sender of `mad`.
+pub(super) fn reply(mad: &SaMad, kind: RmppType) -> SaMad {
+    control(SaMad(mad.mad().answer(Status::OK).0), kind).with_sm_key(0)
+}
+
+/// Whether a MAD with RMPP active is part of a request, and not about a table on its way.
+pub(super) fn is_segment(mad: &SaMad) -> bool {
+    (mad.rmpp_type(), mad.rmpp_version()) == (RmppType::DATA, VERSION)
+}
+
 impl Transfer {
     fn is_for(&self, mad: &SaMad, from: &Address) -> bool {
-        (self.header.mad().tid(), self.from.slid, self.from.source_qp)
-            == (mad.mad().tid(), from.slid, from.source_qp)
+        transaction(&self.header, &self.from) == transaction(mad, from)
     }
 
     fn segment(&self, number: u32) -> SaMad {
@@ -116,42 +131,31 @@ impl Transfers {
         Ok(())
     }
 
-    /// Takes a MAD with RMPP active, and says whether it is a whole request.
+    /// Takes a MAD with RMPP active that is no segment.
     pub fn receive(
         &mut self,
         mad: &SaMad,
         from: &Address,
         now: Time,
         out: &mut VecDeque<Outgoing>,
-    ) -> bool {
+    ) {
         let index = self.0.iter().position(|transfer| transfer.is_for(mad, from));
-        let reply = |kind| control(SaMad(mad.mad().answer(Status::OK).0), kind).with_sm_key(0);
         let outcome = match (mad.rmpp_type(), index) {
             (RmppType::STOP | RmppType::ABORT, _) => Ok(true),
             _ if mad.rmpp_version() != VERSION => Err(UNSUPPORTED_VERSION),
             (RmppType::ACK, Some(index)) => self.0[index].take_ack(mad, now),
             (RmppType::ACK, None) => Ok(false),
-            (RmppType::DATA, _) if mad.rmpp_first() && mad.rmpp_last() => {
-                out.push_back(Outgoing::Answer(
-                    reply(RmppType::ACK).with_segment(1).with_window_last(1).mad(),
-                    *from,
-                ));
-                return true;
-            }
-            // No request that the SA takes is longer than one MAD.
-            (RmppType::DATA, _) => Err(UNSPECIFIED),
             _ => Err(BAD_TYPE),
         };
         if let Err(status) = outcome {
             out.push_back(Outgoing::Answer(
-                reply(RmppType::ABORT).with_rmpp_status(status).mad(),
+                reply(mad, RmppType::ABORT).with_rmpp_status(status).mad(),
                 *from,
             ));
         }
         if let Some(index) = index.filter(|_| outcome != Ok(false)) {
             self.0.remove(index);
         }
-        false
     }
 
     pub fn can_send(&self) -> bool {

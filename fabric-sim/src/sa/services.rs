@@ -1,6 +1,6 @@
 //! ServiceRecord (IBA 15.2.5.14).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ib_protocol::mad::Status;
@@ -8,6 +8,7 @@ use ib_protocol::mad::sa::ServiceRecord as Record;
 use ib_protocol::{Gid, PKey, Time};
 
 use super::query::{Query, Refusal, Table, refuse};
+use crate::sm::subnet::Station;
 
 const MOST_SERVICES: usize = 65_536;
 const FOR_EVER: u32 = u32::MAX;
@@ -23,28 +24,37 @@ struct Service {
     ends: Option<Time>,
 }
 
+type Identity = (u64, Gid, PKey);
+
 /// A lease that has run out is noticed at the next request, so it needs no timer.
 #[derive(Default)]
-pub(super) struct Services(BTreeMap<(u64, Gid, PKey), Service>);
+pub(super) struct Services {
+    all: BTreeMap<Identity, Service>,
+    leases: BTreeSet<(Time, Identity)>,
+}
 
 impl Services {
     pub fn register(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let mut record = self.check(query)?;
         query.require::<Record>(Record::ID | Record::GID, Status::SA_REQUEST_INVALID)?;
-        if self.0.len() == MOST_SERVICES && !self.0.contains_key(&identity(&record)) {
+        if self.all.len() == MOST_SERVICES && !self.all.contains_key(&identity(&record)) {
             return refuse!(SA_NO_RESOURCES, "the SA holds {MOST_SERVICES} services already");
         } else if !query.has(Record::LEASE) {
             record.set_lease(FOR_EVER);
         }
         let ends = (record.lease() != FOR_EVER)
             .then(|| query.now + Duration::from_secs(record.lease().into()));
-        self.0.insert(identity(&record), Service { record, ends });
-        Ok(Table::of(&shown(query, record)))
+        self.remove(identity(&record));
+        self.all.insert(identity(&record), Service { record, ends });
+        self.leases.extend(ends.map(|ends| (ends, identity(&record))));
+        // OpenSM keeps a P_Key that the mask leaves out as it came, but answers with the default.
+        let pkey = if query.has(Record::PKEY) { record.pkey() } else { PKey::DEFAULT };
+        Ok(Table::of(&shown(query, record.with_pkey(pkey))))
     }
 
     pub fn delete(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let record = self.check(query)?;
-        match self.0.remove(&identity(&record)) {
+        match self.remove(identity(&record)) {
             Some(service) => Ok(Table::of(&shown(query, service.record))),
             None => {
                 refuse!(SA_NO_RECORDS, "no service has that ServiceID, ServiceGID and ServiceP_Key")
@@ -55,11 +65,20 @@ impl Services {
     pub fn find(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         self.expire(query.now);
         let mut table = Table::default();
-        for &Service { record, ends } in self.0.values() {
+        let asked: Record = query.mad.record();
+        let (first, last) =
+            if query.has(Record::ID) { (asked.id(), asked.id()) } else { (0, u64::MAX) };
+        let (low, high) = if query.has(Record::ID | Record::GID) {
+            (asked.gid(), asked.gid())
+        } else {
+            (Gid([0; 16]), Gid([0xff; 16]))
+        };
+        let candidates = self.all.range((first, low, PKey(0))..=(last, high, PKey(u16::MAX)));
+        for (_, &Service { record, ends }) in candidates {
             let left = ends
                 .and_then(|ends| u32::try_from((ends - query.now).as_millis().div_ceil(1000)).ok());
-            if query.requester.is_in_partition(record.pkey())
-                && query.matches(&record, COMPONENTS, Record::LEASE)
+            if has_key(query.requester, record.pkey())
+                && query.matches(&record, COMPONENTS, Record::RESERVED | Record::LEASE)
             {
                 table.push(&shown(query, record.with_lease(left.unwrap_or(FOR_EVER))))?;
             }
@@ -68,7 +87,17 @@ impl Services {
     }
 
     fn expire(&mut self, now: Time) {
-        self.0.retain(|_, service| service.ends.is_none_or(|ends| ends > now));
+        while let Some(&(_, identity)) = self.leases.first().filter(|(ends, _)| *ends <= now) {
+            self.remove(identity);
+        }
+    }
+
+    fn remove(&mut self, identity: Identity) -> Option<Service> {
+        let service = self.all.remove(&identity)?;
+        if let Some(ends) = service.ends {
+            self.leases.remove(&(ends, identity));
+        }
+        Some(service)
     }
 
     /// The record that a Set or Delete is about.
@@ -77,14 +106,14 @@ impl Services {
         let record: Record = query.mad.record();
         let (gid, pkey) = (record.gid(), record.pkey());
         if !query.has(Record::PKEY) {
-            return Ok(record.with_pkey(PKey::DEFAULT));
-        } else if !query.requester.is_in_partition(pkey) {
+            return Ok(record);
+        } else if !has_key(query.requester, pkey) {
             return refuse!(SA_REQUEST_INVALID, "ServiceP_Key is {pkey}, which it lacks");
         }
         let port = query.subnet.station_with_guid(gid.guid());
         if query.has(Record::GID)
             && !gid.is_multicast()
-            && !port.is_some_and(|port| port.is_in_partition(pkey))
+            && !port.is_some_and(|port| has_key(port, pkey))
         {
             return refuse!(SA_REQUEST_INVALID, "ServiceGID {gid} is no port in partition {pkey}");
         }
@@ -92,7 +121,12 @@ impl Services {
     }
 }
 
-fn identity(record: &Record) -> (u64, Gid, PKey) {
+/// A service with P_Key 0 is in no partition, and so open to all.
+fn has_key(port: &Station, pkey: PKey) -> bool {
+    pkey.partition() == 0 || port.is_in_partition(pkey)
+}
+
+fn identity(record: &Record) -> Identity {
     (record.id(), record.gid(), record.pkey())
 }
 

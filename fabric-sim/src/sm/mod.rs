@@ -15,7 +15,7 @@ mod tables;
 mod traps;
 mod trees;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmState, Status};
 use ib_protocol::{Diagnosis, Guid, Time};
@@ -181,27 +181,26 @@ impl SubnetManager {
         if self.sa.is_busy() {
             let own = election::own_info(self, &self.subnet);
             self.sa.serve(&self.subnet, own, now);
-            if self.plant_trees() {
-                for at in 0..self.subnet.stations.len() {
-                    if self.subnet.stations[at].is_switch() {
-                        self.plan_multicast(at);
-                    }
+            let mut switches = BTreeSet::new();
+            for (mlid, port) in self.sa.groups.take_changed() {
+                if let Some(station) = self.subnet.with_guid(port) {
+                    let receives = self.sa.groups.receives(mlid, port);
+                    switches.extend(trees::graft(&mut self.subnet, mlid, station, receives));
                 }
             }
+            switches.into_iter().for_each(|at| self.plan_multicast(at));
         }
     }
 
-    /// Works out the trees of the groups that have changed, and says whether there were any.
-    fn plant_trees(&mut self) -> bool {
-        let changed = self.sa.groups.take_changed();
-        for &mlid in &changed {
+    /// Works out every group's tree, for a subnet that has just been routed.
+    fn plant_trees(&mut self) {
+        for mlid in self.sa.groups.take_mlids() {
             let members = self.sa.groups.members(mlid);
             let members = members
                 .filter_map(|(guid, receives)| Some((self.subnet.with_guid(guid)?, receives)));
-            let members: Vec<_> = members.collect();
-            trees::plant(&mut self.subnet, mlid, members.into_iter());
+            let members = members.collect();
+            trees::plant(&mut self.subnet, mlid, members);
         }
-        !changed.is_empty()
     }
 
     fn smp(&self, request: Request) -> Mad {

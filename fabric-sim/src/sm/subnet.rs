@@ -10,6 +10,7 @@ use ib_protocol::{Gid, Guid, Lid, PKey};
 use rustc_hash::FxHashMap;
 
 use super::tables::Tables;
+use super::trees::Tree;
 
 /// The station that the SM runs at.
 pub(crate) const OWN: usize = 0;
@@ -59,6 +60,8 @@ pub(crate) struct Subnet {
     pub stations: Vec<Station>,
     /// By station.
     pub tables: Vec<Tables>,
+    /// By MLID.
+    pub trees: FxHashMap<Lid, Tree>,
     pub by_guid: FxHashMap<Guid, usize>,
     by_lid: Vec<Option<usize>>,
 }

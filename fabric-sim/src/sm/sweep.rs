@@ -53,7 +53,6 @@ impl SubnetManager {
             Phase::Discovering => self.start_routing(now),
             Phase::Routing(router) => {
                 if router.step(&mut self.subnet) {
-                    self.sa.groups.mark_all_changed();
                     self.plant_trees();
                     self.phase = Phase::Writing(Stage::Routes, 0);
                 }

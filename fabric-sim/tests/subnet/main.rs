@@ -5,6 +5,7 @@ mod card;
 mod handover;
 mod hostile;
 mod multicast;
+mod multipath;
 mod notices;
 mod partitions;
 mod paths;

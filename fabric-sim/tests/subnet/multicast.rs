@@ -207,3 +207,33 @@ fn mlids_run_out_at_the_switches_capacity() {
     assert_eq!(bench.fabric.routes(bench.switches[0], last.mlid()), [1]);
     assert_eq!(bench.ask(host, Method::SET, asked, CREATE), Err(Status::SA_NO_RESOURCES));
 }
+
+#[test]
+fn joins_and_leaves_give_the_trees_that_a_sweep_gives() {
+    let mut bench = Bench::new("fat-tree:4");
+    let trees = |bench: &Bench| -> Vec<_> {
+        bench.switches.iter().map(|&switch| bench.fabric.routes(switch, Lid(0xc000))).collect()
+    };
+    let mut held = [0; 16];
+    for turn in 0..200_usize {
+        let index = [0, 1, 2, 7, 15][turn * turn / 7 % 5];
+        let state = [JoinState::FULL, JoinState::SEND_ONLY, JoinState::FULL][turn % 3];
+        let (method, state) =
+            if held[index] == 0 { (Method::SET, state) } else { (Method::DELETE, held[index]) };
+        let host = bench.hosts[index];
+        let asked = member(&bench, host, "ff12:401b:ffff::ffff:ffff").with_join_state(state);
+        bench.ask(host, method, asked, JOIN).unwrap();
+        let members = bench.fabric.groups().remove(0).1;
+        for (held, &host) in held.iter_mut().zip(&bench.hosts) {
+            let own = members.iter().find(|member| member.0 == bench.gid(host).guid());
+            *held = own.map_or(0, |member| member.1);
+        }
+        let grown = trees(&bench);
+        if turn % 4 == 3 {
+            bench.fabric.sweep();
+            bench.run();
+            assert_eq!(grown, trees(&bench), "turn {turn}: {held:?}");
+        }
+        assert!(!held.contains(&JoinState::FULL) || !grown.concat().is_empty());
+    }
+}

@@ -139,6 +139,42 @@ fn a_service_lasts_for_its_lease_or_until_it_is_deleted() {
     assert_eq!(bench.table(b, service, 0), []);
 }
 
+#[test]
+fn a_service_with_p_key_0_is_open_to_all_and_one_outside_the_mask_is_kept_as_it_came() {
+    type Service = ServiceRecord;
+    let mut bench = Bench::partitioned(2, "a=5: @0=full;", |_| {});
+    let [a, b] = [bench.hosts[0], bench.hosts[1]];
+    let (service, named) = (Service::default().with_gid(bench.gid(a)), Service::ID | Service::GID);
+    for (id, pkey, mask, answered, seen) in [
+        (1, 0, Service::PKEY, 0, [true, true]),
+        (2, 0x8000, Service::PKEY, 0x8000, [true, true]),
+        (3, 0, 0, 0xffff, [true, true]),
+        (4, 0x8005, 0, 0xffff, [true, false]),
+        (5, 0x8009, 0, 0xffff, [false, false]),
+    ] {
+        let service = service.with_id(id).with_pkey(PKey(pkey));
+        assert_eq!(bench.ask(a, Method::SET, service, named | mask).unwrap().pkey().0, answered);
+        let found = [a, b].map(|host| bench.ask(host, Method::GET, service, Service::ID).ok());
+        assert_eq!(found.map(|it| it.map(|it| it.pkey().0)), seen.map(|it| it.then_some(pkey)));
+        let default = service.with_pkey(PKey::DEFAULT);
+        assert_eq!(bench.ask(a, Method::DELETE, default, named), Err(Status::SA_NO_RECORDS));
+        assert_eq!(bench.ask(a, Method::DELETE, service, named | mask).unwrap().pkey().0, pkey);
+    }
+}
+
+#[test]
+fn a_renewed_lease_replaces_the_old_one() {
+    type Service = ServiceRecord;
+    let mut bench = Bench::new("star:2");
+    let (host, mask) = (bench.hosts[0], Service::ID | Service::GID | Service::LEASE);
+    let service = Service::default().with_gid(bench.gid(host)).with_lease(10);
+    for _ in 0..3 {
+        bench.ask(host, Method::SET, service, mask).unwrap();
+        bench.wait(6);
+        assert_eq!(bench.table(host, service, mask), [service.with_lease(4)]);
+    }
+}
+
 fn all_nodes() -> SaMad {
     SaMad::request(Method::GET_TABLE, &NodeRecord::default(), 0)
 }

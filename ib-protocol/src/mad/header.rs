@@ -68,6 +68,7 @@ crate::wire_enum! {
         GET_RESPONSE = 0x81,
         REPORT_RESPONSE = 0x86,
         GET_TABLE_RESPONSE = 0x92,
+        GET_MULTI_RESPONSE = 0x94,
         DELETE_RESPONSE = 0x95,
     }
 

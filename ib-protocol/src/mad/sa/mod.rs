@@ -6,9 +6,9 @@ mod records;
 pub use rate::Rate;
 pub use records::{
     GuidInfoRecord, InformInfo, InformInfoRecord, JoinState, LinearTableRecord, LinkRecord,
-    McMemberRecord, MulticastTableRecord, NodeRecord, NoticeRecord, PKeyTableRecord, PathRecord,
-    PortInfoRecord, Record, Selector, ServiceRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
-    VlArbitrationRecord, record_name,
+    McMemberRecord, MultiPathRecord, MulticastTableRecord, NodeRecord, NoticeRecord,
+    PKeyTableRecord, PathRecord, PortInfoRecord, Record, Selector, ServiceRecord, SlToVlRecord,
+    SmInfoRecord, SwitchInfoRecord, VlArbitrationRecord, record_name,
 };
 
 use super::{Class, Mad, Method};

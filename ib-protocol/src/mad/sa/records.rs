@@ -229,6 +229,33 @@ records! {
         proxy_join: bool = bits(392, 1),
     }
 
+    /// A request for paths between several ports. The source GIDs follow it, and then the
+    /// destinations'.
+    MultiPathRecord[24] = 0x3a {
+        raw: bool = bits(0, 1),
+        reserved: u8 = bits(1, 3),
+        flow_label: u32 = bits(4, 20),
+        hop_limit: u8 = bits(24, 8),
+        traffic_class: u8 = bits(32, 8),
+        reversible: bool = bits(40, 1),
+        paths: u8 = bits(41, 7),
+        pkey: PKey = bits(48, 16),
+        qos_class: u16 = bits(64, 12),
+        sl: u8 = bits(76, 4),
+        mtu_selector: Selector = bits(80, 2),
+        mtu: u8 = bits(82, 6),
+        rate_selector: Selector = bits(88, 2),
+        rate: Rate = bits(90, 6),
+        lifetime_selector: Selector = bits(96, 2),
+        lifetime: u8 = bits(98, 6),
+        service_id_high: u8 = bytes(13, 1),
+        independence: u8 = byte(14, 7, 6),
+        reserved2: u8 = byte(14, 5, 0),
+        sgid_count: u8 = bytes(15, 1),
+        dgid_count: u8 = bytes(16, 1),
+        service_id_low: u64 = bytes(17, 7),
+    }
+
     /// A subscription that the SA holds. InformInfo's fields are the components from 3 on.
     InformInfoRecord[64] = 0xf3 {
         subscriber: Gid = bytes(0, 16),
