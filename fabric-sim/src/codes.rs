@@ -8,13 +8,16 @@ ib_protocol::diagnosis_codes! {
     PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane or address.");
     PARTITION_ENFORCED = ApplicationError("partition-enforced", "A switch port dropped a packet for its P_Key.");
     NOBODY_HOME = Note("light-node-traffic", "A packet other than a MAD reached a node that has no card.");
-    PARTITION_FILE = ApplicationError("partition-file", "Part of the partition file has no effect.");
+    PARTITION_FILE = ApplicationError("partition-file", "Part of the partition file has no effect or an odd one, or OpenSM would misread it.");
+    LIMITED_SM = ApplicationError("sm-limited-member", "The partition file makes the SM a limited member, so other limited members cannot reach the SA.");
     NODE_SILENT = Note("sm-no-answer", "A node has not answered the SM for a long time; the SM keeps asking.");
     NODE_REFUSED = Note("sm-request-refused", "A node keeps refusing the SM's request; the SM keeps asking.");
     SUBNET_LIMIT = ApplicationError("sm-limit", "The SM left a port or P_Key out, for want of LIDs, hops or table entries.");
     DUPLICATE_GUID = ApplicationError("sm-duplicate-guid", "The SM left out a port because another has its GUID.");
     SM_STATE = Note("sm-state", "The built-in SM gave the subnet to another SM, or took it over.");
     SECURITY_TRAP = Note("security-trap", "A port told the SM of a bad M_Key, P_Key or Q_Key.");
+    LINK_TRAP = Note("link-trap", "A port told the SM of errors on its link, with trap 129, 130 or 131.");
+    LINK_AVOIDED = Note("link-avoided", "A port keeps sending traps 129 to 131, so the SM routes round its link where it can.");
     JOIN_REFUSED = ApplicationError("join-refused", "The SA kept a port out of a multicast group that exists.");
     SA_REFUSED = Note("sa-refused", "The SA refused a request, or found no path.");
 }

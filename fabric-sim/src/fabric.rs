@@ -93,7 +93,7 @@ impl Fabric {
             last_polled: None,
         };
         for slip in fabric.options.partitions.iter().flat_map(|file| file.slips(topology)) {
-            fabric.network.diagnose(Diagnosis::new(codes::PARTITION_FILE, slip));
+            fabric.network.diagnose(slip);
         }
         match sm_at {
             _ if !fabric.options.sm => {}

@@ -70,6 +70,8 @@ pub enum Object {
     Srq(u32),
     /// A memory region or window, by key.
     Key(u32),
+    /// A line of a file, from 1.
+    Line(usize),
 }
 
 /// One event, with its cause in words.
@@ -119,6 +121,7 @@ impl fmt::Display for Object {
             Self::Eq(number) => write!(f, "EQ {number:#x}"),
             Self::Srq(number) => write!(f, "SRQ {number:#x}"),
             Self::Key(key) => write!(f, "key {key:#x}"),
+            Self::Line(line) => write!(f, "line {line}"),
         }
     }
 }

@@ -1,12 +1,16 @@
 //! Partitions, as OpenSM's `partitions.conf` gives them.
 
+mod opensm;
 mod parse;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ib_protocol::diagnosis::Object;
 use ib_protocol::mad::NodeType;
 use ib_protocol::mad::sa::McMemberRecord;
-use ib_protocol::{Guid, PKey};
+use ib_protocol::{Diagnosis, Guid, PKey};
+
+use crate::codes::PARTITION_FILE;
 
 /// What is wrong with a line of a partition file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,12 +24,19 @@ pub struct PartitionError {
 }
 
 /// Partitions, their members, and the multicast groups that exist from the start.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Two are equal whatever their warnings.
+#[derive(Clone, Debug, Eq)]
 pub struct Partitions {
     /// By partition number.
     partitions: BTreeMap<u16, Members>,
     groups: Vec<McMemberRecord>,
     warnings: Vec<PartitionError>,
+}
+
+impl PartialEq for Partitions {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.partitions, &self.groups) == (&other.partitions, &other.groups)
+    }
 }
 
 /// Ports that a file names together.
@@ -43,8 +54,8 @@ enum Ports {
 struct Rule {
     order: usize,
     full: bool,
-    /// Whether the key goes at index 0.
-    first: bool,
+    /// The order of the last rule for these ports that had `indx0`, or 0.
+    first: usize,
 }
 
 type Members = BTreeMap<Ports, Rule>;
@@ -55,10 +66,14 @@ impl Partitions {
 
     /// Reads a file in the syntax of OpenSM's `partitions.conf`.
     pub fn parse(file: &[u8]) -> Result<Self, PartitionError> {
-        parse::file(file)
+        let mut partitions = parse::file(file)?;
+        if let Some(warning) = opensm::misreading(file, &partitions) {
+            partitions.warnings.insert(0, warning);
+        }
+        Ok(partitions)
     }
 
-    /// What the file holds that has no effect, here or under OpenSM.
+    /// What the file holds that has no effect or an odd one, or that OpenSM would misread.
     pub fn warnings(&self) -> &[PartitionError] {
         &self.warnings
     }
@@ -69,16 +84,26 @@ impl Partitions {
     }
 
     /// The warnings, and the node GUIDs that stand where a port's is wanted.
-    pub(crate) fn slips(&self, topology: &crate::Topology) -> Vec<String> {
+    pub(crate) fn slips(&self, topology: &crate::Topology) -> Vec<Diagnosis> {
         let named: BTreeSet<_> = self.partitions.values().flat_map(Members::keys).collect();
         let misnamed = topology.nodes().iter().filter(|node| {
             named.contains(&Ports::One(node.guid))
                 && (1..=node.ports).all(|port| node.port_guid(port) != node.guid)
         });
         let misnamed = misnamed.map(|node| {
-            format!("{} is a node GUID; its first port's is {}", node.guid, node.port_guid(1))
+            let (own, port) = (node.guid, node.port_guid(1));
+            let message = format!("{own} is a node GUID; its first port's is {port}");
+            Diagnosis::new(PARTITION_FILE, message).about(Object::Node(own))
         });
-        self.warnings.iter().map(ToString::to_string).chain(misnamed).collect()
+        // A lab shows one diagnosis of a code for each object.
+        let mut lines = BTreeMap::<_, Vec<_>>::new();
+        for PartitionError { line, cause } in &self.warnings {
+            lines.entry(*line).or_default().push(&cause[..]);
+        }
+        let warnings = lines.into_iter().map(|(line, causes)| {
+            Diagnosis::new(PARTITION_FILE, causes.join(". Also, ")).about(Object::Line(line))
+        });
+        warnings.chain(misnamed).collect()
     }
 
     pub(crate) fn groups(&self) -> &[McMemberRecord] {
@@ -90,16 +115,19 @@ impl Partitions {
         let own = if is_own { Ports::Own } else { Ports::All };
         let names = [Ports::All, Ports::OfType(node_type), own, Ports::One(port)];
         let mut keys = Vec::new();
-        let mut first = (0, PKey::DEFAULT.partition());
+        // The last `indx0` counts, unless a later rule for its partition lacks it.
+        let mut first = (0, None);
         for (&partition, members) in &self.partitions {
-            if let Some(rule) = names.iter().filter_map(|name| members.get(name)).max() {
-                // Limited members could not reach an SA that was one itself.
-                let full = rule.full || is_own && partition == PKey::DEFAULT.partition();
-                keys.push(PKey(partition | u16::from(full) << 15));
-                first = if rule.first { first.max((rule.order, partition)) } else { first };
+            let rules = || names.iter().filter_map(|name| members.get(name));
+            if let Some(rule) = rules().max() {
+                keys.push(PKey(partition | u16::from(rule.full) << 15));
+                let order = rules().map(|rule| rule.first).max().unwrap_or(0);
+                first =
+                    first.max((order, (order != 0 && order == rule.order).then_some(partition)));
             }
         }
-        keys.sort_by_key(|key| (key.partition() != first.1, opensm_order(*key)));
+        let first = first.1.unwrap_or(PKey::DEFAULT.partition());
+        keys.sort_by_key(|key| (key.partition() != first, opensm_order(*key)));
         keys
     }
 }

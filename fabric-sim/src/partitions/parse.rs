@@ -9,13 +9,18 @@ use ib_protocol::mad::sa::{JoinState, McMemberRecord, Rate};
 use ib_protocol::{Gid, Guid, Mtu, PKey};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{PartitionError, Partitions, Ports, Rule};
+use super::opensm::THROWN_AWAY;
+use super::{PartitionError, Partitions, Ports, Rule, opensm_order};
 use crate::network::MOST_GROUPS;
 use crate::sa::mgid::{self, LINK_LOCAL};
 
 const IPOIB_QKEY: u32 = 0x0b1b;
 const MOST_WARNINGS: usize = 100;
 const MOST_RULES: usize = 1 << 22;
+/// OpenSM keeps this much of a name, so a longer one never names a partition again.
+const NAME_LEN: usize = 31;
+const GROUP_FLAGS: [&str; 7] = ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel"];
+const BLANKS: [char; 2] = [' ', '\t'];
 
 /// What the flags before the colon say, which last until the semicolon.
 #[derive(Clone, Copy)]
@@ -46,18 +51,32 @@ pub(super) fn open() -> Partitions {
 }
 
 pub(super) fn file(bytes: &[u8]) -> Result<Partitions, PartitionError> {
-    let mut parser = Parser::new(false);
     if bytes.len() > Partitions::MAX_FILE_LEN {
-        return Err(parser.error(format!(
-            "a partition file has at most {} MiB",
-            Partitions::MAX_FILE_LEN >> 20
-        )));
+        let cause = format!("a partition file has at most {} MiB", Partitions::MAX_FILE_LEN >> 20);
+        return Err(PartitionError { line: 1, cause });
     }
+    let text = ib_protocol::text::decode(bytes);
+    lines((1..).zip(text.lines().map(|line| line.replace(char::is_whitespace, " "))))
+}
+
+/// Each line comes with its number.
+pub(super) fn lines(
+    lines: impl Iterator<Item = (usize, String)>,
+) -> Result<Partitions, PartitionError> {
+    let mut parser = Parser::new(false);
     let (mut current, mut is_empty) = (None, true);
-    for (index, line) in ib_protocol::text::decode(bytes).lines().enumerate() {
-        parser.line = index + 1;
-        for piece in line.split('#').next().unwrap_or_default().split_inclusive(';') {
-            let mut text = piece.trim_end_matches(';').trim();
+    for (number, line) in lines {
+        parser.line = number;
+        let (code, comment) = line.split_once('#').unwrap_or((&line, ""));
+        if passes_for_flags(code, comment) {
+            parser.warn("OpenSM takes this comment for the group's flags".into());
+        }
+        for piece in code.split_inclusive(';') {
+            let mut text = piece.trim_end_matches(';').trim_matches(BLANKS);
+            let ends = piece.ends_with(';');
+            if text.is_empty() && ends {
+                parser.endanger("a `;` with nothing before it", "put it after the last member");
+            }
             if current.is_none() && !text.is_empty() {
                 let Some((header, members)) = text.split_once(':') else {
                     return Err(parser.error(format!(
@@ -68,9 +87,9 @@ pub(super) fn file(bytes: &[u8]) -> Result<Partitions, PartitionError> {
                 (current, text, is_empty) = (Some(parser.header(header)?), members, false);
             }
             if let Some(definition) = &current {
-                parser.members(definition, text)?;
+                parser.members(definition, text, ends)?;
             }
-            current = current.filter(|_| !piece.ends_with(';'));
+            current = current.filter(|_| !ends);
         }
     }
     if current.is_some() {
@@ -85,13 +104,23 @@ pub(super) fn file(bytes: &[u8]) -> Result<Partitions, PartitionError> {
     Ok(parser.out)
 }
 
+/// After an `mgid` with no flags, OpenSM looks for them in the line's comment.
+fn passes_for_flags(code: &str, comment: &str) -> bool {
+    let last = code.rsplit([',', ':', ';']).next().unwrap_or_default();
+    let is_flag = |(name, value): (&str, Option<&str>)| {
+        value.is_some() && keyword(name, &GROUP_FLAGS).is_some()
+    };
+    name_and_value(last).0 == "mgid" && comment.split(',').map(name_and_value).any(is_flag)
+}
+
 fn default_group() -> McMemberRecord {
     McMemberRecord::default().with_mtu(Mtu::B2048.code()).with_rate(Rate(3))
 }
 
 fn name_and_value(text: &str) -> (&str, Option<&str>) {
-    text.split_once('=')
-        .map_or((text.trim(), None), |(name, value)| (name.trim(), Some(value.trim())))
+    let (name, value) =
+        text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    (name.trim_matches(BLANKS), value.map(|value| value.trim_matches(BLANKS)))
 }
 
 /// The first of `words` that starts with `text`.
@@ -99,12 +128,27 @@ fn keyword(text: &str, words: &[&'static str]) -> Option<&'static str> {
     words.iter().copied().find(|word| !text.is_empty() && word.starts_with(text))
 }
 
-/// A number as C writes it: hexadecimal, octal or decimal.
+/// The number at the start of `text` as C reads it, or 0, and whether that is all of `text`.
+fn leading_number(text: &str) -> (u64, bool) {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (digits, radix) = match unsigned.strip_prefix("0x").or_else(|| unsigned.strip_prefix("0X"))
+    {
+        Some(digits) => (digits, 16),
+        None => (unsigned, if unsigned.starts_with('0') { 8 } else { 10 }),
+    };
+    let len = digits.find(|c: char| !c.is_digit(radix)).unwrap_or(digits.len());
+    let value = match u64::from_str_radix(&digits[..len], radix) {
+        Ok(value) if text.starts_with('-') => value.wrapping_neg(),
+        Ok(value) => value,
+        Err(_) if len == 0 => 0,
+        Err(_) => u64::MAX,
+    };
+    (value, len != 0 && len == digits.len())
+}
+
 fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => u64::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }).ok(),
-    }
+    let (value, is_whole) = leading_number(text);
+    is_whole.then_some(value)
 }
 
 fn quoted(text: &str) -> String {
@@ -113,7 +157,7 @@ fn quoted(text: &str) -> String {
 
 impl Parser {
     fn new(all_full: bool) -> Self {
-        let rule = |order, full| Rule { order, full, first: false };
+        let rule = |order, full| Rule { order, full, first: 0 };
         let default = [(Ports::All, rule(0, all_full)), (Ports::Own, rule(1, true))];
         let partitions = BTreeMap::from([(PKey::DEFAULT.partition(), default.into())]);
         Self {
@@ -136,6 +180,11 @@ impl Parser {
         }
     }
 
+    /// For what makes OpenSM read on past a line's end, into what is left of earlier lines.
+    fn endanger(&mut self, what: &str, cure: &str) {
+        self.warn(format!("after {what}, OpenSM often {THROWN_AWAY}; {cure}"));
+    }
+
     fn header(&mut self, text: &str) -> Result<Definition, PartitionError> {
         let mut items = text.split(',').map(name_and_value);
         let (name, pkey) = items.next().unwrap_or_default();
@@ -144,10 +193,13 @@ impl Parser {
         let mut definition = Definition { pkey, full: false, first: false, group, scopes: 0 };
         let mut ipoib = false;
         for (flag, value) in items {
-            match keyword(flag, &["ipoib", "defmember", "indx0"]) {
+            match keyword(flag, &["ipoib", "defmember"]) {
                 Some("ipoib") => ipoib = true,
-                Some("defmember") => definition.full = self.is_full(value.unwrap_or_default()),
-                Some(_) => definition.first = true,
+                Some(_) => {
+                    let given = self.is_full(value.unwrap_or("nothing"), "it is passed over");
+                    definition.full = given.unwrap_or(definition.full);
+                }
+                None if flag == "indx0" => definition.first = true,
                 None => self.group_flag(&mut definition, flag, value),
             }
         }
@@ -165,14 +217,21 @@ impl Parser {
 
     /// The number of the partition that a header names, which it creates if need be.
     fn partition(&mut self, name: &str, pkey: Option<&str>) -> Result<u16, PartitionError> {
-        let pkey =
-            pkey.or(Some(name).filter(|name| name.starts_with(|c: char| c.is_ascii_digit())));
-        let given = pkey.map_or(Ok(0), |text| {
-            let pkey = number(text).and_then(|pkey| u16::try_from(pkey).ok());
-            pkey.ok_or_else(|| {
-                self.error(format!("{} is not a P_Key, a number up to 0xffff", quoted(text)))
-            })
+        let (name, pkey) = match pkey {
+            None if name.starts_with(|c: char| c.is_ascii_digit()) => ("", Some(name)),
+            _ => (name, pkey),
+        };
+        let text = pkey.unwrap_or("0");
+        let whole = number(text).ok_or_else(|| {
+            self.error(format!("{} is not a P_Key, a number up to 0xffff", quoted(text)))
         })?;
+        let given = (whole & 0xffff) as u16;
+        if whole > 0xffff {
+            self.warn(format!(
+                "the P_Key {} has more than 16 bits; it counts as {given:#x}",
+                quoted(text)
+            ));
+        }
         let partition = match (PKey(given).partition(), self.names.get(name)) {
             (0, Some(&named)) => named,
             (0, None) => {
@@ -184,46 +243,86 @@ impl Parser {
             (partition, _) => partition,
         };
         if !self.out.partitions.contains_key(&partition) && !name.is_empty() {
-            self.names.entry(name.to_owned()).or_insert(partition);
+            let name = name[..name.floor_char_boundary(NAME_LEN)].to_owned();
+            let named = self.names.entry(name).or_insert(partition);
+            *named = std::cmp::min_by_key(*named, partition, |&it| opensm_order(PKey(it)));
         }
         self.out.partitions.entry(partition).or_default();
         Ok(partition)
     }
 
-    fn is_full(&mut self, membership: &str) -> bool {
+    /// `otherwise` says what becomes of a word that is no membership.
+    fn is_full(&mut self, membership: &str, otherwise: &str) -> Option<bool> {
+        if membership.is_empty() {
+            self.warn("an empty membership counts as full".into());
+            return Some(true);
+        }
         let word = keyword(membership, &["full", "both", "limited"]);
         if word.is_none() {
-            self.warn(format!(
-                "{} is not full, limited or both; it counts as limited",
-                quoted(membership)
-            ));
+            self.warn(format!("{} is not full, limited or both; {otherwise}", quoted(membership)));
         }
-        word.is_some_and(|word| word != "limited")
+        word.map(|word| word != "limited")
     }
 
     fn group_flag(&mut self, definition: &mut Definition, flag: &str, text: Option<&str>) {
-        let flags = ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel"];
-        let Some(flag) = keyword(flag, &flags) else {
+        let Some(flag) = keyword(flag, &GROUP_FLAGS) else {
             if !flag.is_empty() {
                 self.warn(format!("{} is not a flag", quoted(flag)));
             }
             return;
         };
-        let value = text.and_then(number).and_then(|value| u32::try_from(value).ok());
-        let group = &mut definition.group;
-        match (flag, value, value.and_then(|value| u8::try_from(value).ok())) {
-            ("mtu", _, Some(code)) if Mtu::from_code(code).is_some() => group.set_mtu(code),
-            ("rate", _, Some(code)) if Rate(code).mbps().is_some() => group.set_rate(Rate(code)),
-            ("scope", _, Some(scope @ 1..=15)) => definition.scopes |= 1 << scope,
-            ("Q_Key", Some(qkey), _) => group.set_qkey(qkey),
-            ("TClass", _, Some(class)) => group.set_traffic_class(class),
-            ("sl", _, Some(sl @ 0..=15)) => group.set_sl(sl),
-            ("FlowLabel", Some(label @ 0..=0xf_ffff), _) => group.set_flow_label(label),
-            _ => self.warn(format!("`{flag}` cannot be {}", quoted(text.unwrap_or_default()))),
+        let Some(text) = text else { return self.warn(format!("`{flag}` has no value")) };
+        // OpenSM takes what digits there are, and as many of their bits as the field has.
+        let (value, is_whole) = leading_number(text);
+        let (dword, byte) = ((value & 0xffff_ffff) as u32, (value & 0xff) as u8);
+        let (group, code) = (&mut definition.group, byte & 0x3f);
+        let taken: u32 = match flag {
+            "mtu" | "rate" if byte & 0x40 != 0 => {
+                let text = quoted(text);
+                return self.warn(format!(
+                    "`{flag}` cannot be {text}, which is no code; OpenSM takes the least that a CA has, and hcasim passes it over"
+                ));
+            }
+            "mtu" => {
+                group.set_mtu(code);
+                code.into()
+            }
+            "rate" => {
+                group.set_rate(Rate(code));
+                code.into()
+            }
+            "Q_Key" => {
+                group.set_qkey(dword);
+                dword
+            }
+            "TClass" => {
+                group.set_traffic_class(byte);
+                byte.into()
+            }
+            "scope" if (1..=15).contains(&dword) => {
+                definition.scopes |= 1 << dword;
+                dword
+            }
+            "sl" if is_whole && dword <= 15 => return group.set_sl(byte),
+            "FlowLabel" if is_whole && dword <= 0xf_ffff => return group.set_flow_label(dword),
+            _ => return self.warn(format!("`{flag}` cannot be {}", quoted(text))),
+        };
+        if flag == "mtu" && Mtu::from_code(code).is_none() {
+            self.warn(format!("`mtu` cannot be {}: its codes go from 1 for 256 to 5 for 4096. Its groups are left out", quoted(text)));
+        } else if flag == "rate" && Rate(code).mbps().is_none() {
+            self.warn(format!("`rate` cannot be {}: it takes a code, such as 7 for 40 Gb/s. Its groups are left out", quoted(text)));
+        } else if !is_whole || value != u64::from(taken) {
+            self.warn(format!("`{flag}` cannot be {}; it counts as {taken}", quoted(text)));
         }
     }
 
-    fn members(&mut self, definition: &Definition, text: &str) -> Result<(), PartitionError> {
+    /// `ends` says that a `;` follows.
+    fn members(
+        &mut self,
+        definition: &Definition,
+        text: &str,
+        ends: bool,
+    ) -> Result<(), PartitionError> {
         let mut items = text.split(',').map(name_and_value);
         while let Some((name, value)) = items.next() {
             let words = ["NONE", "ALL", "ALL_CAS", "ALL_SWITCHES", "ALL_ROUTERS", "SELF"];
@@ -233,8 +332,14 @@ impl Parser {
                     // The rest of the line is the group's flags.
                     let mut own = *definition;
                     own.group.set_traffic_class(0);
-                    items.by_ref().for_each(|(flag, value)| self.group_flag(&mut own, flag, value));
-                    self.group(definition, &own, value.unwrap_or_default());
+                    let flags: Vec<_> = items.by_ref().collect();
+                    flags.iter().for_each(|&(flag, value)| self.group_flag(&mut own, flag, value));
+                    let is_group = self.group(definition, &own, value.unwrap_or_default());
+                    if value.is_none() {
+                        self.warn("OpenSM crashes on an `mgid` with no `=`".into());
+                    } else if ends && is_group == flags.is_empty() {
+                        self.endanger("this `mgid` and the `;` on its line", "end the partition with a member");
+                    }
                     continue;
                 }
                 Some("NONE") => continue,
@@ -248,7 +353,9 @@ impl Parser {
                     self.error(format!("{} is not a port GUID, ALL, ALL_CAS, ALL_SWITCHES, ALL_ROUTERS or SELF{hint}", quoted(name)))
                 })?)),
             };
-            let full = value.map_or(definition.full, |membership| self.is_full(membership));
+            let full = value.map_or(definition.full, |word| {
+                self.is_full(word, "it counts as limited") == Some(true)
+            });
             self.rules += 1;
             if self.rules > MOST_RULES {
                 return Err(
@@ -256,17 +363,27 @@ impl Parser {
                 );
             }
             let members = self.out.partitions.entry(definition.pkey.partition()).or_default();
-            members.insert(ports, Rule { order: self.rules, full, first: definition.first });
+            let earlier = members.get(&ports).map_or(0, |rule| rule.first);
+            let first = if definition.first { self.rules } else { earlier };
+            members.insert(ports, Rule { order: self.rules, full, first });
         }
         Ok(())
     }
 
-    fn group(&mut self, partition: &Definition, own: &Definition, text: &str) {
+    /// Says whether `text` is a multicast GID.
+    fn group(&mut self, partition: &Definition, own: &Definition, text: &str) -> bool {
         let gid = text.parse::<Ipv6Addr>().ok().map(|address| Gid(address.octets()));
-        let Some(gid) = gid.filter(|gid| gid.is_multicast()) else {
-            return self
-                .warn(format!("{} is not a multicast GID; the group is left out", quoted(text)));
-        };
+        let gid = gid.filter(|gid| gid.is_multicast());
+        match gid {
+            Some(gid) => self.group_in_each_scope(partition, own, gid),
+            None => {
+                self.warn(format!("{} is not a multicast GID; the group is left out", quoted(text)))
+            }
+        }
+        gid.is_some()
+    }
+
+    fn group_in_each_scope(&mut self, partition: &Definition, own: &Definition, gid: Gid) {
         let mut group = own.group.with_mgid(gid);
         if let Some(pkey) = mgid::ipoib_pkey(gid) {
             if ![PKey(0), own.pkey].contains(&pkey)
@@ -284,6 +401,9 @@ impl Parser {
             group.set_mgid(mgid::with_ipoib_pkey(gid, own.pkey));
             group.set_qkey(if group.qkey() == 0 { IPOIB_QKEY } else { group.qkey() });
         }
+        if self.mgids.contains(&group.mgid()) {
+            return;
+        }
         let scopes = if own.scopes == 0 { 1 << LINK_LOCAL } else { own.scopes };
         (1..16)
             .filter(|scope| scopes >> scope & 1 != 0)
@@ -292,7 +412,9 @@ impl Parser {
 
     fn add_group(&mut self, group: McMemberRecord, scope: u8) {
         let gid = mgid::with_scope(group.mgid(), scope);
-        if let Err(why) = mgid::check(gid) {
+        if Mtu::from_code(group.mtu()).is_none() || group.rate().mbps().is_none() {
+            // Its flag has had the warning.
+        } else if let Err(why) = mgid::check(gid) {
             self.warn(format!("the group {gid} is left out: {why}"));
         } else if mgid::broadcast_of(gid).is_some_and(|broadcast| !self.mgids.contains(&broadcast))
         {

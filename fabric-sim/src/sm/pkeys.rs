@@ -19,6 +19,7 @@ impl SubnetManager {
             return;
         }
         let mut wanted = self.partitions.keys(station.guid(), station.node.node_type(), at == OWN);
+        let is_shut = at == OWN && !wanted.contains(&PKey::DEFAULT);
         let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
         let left_out = wanted.len().saturating_sub(room);
         // Without the default key, a port could not reach the SA, nor the SA answer.
@@ -35,6 +36,11 @@ impl SubnetManager {
                 station.name()
             );
             self.complain(codes::SUBNET_LIMIT, message);
+        }
+        if is_shut {
+            let message = "the SM's own port is a limited member of the default partition, so other \
+                limited members cannot reach the SA; end that partition with SELF=full";
+            self.complain(codes::LIMITED_SM, message.to_owned());
         }
         // The switch port that faces an end node enforces its keys, if it can hold them.
         if let Some(peer) = peer.filter(|peer| self.subnet.stations[peer.station].is_switch()) {

@@ -134,7 +134,7 @@ fn each_bad_key_is_counted_and_trapped_and_the_trap_repressed() {
 #[test]
 fn suppression_silences_multicast_between_limited_members_only() {
     for (suppress, expected) in [(false, [3, 3]), (true, [0, 3])] {
-        let mut bench = Bench::partitioned(2, "Default=0x7fff,ipoib: ALL;", |options| {
+        let mut bench = Bench::partitioned(2, "Default=0x7fff,ipoib: ALL, SELF=full;", |options| {
             options.suppress_multicast_traps = suppress
         });
         let [a, b] = [bench.hosts[0], bench.hosts[1]];

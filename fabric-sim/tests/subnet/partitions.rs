@@ -112,14 +112,18 @@ fn a_file_as_people_save_it_reads_the_same() {
     for bytes in saved {
         assert_eq!(Partitions::parse(&bytes), Partitions::parse(clean.as_bytes()));
     }
-    assert_eq!(Partitions::parse(clean.as_bytes()).unwrap().warnings(), []);
+    for harmless in
+        [clean.clone(), clean.replace("A comment.", "Café\r"), "\u{feff}a=1: ALL;".into()]
+    {
+        assert_eq!(Partitions::parse(harmless.as_bytes()).unwrap().warnings(), []);
+    }
 }
 
 #[test]
 fn mistakes_are_named_with_their_lines() {
     for (file, words) in [
         ("a=1: ALL;\nb=2 ALL;", "line 2: \"b=2 ALL\" has no `:`"),
-        ("a=0x10000: ALL;", "line 1: \"0x10000\" is not a P_Key"),
+        ("a=0x1g: ALL;", "line 1: \"0x1g\" is not a P_Key"),
         ("a=1:\n\n node7;", "line 3: \"node7\" is not a port GUID"),
     ] {
         let error = Partitions::parse(file.as_bytes()).unwrap_err().to_string();
@@ -128,12 +132,27 @@ fn mistakes_are_named_with_their_lines() {
     for (file, words) in [
         ("a=1,mtu=9: ALL;", "`mtu` cannot be \"9\""),
         ("a=1: ALL=most;", "counts as limited"),
-        ("a=1: mgid=fe80::1\n;", "not a multicast GID"),
-        ("a=1: mgid=ff12:401b::1\n;", "no broadcast group"),
+        ("a=1: mgid=fe80::1\nALL;", "not a multicast GID"),
+        ("a=1: mgid=ff12:401b::1\nALL;", "no broadcast group"),
         ("a=1: ALL", "cut off"),
+        ("a=0x10001: ALL;", "counts as 0x1"),
+        ("a=1: mgid=ff12::1 # mtu=5\nALL;", "takes this comment"),
+        ("a=1: ALL=;", "counts as full"),
+        ("a=1,ipoib,mtu=2048: ALL;", "Its groups are left out"),
+        ("a=1: ALL\n;", "after a `;` with nothing before it, OpenSM often throws"),
+        ("a=1: ALL;\r\n", "because of CRLF or CR line ends, OpenSM throws the whole file away"),
+        ("\u{feff}# Mine\na=1: ALL;", "the byte-order mark, OpenSM throws"),
+        ("a=1: ALL=\u{a0}full;", "non-breaking space, OpenSM gives other keys"),
         ("a=1: 0x0002c90300000010;", "its first port's is 0x0002c90300000011"),
         ("", "has no partition"),
     ] {
         Bench::partitioned(1, file, |_| {}).assert_said(codes::PARTITION_FILE, words);
     }
+}
+
+#[test]
+fn a_rule_for_all_makes_the_sm_a_limited_member_too() {
+    let mut bench = Bench::partitioned(1, "Default=0x7fff: ALL;", |_| {});
+    assert_eq!(keys(&bench, bench.switches[0].port(0)), [0x7fff]);
+    bench.assert_said(codes::LIMITED_SM, "SELF=full");
 }
