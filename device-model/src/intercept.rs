@@ -4,6 +4,7 @@
 //! hands it back. The handlers know nothing of this.
 
 use ib_protocol::Time;
+use ib_protocol::agent::Agent;
 use ib_protocol::layout::Span;
 use ib_protocol::mad::Counter;
 
@@ -195,6 +196,13 @@ impl Card {
         self.hca.now = now;
         self.qps = Qps::default();
         self.hca.close();
+        self.follow_agent();
+    }
+
+    /// Changes the ports' agent, and passes on what it then has to say.
+    pub fn change_agent(&mut self, change: impl FnOnce(&mut Agent), now: Time) {
+        self.hca.now = now;
+        change(&mut self.hca.agent);
         self.follow_agent();
     }
 

@@ -1,5 +1,7 @@
 //! What the lab needs in order to make the fabric fail, and to look inside it.
 
+use ib_protocol::agent::Agent;
+use ib_protocol::mad::Status;
 use ib_protocol::mad::sa::McMemberRecord;
 use ib_protocol::{Guid, Lid, Time};
 
@@ -14,6 +16,10 @@ impl Fabric {
         self.network.intercept(wanted);
     }
 
+    pub fn watch_cable(&mut self, port: PortId, begins: bool) {
+        self.network.watch_cable(port, begins);
+    }
+
     pub fn resume(&mut self, crossing: Crossing, now: Time) {
         self.network.resume(crossing, now);
     }
@@ -21,6 +27,23 @@ impl Fabric {
     pub fn resume_mad(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
         self.dispatch(Delivery { at, mad, from }, now);
         self.note_sm();
+    }
+
+    pub fn resume_smp(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
+        if let Some(delivery) = self.network.serve(Delivery { at, mad, from }, now) {
+            self.dispatch(delivery, now);
+            self.note_sm();
+        }
+    }
+
+    pub fn refuse_smp(&mut self, arrival: Arrival, status: Status, now: Time) {
+        self.network.refuse_smp(arrival, status, now);
+    }
+
+    /// Changes the agent of a node with no card, and sends what it then has to say.
+    pub fn change_agent(&mut self, node: NodeId, change: impl FnOnce(&mut Agent), now: Time) {
+        change(&mut self.network.node_mut(node).agent);
+        self.network.follow_agent(node, now);
     }
 
     /// Answers a MAD that was intercepted.

@@ -21,6 +21,7 @@ pub(super) enum Discard {
     TurnedBack,
     Loop,
     NoLane,
+    Starved,
     WrongLane,
     TooLong,
     InboundPKey,
@@ -62,6 +63,11 @@ impl Discard {
                 PACKET_DISCARDED,
                 &[PortRcvSwitchRelayErrors, PortVLMappingErrors],
                 "its service level maps to VL15",
+            ),
+            Self::Starved => (
+                PACKET_DISCARDED,
+                &[PortXmitDiscards, PortSwHOQLifetimeLimitDiscards],
+                "neither arbitration table gives its lane a weight",
             ),
             Self::WrongLane => {
                 (PACKET_DISCARDED, &[VL15Dropped], "VL15 is for QP0's packets, and only for those")

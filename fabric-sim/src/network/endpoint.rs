@@ -100,10 +100,15 @@ impl Network {
     /// Gives the next waiting MAD to its node's agents. One that is not theirs comes back, with
     /// `at` turned into its end port.
     pub fn serve_next(&mut self, now: Time) -> Option<Delivery> {
-        let Delivery { at, mad, from } = self.deliveries.pop_front()?;
+        let delivery = self.deliveries.pop_front()?;
         if self.deliveries.is_empty() {
             self.deliveries.shrink_to(KEPT_DELIVERIES);
         }
+        let delivery = self.intercept_smp(delivery)?;
+        self.serve(delivery, now)
+    }
+
+    pub fn serve(&mut self, Delivery { at, mad, from }: Delivery, now: Time) -> Option<Delivery> {
         let node = Some(self.node_mut(at.node)).filter(|node| !node.is_card)?;
         let end_port = at.node.port(node.agent.end_port(at.port));
         let for_agents = match mad.method() {

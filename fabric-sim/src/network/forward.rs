@@ -198,6 +198,8 @@ impl Node {
                 return Err(Discard::NotActive);
             } else if vl == Lrh::MANAGEMENT_VL {
                 return Err(Discard::NoLane);
+            } else if port.starves(vl) {
+                return Err(Discard::Starved);
             } else if len > port.active_mtu().bytes() as usize + HEADERS {
                 return Err(Discard::TooLong);
             } else if port.info().enforce_outbound() && !is_in_partition(port, packet, false) {

@@ -5,10 +5,10 @@
 #![allow(missing_docs, reason = "only the lab uses it")]
 
 use ib_protocol::link::{Link, LinkOffer, Speeds, Widths};
-use ib_protocol::mad::{Address, Class, Mad, Method};
+use ib_protocol::mad::{Address, Class, Mad, Method, Status};
 use ib_protocol::packet::Malformed;
 use ib_protocol::{Packet, Time};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::discard::Discard;
 use super::node::Node;
@@ -17,13 +17,14 @@ use crate::topology::{self, Cable};
 use crate::{NodeId, Output, PortId};
 
 /// What the owner wants of a fabric.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Intercepts {
-    /// Packets wait at the end of each cable that has one of these ports.
-    pub cables: FxHashSet<PortId>,
+    /// Packets wait at the end of every cable, and not only of those that are watched.
     pub all_cables: bool,
     /// The SA class's MADs wait at the nodes that have no card.
     pub administration: bool,
+    /// So do the Gets and Sets of subnet management.
+    pub smps: bool,
     pub report_traps: bool,
     pub report_links: bool,
 }
@@ -51,8 +52,13 @@ pub struct Arrival {
 pub enum Activity {
     PacketWaits(Crossing),
     MadWaits(Box<Arrival>),
+    /// At the port that it came in through.
+    SmpWaits(Box<Arrival>),
     Trap(Box<Arrival>),
-    Link { ends: [PortId; 2], link: Option<Link> },
+    Link {
+        ends: [PortId; 2],
+        link: Option<Link>,
+    },
 }
 
 /// The most that a port trains to. With nothing in either set, it is dark.
@@ -61,6 +67,8 @@ pub type Restriction = (Widths, Speeds);
 #[derive(Default)]
 pub(crate) struct Interception {
     wanted: Intercepts,
+    /// How many watch each port's cable.
+    watchers: FxHashMap<PortId, usize>,
     any_cable: bool,
     restrictions: FxHashMap<PortId, Restriction>,
     /// The packet being carried on has come back from the owner after this many waits.
@@ -79,8 +87,18 @@ impl Crossing {
 
 impl Network {
     pub fn intercept(&mut self, wanted: Intercepts) {
-        self.interception.any_cable = wanted.all_cables || !wanted.cables.is_empty();
+        self.interception.any_cable = wanted.all_cables || !self.interception.watchers.is_empty();
         self.interception.wanted = wanted;
+    }
+
+    /// Packets wait at both ends of a port's cable until each watch that has begun has ended.
+    pub fn watch_cable(&mut self, port: PortId, begins: bool) {
+        let watchers = self.interception.watchers.entry(port).or_default();
+        *watchers = if begins { *watchers + 1 } else { watchers.saturating_sub(1) };
+        if *watchers == 0 {
+            self.interception.watchers.remove(&port);
+        }
+        self.intercept(self.interception.wanted);
     }
 
     /// Whether packets that arrive at this port have to wait.
@@ -90,9 +108,10 @@ impl Network {
     }
 
     fn intercepted_sender(&self, to: PortId) -> Option<PortId> {
-        let Intercepts { cables, all_cables, .. } = &self.interception.wanted;
+        let Interception { wanted, watchers, .. } = &self.interception;
         let from = self.node(to.node).socket(to.port).neighbor?;
-        (*all_cables || cables.contains(&to) || cables.contains(&from)).then_some(from)
+        (wanted.all_cables || watchers.contains_key(&to) || watchers.contains_key(&from))
+            .then_some(from)
     }
 
     #[inline]
@@ -140,6 +159,26 @@ impl Network {
             self.tell(Activity::Trap(arrival()));
         }
         Some(delivery)
+    }
+
+    /// Gives a MAD back, unless it is an SMP that has to wait.
+    pub(super) fn intercept_smp(&mut self, delivery: Delivery) -> Option<Delivery> {
+        let Delivery { at, mad, from } = &delivery;
+        if self.interception.wanted.smps
+            && mad.class().is_subnet()
+            && matches!(mad.method(), Method::GET | Method::SET)
+            && !self.node(at.node).is_card
+        {
+            self.tell(Activity::SmpWaits(Box::new(Arrival { at: *at, mad: *mad, from: *from })));
+            return None;
+        }
+        Some(delivery)
+    }
+
+    /// Answers an SMP that has waited, and does not carry it out.
+    pub fn refuse_smp(&mut self, Arrival { at, mad, from }: Arrival, status: Status, now: Time) {
+        let end_port = at.node.port(self.node(at.node).agent.end_port(at.port));
+        self.reply(end_port, mad.answer(status), from, now);
     }
 
     pub(super) fn report_link(&mut self, [(near, link), (far, _)]: [(PortId, Option<Link>); 2]) {

@@ -4,6 +4,7 @@ mod configure;
 mod console;
 mod discovery;
 mod election;
+mod health;
 pub(crate) mod lanes;
 mod lids;
 mod pkeys;
@@ -62,6 +63,7 @@ pub(crate) struct SubnetManager {
     switches_found: usize,
     /// Ports that have told of a change since the sweep began.
     changed: FxHashSet<Guid>,
+    health: health::Health,
     sweep_wanted: bool,
     /// Whether the sweep has left something undone, which another will try after a while.
     retry_wanted: bool,
@@ -94,6 +96,7 @@ impl SubnetManager {
             ports_found: 0,
             switches_found: 0,
             changed: FxHashSet::default(),
+            health: health::Health::default(),
             sweep_wanted: true,
             retry_wanted: false,
             retries: 0,

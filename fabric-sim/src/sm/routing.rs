@@ -44,7 +44,9 @@ impl Router {
         let edges_of = |&station: &usize| {
             let ports = subnet.stations[station].numbered_ports();
             ports
-                .filter_map(|(port, state)| Some(Edge { port, to: numbers[state.peer?.station]? }))
+                .filter_map(|(port, state)| {
+                    Some(Edge { port, to: numbers[state.usable_peer()?.station]? })
+                })
                 .collect()
         };
         let edges: Vec<Vec<Edge>> = stations.iter().map(edges_of).collect();
@@ -163,7 +165,7 @@ fn scramble(a: usize, b: usize) -> usize {
 fn order_switches(subnet: &Subnet) -> Vec<usize> {
     let is_switch = |&station: &usize| subnet.stations[station].is_switch();
     let peers = |station: usize| {
-        subnet.stations[station].ports.iter().filter_map(|port| Some(port.peer?.station))
+        subnet.stations[station].ports.iter().filter_map(|port| Some(port.usable_peer()?.station))
     };
     let mut roots: Vec<_> = (0..subnet.stations.len()).filter(is_switch).collect();
     roots.sort_by_cached_key(|&root| {

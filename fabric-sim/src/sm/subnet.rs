@@ -30,6 +30,8 @@ pub(crate) struct Port {
     pub pkeys: Vec<PKey>,
     /// How many lanes its SL-to-VL and arbitration tables are written for; zero until they are.
     pub lanes: u8,
+    /// Whether routes keep off its link.
+    pub is_avoided: bool,
 }
 
 /// What has a LID: a whole switch, or one port of a CA or router.
@@ -67,6 +69,10 @@ pub(crate) struct Subnet {
 }
 
 impl Port {
+    pub fn usable_peer(&self) -> Option<Place> {
+        self.peer.filter(|_| !self.is_avoided)
+    }
+
     pub fn mbps(&self) -> u32 {
         let lanes = self.info.active_width().map_or(1, |width| width.lanes());
         u32::from(lanes) * self.info.active_speed().map_or(2_500, |speed| speed.lane_mbps())

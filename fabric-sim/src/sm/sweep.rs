@@ -99,6 +99,7 @@ impl SubnetManager {
             self.complain(codes::SUBNET_LIMIT, format!("no LID is left for {}", station.name()));
         }
         self.sa.follow(&old, &self.subnet, now);
+        self.health.mark(&mut self.subnet, now);
         self.phase = Phase::Routing(Box::new(Router::new(&mut self.subnet, self.options.routing)));
     }
 

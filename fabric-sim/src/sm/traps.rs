@@ -23,6 +23,26 @@ impl SubnetManager {
             _ => {}
         }
         let Some(issuer) = issuer else { return };
+        if let Some(trouble) = link_trouble(&notice) {
+            let (port, trap) = (notice.port(), notice.trap().0);
+            let mut say = |code, what: String| {
+                let diagnosis = Diagnosis::new(code, format!("{} {what}", issuer.name()));
+                let diagnosis = diagnosis.about(Object::Node(issuer.node.node_guid()));
+                self.outgoing.push_back(Outgoing::Diagnosis(diagnosis.about(Object::Port(port))));
+            };
+            say(codes::LINK_TRAP, format!("sent trap {trap}: port {port} {trouble}"));
+            if self.health.count((issuer.guid(), port), now) {
+                say(
+                    codes::LINK_AVOIDED,
+                    format!(
+                        "keeps sending traps about port {port}, so routes avoid its link where they can"
+                    ),
+                );
+                self.sweep_wanted = true;
+            }
+            // OpenSM reports these to no subscriber.
+            return;
+        }
         if let Some(offence) = offence(&notice) {
             let message = format!(
                 "{} sent trap {}: LID {} {offence}",
@@ -36,6 +56,16 @@ impl SubnetManager {
             ));
         }
         self.sa.report(&self.subnet, notice, issuer.gid(), now);
+    }
+}
+
+fn link_trouble(notice: &Notice) -> Option<&'static str> {
+    match notice.trap() {
+        _ if !notice.is_generic() => None,
+        TrapNumber::LINK_INTEGRITY => Some("has reached its threshold of physical errors"),
+        TrapNumber::BUFFER_OVERRUN => Some("has reached its threshold of buffer overruns"),
+        TrapNumber::FLOW_CONTROL_WATCHDOG => Some("has had no flow control update in time"),
+        _ => None,
     }
 }
 

@@ -154,6 +154,13 @@ impl Agent {
         self.info.node_guid()
     }
 
+    /// Gives the node another GUID, and each port that has a LID the one that stands for it.
+    #[doc(hidden)]
+    pub fn replace_guids(&mut self, node: Guid, ports: &[Guid]) {
+        self.info.set_node_guid(node);
+        self.ports.iter_mut().zip(ports).for_each(|(port, &guid)| port.guid = guid);
+    }
+
     #[inline]
     fn is_switch(&self) -> bool {
         self.first_port == 0

@@ -1,6 +1,6 @@
 //! A port's P_Key, GUID, SL-to-VL and arbitration tables. Each takes memory only once it is used.
 
-use super::{Agent, AgentEvent};
+use super::{Agent, AgentEvent, Port};
 use crate::mad::Status;
 use crate::{Guid, PKey};
 
@@ -17,6 +17,8 @@ pub(super) struct Tables {
     pub pkeys: Box<[PKey]>,
     pkey_cap: u16,
     sl_to_vl: SlToVl,
+    /// A bit for each lane that neither arbitration table gives a weight.
+    starved: u16,
     rare: Option<Box<RareTables>>,
 }
 
@@ -27,12 +29,18 @@ struct RareTables {
     /// By input port, once a switch's inputs differ.
     sl_to_vl: Vec<SlToVl>,
     /// Low priority, then high.
-    arbitration: [[u8; ARBITRATION_LEN]; 2],
+    arbitration: [Option<[u8; ARBITRATION_LEN]>; 2],
 }
 
 impl Tables {
     pub fn new(pkey_cap: u16) -> Self {
-        Self { pkeys: Box::new([PKey::DEFAULT]), pkey_cap, sl_to_vl: [0; 8], rare: None }
+        Self {
+            pkeys: Box::new([PKey::DEFAULT]),
+            pkey_cap,
+            sl_to_vl: [0; 8],
+            starved: 0,
+            rare: None,
+        }
     }
 
     fn aliases(&self) -> &[Guid] {
@@ -51,6 +59,14 @@ impl Tables {
     pub fn sl_to_vl(&self, input: u8) -> &SlToVl {
         let own = self.rare.as_ref().and_then(|rare| rare.sl_to_vl.get(usize::from(input)));
         own.unwrap_or(&self.sl_to_vl)
+    }
+}
+
+impl Port {
+    /// Whether the arbiter never gives this lane a turn. A link with one lane has no arbiter.
+    #[inline]
+    pub fn starves(&self, vl: u8) -> bool {
+        self.tables.starved >> (vl & 0xf) & 1 != 0 && self.info.operational_vls() > 1
     }
 }
 
@@ -162,14 +178,19 @@ impl Agent {
             3 if port != 0 => 1,
             _ => return Err(Status::INVALID_VALUE),
         };
-        let rare = &mut self.port_mut(port).tables.rare;
+        let Tables { rare, starved, .. } = &mut self.port_mut(port).tables;
         if let Some(new) = new {
-            let table = &mut rare.get_or_insert_default().arbitration[priority];
-            table.copy_from_slice(&new[..ARBITRATION_LEN]);
+            let tables = &mut rare.get_or_insert_default().arbitration;
+            tables[priority] = new.first_chunk().copied();
+            // Until an SM has written both, the firmware's own weights serve every lane.
+            if let [Some(low), Some(high)] = tables {
+                let entries = low.chunks(2).chain(high.chunks(2)).filter(|entry| entry[1] != 0);
+                *starved = !entries.fold(0, |lanes, entry| lanes | 1 << (entry[0] & 0xf));
+            }
         }
         let mut data = [0; 64];
-        if let Some(rare) = rare {
-            data[..ARBITRATION_LEN].copy_from_slice(&rare.arbitration[priority]);
+        if let Some(table) = rare.as_ref().and_then(|rare| rare.arbitration[priority]) {
+            data[..ARBITRATION_LEN].copy_from_slice(&table);
         }
         Ok(data)
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Agent, AgentEvent};
 use crate::Time;
-use crate::mad::{Attribute, Capabilities, Class, Mad, Method, Notice, TrapNumber};
+use crate::mad::{Attribute, Capabilities, Class, Counter, Mad, Method, Notice, TrapNumber};
 use crate::packet::View;
 
 /// About the usual subnet timeout. Each later wait is twice the one before.
@@ -69,6 +69,22 @@ impl Agent {
         );
     }
 
+    /// Raises trap 129, 130 or 131 about a port, and counts the errors that lie behind the first two.
+    pub fn report_link_errors(&mut self, port: u8, trap: TrapNumber, now: Time) {
+        match trap {
+            TrapNumber::LINK_INTEGRITY => {
+                self.port_mut(port).count(Counter::LocalLinkIntegrityErrors)
+            }
+            TrapNumber::BUFFER_OVERRUN => {
+                self.port_mut(port).count(Counter::ExcessiveBufferOverrunErrors)
+            }
+            _ => {}
+        }
+        let end_port = self.end_port(port);
+        let notice = Notice::generic(trap).with_lid(self.port(end_port).lid()).with_port(port);
+        self.raise(end_port, notice, now);
+    }
+
     /// When to call [`fire_timers`](Self::fire_timers).
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
@@ -101,7 +117,11 @@ impl Agent {
     }
 
     pub(super) fn raise(&mut self, port: u8, mut notice: Notice, now: Time) {
-        let same = |trap: &&mut Pending| trap.port == port && trap.notice.trap() == notice.trap();
+        // A switch's port 0 sends traps 129 to 131 for each of its other ports.
+        let subject =
+            |it: &Notice| (it.trap(), it.trap().is_about_link_errors().then(|| it.port()));
+        let same =
+            |trap: &&mut Pending| trap.port == port && subject(&trap.notice) == subject(&notice);
         if let Some(trap) = self.traps.pending.iter_mut().find(same) {
             let is_rename = |waiting: Notice| {
                 waiting.trap() == TrapNumber::LOCAL_CHANGE && waiting.description_changed()

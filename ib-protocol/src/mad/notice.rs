@@ -17,8 +17,10 @@ crate::layout! {
         subject_gid: Gid = bytes(16, 16),
         /// Trap 128.
         switch_lid: Lid = bytes(10, 2),
-        /// Trap 144: the port that changed. Traps 256 to 259: the offender.
+        /// Traps 129 to 131 and 144: the port that it is about. Traps 256 to 259: the offender.
         lid: Lid = bytes(12, 2),
+        /// Traps 129 to 131.
+        port: u8 = bytes(14, 1),
         other_local_changes: bool = byte(15, 0, 0),
         capabilities: u32 = bytes(16, 4),
         description_changed: bool = byte(21, 0, 0),
@@ -57,11 +59,21 @@ crate::wire_enum! {
         GROUP_CREATED = 66,
         GROUP_DELETED = 67,
         LINK_STATE_CHANGED = 128,
+        LINK_INTEGRITY = 129,
+        BUFFER_OVERRUN = 130,
+        FLOW_CONTROL_WATCHDOG = 131,
         LOCAL_CHANGE = 144,
         BAD_M_KEY = 256,
         BAD_P_KEY = 257,
         BAD_Q_KEY = 258,
         BAD_P_KEY_AT_SWITCH = 259,
+    }
+}
+
+impl TrapNumber {
+    /// Whether it is one of 129 to 131, which tell of trouble on one port's link.
+    pub fn is_about_link_errors(self) -> bool {
+        (Self::LINK_INTEGRITY..=Self::FLOW_CONTROL_WATCHDOG).contains(&self)
     }
 }
 

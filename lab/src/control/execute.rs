@@ -50,17 +50,18 @@ impl Lab {
 
     fn clear_some(&mut self, id: Option<u64>, node: Option<&str>, port: Option<u8>) -> Outcome {
         let node = node.map(|name| self.find_node(name)).transpose()?;
-        if let Some(id) = id.filter(|&id| self.faults().all(|fault| fault.id != FaultId(id))) {
+        if let Some(id) = id.filter(|&id| self.fault(FaultId(id)).is_none()) {
             refuse!("there is no fault {id}");
         } else if node.is_none() && port.is_some() {
             refuse!("`port` needs `node`");
         }
         let is_meant = |fault: &&FaultStatus| {
             fault.state != FaultState::Ended
-                && id.is_none_or(|id| FaultId(id) == fault.id)
                 && node.is_none_or(|node| self.is_aimed_at(fault.id, node, port))
         };
-        let ids: Vec<_> = self.faults().filter(is_meant).map(|fault| fault.id).collect();
+        let named = id.and_then(|id| self.fault(FaultId(id)));
+        let faults = named.map_or_else(|| self.faults().collect(), |fault| vec![fault]);
+        let ids: Vec<_> = faults.into_iter().filter(is_meant).map(|fault| fault.id).collect();
         ids.iter().rev().try_for_each(|&id| self.clear(id))?;
         Ok(json!({"cleared": ids}))
     }
@@ -68,10 +69,8 @@ impl Lab {
     fn set_guid(&mut self, name: &str, guid: Guid, port: Option<u8>) -> Outcome {
         let node = self.without_card(self.find_node(name)?)?;
         let port = port.map(|port| self.find_port(node, port)).transpose()?;
-        let is_taken = self.end_ports().any(|(_, port)| port.guid() == guid)
-            || self.topology().iter().any(|(node, _)| self.guid_of(node) == guid);
-        if guid == Guid(0) || is_taken {
-            refuse!("the GUID {guid} is zero or in use");
+        if guid == Guid(0) {
+            refuse!("a GUID cannot be zero");
         }
         let mut model = self.model_of(node);
         match port.filter(|_| !model.is_switch()) {

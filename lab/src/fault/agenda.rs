@@ -1,6 +1,6 @@
 //! What faults have put off until later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabric_sim::intercept::{Arrival, Crossing};
 use ib_protocol::{Packet, Time};
@@ -36,6 +36,9 @@ pub(super) type Ticket = (Time, u64);
 #[derive(Default)]
 pub(super) struct Agenda {
     tasks: BTreeMap<Ticket, (FaultId, Task)>,
+    by_fault: BTreeSet<(FaultId, Ticket)>,
+    /// The last command that was put off at each card, which takes no other while one waits.
+    commands: BTreeMap<CardId, Ticket>,
     added: u64,
 }
 
@@ -45,7 +48,11 @@ impl Agenda {
         self.added += 1;
         let ticket = (at.unwrap_or(NEVER), self.added);
         let is_packet = matches!(task, Task::Cross(_) | Task::ToSa(_) | Task::ToCard(..));
+        if let Task::RunCommand(card) = task {
+            self.commands.insert(card, ticket);
+        }
         if !is_packet || self.tasks.len() < MOST_TASKS {
+            self.by_fault.insert((id, ticket));
             self.tasks.insert(ticket, (id, task));
         }
         ticket
@@ -56,33 +63,45 @@ impl Agenda {
         self.tasks.first_key_value().map(|(&(at, _), _)| at).filter(|&at| at != NEVER)
     }
 
+    fn tickets(&self, id: FaultId) -> impl Iterator<Item = Ticket> {
+        self.by_fault.range((id, (Time::ZERO, 0))..=(id, (NEVER, u64::MAX))).map(|it| it.1)
+    }
+
     pub fn has(&self, id: FaultId) -> bool {
-        self.tasks.values().any(|&(owner, _)| owner == id)
+        self.tickets(id).next().is_some()
     }
 
     pub fn holds(&self, ticket: Ticket) -> bool {
         self.tasks.contains_key(&ticket)
     }
 
-    pub fn take(&mut self, ticket: Ticket) -> Option<Task> {
-        self.tasks.remove(&ticket).map(|(_, task)| task)
+    pub fn take(&mut self, ticket: Ticket) -> Option<(FaultId, Task)> {
+        let (id, task) = self.tasks.remove(&ticket)?;
+        self.by_fault.remove(&(id, ticket));
+        Some((id, task))
+    }
+
+    fn take_due(&mut self, now: Time) -> Option<(FaultId, Task)> {
+        self.next().filter(|&at| at <= now)?;
+        self.take(*self.tasks.first_key_value()?.0)
     }
 
     pub fn take_all(&mut self, id: FaultId) -> Vec<Task> {
-        self.tasks.extract_if(.., |_, (owner, _)| *owner == id).map(|(_, (_, task))| task).collect()
+        let tickets: Vec<_> = self.tickets(id).collect();
+        tickets.into_iter().filter_map(|ticket| Some(self.take(ticket)?.1)).collect()
     }
 
     pub fn forget_command(&mut self, card: CardId) {
-        self.tasks.retain(|_, (_, task)| !matches!(task, Task::RunCommand(at) if *at == card));
+        if let Some(ticket) = self.commands.remove(&card) {
+            self.take(ticket);
+        }
     }
 }
 
 impl Lab {
     pub(crate) fn fire_fault_timers(&mut self) {
         for _ in 0..TASKS_AT_ONCE {
-            let is_due = self.faults.agenda.next().is_some_and(|at| at <= self.now());
-            let due = is_due.then(|| self.faults.agenda.tasks.pop_first()).flatten();
-            let Some((_, (id, task))) = due else { break };
+            let Some((id, task)) = self.faults.agenda.take_due(self.now) else { break };
             self.perform(id, task);
         }
     }

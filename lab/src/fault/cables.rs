@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::agenda::{Task, Ticket};
 use super::plan::{Effect, Fate, Plan};
+use super::traps::Occasion;
 use super::{Direction, FaultId};
 use crate::Lab;
 
@@ -14,12 +15,6 @@ use crate::Lab;
 pub(super) struct Cables {
     /// At each cable's end, the packet that waits for the next to overtake it.
     overtaken: FxHashMap<PortId, Ticket>,
-}
-
-impl Cables {
-    pub fn awaiting_overtake(&self) -> impl Iterator<Item = PortId> {
-        self.overtaken.keys().copied()
-    }
 }
 
 impl Plan {
@@ -35,7 +30,8 @@ impl Plan {
 impl Lab {
     pub(crate) fn judge_packet(&mut self, crossing: Crossing) {
         let overtaken = self.faults.cables.overtaken.get(&crossing.to).copied();
-        let sprung = self.faults.spring(|plan| match plan.effect {
+        let ends = [crossing.from, crossing.to].map(|end| Some(end.node));
+        let sprung = self.faults.spring(Occasion::Packet, ends, |plan| match plan.effect {
             Effect::Packet(Fate::Reorder(_)) if overtaken.is_some() => false,
             Effect::Packet(_) => plan.is_aimed_at(&crossing),
             _ => false,
@@ -44,7 +40,9 @@ impl Lab {
             Some((id, Effect::Packet(fate))) => self.seal_fate(id, fate, crossing),
             _ => self.fabric.resume(crossing, self.now),
         }
-        if let Some(Task::Cross(crossing)) = overtaken.and_then(|it| self.faults.agenda.take(it)) {
+        if let Some((_, Task::Cross(crossing))) =
+            overtaken.and_then(|it| self.faults.agenda.take(it))
+        {
             self.release_packet(crossing);
         }
     }
@@ -63,9 +61,10 @@ impl Lab {
                 let to = crossing.to;
                 let ticket = self.faults.agenda.add(Some(now + wait), id, Task::Cross(crossing));
                 // A full agenda has lost the packet.
-                if self.faults.agenda.holds(ticket) {
-                    self.faults.cables.overtaken.insert(to, ticket);
-                    self.set_hooks();
+                if self.faults.agenda.holds(ticket)
+                    && self.faults.cables.overtaken.insert(to, ticket).is_none()
+                {
+                    self.fabric.watch_cable(to, true);
                 }
             }
             Fate::Corrupt => {
@@ -83,7 +82,7 @@ impl Lab {
         let (overtaken, to) = (&mut self.faults.cables.overtaken, crossing.to);
         if overtaken.get(&to).is_some_and(|&ticket| !self.faults.agenda.holds(ticket)) {
             overtaken.remove(&to);
-            self.set_hooks();
+            self.fabric.watch_cable(to, false);
         }
         self.fabric.resume(crossing, self.now);
     }

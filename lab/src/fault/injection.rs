@@ -1,6 +1,7 @@
 //! A fault with its aim and timing, and which of those each fault takes.
 
 use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -13,6 +14,8 @@ use crate::control::{ControlError, Entry, Field};
 
 /// A fault that repeats faster would leave a lab on the wall clock no time for anything else.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(10);
+
+static CATALOGUE: LazyLock<Vec<Entry>> = LazyLock::new(Injection::catalogue);
 
 shared_fields! {
     /// Where a fault strikes. What is left out does not narrow it.
@@ -31,6 +34,8 @@ shared_fields! {
         packet = "packet": Vec<PacketKind>,
         /// Only MADs with this attribute, such as SMInfo or PathRecord.
         attribute = "attribute": String,
+        /// Only packets on this service level. SMPs have a lane of their own, and never match.
+        sl = "sl": u8,
     }
 
     /// When a fault strikes. With nothing set, it starts now and lasts until it is cleared.
@@ -82,17 +87,20 @@ pub(crate) fn shape(name: &str) -> (Nature, &'static [&'static str]) {
         "command-altered" => (Trap, &["node", "opcode!", "qp"]),
         "interrupts-lost" | "all-ones" | "reset-late" | "reset-slow" => (Trap, &["node"]),
         "completions-held" | "completion-error" => (Trap, &["node", "qp"]),
-        "sa-busy" | "sa-slow" | "sa-silent" => (Trap, &["node", "attribute"]),
+        "sa-busy" | "sa-slow" | "sa-silent" | "smp-fails" => (Trap, &["node", "attribute"]),
+        "async-event-lost" => (Trap, &["node", "port", "qp"]),
         "dma-blocked" => (Condition, &["node!"]),
-        "link-down" | "link-retrain" | "recable" => (Condition, &["node!", "port"]),
+        "link-down" | "link-retrain" | "recable" | "duplicate-guid" => {
+            (Condition, &["node!", "port"])
+        }
         "sm-down" => (Condition, &[]),
         "catastrophic-error" | "spurious-interrupt" | "switch-reboot" => (Incident, &["node!"]),
         "async-event" => (Incident, &["node!", "port", "qp"]),
-        "link-flap" | "counter-set" | "counter-grows" | "lid-change" => {
+        "link-flap" | "link-trap" | "counter-set" | "counter-grows" | "lid-change" => {
             (Incident, &["node!", "port"])
         }
         "sm-moves" => (Incident, &[]),
-        _ => (Trap, &["node", "port", "direction", "opcode", "qp", "packet", "attribute"]),
+        _ => (Trap, &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"]),
     }
 }
 
@@ -128,7 +136,7 @@ impl Injection {
     /// Reads the JSON form. A misspelt name gets a suggestion.
     pub fn from_json(value: Value) -> Result<Self, ControlError> {
         let mut fields = object(value)?;
-        let entry = Entry::named_by("fault", &mut fields, &Self::catalogue())?;
+        let entry = Entry::named_by("fault", &mut fields, &CATALOGUE)?;
         Self::of(&entry, fields)
     }
 
@@ -136,7 +144,7 @@ impl Injection {
     pub fn from_words<S: AsRef<str>>(words: &[S]) -> Result<Self, ControlError> {
         let [name, words @ ..] = words else { refuse!("the fault is missing; `help` lists them") };
         let name = name.as_ref().trim_start_matches("fault=");
-        let entry = Entry::find("fault", name, &Self::catalogue())?;
+        let entry = Entry::find("fault", name, &CATALOGUE)?;
         Self::of(&entry, entry.read_words(words)?)
     }
 

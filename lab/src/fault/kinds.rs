@@ -87,6 +87,15 @@ catalogue! {
             /// The SRQ that it is about.
             srq: Option<u32>,
         }
+        /// An asynchronous event does not reach the driver. What it tells of has happened.
+        AsyncEventLost = "async-event-lost" {
+            /// Only this event, such as PORT_ACTIVE or LAST_WQE.
+            event: Option<String>,
+            /// Only events about this CQ.
+            cq: Option<u32>,
+            /// Only events about this SRQ.
+            srq: Option<u32>,
+        }
         /// The link is down until the fault ends.
         LinkDown = "link-down" {}
         /// The link goes down and comes back.
@@ -137,6 +146,25 @@ catalogue! {
             counter: String,
             /// How much each time; 1 by default.
             by: Option<u64>,
+        }
+        /// A port tells the SM of errors on its link.
+        LinkTrap = "link-trap" {
+            /// 129 for link integrity, 130 for buffer overruns, or 131 for a switch's flow control.
+            number: u16,
+        }
+        /// A node has another's GUIDs until the fault ends. Its links train again at both changes.
+        DuplicateGuid = "duplicate-guid" {
+            /// The node whose GUIDs it takes.
+            of: String,
+        }
+        /// A node does not carry an SMP out, and answers it with an error.
+        SmpFails = "smp-fails" {
+            /// The MAD status, by name or number; INVALID_VALUE by default.
+            status: Option<String>,
+            /// Only a `get` or only a `set`.
+            method: Option<SmpMethod>,
+            /// Only SMPs with this attribute modifier, such as a port's or a block's number.
+            modifier: Option<u32>,
         }
         /// A switch, or another node with no card, loses its links, tables and counters, and comes back.
         SwitchReboot = "switch-reboot" {
@@ -192,6 +220,12 @@ words! {
     pub enum Queue("queue") {
         Send = "send",
         Receive = "receive",
+    }
+
+    /// What an SMP asks for.
+    pub enum SmpMethod("method") {
+        Get = "get",
+        Set = "set",
     }
 
     /// Which way a packet crosses a cable, as the node aimed at sees it.

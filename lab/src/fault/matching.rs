@@ -1,11 +1,12 @@
 //! Which packets a fault is aimed at.
 
 use ib_protocol::mad::{Attribute, Class, Mad, Method};
-use ib_protocol::packet::{AckKind, Operation, Transport, View};
+use ib_protocol::packet::{AckKind, Lrh, Operation, Transport, View};
 use ib_protocol::{Packet, Qpn};
 
 use super::{Aim, Direction, PacketKind, vocabulary};
 use crate::control::ControlError;
+use crate::control::error::refuse;
 
 type Filter = Box<dyn FnMut(&View<'_>) -> bool + Send>;
 
@@ -14,6 +15,7 @@ pub(super) struct PacketMatch {
     pub direction: Option<Direction>,
     operation: Option<Operation>,
     qp: Option<Qpn>,
+    sl: Option<u8>,
     kinds: Vec<PacketKind>,
     attribute: Option<(Attribute, Option<&'static str>)>,
     pub filter: Option<Filter>,
@@ -26,13 +28,17 @@ pub(crate) fn mad_in(view: &View<'_>) -> Option<Mad> {
 }
 
 impl PacketMatch {
-    pub fn of(aim: &Aim, only_sa: bool) -> Result<Self, ControlError> {
+    pub fn of(aim: &Aim, only: Option<Class>) -> Result<Self, ControlError> {
         let operation = |word| vocabulary::byte_named("operation", word, |op| Operation(op).name());
-        let attribute = |word| vocabulary::attribute(word, only_sa);
+        let attribute = |word| vocabulary::attribute(word, only);
+        if aim.sl.is_some_and(|sl| sl > 15) {
+            refuse!("`sl` is from 0 to 15");
+        }
         Ok(Self {
             direction: aim.direction,
             operation: aim.opcode.as_deref().map(operation).transpose()?.map(Operation),
             qp: aim.qp.map(Qpn),
+            sl: aim.sl,
             kinds: aim.packet.clone().unwrap_or_default(),
             attribute: aim.attribute.as_deref().map(attribute).transpose()?,
             filter: None,
@@ -40,8 +46,11 @@ impl PacketMatch {
     }
 
     pub fn matches(&mut self, packet: &Packet) -> bool {
-        let Self { operation, qp, kinds, attribute, filter, .. } = &*self;
-        if operation.is_none()
+        let Self { operation, qp, kinds, attribute, filter, sl, .. } = &*self;
+        let lrh = packet.lrh();
+        if sl.is_some_and(|sl| sl != lrh.sl() || lrh.vl() == Lrh::MANAGEMENT_VL) {
+            return false;
+        } else if operation.is_none()
             && qp.is_none()
             && kinds.is_empty()
             && attribute.is_none()

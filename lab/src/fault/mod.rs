@@ -12,16 +12,20 @@
 mod agenda;
 mod cables;
 mod card;
+mod events;
+mod guids;
 mod injection;
 mod kinds;
+mod mads;
 pub(crate) mod matching;
 mod plan;
 mod subnet;
 mod table;
+mod traps;
 pub(crate) mod vocabulary;
 
 pub use injection::{Aim, Injection, Timing};
-pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, Space};
+pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, SmpMethod, Space};
 pub(crate) use table::Table;
 #[doc(hidden)]
 pub use vocabulary::{attribute_name, output_fields};

@@ -10,10 +10,12 @@ use fabric_sim::intercept::Restriction;
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::Lid;
 use ib_protocol::link::{Speed, Speeds, Width, Widths};
-use ib_protocol::mad::Counter;
+use ib_protocol::mad::{self, Class, Counter, Method, TrapNumber};
 
+use super::events::{self, EventMatch};
 use super::matching::PacketMatch;
-use super::{Aim, Fault, Injection, InterruptKind, Queue, Space, vocabulary};
+use super::traps::Occasion;
+use super::{Aim, Fault, Injection, InterruptKind, Queue, SmpMethod, Space, vocabulary};
 use crate::control::ControlError;
 use crate::control::error::refuse;
 use crate::control::setting::choose;
@@ -42,15 +44,25 @@ pub(super) enum Effect {
     HoldCompletion(Option<Queue>),
     FailCompletion(Option<Queue>, Syndrome, u8),
     Raise(Eqe),
+    LoseEvent(EventMatch),
     Restrict(Restriction),
     Flap(Duration),
     Recable(PortId, PortId),
     Packet(Fate),
     SetCounter(Counter, u64),
     GrowCounter(Counter, u64),
+    LinkTrap(TrapNumber),
+    /// From that node, to one port alone or to the whole node.
+    CopyGuids(NodeId, Option<u8>),
+    FailSmp(mad::Status, Option<Method>, Option<u32>),
     Reboot(NodeId, Duration),
-    StopSm { reregister: bool },
-    MoveSm { to: NodeId, reregister: bool },
+    StopSm {
+        reregister: bool,
+    },
+    MoveSm {
+        to: NodeId,
+        reregister: bool,
+    },
     ChangeLid(PortId, Lid, u8),
     Sa(SaFate),
 }
@@ -81,37 +93,29 @@ pub(super) struct Plan {
     pub packets: PacketMatch,
 }
 
-impl Plan {
-    pub fn covers(&self, node: NodeId) -> bool {
-        self.node.is_none_or(|aimed| aimed == node)
-    }
-}
-
 impl Effect {
     fn needs_card(self) -> bool {
-        self.is_about_commands()
-            || self.is_about_completions()
-            || self.is_about_registers()
+        use Occasion::{Command, Completion, Event, Interrupt, Register};
+        matches!(self.occasion(), Some(Command | Completion | Event | Interrupt | Register))
             || matches!(
                 self,
-                Self::Catastrophe(_)
-                    | Self::LoseInterrupt(..)
-                    | Self::Interrupt(_)
-                    | Self::BlockDma
-                    | Self::Raise(_)
+                Self::Catastrophe(_) | Self::Interrupt(_) | Self::BlockDma | Self::Raise(_)
             )
     }
 
-    pub fn is_about_commands(self) -> bool {
-        matches!(self, Self::Command(_) | Self::HoldCommand(_))
-    }
-
-    pub fn is_about_completions(self) -> bool {
-        matches!(self, Self::HoldCompletion(_) | Self::FailCompletion(..))
-    }
-
-    pub fn is_about_registers(self) -> bool {
-        matches!(self, Self::AllOnes(_) | Self::ResetLate(_) | Self::ResetSlow(_))
+    /// What it waits for, if it is a trap's.
+    pub fn occasion(self) -> Option<Occasion> {
+        Some(match self {
+            Self::Command(_) | Self::HoldCommand(_) => Occasion::Command,
+            Self::HoldCompletion(_) | Self::FailCompletion(..) => Occasion::Completion,
+            Self::LoseEvent(_) => Occasion::Event,
+            Self::LoseInterrupt(..) => Occasion::Interrupt,
+            Self::AllOnes(_) | Self::ResetLate(_) | Self::ResetSlow(_) => Occasion::Register,
+            Self::Packet(_) => Occasion::Packet,
+            Self::Sa(_) => Occasion::SaRequest,
+            Self::FailSmp(..) => Occasion::Smp,
+            _ => return None,
+        })
     }
 }
 
@@ -137,9 +141,11 @@ impl Lab {
         {
             refuse!("`every` must be longer than `down`, which is {down:?}");
         }
-        let (command, packets) = match effect.is_about_commands() {
-            true => (vocabulary::command(aim)?, PacketMatch::default()),
-            false => (None, PacketMatch::of(aim, matches!(effect, Effect::Sa(_)))?),
+        let (command, packets) = match effect.occasion() {
+            Some(Occasion::Command) => (vocabulary::command(aim)?, PacketMatch::default()),
+            Some(Occasion::SaRequest) => (None, PacketMatch::of(aim, Some(Class::ADMINISTRATION))?),
+            Some(Occasion::Smp) => (None, PacketMatch::of(aim, Some(Class::SUBNET))?),
+            _ => (None, PacketMatch::of(aim, None)?),
         };
         Ok(Plan { effect, node, ports, command, qp: aim.qp, packets })
     }
@@ -150,8 +156,10 @@ impl Lab {
         node: NodeId,
         ports: &[PortId],
     ) -> Result<(), ControlError> {
-        let is_on_cable =
-            matches!(effect, Effect::Restrict(_) | Effect::Flap(_) | Effect::Packet(_));
+        let is_on_cable = matches!(
+            effect,
+            Effect::Restrict(_) | Effect::Flap(_) | Effect::Packet(_) | Effect::LinkTrap(_)
+        );
         let is_on_port = matches!(effect, Effect::SetCounter(..) | Effect::GrowCounter(..));
         match ports {
             [] if is_on_cable || is_on_port => refuse!("{} has no cable", self.node_name(node)),
@@ -209,7 +217,10 @@ impl Lab {
                 )
             }
             Fault::AsyncEvent { ref event, cq, srq } => {
-                Effect::Raise(vocabulary::async_event(event, aim, cq, srq)?)
+                Effect::Raise(events::async_event(event, aim, cq, srq)?)
+            }
+            Fault::AsyncEventLost { ref event, cq, srq } => {
+                Effect::LoseEvent(EventMatch::of(event.as_deref(), aim, cq, srq)?)
             }
             Fault::LinkDown {} => Effect::Restrict(DARK),
             Fault::LinkFlap { down } => Effect::Flap(down.unwrap_or(FLAP)),
@@ -230,6 +241,17 @@ impl Lab {
             },
             Fault::CounterGrows { ref counter, by } => {
                 Effect::GrowCounter(vocabulary::counter(counter)?, by.unwrap_or(1))
+            }
+            Fault::LinkTrap { number } => self.link_trap(node()?, TrapNumber(number))?,
+            Fault::DuplicateGuid { ref of } => match self.find_node(of)? {
+                twin if twin == node()? => refuse!("`of` must be another node"),
+                twin => Effect::CopyGuids(twin, aim.port),
+            },
+            Fault::SmpFails { ref status, method, modifier } => {
+                let status = status.as_deref().map(vocabulary::smp_status).transpose()?;
+                let method =
+                    method.map(|it| if it == SmpMethod::Get { Method::GET } else { Method::SET });
+                Effect::FailSmp(status.unwrap_or(mad::Status::INVALID_VALUE), method, modifier)
             }
             Fault::SwitchReboot { down } => {
                 Effect::Reboot(self.without_card(node()?)?, down.unwrap_or(REBOOT))
@@ -256,6 +278,17 @@ impl Lab {
             refuse!("{} has a card; choose a switch, or a CA with none", self.node_name(node));
         }
         Ok(node)
+    }
+
+    fn link_trap(&self, node: NodeId, trap: TrapNumber) -> Result<Effect, ControlError> {
+        if !trap.is_about_link_errors() {
+            refuse!("`number` is 129, 130 or 131");
+        } else if trap == TrapNumber::FLOW_CONTROL_WATCHDOG
+            && !self.topology().node(node).is_switch()
+        {
+            refuse!("only a switch sends trap 131");
+        }
+        Ok(Effect::LinkTrap(trap))
     }
 
     fn spurious(&self, node: NodeId, vector: u16) -> Result<Effect, ControlError> {

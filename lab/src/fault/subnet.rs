@@ -1,35 +1,30 @@
-//! Faults of links, counters, switches, the SM and the SA.
+//! Faults of links, counters, switches and the SM.
 
-use fabric_sim::intercept::{Arrival, Restriction};
+use std::collections::{BTreeMap, BTreeSet};
+
+use fabric_sim::intercept::Restriction;
 use fabric_sim::topology::Cable;
 use fabric_sim::{NodeId, PortId};
-use ib_protocol::mad::sa::SaMad;
-use ib_protocol::mad::{Address, Class, Counter, Mad, Method, Status};
-use ib_protocol::{Lid, Packet};
+use ib_protocol::agent::Agent;
+use ib_protocol::mad::Counter;
+use rustc_hash::FxHashMap;
 
+use super::FaultId;
 use super::agenda::Task;
-use super::matching::mad_in;
-use super::plan::{DARK, Effect, SaFate};
-use super::{FaultId, Table, vocabulary};
-use crate::{CardId, Lab};
+use super::plan::{DARK, Effect};
+use crate::Lab;
 
 #[derive(Default)]
 pub(super) struct Subnet {
-    pub has_sa_trap: bool,
-    restrictions: Vec<(FaultId, PortId, Restriction)>,
+    restrictions: BTreeMap<FaultId, Vec<(PortId, Restriction)>>,
+    /// Each restriction on a port, with how many faults impose it.
+    imposed: FxHashMap<PortId, Vec<(Restriction, usize)>>,
     /// The cables that have been laid, with those that made way for each.
     recablings: Vec<(FaultId, Cable, Vec<Cable>)>,
     /// The faults that keep the built-in SM from running.
-    sm_stoppers: Vec<FaultId>,
+    sm_stoppers: BTreeSet<FaultId>,
     /// Where it starts again once they are over, and whether it then sets ClientReregister.
     sm_restart: Option<(NodeId, bool)>,
-}
-
-impl Table {
-    #[inline]
-    pub fn wraps_sa(&self) -> bool {
-        self.subnet.has_sa_trap
-    }
 }
 
 impl Lab {
@@ -54,6 +49,14 @@ impl Lab {
             Effect::SetCounter(counter, value) => self.change_counter(&ports, counter, |_| value),
             Effect::GrowCounter(counter, by) => {
                 self.change_counter(&ports, counter, |value| value.saturating_add(by));
+            }
+            Effect::LinkTrap(trap) => {
+                for PortId { node, port } in ports {
+                    self.change_agent(node, |agent| agent.report_link_errors(port, trap, now));
+                }
+            }
+            Effect::CopyGuids(twin, port) => {
+                node.into_iter().for_each(|node| self.copy_guids(id, twin, node, port));
             }
             Effect::Reboot(node, down) => {
                 if self.sm_home() == Some(node) {
@@ -82,10 +85,18 @@ impl Lab {
     /// Undoes what a fault has done to links, cables and the SM.
     pub(super) fn mend_subnet(&mut self, id: FaultId) {
         let subnet = &mut self.faults.subnet;
-        let lifted: Vec<_> = subnet.restrictions.extract_if(.., |it| it.0 == id).collect();
-        subnet.sm_stoppers.retain(|&stopper| stopper != id);
-        lifted.into_iter().for_each(|(_, port, _)| self.apply_restrictions(port));
-        self.undo_recabling(id);
+        subnet.sm_stoppers.remove(&id);
+        for (port, restriction) in subnet.restrictions.remove(&id).unwrap_or_default() {
+            self.impose(port, restriction, -1);
+        }
+        if self
+            .faults
+            .entries
+            .get(&id)
+            .is_some_and(|it| matches!(it.plan.effect, Effect::Recable(..)))
+        {
+            self.undo_recabling(id);
+        }
         self.restart_sm();
     }
 
@@ -120,6 +131,8 @@ impl Lab {
             Effect::GrowCounter(counter, by) => {
                 format!("{ports}: {} grows by {by}", counter.name())
             }
+            Effect::LinkTrap(trap) => format!("{ports}: trap {}", trap.0),
+            Effect::CopyGuids(twin, _) => format!("the GUIDs of {}", self.node_name(twin)),
             Effect::Reboot(_, down) => format!("down for {down:?}"),
             Effect::StopSm { .. } => "the SM stops".to_owned(),
             Effect::MoveSm { to, .. } => format!("the SM starts at {}", self.node_name(to)),
@@ -130,15 +143,28 @@ impl Lab {
 
     fn restrict(&mut self, id: FaultId, ports: &[PortId], restriction: Restriction) {
         for &port in ports {
-            self.faults.subnet.restrictions.push((id, port, restriction));
-            self.apply_restrictions(port);
+            self.faults.subnet.restrictions.entry(id).or_default().push((port, restriction));
+            self.impose(port, restriction, 1);
         }
     }
 
-    fn apply_restrictions(&mut self, port: PortId) {
-        let own = self.faults.subnet.restrictions.iter().filter(|it| it.1 == port).map(|it| it.2);
+    /// Changes how many faults impose a restriction, and gives the port the tightest of all.
+    pub(super) fn impose(&mut self, port: PortId, restriction: Restriction, change: isize) {
+        let all = self.faults.subnet.imposed.entry(port).or_default();
+        let before = all.extract_if(.., |it| it.0 == restriction).next().map_or(0, |it| it.1);
+        all.extend(
+            before.checked_add_signed(change).filter(|&it| it != 0).map(|it| (restriction, it)),
+        );
+        let own = all.iter().map(|it| it.0);
         let tightest = own.reduce(|a, b| (a.0.intersection(b.0), a.1.intersection(b.1)));
         self.fabric.restrict(port, tightest, self.now);
+    }
+
+    pub(super) fn change_agent(&mut self, node: NodeId, change: impl FnOnce(&mut Agent)) {
+        match self.card_at(node) {
+            Some(card) => self.with_card(card, |card, now| card.change_agent(change, now)),
+            None => self.fabric.change_agent(node, change, self.now),
+        }
     }
 
     /// A node of the topology, with the GUIDs that it has now.
@@ -177,7 +203,7 @@ impl Lab {
 
     fn stop_sm(&mut self, id: FaultId, reregister: bool) {
         self.faults.subnet.sm_restart = self.sm_home().map(|home| (home, reregister));
-        self.faults.subnet.sm_stoppers.push(id);
+        self.faults.subnet.sm_stoppers.insert(id);
         self.fabric.stop_sm(self.now);
     }
 
@@ -188,69 +214,4 @@ impl Lab {
             let _ = self.fabric.start_sm(node, self.now);
         }
     }
-
-    /// What becomes of a MAD on its way to an SA. RMPP's acknowledgements are not requests.
-    fn judge_sa_request(&mut self, at: NodeId, mad: &Mad, from: Lid) -> Option<(FaultId, SaFate)> {
-        let is_request = !mad.method().is_response() && mad.method() != Method::REPORT;
-        let is_segment = SaMad(mad.0).rmpp_active() && mad.method() != Method::GET_MULTI;
-        if mad.class() != Class::ADMINISTRATION || !is_request || is_segment {
-            return None;
-        }
-        let asker = self.owner_of(from).map(|port| port.node);
-        let (id, Effect::Sa(fate)) = self.faults.spring(|plan| {
-            matches!(plan.effect, Effect::Sa(_))
-                && (plan.node.is_none() || plan.node == asker)
-                && plan.packets.has_attribute(mad)
-        })?
-        else {
-            return None;
-        };
-        let name = vocabulary::attribute_name(mad.class(), mad.attribute()).unwrap_or("a record");
-        self.fired(id, Some(at), |lab| {
-            let asker = asker.map_or_else(|| format!("LID {from}"), |node| lab.node_name(node));
-            format!("{} of {name} from {asker}", mad.method())
-        });
-        Some((id, fate))
-    }
-
-    /// For an SA that is built in, or a program on the host.
-    pub(crate) fn judge_arrival(&mut self, mut arrival: Box<Arrival>) {
-        match self.judge_sa_request(arrival.at.node, &arrival.mad, arrival.from.slid) {
-            None => self.fabric.resume_mad(*arrival, self.now),
-            Some((_, SaFate::Silent)) => {}
-            Some((id, SaFate::Slow(delay))) => self.later(id, delay, Task::ToSa(arrival)),
-            Some((_, SaFate::Busy)) => {
-                arrival.mad = busy(&arrival.mad);
-                self.fabric.reply(*arrival, self.now);
-            }
-        }
-    }
-
-    /// For an SA in a guest. It gives back a packet that the card is to have now.
-    #[cold]
-    pub(crate) fn judge_delivery(
-        &mut self,
-        card: CardId,
-        port: u8,
-        packet: Packet,
-    ) -> Option<Packet> {
-        let found = packet.parse().ok().and_then(|view| Some((mad_in(&view)?, Address::of(&view))));
-        let Some((mad, from)) = found else { return Some(packet) };
-        let node = self.node(card);
-        match self.judge_sa_request(node, &mad, from.slid) {
-            None => return Some(packet),
-            Some((_, SaFate::Silent)) => {}
-            Some((id, SaFate::Slow(delay))) => {
-                self.later(id, delay, Task::ToCard(card, port, packet))
-            }
-            Some((_, SaFate::Busy)) => {
-                self.fabric.send(node, port, busy(&mad).to_packet(&from.reversed()), self.now);
-            }
-        }
-        None
-    }
-}
-
-fn busy(request: &Mad) -> Mad {
-    SaMad(request.answer(Status::BUSY).0).without_rmpp().mad()
 }

@@ -1,6 +1,6 @@
 //! The faults that have been injected, and the course of each one's life.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use device_model::intercept::Intercepts;
@@ -13,9 +13,11 @@ use rand_chacha::ChaCha8Rng;
 use super::agenda::{Agenda, Task};
 use super::cables::Cables;
 use super::card::CardFaults;
+use super::guids::Duplicates;
 use super::injection::Nature;
 use super::plan::{Effect, Plan};
 use super::subnet::Subnet;
+use super::traps::{Occasion, Traps};
 use super::{FaultId, FaultState, FaultStatus, Injection, Timing};
 use crate::control::ControlError;
 use crate::control::error::refuse;
@@ -35,12 +37,16 @@ pub(super) struct Entry {
 #[derive(Default)]
 pub(crate) struct Table {
     pub(super) entries: BTreeMap<FaultId, Entry>,
-    /// The active faults that wait for occasions, oldest first.
-    traps: Vec<FaultId>,
+    traps: Traps,
+    /// Those that are spent or ended.
+    done: BTreeSet<FaultId>,
+    /// Whether a trap waits for SMPs or for the SA's requests.
+    has_mad_trap: bool,
     pub(super) agenda: Agenda,
     pub(super) cards: Vec<CardFaults>,
     pub(super) cables: Cables,
     pub(super) subnet: Subnet,
+    pub(super) duplicates: Duplicates,
     last_id: u64,
 }
 
@@ -63,28 +69,35 @@ impl Table {
         self.agenda.next()
     }
 
-    /// Offers an occasion to each trap that `aims_at` it, until one fires.
+    #[inline]
+    pub fn wraps_mads(&self) -> bool {
+        self.has_mad_trap
+    }
+
+    /// Offers an occasion at these nodes to each trap that `aims_at` it, until one fires.
     #[inline]
     pub(super) fn spring(
         &mut self,
+        occasion: Occasion,
+        nodes: [Option<NodeId>; 2],
         mut aims_at: impl FnMut(&mut Plan) -> bool,
     ) -> Option<(FaultId, Effect)> {
-        self.traps.iter().find_map(|id| {
-            let entry = self.entries.get_mut(id)?;
-            (aims_at(&mut entry.plan) && entry.takes_occasion()).then_some((*id, entry.plan.effect))
+        if self.traps.0.is_empty() {
+            return None;
+        }
+        self.traps.waiting(occasion, nodes).find_map(|id| {
+            let entry = self.entries.get_mut(&id)?;
+            (aims_at(&mut entry.plan) && entry.takes_occasion()).then_some((id, entry.plan.effect))
         })
     }
 
     fn make_room(&mut self) -> Result<(), ControlError> {
         if self.entries.len() >= MOST_FAULTS {
-            let is_over = |status: &&FaultStatus| match status.state {
-                FaultState::Spent => !self.agenda.has(status.id) && !self.holds_for(status.id),
-                state => state == FaultState::Ended,
-            };
-            let Some(over) = self.entries.values().map(|entry| &entry.status).find(is_over) else {
+            let is_over = |&id: &FaultId| !self.agenda.has(id) && !self.holds_for(id);
+            let Some(id) = self.done.iter().copied().find(is_over) else {
                 refuse!("a lab holds {MOST_FAULTS} faults at most; clear some");
             };
-            let id = over.id;
+            self.done.remove(&id);
             self.entries.remove(&id);
         }
         Ok(())
@@ -147,6 +160,11 @@ impl Lab {
         self.faults.entries.values().map(|entry| &entry.status)
     }
 
+    /// One of [`Self::faults`].
+    pub fn fault(&self, id: FaultId) -> Option<&FaultStatus> {
+        self.faults.entries.get(&id).map(|entry| &entry.status)
+    }
+
     pub(crate) fn is_aimed_at(&self, id: FaultId, node: NodeId, port: Option<u8>) -> bool {
         self.faults.entries.get(&id).is_some_and(|Entry { plan, status, .. }| {
             plan.node == Some(node) && (port.is_none() || status.injection.aim.port == port)
@@ -165,10 +183,7 @@ impl Lab {
             self.later(id, duration, Task::End);
         }
         match nature {
-            Nature::Trap => {
-                self.faults.traps.push(id);
-                self.faults.traps.sort_unstable();
-            }
+            Nature::Trap => self.post_trap(id, true),
             Nature::Condition => self.bring_about(id, effect),
             Nature::Incident => self.repeat_incident(id),
         }
@@ -184,8 +199,29 @@ impl Lab {
         let Some(Entry { status, .. }) = self.faults.entries.get_mut(&id) else { return };
         match period.filter(|_| status.state == FaultState::Active) {
             Some(period) => self.later(id, period, Task::Repeat),
-            None => status.state = FaultState::Spent,
+            None => self.retire(id, FaultState::Spent),
         }
+    }
+
+    /// Sets a trap, or takes it away.
+    fn post_trap(&mut self, id: FaultId, is_set: bool) {
+        let Table { entries, traps, .. } = &mut self.faults;
+        let plan = &entries[&id].plan;
+        let Some(occasion) = plan.effect.occasion() else { return };
+        let post = (occasion, plan.node, id);
+        let has_changed = if is_set { traps.0.insert(post) } else { traps.0.remove(&post) };
+        if has_changed && occasion == Occasion::Packet {
+            plan.ports.iter().for_each(|&port| self.fabric.watch_cable(port, is_set));
+        }
+    }
+
+    /// Keeps a fault from firing again.
+    fn retire(&mut self, id: FaultId, state: FaultState) {
+        let Some(entry) = self.faults.entries.get_mut(&id) else { return };
+        entry.status.state = state;
+        self.faults.done.insert(id);
+        self.post_trap(id, false);
+        self.set_hooks();
     }
 
     fn bring_about(&mut self, id: FaultId, effect: Effect) {
@@ -197,19 +233,18 @@ impl Lab {
     }
 
     pub(super) fn end_fault(&mut self, id: FaultId) {
-        let Some(Entry { status, .. }) = self.faults.entries.get_mut(&id) else { return };
-        if std::mem::replace(&mut status.state, FaultState::Ended) == FaultState::Ended {
+        if self.fault(id).is_none_or(|fault| fault.state == FaultState::Ended) {
             return;
         }
-        self.faults.traps.retain(|&trap| trap != id);
         // First, so that what is let go does not meet this fault again.
-        self.set_hooks();
+        self.retire(id, FaultState::Ended);
         for task in self.faults.agenda.take_all(id) {
             if !matches!(task, Task::Start | Task::Repeat | Task::End) {
                 self.perform(id, task);
             }
         }
         self.release_cards(id);
+        self.restore_guids(id);
         self.mend_subnet(id);
         self.set_hooks();
     }
@@ -226,9 +261,7 @@ impl Lab {
         let (Timing { nth, times, .. }, fault) =
             (&status.injection.timing, status.injection.fault.name());
         if times.or(nth.and(Some(1))) == Some(status.fired) {
-            status.state = FaultState::Spent;
-            self.faults.traps.retain(|&trap| trap != id);
-            self.set_hooks();
+            self.retire(id, FaultState::Spent);
         }
         if self.events.wants(Topic::Fault) {
             let detail = detail(self);
@@ -239,20 +272,17 @@ impl Lab {
     /// Has the cards and the fabric intercept and report just what is needed now.
     pub(crate) fn set_hooks(&mut self) {
         let diverted = self.diversion.as_ref().map(|diversion| self.node(diversion.card));
-        let Table { entries, traps, cards, cables, subnet, .. } = &mut self.faults;
-        let plans = || traps.iter().filter_map(|id| entries.get(id)).map(|entry| &entry.plan);
+        let Table { traps, cards, has_mad_trap, .. } = &mut self.faults;
         for (slot, state) in self.slots.iter_mut().zip(cards) {
-            let own = || plans().filter(|plan| plan.covers(slot.node)).map(|plan| plan.effect);
-            state.has_register_trap = own().any(Effect::is_about_registers);
+            let has_trap = |occasion| traps.any_at(occasion, Some(slot.node));
+            state.has_register_trap = has_trap(Occasion::Register);
             let diverted = diverted == Some(slot.node);
             let intercepts = Intercepts {
-                events: diverted,
-                commands: diverted
-                    || !state.answers_commands()
-                    || own().any(Effect::is_about_commands),
+                events: diverted || has_trap(Occasion::Event),
+                commands: diverted || !state.answers_commands() || has_trap(Occasion::Command),
                 completions: diverted
                     || state.holds_completions()
-                    || own().any(Effect::is_about_completions),
+                    || has_trap(Occasion::Completion),
                 block_dma: state.blocks_dma(),
                 report_commands: self.events.wants(Topic::Command) || state.holds_completions(),
                 report_completions: self.events.wants(Topic::Completion),
@@ -260,13 +290,12 @@ impl Lab {
             };
             slot.card.intercept(intercepts);
         }
-        let on_cables = || plans().filter(|plan| matches!(plan.effect, Effect::Packet(_)));
-        let ports = on_cables().flat_map(|plan| plan.ports.iter().copied());
-        subnet.has_sa_trap = plans().any(|plan| matches!(plan.effect, Effect::Sa(_)));
+        let (administration, smps) = (traps.any(Occasion::SaRequest), traps.any(Occasion::Smp));
+        *has_mad_trap = administration || smps;
         self.fabric.intercept(fabric_sim::intercept::Intercepts {
-            cables: ports.chain(cables.awaiting_overtake()).collect(),
-            all_cables: on_cables().any(|plan| plan.node.is_none()),
-            administration: subnet.has_sa_trap,
+            all_cables: traps.any_at(Occasion::Packet, None),
+            administration,
+            smps,
             report_traps: self.events.wants(Topic::Trap),
             report_links: self.events.wants(Topic::Link),
         });

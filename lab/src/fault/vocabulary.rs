@@ -2,16 +2,17 @@
 
 use device_model::abi::command::{MAILBOX, Opcode, Status};
 use device_model::abi::context::{CqContext, EqContext, Mpt, QpContext, QpMailbox, SrqContext};
-use device_model::abi::entry::{Eqe, Event, Syndrome, subtype};
+use device_model::abi::entry::Syndrome;
 use device_model::abi::mailbox::{GroupEntry, InitHca};
 use device_model::abi::query::{
     Diagnostics, InterfaceCounters, QueryAdapter, QueryDevCap, QueryFw, QueryPort,
 };
 use device_model::intercept::Verdict;
 use ib_protocol::layout::{Layout, Span, bytes};
-use ib_protocol::mad::{Attribute, Class, Counter, sa};
+use ib_protocol::mad::{self, Attribute, Class, Counter, sa};
 
 use super::Aim;
+pub(crate) use super::events::describe_event;
 use crate::control::ControlError;
 use crate::control::error::{refuse, shown};
 use crate::control::setting::{choose, name_or_number, number};
@@ -46,6 +47,15 @@ pub(super) fn command_status(word: &str) -> Result<Status, ControlError> {
     byte_named("status", word, |status| Status(status).name()).map(Status)
 }
 
+pub(super) fn smp_status(word: &str) -> Result<mad::Status, ControlError> {
+    // The codes from 0x100 on are each class's own, and subnet management names none.
+    let name = |status| mad::Status(status).name().filter(|_| status < 0x100);
+    match name_or_number("status", word, 0x7fff, name)? {
+        0 => refuse!("a `status` of zero says that all is well"),
+        status => Ok(mad::Status(status)),
+    }
+}
+
 pub(super) fn syndrome(word: &str) -> Result<Syndrome, ControlError> {
     byte_named("status", word, |syndrome| Syndrome(syndrome).name()).map(Syndrome)
 }
@@ -69,13 +79,14 @@ pub fn attribute_name(class: Class, attribute: Attribute) -> Option<&'static str
 /// An attribute's number, and if it was named, the name that it must have in its MAD's class.
 pub(super) fn attribute(
     word: &str,
-    only_sa: bool,
+    only: Option<Class>,
 ) -> Result<(Attribute, Option<&'static str>), ControlError> {
     if let Some(number) = number(word).and_then(|number| number.try_into().ok()) {
         return Ok((Attribute(number), None));
     }
     let classes = [Class::ADMINISTRATION, Class::SUBNET, Class::PERFORMANCE, Class::CONNECTION];
-    let known = classes[..if only_sa { 1 } else { classes.len() }].iter().flat_map(|&class| {
+    let known = classes.into_iter().filter(|&class| only.is_none_or(|only| only == class));
+    let known = known.flat_map(|class| {
         (0..=0xff)
             .map(Attribute)
             .chain([Attribute::EXTENDED_PORT_INFO])
@@ -129,55 +140,5 @@ pub(super) fn alteration(
         }
         Some(span) => Ok(Verdict::AlterMailbox(span, value)),
         None => Ok(Verdict::AlterImmediate(value)),
-    }
-}
-
-/// An event's name, and the object or port that it is about.
-pub(crate) fn describe_event(eqe: &Eqe) -> (String, u32) {
-    let (name, port) = match (eqe.event(), eqe.subtype()) {
-        (Event::PORT_CHANGE, subtype::PORT_DOWN) => ("PORT_DOWN", eqe.changed_port()),
-        (Event::PORT_CHANGE, _) => ("PORT_ACTIVE", eqe.changed_port()),
-        (Event::PORT_MANAGEMENT, subtype::GUID_TABLE) => ("GID_CHANGE", eqe.managed_port()),
-        (Event::PORT_MANAGEMENT, subtype::PKEY_TABLE) => ("PKEY_CHANGE", eqe.managed_port()),
-        (Event::PORT_MANAGEMENT, _) => ("PORT_INFO_CHANGE", eqe.managed_port()),
-        (event, _) => return (event.to_string(), eqe.object()),
-    };
-    (name.to_owned(), port.into())
-}
-
-pub(super) fn async_event(
-    word: &str,
-    aim: &Aim,
-    cq: Option<u32>,
-    srq: Option<u32>,
-) -> Result<Eqe, ControlError> {
-    let port =
-        Eqe::default().with_event(Event::PORT_CHANGE).with_changed_port(aim.port.unwrap_or(1));
-    let is_about_queue = |event: &Event| {
-        use Event as E;
-        !matches!(*event, E::COMPLETION | E::COMMAND | E::PORT_CHANGE | E::PORT_MANAGEMENT)
-    };
-    let events = (0..=u8::MAX).map(Event).filter(is_about_queue);
-    let known = events.filter_map(|event| Some((event.name()?, Eqe::default().with_event(event))));
-    let ports = [
-        ("PORT_DOWN", port.with_subtype(subtype::PORT_DOWN)),
-        ("PORT_ACTIVE", port.with_subtype(subtype::PORT_ACTIVE)),
-    ];
-    let eqe = match number(word).map(u8::try_from) {
-        Some(Ok(event)) => {
-            let object = aim.qp.or(cq).or(srq).unwrap_or(0);
-            return Ok(Eqe::default().with_event(Event(event)).with_object(object));
-        }
-        _ => choose("event", word, known.chain(ports))?,
-    };
-    let (field, object) = match eqe.event() {
-        Event::PORT_CHANGE => return Ok(eqe),
-        Event::CQ_ERROR => ("cq", cq),
-        Event::SRQ_CATASTROPHIC | Event::SRQ_LIMIT => ("srq", srq),
-        _ => ("qp", aim.qp),
-    };
-    match object {
-        Some(object) => Ok(eqe.with_object(object)),
-        None => refuse!("{} needs `{field}`", eqe.event()),
     }
 }

@@ -139,6 +139,7 @@ impl Lab {
         match activity {
             Activity::PacketWaits(crossing) => self.judge_packet(crossing),
             Activity::MadWaits(arrival) => self.judge_arrival(arrival),
+            Activity::SmpWaits(arrival) => self.judge_smp(*arrival),
             Activity::Trap(arrival) => self.log_trap(arrival.at.node, &arrival.mad),
             Activity::Link { ends, link } => self.log_link(ends, link),
         }
@@ -174,7 +175,7 @@ impl Lab {
         {
             self.log_trap(node, &mad);
         }
-        if self.faults.wraps_sa() {
+        if self.faults.wraps_mads() {
             let Some(passed) = self.judge_delivery(card, port, packet) else { return };
             packet = passed;
         }

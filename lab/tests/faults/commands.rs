@@ -211,5 +211,5 @@ fn a_node_comes_back_under_another_guid() {
     }
     bench.ctl("set-guid node3 0x77 port=1");
     assert_eq!(bench.port("node3", "guid"), "0x0000000000000077");
-    assert!(bench.refusal("set-guid switch1 0x77").contains("in use"));
+    assert!(bench.refusal("set-guid switch1 0").contains("zero"));
 }

@@ -2,9 +2,11 @@
 
 mod bench;
 mod commands;
+mod cost;
 mod events;
 mod firmware;
 mod links;
+mod management;
 mod manual;
 mod packets;
 mod pci;

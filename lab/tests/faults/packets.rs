@@ -175,3 +175,42 @@ fn multicast_crosses_faulty_cables() {
         }
     }
 }
+
+/// Whether a write gets from `node1` to `node2` on a service level.
+fn passes(bench: &mut Bench, sl: u8) -> bool {
+    let settings = QpSettings::default();
+    [bench.a, bench.b] =
+        [0, 1].map(|n| bench.host(n).create_endpoint(settings, BYTES.into()).unwrap());
+    let attributes = QpAttributes::default().path(Path::default().sl(sl)).ack_timeout(14);
+    bench.bed.connect(bench.a.qp, bench.b.qp, attributes).unwrap();
+    bench.write() == Status::Success
+}
+
+#[test]
+fn loss_on_one_service_level_spares_the_others_and_the_sm() {
+    let mut bench = Bench::new();
+    bench.inject("packet-drop switch1 sl=3");
+    assert_eq!([0, 2, 3, 11].map(|sl| passes(&mut bench, sl)), [true, true, false, true]);
+    bench.ctl("clear");
+    bench.inject("packet-drop sl=0");
+    bench.inject("link-flap node2");
+    bench.pass(ms(3000));
+    assert_eq!([0, 3].map(|sl| passes(&mut bench, sl)), [false, true]);
+    assert!(bench.refusal("inject packet-drop sl=16").contains("0 to 15"));
+}
+
+#[test]
+fn a_lane_that_no_arbitration_table_serves_carries_nothing() {
+    let mut bench = Bench::new();
+    let switch = Path::to(bench.host(0).port_info(1).unwrap().sm_lid());
+    for (block, entries) in [(1, [1, 100, 2, 50, 3, 0]), (3, [0, 200, 0, 0, 0, 0])] {
+        let class = ib_protocol::mad::Class::SUBNET;
+        let mut smp =
+            Mad::request(class, Method::SET, Attribute::VL_ARBITRATION_TABLE, block << 16 | 2);
+        smp.data_bytes_mut()[..6].copy_from_slice(&entries);
+        bench.host(0).send_mad(switch, &smp).unwrap();
+    }
+    bench.pass(ms(10));
+    assert_eq!([0, 2, 3, 4].map(|sl| passes(&mut bench, sl)), [true, true, false, false]);
+    assert_ne!(bench.counter("switch1 2", "PortSwHOQLifetimeLimitDiscards"), 0);
+}

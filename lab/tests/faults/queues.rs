@@ -105,3 +105,42 @@ fn async_events_reach_the_driver_and_only_fatal_ones_fail_the_qp() {
     }
     assert_eq!(bench.write(), Flushed);
 }
+
+#[test]
+fn a_lost_event_is_the_one_aimed_at_and_what_it_tells_of_has_happened() {
+    let mut bench = Bench::new();
+    let qp = bench.a.qp.number;
+    let port_events = |bench: &mut Bench, host| {
+        let mut events = bench.host(host).take_events();
+        events.retain(|event| matches!(event, Event::PortDown(_) | Event::PortActive(_)));
+        events
+    };
+    (0..2).for_each(|host| drop(bench.host(host).take_events()));
+    bench.inject("async-event-lost node1 event=PORT_ACTIVE port=1 nth=1");
+    assert_eq!((bench.write(), bench.nop().is_ok()), (Success, true));
+    let both = [Event::PortDown(1), Event::PortActive(1)];
+    for (host, expected) in [(1, &both[..]), (0, &both[..1]), (0, &both[..])] {
+        let node = format!("node{}", host + 1);
+        bench.inject(&format!("link-flap {node}"));
+        bench.pass(ms(3000));
+        assert_eq!(port_events(&mut bench, host), expected);
+        assert_eq!(bench.port(&node, "state"), "ACTIVE");
+    }
+    bench.inject(&format!("async-event-lost qp={qp}"));
+    bench.inject(&format!("async-event node1 event=SRQ_LIMIT srq={qp}"));
+    bench.inject(&format!("async-event node1 event=QP_CATASTROPHIC qp={qp}"));
+    bench.bed.settle().unwrap();
+    assert_eq!(bench.host(0).take_events(), [Event::SrqLimit(qp.0)]);
+    assert_eq!(bench.write(), Flushed);
+    for (fields, words) in [
+        ("event=PORT_DOWN qp=1", "takes `port`, not `qp`"),
+        ("event=COMPLETION", "COMPLETION"),
+        ("qp=1 cq=1", "one of"),
+        ("node3", "no card"),
+    ] {
+        assert!(
+            bench.refusal(&format!("inject async-event-lost {fields}")).contains(words),
+            "{fields}"
+        );
+    }
+}

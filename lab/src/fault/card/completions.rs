@@ -7,6 +7,7 @@ use ib_protocol::Qpn;
 use super::QueueId;
 use crate::fault::Queue;
 use crate::fault::plan::{Effect, Plan};
+use crate::fault::traps::Occasion;
 use crate::{CardId, Lab};
 
 /// Past this many completions held at one card, the oldest is let go.
@@ -36,6 +37,7 @@ impl Lab {
             completion = failed(Syndrome::FLUSHED, 0);
         } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) = self.spring_at(
             card,
+            Occasion::Completion,
             |plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if aims_at(plan, only)),
             detail,
         ) {
@@ -43,7 +45,7 @@ impl Lab {
             self.state_of(card).failed.push((qpn, queue));
         }
         let holds = |plan: &Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
-        let sprung = self.spring_at(card, holds, detail).map(|(id, _)| id);
+        let sprung = self.spring_at(card, Occasion::Completion, holds, detail).map(|(id, _)| id);
         let state = self.state_of(card);
         if let Some(holder) = state.holders.get(&(qpn, queue)).copied().or(sprung) {
             state.held.push_back((holder, completion));

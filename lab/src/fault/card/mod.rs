@@ -3,7 +3,7 @@
 mod completions;
 mod pci;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use device_model::Card;
@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::agenda::Task;
 use super::plan::{Effect, Plan};
+use super::traps::Occasion;
 use super::{FaultId, Queue, Table, vocabulary};
 use crate::{CardId, EventKind, Interrupt, Lab};
 
@@ -33,7 +34,7 @@ pub(super) struct CardFaults {
     /// The fault that puts off a reset that has been asked for.
     reset_put_off_by: Option<FaultId>,
     is_resetting: bool,
-    dma_blockers: Vec<FaultId>,
+    dma_blockers: BTreeSet<FaultId>,
     /// The level that the card drives, whatever the host sees.
     intx: bool,
     /// The fault that kept the host from seeing that level.
@@ -90,11 +91,13 @@ impl Lab {
     fn spring_at(
         &mut self,
         card: CardId,
+        occasion: Occasion,
         aims_at: impl Fn(&Plan) -> bool,
         detail: impl FnOnce() -> String,
     ) -> Option<(FaultId, Effect)> {
         let node = self.node(card);
-        let (id, effect) = self.faults.spring(|plan| plan.covers(node) && aims_at(plan))?;
+        let (id, effect) =
+            self.faults.spring(occasion, [Some(node), None], |plan| aims_at(plan))?;
         self.fired(id, Some(node), |_| detail());
         Some((id, effect))
     }
@@ -103,7 +106,7 @@ impl Lab {
     pub(super) fn disturb_card(&mut self, id: FaultId, card: CardId, effect: Effect) -> bool {
         let node = Some(self.node(card));
         match effect {
-            Effect::BlockDma => self.state_of(card).dma_blockers.push(id),
+            Effect::BlockDma => _ = self.state_of(card).dma_blockers.insert(id),
             Effect::Catastrophe(error) => {
                 self.fired(id, node, |_| format!("the error buffer reads {error:#010x}"));
                 self.forget_work(card);
@@ -142,10 +145,11 @@ impl Lab {
     pub(super) fn release_cards(&mut self, id: FaultId) {
         for card in self.cards() {
             let state = self.state_of(card);
-            state.dma_blockers.retain(|&blocker| blocker != id);
-            state.holders.retain(|_, holder| *holder != id);
-            let (freed, held): (VecDeque<_>, _) = state.held.drain(..).partition(|it| it.0 == id);
-            state.held = held;
+            state.dma_blockers.remove(&id);
+            let mut freed = VecDeque::new();
+            if state.holders.extract_if(|_, holder| *holder == id).count() != 0 {
+                (freed, state.held) = state.held.drain(..).partition(|it| it.0 == id);
+            }
             if state.intx_lost_to.take_if(|loser| *loser == id).is_some() {
                 self.interrupt(card, Interrupt::Intx(true));
             }
@@ -180,6 +184,7 @@ impl Lab {
         match activity {
             Activity::CommandWaits(command) => self.judge_command(card, &command),
             Activity::CompletionWaits(completion) => self.judge_completion(card, completion),
+            Activity::EventWaits(eqn, eqe) => self.judge_event(card, eqn, eqe),
             // A driver crashes on a CQE for a QP that it has destroyed.
             Activity::CommandDone(command) if command.status() == Status::OK => {
                 match command.opcode() {
@@ -193,11 +198,21 @@ impl Lab {
             }
             Activity::Reset => {
                 self.forget_work(card);
+                self.keep_duplicate_guids(card);
                 if self.state_of(card).error.take().is_some() {
                     self.set_hooks();
                 }
             }
             _ => {}
+        }
+    }
+
+    fn judge_event(&mut self, card: CardId, eqn: u32, eqe: Eqe) {
+        let aims_at =
+            |plan: &Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(&eqe));
+        let detail = || vocabulary::describe_event(&eqe).0;
+        if self.spring_at(card, Occasion::Event, aims_at, detail).is_none() {
+            self.slots[card.index()].card.write_event(eqn, eqe, self.now);
         }
     }
 
@@ -211,12 +226,13 @@ impl Lab {
             return;
         }
         let aims_at = |plan: &Plan| {
-            plan.effect.is_about_commands()
-                && plan.command.is_none_or(|opcode| opcode == command.opcode())
+            plan.command.is_none_or(|opcode| opcode == command.opcode())
                 && plan.qp.is_none_or(|qp| Some(Qpn(qp)) == qp_of(command))
         };
         let now = self.now();
-        let verdict = match self.spring_at(card, aims_at, || command.opcode().to_string()) {
+        let verdict = match self
+            .spring_at(card, Occasion::Command, aims_at, || command.opcode().to_string())
+        {
             Some((id, Effect::HoldCommand(delay))) => {
                 self.faults.agenda.add(delay.map(|delay| now + delay), id, Task::RunCommand(card));
                 return;

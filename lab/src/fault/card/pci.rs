@@ -6,6 +6,7 @@ use device_model::{Card, Region};
 use crate::fault::InterruptKind;
 use crate::fault::agenda::Task;
 use crate::fault::plan::{Effect, Plan};
+use crate::fault::traps::Occasion;
 use crate::{CardId, Interrupt, Lab};
 
 impl Lab {
@@ -21,7 +22,8 @@ impl Lab {
             }
             _ => false,
         };
-        let lost_to = self.spring_at(card, aims_at, || describe_interrupt(interrupt));
+        let lost_to =
+            self.spring_at(card, Occasion::Interrupt, aims_at, || describe_interrupt(interrupt));
         if let Interrupt::Intx(level) = interrupt {
             let state = self.state_of(card);
             (state.intx, state.intx_lost_to) = (level, lost_to.map(|(id, _)| id));
@@ -41,7 +43,9 @@ impl Lab {
     pub(crate) fn read_wrapped(&mut self, card: CardId, region: Region, at: u64, into: &mut [u8]) {
         let aims_at = |plan: &Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
         if self.state_of(card).is_resetting
-            || self.spring_at(card, aims_at, || format!("{region:?} + {at:#x}")).is_some()
+            || self
+                .spring_at(card, Occasion::Register, aims_at, || format!("{region:?} + {at:#x}"))
+                .is_some()
         {
             return into.fill(0xff);
         }
@@ -66,7 +70,7 @@ impl Lab {
             return self.with_card(card, |card, now| card.write(region, at, from, now));
         }
         let is_late = |plan: &Plan| matches!(plan.effect, Effect::ResetLate(_));
-        match self.spring_at(card, is_late, || "the reset waits".to_owned()) {
+        match self.spring_at(card, Occasion::Register, is_late, || "the reset waits".to_owned()) {
             Some((id, Effect::ResetLate(delay))) => {
                 self.state_of(card).reset_put_off_by = Some(id);
                 self.set_hooks();
@@ -82,7 +86,9 @@ impl Lab {
         }
         let is_slow = |plan: &Plan| matches!(plan.effect, Effect::ResetSlow(_));
         if let Some((id, Effect::ResetSlow(delay))) =
-            self.spring_at(card, is_slow, || "the card is off the bus".to_owned())
+            self.spring_at(card, Occasion::Register, is_slow, || {
+                "the card is off the bus".to_owned()
+            })
         {
             self.state_of(card).is_resetting = true;
             self.later(id, delay, Task::FinishReset(card));
