@@ -10,4 +10,7 @@ mod launching;
 mod lifetimes;
 mod lost_output;
 mod opensm;
+mod osmtest;
+mod partitions;
+mod subnet_faults;
 mod support;

@@ -106,11 +106,12 @@ pub(super) fn lines(
 
 /// After an `mgid` with no flags, OpenSM looks for them in the line's comment.
 fn passes_for_flags(code: &str, comment: &str) -> bool {
-    let last = code.rsplit([',', ':', ';']).next().unwrap_or_default();
+    let last = code.rsplit([',', ';']).next().and_then(|item| item.rsplit_once('='));
     let is_flag = |(name, value): (&str, Option<&str>)| {
         value.is_some() && keyword(name, &GROUP_FLAGS).is_some()
     };
-    name_and_value(last).0 == "mgid" && comment.split(',').map(name_and_value).any(is_flag)
+    last.is_some_and(|(name, _)| name.trim_end().ends_with("mgid"))
+        && comment.split(',').map(name_and_value).any(is_flag)
 }
 
 fn default_group() -> McMemberRecord {

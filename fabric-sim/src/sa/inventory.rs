@@ -163,31 +163,38 @@ impl Search<'_> {
         Ok(())
     }
 
+    /// An end node's LID names its port, so the port numbers in a request do not count there.
+    fn ports_ignored(&self, components: u64) -> u64 {
+        if self.station.is_switch() { 0 } else { components }
+    }
+
+    /// As in OpenSM, each port has records, which are zero where the SM has written nothing.
     fn sl_to_vl(&mut self) -> Result<(), Refusal> {
         let station = self.station;
-        for (output, port) in station.numbered_ports().filter(|(_, port)| port.lanes != 0) {
+        let ignored = self.ports_ignored(SlToVlRecord::INPUT_PORT | SlToVlRecord::OUTPUT_PORT);
+        let last = if station.is_switch() { station.node.ports() } else { 0 };
+        for (output, port) in (0..=last).zip(&station.ports) {
             let record = SlToVlRecord::default()
                 .with_lid(self.lid())
+                .with_output_port(output)
                 .with_table(lanes::sl_to_vl(port.lanes));
-            for input in 0..=if station.is_switch() { station.node.ports() } else { 0 } {
-                self.offer(&record.with_input_port(input).with_output_port(output), SL_TO_VL, 0)?;
+            for input in 0..=last {
+                self.offer(&record.with_input_port(input), SL_TO_VL, ignored)?;
             }
         }
         Ok(())
     }
 
     fn arbitration(&mut self) -> Result<(), Refusal> {
-        for (number, port) in self.station.numbered_ports().filter(|(_, port)| port.lanes != 0) {
-            for block in lanes::ARBITRATION_BLOCKS {
+        let ignored = self.ports_ignored(VlArbitrationRecord::PORT);
+        for (number, port) in self.station.numbered_ports() {
+            for block in 1..=4 {
                 let record = VlArbitrationRecord::default()
                     .with_lid(self.lid())
                     .with_port(number)
-                    .with_block(block);
-                self.offer(
-                    &record.with_table(lanes::arbitration(port.lanes, block)),
-                    ARBITRATION,
-                    0,
-                )?;
+                    .with_block(block)
+                    .with_table(lanes::arbitration(port.lanes, block));
+                self.offer(&record, ARBITRATION, ignored)?;
             }
         }
         Ok(())

@@ -22,9 +22,11 @@ impl SubnetManager {
         let is_shut = at == OWN && !wanted.contains(&PKey::DEFAULT);
         let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
         let left_out = wanted.len().saturating_sub(room);
-        // Without the default key, a port could not reach the SA, nor the SA answer.
+        // Without the default key the SA could not answer, and a switch has room for few.
         let is_default = |key: &PKey| key.partition() == PKey::DEFAULT.partition();
-        if let Some(index) = wanted.iter().position(is_default).filter(|&index| index >= room) {
+        if let Some(index) =
+            wanted.iter().position(is_default).filter(|&index| at == OWN && index >= room)
+        {
             wanted.swap(index, room.saturating_sub(1));
         }
         wanted.truncate(room);
