@@ -1,4 +1,4 @@
-//! OpenSM's own test program, against the built-in SA.
+//! OpenSM's own test program, and `saquery`, against the built-in SA.
 
 use crate::support::{Desk, expect_status};
 
@@ -6,7 +6,8 @@ use crate::support::{Desk, expect_status};
 fn every_flow_of_osmtest_passes() {
     // The flows that wait for leases to run out are left to the next test.
     run_flows(&[], &["c", "v", "e", "f -s1", "m", "m -M2", "q", "t"]);
-    run_flows(&["--lmc", "1"], &["c", "v", "q"]);
+    // Without `-d4` the inventory has one path for each pair of ports, which fails OpenSM too.
+    run_flows(&["--lmc", "1"], &["c -d4", "v", "q"]);
 }
 
 #[test]
@@ -20,4 +21,29 @@ fn run_flows(options: &[&str], flows: &[&str]) {
     let options = [&["--topology", "fat-tree:4,levels=2,hosts=1"], options].concat();
     let (stdout, _) = expect_status(&mut Desk::new().tool(&options, &script), 0);
     assert_eq!(stdout.matches("\" PASS").count(), flows.len(), "{stdout}");
+}
+
+#[test]
+fn each_of_saquerys_tables_is_whole() {
+    let desk = Desk::new();
+    // Three CAs on a switch of 36 ports. PKTR needs the SM_Key.
+    for (query, records) in [
+        ("NR", 4),
+        ("PIR", 40),
+        ("SL2VL", 37 * 37 + 3),
+        ("VLAR", 40 * 4),
+        ("PKTR", 4 + 3 * 4),
+        ("GIR", 1 + 3 * 16),
+        ("LR", 6),
+        ("PR", 16),
+        ("MCMR", 1),
+        ("SWIR", 1),
+        ("SMIR", 1),
+        ("LFTR", 1),
+        ("MFTR", 3),
+    ] {
+        let key = if query == "PKTR" { "--smkey 1" } else { "" };
+        let table = desk.output(&["--topology", "star:3"], &format!("saquery {key} {query}"));
+        assert_eq!(table.matches(" dump").count(), records, "{query}");
+    }
 }
