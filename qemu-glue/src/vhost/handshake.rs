@@ -13,6 +13,7 @@ use vhost_user_backend::{Error, ShutdownHandle, VhostUserBackend, VhostUserDaemo
 use vm_memory::GuestAddressSpace;
 use vmm_sys_util::epoll::EventSet;
 
+use super::descriptors::Inheritable;
 use super::error::Violation;
 use super::memory::Memory;
 use super::ring::Ring;
@@ -31,7 +32,8 @@ impl Handshake {
     pub fn accept(listener: &PrivateListener, setup: &Arc<Setup>) -> io::Result<Self> {
         let failed = |error: Error| io::Error::other(error.to_string());
         let listener = UnixListener::from(listener.as_fd().try_clone_to_owned()?);
-        let offer = Arc::new(Offer { setup: Arc::clone(setup), requests: Mutex::default() });
+        let (requests, inheritable) = (Mutex::default(), Inheritable::now());
+        let offer = Arc::new(Offer { setup: Arc::clone(setup), requests, inheritable });
         let make = || VhostUserDaemon::new("vhost-user".into(), offer, setup.address_space.clone());
         let mut daemon = Ring::lend(setup, make).map_err(failed)?;
         daemon.start(&mut Listener::from(listener)).map_err(failed)?;
@@ -65,6 +67,7 @@ struct Offer {
     setup: Arc<Setup>,
     /// Nothing is sent here. Linux takes its interrupt line from it, and unplugs when it closes.
     requests: Mutex<Option<Backend>>,
+    inheritable: Inheritable,
 }
 
 impl VhostUserBackend for Offer {
@@ -109,6 +112,7 @@ impl VhostUserBackend for Offer {
     }
 
     fn set_backend_req_fd(&self, requests: Backend) {
+        self.inheritable.close_newer_on_exec();
         *self.requests.lock().unwrap_or_else(PoisonError::into_inner) = Some(requests);
     }
 

@@ -5,6 +5,7 @@
 //! its own, and only records the set-up. The thread that has the lab works the queues.
 
 mod access;
+mod descriptors;
 mod device;
 mod error;
 mod handshake;

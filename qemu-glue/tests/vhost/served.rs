@@ -1,3 +1,8 @@
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
 use qemu_glue::Transport::{VfioUser, VhostUser};
 use vhost::VhostBackend;
 use vhost::vhost_user::{Frontend, VhostUserFrontend};
@@ -86,4 +91,24 @@ fn a_card_has_one_client_and_is_reset_for_the_next() {
     drop(first);
     assert_eq!(Client::connect(bench.socket(0)).read(CONFIG_READ, 0, 4)[0], 0);
     bench.diagnosis("client-left");
+}
+
+#[test]
+fn a_child_process_inherits_none_of_a_clients_descriptors() {
+    let bench = Bench::new();
+    let mut client = Client::connect(bench.socket(0));
+    let (requests, _far_end) = UnixStream::pair().unwrap();
+    client.front_end.set_backend_request_fd(&requests).unwrap();
+    client.post_enable();
+    client.flush();
+
+    let listing = Command::new("ls").args(["-lLi", "/proc/self/fd"]).output().unwrap().stdout;
+    let listing = String::from_utf8(listing).unwrap();
+    assert!(listing.lines().count() > 3, "{listing}");
+    for descriptor in [requests.as_raw_fd(), client.file.as_raw_fd()] {
+        let file = fs::metadata(format!("/proc/self/fd/{descriptor}")).unwrap();
+        let inode = std::os::unix::fs::MetadataExt::ino(&file).to_string();
+        let is_it = |line: &str| line.split_whitespace().next() == Some(&inode);
+        assert!(!listing.lines().any(is_it), "{inode} is in\n{listing}");
+    }
 }
