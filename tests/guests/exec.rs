@@ -47,12 +47,13 @@ fn one_guest_passes_everything_through_and_takes_its_options() {
 #[test]
 fn several_guests_are_prefixed_and_stay_up_for_each_other() {
     // node2's command has long ended when node1 pings it.
-    let script = "[ $HCASIM_NODE = 2 ] && printf early && exit 7; sleep 1; ping -c 1 -w 60 node2; ping -c 1 -w 60 node3";
+    let script = "[ $HCASIM_NODE = 2 ] && printf '\\r\\033[Kearly' && exit 7; sleep 1; ping -c 1 -w 60 node2; ping -c 1 -w 60 node3";
     let mut exec = hcasim(&["exec", "--hosts=3", "--on=node1,node2", "--", "sh", "-c", script]);
     let (stdout, stderr) = alone(|| expect_status(&mut exec, 1));
-    assert!(stdout.lines().any(|line| line == "node2: early"), "{stdout}");
+    let early = r"node2: \u{1b}[Kearly";
+    assert!(stdout.lines().any(|line| line == early), "{stdout}");
     assert_has(&stdout, &["node1: 64 bytes from node2", "node1: 64 bytes from node3"]);
-    assert!(stdout.lines().all(|line| line.starts_with("node1: ") || line == "node2: early"));
+    assert!(stdout.lines().all(|line| line.starts_with("node1: ") || line == early));
     assert_has(&stderr, &["failed on node2 (exit status: 7)"]);
     assert!(!stderr.contains("node1"), "{stderr}");
 }
