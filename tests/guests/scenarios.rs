@@ -46,3 +46,10 @@ fn a_kernel_report_fails_the_run_unless_it_is_allowed() {
         a.wait_log(matching("^BUG: a"));"#;
     assert_has(&run(script, 1), &["node1's kernel reported: BUG: a surprise", "not exactly"]);
 }
+
+#[test]
+#[ignore = "waits for a deadlock to be reported"]
+fn a_time_out_shows_the_hung_task_that_explains_it() {
+    let shown = run(include_str!("../fixtures/unbind-in-recovery.rhai"), 1);
+    assert_has(&shown, &["node1's kernel reported `INFO: task ", "mlx4_remove_one", "catas_reset"]);
+}

@@ -2,6 +2,7 @@
 
 use lab::Lab;
 use lab::fault::FaultStatus;
+use qemu_glue::guest::Guest;
 
 use super::World;
 use super::hosts::Host;
@@ -31,7 +32,8 @@ impl World {
         let faults = faults.unwrap_or_default();
         let mut outcome = outcome.and_then(|()| self.last_checks(&faults));
         let mut lab = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(record(lab))).ok());
-        let evidence = if outcome.is_err() { self.evidence(&faults) } else { Vec::new() };
+        let failure = outcome.as_ref().err().map(|failure| &failure.stop.message);
+        let evidence = failure.map(|told| self.evidence(&faults, told)).unwrap_or_default();
         if let (Some(record), Some(bench)) = (&mut lab, &self.bench) {
             let journal = bench.journal();
             record.events = journal.latest(RECORDED_OF_EACH);
@@ -65,7 +67,8 @@ impl World {
         Ok(())
     }
 
-    fn evidence(&mut self, faults: &[FaultStatus]) -> Vec<(String, Vec<String>)> {
+    /// `told` is what the failure says already.
+    fn evidence(&mut self, faults: &[FaultStatus], told: &str) -> Vec<(String, Vec<String>)> {
         let fault = |status: &FaultStatus| match status.fired {
             0 => format!("{}: never fired", status.injection),
             1 => format!("{}: fired once", status.injection),
@@ -78,6 +81,12 @@ impl World {
         ];
         for host in &mut self.hosts {
             host.follow_log();
+            for report in host.guest().map(Guest::kernel_reports).unwrap_or_default() {
+                if !report.lines.iter().all(|line| told.contains(line)) {
+                    let title = format!("{}'s kernel reported `{}`", host.name, report.title);
+                    evidence.push((title, report.lines));
+                }
+            }
             let lines = host.log.since(host.log.end().saturating_sub(CONSOLE_LINES));
             let lines = lines.filter_map(|(_, line)| line.as_str().map(str::to_owned));
             evidence.push((format!("end of {}'s console", host.name), lines.collect()));
