@@ -2,6 +2,7 @@
 
 mod child;
 pub mod codes;
+mod confinement;
 pub mod guest;
 pub mod kit;
 mod memory;
@@ -12,4 +13,6 @@ pub mod vhost;
 
 #[doc(hidden)]
 pub use child::end_with_this_thread;
+#[doc(hidden)]
+pub use confinement::Confinement;
 pub use served::{ServedLab, Transport};

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use qemu_glue::Confinement;
 use qemu_glue::vhost::VIRTIO_DEVICE_ID;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -46,7 +47,7 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    /// It ends with this thread.
+    /// It is confined to `folder`, and ends with this thread.
     pub fn start(image: &Path, folder: &Path, socket: &Path) -> io::Result<Self> {
         let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (link, far_end) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
@@ -54,8 +55,8 @@ impl Kernel {
         rustix::io::ioctl_fionbio(&console, true)?;
         // Relative names, as the kernel's command line cannot quote a space or a colon.
         let socket = socket.strip_prefix(folder).unwrap_or(socket).display();
-        let mut command = Command::new(image);
-        command.current_dir(folder).args(ARGUMENTS).arg("uml_dir=.");
+        let mut command = Confinement::new(folder)?.command(image)?;
+        command.args(ARGUMENTS).arg("uml_dir=.");
         command.arg(format!("virtio_uml.device={socket}:{VIRTIO_DEVICE_ID}"));
         command.stdin(far_end).stdout(console_writer.try_clone()?).stderr(console_writer);
         qemu_glue::end_with_this_thread(&mut command, Signal::KILL);

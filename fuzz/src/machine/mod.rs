@@ -14,6 +14,7 @@ use std::time::Duration;
 use device_model::Profile;
 use ib_protocol::Time;
 use lab::{BusAddr, CardId, Lab, LabOptions, Topology};
+use qemu_glue::Confinement;
 use qemu_glue::vhost::Stepped;
 
 use self::kernel::Kernel;
@@ -69,7 +70,7 @@ impl Machine {
         };
         let mut lab = build().map_err(|error| Error::BadInput(error.to_string()))?;
         lab.divert(CARD);
-        let folder = tempfile::Builder::new().prefix("hcasim-").tempdir()?;
+        let folder = Confinement::make_folder()?;
         let socket = folder.path().join("card.sock");
         let device = Stepped::listen(&socket, CARD)?;
         let kernel =
