@@ -11,15 +11,15 @@ use libafl_bolts::llmp::{Listener, LlmpBroker};
 use libafl_bolts::tuples::tuple_list;
 
 use super::executor::Candidate;
-use super::shared_memory::Unlinked;
+use super::shared_memory::{Pages, Unlinked};
 use super::summary::{Summary, Tally};
-use super::{Listeners, Plan, relay};
+use super::{Plan, relay};
 use crate::error::{Error, Result};
 
 const PAUSE: Duration = Duration::from_millis(25);
 const BETWEEN_STATUSES: Duration = Duration::from_secs(1);
 
-/// A worker sends a line of JSON for each tally. A first byte starts it, and a second stops it.
+/// A worker sends a line of JSON for each tally. A line with its pages starts it; a byte stops it.
 struct Worker {
     line: BufReader<UnixStream>,
     partial: Vec<u8>,
@@ -28,29 +28,33 @@ struct Worker {
 
 pub(super) fn run(
     plan: &Plan,
-    listeners: Listeners,
+    for_peers: Option<TcpListener>,
     lines: Vec<UnixStream>,
     show: &mut dyn FnMut(&Summary),
 ) -> Result<Summary> {
     let hook = StdLlmpEventHook::<Candidate, _>::new(NopMonitor::new())?;
-    let mut broker = LlmpBroker::new(Unlinked::default(), tuple_list!(hook))?;
+    let mut memory = Unlinked::default();
+    let mut broker = LlmpBroker::new(memory.clone(), tuple_list!(hook))?;
     if let Some(address) = plan.campaign.broker {
         let refuse =
             |cause| Error::BadInput(format!("cannot join the broker at {address}: {cause}"));
         let relay = relay::reach(address).map_err(|error| refuse(error.to_string()))?;
         broker.inner_mut().connect_b2b(relay).map_err(|error| refuse(error.to_string()))?;
     }
-    let address = listeners.for_peers.as_ref().map(TcpListener::local_addr).transpose()?;
-    if let Some(listener) = listeners.for_peers {
-        relay::admit(listener, listeners.own.local_addr()?);
-    }
-    broker.inner_mut().launch_listener(Listener::Tcp(listeners.own))?;
     let mut workers = Vec::new();
     for mut line in lines {
-        line.write_all(b"!")?;
+        let pages = serde_json::to_string(&Pages::register(broker.inner_mut(), &mut memory)?);
+        line.write_all((pages.unwrap_or_default() + "\n").as_bytes())?;
         line.set_nonblocking(true)?;
         let (line, partial) = (BufReader::new(line), Vec::new());
         workers.push(Worker { line, partial, tally: Tally::default() });
+    }
+    // Last, because LibAFL's listener numbers its clients on from those that there are now.
+    let address = for_peers.as_ref().map(TcpListener::local_addr).transpose()?;
+    if let Some(listener) = for_peers {
+        let own = relay::on_loopback()?;
+        relay::admit(listener, own.local_addr()?);
+        broker.inner_mut().launch_listener(Listener::Tcp(own))?;
     }
 
     let mut shown: Option<Instant> = None;

@@ -48,7 +48,7 @@ pub struct Campaign {
     pub jobs: NonZeroUsize,
     /// The source of the workers' choices.
     pub seed: u64,
-    /// Where other campaigns can join. The broker itself is always on loopback.
+    /// Where other campaigns can join. Without it, the broker has no port.
     pub listen: Option<SocketAddr>,
     /// Another campaign's broker, to share inputs with.
     pub broker: Option<SocketAddr>,
@@ -63,7 +63,6 @@ struct Plan {
     store: Store,
     corpus: Vec<Trial>,
     started: Instant,
-    port: u16,
 }
 
 impl Plan {
@@ -108,31 +107,23 @@ impl Campaign {
         }
         let store = Store::open(&self.folder)?;
         let corpus = store.corpus()?;
-        let listeners = Listeners::bind(self.listen)?;
-        let port = listeners.own.local_addr().map_err(Error::from)?.port();
+        let listener = self.listen.map(listen).transpose()?;
         let image = image()?;
-        let plan = Plan { campaign: self, image, store, corpus, started: Instant::now(), port };
-        Ok(launch(&plan, listeners, show)?)
+        let plan = Plan { campaign: self, image, store, corpus, started: Instant::now() };
+        Ok(launch(&plan, listener, show)?)
     }
 }
 
-struct Listeners {
-    /// For the workers.
-    own: TcpListener,
-    for_peers: Option<TcpListener>,
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
 }
 
-impl Listeners {
-    fn bind(for_peers: Option<SocketAddr>) -> Result<Self> {
-        let bind = |address: SocketAddr| {
-            TcpListener::bind(address)
-                .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
-        };
-        Ok(Self { for_peers: for_peers.map(bind).transpose()?, own: relay::on_loopback()? })
-    }
-}
-
-fn launch(plan: &Plan, listeners: Listeners, show: &mut dyn FnMut(&Summary)) -> Result<Summary> {
+fn launch(
+    plan: &Plan,
+    listener: Option<TcpListener>,
+    show: &mut dyn FnMut(&Summary),
+) -> Result<Summary> {
     let jobs = plan.campaign.jobs.get();
     // From the core that the system chose for us, so that two campaigns seldom share one.
     let mut cores: Vec<usize> = get_core_ids()?.into_iter().map(|core| core.0).collect();
@@ -143,7 +134,7 @@ fn launch(plan: &Plan, listeners: Listeners, show: &mut dyn FnMut(&Summary)) -> 
     let cores = Cores::from(cores);
 
     let lines = (0..jobs).map(|_| UnixStream::pair()).collect::<Result<Vec<_>, _>>()?;
-    let parts = RefCell::new(Some((lines, listeners)));
+    let parts = RefCell::new(Some((lines, listener)));
     let (parent, mut outcome) = (rustix::process::getpid(), None);
     let work = |_: Option<()>, (): (), client: ClientDescription| -> Result<(), libafl::Error> {
         let job = client.id() - 1;
@@ -163,9 +154,9 @@ fn launch(plan: &Plan, listeners: Listeners, show: &mut dyn FnMut(&Summary)) -> 
         .build()
         // Its stock broker can neither take a socket that is already bound, nor join another.
         .launch_with_manager(|_, client, _| {
-            if let Some((lines, listeners)) = client.is_none().then(|| parts.take()).flatten() {
+            if let Some((lines, listener)) = client.is_none().then(|| parts.take()).flatten() {
                 let lines = lines.into_iter().map(|(line, _)| line).collect();
-                outcome = Some(broker::run(plan, listeners, lines, show));
+                outcome = Some(broker::run(plan, listener, lines, show));
             }
             Ok((None, ()))
         })?;

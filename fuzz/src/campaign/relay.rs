@@ -43,13 +43,39 @@ pub(super) fn reach(remote: SocketAddr) -> io::Result<SocketAddr> {
     let (hello, listener) = (greeting(&mut remote)?, on_loopback()?);
     let address = listener.local_addr()?;
     thread::spawn(move || {
-        let (mut broker, _) = listener.accept()?;
+        let mut broker = accept_from(&listener, rustix::process::geteuid().as_raw())?;
         broker.write_all(&hello)?;
         remote.write_all(&greeting(&mut broker)?)?;
         broker.write_all(&greeting(&mut remote)?)?;
         join(remote, broker)
     });
     Ok(address)
+}
+
+/// Any user can connect to a port on loopback, so others are turned away.
+fn accept_from(listener: &TcpListener, user: u32) -> io::Result<TcpStream> {
+    loop {
+        let (stream, peer) = listener.accept()?;
+        if owner_of(peer, listener.local_addr()?)? == Some(user) {
+            return Ok(stream);
+        }
+    }
+}
+
+/// The user whose socket on this machine is at `from`, and is connected to `to`.
+fn owner_of(from: SocketAddr, to: SocketAddr) -> io::Result<Option<u32>> {
+    const ESTABLISHED: &str = "01";
+    let [from, to] = [from, to].map(|address| match address {
+        SocketAddr::V4(it) => {
+            format!("{:08X}:{:04X}", u32::from_ne_bytes(it.ip().octets()), it.port())
+        }
+        SocketAddr::V6(_) => String::new(),
+    });
+    Ok(std::fs::read_to_string("/proc/self/net/tcp")?.lines().find_map(|row| {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let is_it = fields.get(1..4)? == [from.as_str(), to.as_str(), ESTABLISHED];
+        fields.get(7).filter(|_| is_it)?.parse().ok()
+    }))
 }
 
 fn greeting(from: &mut TcpStream) -> io::Result<Vec<u8>> {
@@ -88,6 +114,8 @@ fn join(one: TcpStream, other: TcpStream) -> io::Result<thread::JoinHandle<()>> 
 
 #[cfg(test)]
 mod tests {
+    use rustix::event::{PollFd, PollFlags, poll};
+
     use super::*;
 
     #[test]
@@ -96,6 +124,18 @@ mod tests {
         let address = server.local_addr().unwrap();
         thread::spawn(move || server.accept().unwrap().0.write_all(b"SSH-2.0-OpenSSH\r\n"));
         assert_eq!(reach(address).unwrap_err().to_string(), "it does not speak LibAFL's protocol");
+    }
+
+    #[test]
+    fn only_the_user_is_taken_for_our_broker() {
+        let user = rustix::process::geteuid().as_raw();
+        for (expected, is_taken) in [(user, true), (user + 1, false)] {
+            let listener = on_loopback().unwrap();
+            let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            poll(&mut [PollFd::new(&listener, PollFlags::IN)], None).unwrap();
+            listener.set_nonblocking(true).unwrap();
+            assert_eq!(accept_from(&listener, expected).is_ok(), is_taken);
+        }
     }
 
     #[test]

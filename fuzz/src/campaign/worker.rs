@@ -21,7 +21,7 @@ use rustix::process::{Pid, Signal};
 use super::executor::{Candidate, KernelExecutor};
 use super::mutator::DeviationMutator;
 use super::scheduler::FairScheduler;
-use super::shared_memory::Unlinked;
+use super::shared_memory::Pages;
 use super::summary::Tally;
 use super::{Plan, triage};
 use crate::error::Result;
@@ -34,30 +34,39 @@ const MUTATIONS_IN_A_TURN: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 type State = StdState<InMemoryCorpus<Candidate>, Candidate, StdRand, InMemoryCorpus<Candidate>>;
 
 /// Reports to the broker's process on `line`, and ends with that process.
-pub(super) fn run(plan: &Plan, job: usize, parent: Pid, mut line: UnixStream) {
+pub(super) fn run(plan: &Plan, job: usize, parent: Pid, line: UnixStream) {
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-    if rustix::process::getppid() == Some(parent) && line.read_exact(&mut [0]).is_ok() {
-        let last = fuzz(plan, job, &line).map(|tally| Tally { is_last: true, ..tally });
+    if rustix::process::getppid() == Some(parent)
+        && let Some(pages) = read_pages(&line)
+    {
+        let last = fuzz(plan, job, &pages, &line).map(|tally| Tally { is_last: true, ..tally });
         tell(&line, &last);
     }
+}
+
+/// A byte at a time, so that a request to stop stays on the line.
+fn read_pages(mut line: &UnixStream) -> Option<Pages> {
+    let (mut text, mut byte) = (Vec::new(), [0]);
+    while byte != *b"\n" {
+        line.read_exact(&mut byte).ok()?;
+        text.extend(byte);
+    }
+    serde_json::from_slice(&text).ok()
 }
 
 fn tell(mut line: &UnixStream, news: &Result<Tally>) {
     let _ = line.write_all((serde_json::to_string(news).unwrap_or_default() + "\n").as_bytes());
 }
 
-fn fuzz(plan: &Plan, job: usize, line: &UnixStream) -> Result<Tally> {
+fn fuzz(plan: &Plan, job: usize, pages: &Pages, line: &UnixStream) -> Result<Tally> {
     let campaign = &plan.campaign;
     let observer = StdMapObserver::owned(EDGES, vec![0; COVERAGE_BYTES]);
     let (mut feedback, mut objective) = (MaxMapFeedback::new(&observer), CrashFeedback::new());
     let rand = StdRand::with_seed(campaign.seed.wrapping_add(job as u64));
     let (corpus, solutions) = (InMemoryCorpus::new(), InMemoryCorpus::new());
     let mut state: State = StdState::new(rand, corpus, solutions, &mut feedback, &mut objective)?;
-    let mut manager = LlmpEventManagerBuilder::new().build_on_port::<Candidate, State, _, _>(
-        Unlinked::default(),
-        plan.port,
-        EventConfig::AlwaysUnique,
-    )?;
+    let mut manager = LlmpEventManagerBuilder::new()
+        .build_from_client::<Candidate, State, _, _>(pages.attach()?, EventConfig::AlwaysUnique)?;
     let mut executor = KernelExecutor {
         plan,
         rig: Rig::new(plan.image.clone()),
