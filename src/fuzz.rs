@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use driver_fuzz::{Campaign, Error, Mode, Replayer, Summary};
+use driver_fuzz::{Campaign, Error, Mode, Replay, Replayer, Summary};
 use ib_protocol::text::printable;
 use scenarios::{RunOptions, Script, Verdict};
 
@@ -189,37 +189,60 @@ fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
     // The kernel's first build is part of the first run.
     options.timeout = Duration::from_secs(24 * 60 * 60);
 
-    let (mut reports, mut is_untested) = (0, false);
+    let (mut is_found, mut is_untested, mut has_failed) = (false, false, false);
     for _ in 0..args.times.get() {
         let run = scenarios::run(&script, &options);
-        let failure = run.failure.unwrap_or_default();
-        let replay = match run.verdict {
+        let (failure, replays) = (run.failure.unwrap_or_default(), replayer.take());
+        match run.verdict {
             Verdict::Invalid => bail!("{failure}"),
-            Verdict::NeverBooted => {
-                eprintln!("hcasim: {failure}");
-                return Ok(Status::NeverBooted);
-            }
-            _ => replayer.take_last(),
-        };
-        let replay = replay.with_context(|| {
-            format!("{} is no finding: it calls no `trial`", printable(script.name()))
-        })?;
-        let missed = replay.fired.iter().filter(|&&fired| !fired).count();
-        match &replay.finding {
-            _ if args.json => println!("{}", serde_json::to_string(&replay)?),
-            Some(title) if reports == 0 => println!("{}\nfound: {title}", replay.report),
-            Some(title) => println!("found: {title}"),
-            None if missed > 0 => {
-                println!("no finding, but {missed} deviations were never reached")
-            }
-            None => println!("no finding"),
+            Verdict::NeverBooted => {}
+            _ => ensure!(
+                !replays.is_empty(),
+                "{} is no finding: it calls no `trial`",
+                printable(script.name())
+            ),
         }
-        reports += u32::from(replay.finding.is_some());
-        is_untested |= missed > 0 && missed == replay.fired.len();
+        for replay in &replays {
+            match args.json {
+                true => println!("{}", serde_json::to_string(replay)?),
+                false => println!("{}", outcome_text(replay, is_found)),
+            }
+            is_found |= replay.finding.is_some();
+        }
+        let has_finding = replays.iter().any(|replay| replay.finding.is_some());
+        let tests_nothing = replays.iter().any(tests_nothing);
+        if run.verdict == Verdict::NeverBooted {
+            eprintln!("hcasim: {failure}");
+            is_untested = true;
+            break;
+        } else if run.verdict != Verdict::Passed && !has_finding && !tests_nothing {
+            eprintln!("hcasim: {failure}");
+            has_failed = true;
+        }
+        is_untested |= tests_nothing;
     }
-    Ok(match reports {
-        0 if is_untested => Status::NeverBooted,
-        0 => Status::Success,
-        _ => Status::Failed,
+    Ok(match (is_found || has_failed, is_untested) {
+        (true, _) => Status::Failed,
+        (false, true) => Status::NeverBooted,
+        (false, false) => Status::Success,
     })
+}
+
+/// The driver came to none of the deviations, or fails with none.
+fn tests_nothing(replay: &Replay) -> bool {
+    let is_clean_success = replay.fired.is_empty() && replay.failed_steps.is_empty();
+    replay.finding.is_none() && !replay.fired.contains(&true) && !is_clean_success
+}
+
+fn outcome_text(replay: &Replay, is_report_shown: bool) -> String {
+    let missed = replay.fired.iter().filter(|&&fired| !fired).count();
+    match &replay.finding {
+        Some(title) if is_report_shown => format!("found: {title}"),
+        Some(title) => format!("{}\nfound: {title}", replay.report),
+        None if missed > 0 => format!("no finding, but {missed} deviations were never reached"),
+        None if tests_nothing(replay) => {
+            format!("no finding, but these steps failed: {}", replay.failed_steps.join(", "))
+        }
+        None => "no finding".to_owned(),
+    }
 }

@@ -31,13 +31,13 @@ pub struct Replay {
 #[derive(Debug, Default)]
 pub struct Replayer {
     kernel: Mutex<Option<UmlKernel>>,
-    last: Mutex<Option<Replay>>,
+    done: Mutex<Vec<Replay>>,
 }
 
 impl Replayer {
-    /// What came of the last trial, once.
-    pub fn take_last(&self) -> Option<Replay> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner).take()
+    /// What came of each trial since the last call.
+    pub fn take(&self) -> Vec<Replay> {
+        std::mem::take(&mut self.done.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn rig(&self, options: &RunOptions) -> Result<Rig, Error> {
@@ -63,6 +63,11 @@ impl Replayer {
         }
         let mut rig = self.rig(options)?;
         let mut outcome = rig.run_afresh(&trial)?;
+        if let Some(complaint) = outcome.abandoned {
+            return Err(Error::System(format!(
+                "the trial shows nothing, because the fuzzer's agent panicked: {complaint}"
+            )));
+        }
         outcome.report.iter_mut().for_each(|report| report.symbolise(&rig.image));
         Ok(Replay {
             finding: outcome.report.as_ref().map(|report| report.title.clone()),
@@ -81,7 +86,7 @@ impl Trials for Replayer {
             _ => (Verdict::NeverBooted, error.to_string()),
         })?;
         let value = serde_json::to_value(&replay).unwrap_or_default();
-        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some(replay);
+        self.done.lock().unwrap_or_else(PoisonError::into_inner).push(replay);
         Ok(value)
     }
 }

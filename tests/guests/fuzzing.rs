@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::harness::cli::{expect_status, hcasim};
-use crate::harness::{alone, beside_others, uml_kernel};
+use crate::harness::{alone, assert_has, beside_others, uml_kernel};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/fuzz");
 
@@ -65,6 +65,16 @@ fn status(id: u32) -> String {
     fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default()
 }
 
+fn tcp_sockets(id: u32) -> usize {
+    let table = |name| fs::read_to_string(format!("/proc/{id}/net/{name}")).unwrap_or_default();
+    let tables = [table("tcp"), table("tcp6")].concat();
+    let rows = tables.lines().filter_map(|row| row.split_whitespace().nth(9));
+    let names: Vec<_> = rows.map(|inode| format!("socket:[{inode}]")).collect();
+    let open = fs::read_dir(format!("/proc/{id}/fd")).unwrap().flatten();
+    let open = open.filter_map(|entry| fs::read_link(entry.path()).ok());
+    open.filter(|link| names.iter().any(|name| link.as_os_str() == name.as_str())).count()
+}
+
 fn inputs(out: &Path) -> Vec<String> {
     let files =
         fs::read_dir(out.join("corpus")).into_iter().flatten().flatten().map(|it| it.path());
@@ -103,7 +113,10 @@ fn run_clean(profile: &str, pause: Duration) -> Value {
     let campaign = Campaign::start(out.path(), &["--mode=clean", "--profile", profile]);
     wait_until(|| inputs(out.path()).len() == 7);
     let [worker] = children(campaign.id())[..] else { panic!("there is not one worker") };
+    assert_eq!([campaign.id(), worker].map(tcp_sockets), [0, 0]);
     signal(worker, Signal::STOP);
+    // The worker may be just starting a kernel, but it has kept one.
+    assert!(children(worker).into_iter().any(|kernel| status(kernel).contains("Seccomp:\t2")));
     std::thread::sleep(pause);
     signal(worker, Signal::CONT);
     std::thread::sleep(Duration::from_secs(1));
@@ -151,6 +164,34 @@ fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus
 fn every_stored_change_reaches_the_driver() {
     uml_kernel();
     beside_others(|| expect_status(hcasim(&["run"]).arg(Path::new(FIXTURES).join("findings")), 0));
+}
+
+#[test]
+fn a_replay_succeeds_only_if_its_trial_ran_to_the_end_and_its_script_passed() {
+    uml_kernel();
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("finding.rhai");
+    let replay = |command: &[&str], deviation: &str, last_line: &str, status| {
+        let script = format!(
+            r#"let run = trial(#{{ format: 1, profile: "connectx3", workload: "verbs-ud",
+                deviations: [{deviation}] }});
+            expect(run.finding, ()); {last_line}"#
+        );
+        fs::write(&file, script).unwrap();
+        let (stdout, stderr) = beside_others(|| expect_status(hcasim(command).arg(&file), status));
+        [stdout, stderr].concat()
+    };
+    // The QP cannot leave its group, and so cannot be destroyed.
+    let detach = r#"#{ at: "command READ_MCG", nth: 2, change: #{ fail: 3 } }"#;
+    for command in [&["fuzz", "replay"][..], &["run"]] {
+        assert_has(
+            &replay(command, detach, "", 125),
+            &["agent panicked: a QP cannot be destroyed"],
+        );
+    }
+    let wrong = "expect(run.fired.len(), 2);";
+    assert_has(&replay(&["fuzz", "replay"], "", wrong, 1), &[wrong]);
+    assert_has(&replay(&["fuzz", "replay"], "", "", 0), &["no finding"]);
 }
 
 #[test]

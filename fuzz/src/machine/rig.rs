@@ -26,6 +26,8 @@ pub(crate) struct Outcome {
     pub fired: Vec<bool>,
     pub sites: Sites,
     pub failed_steps: Vec<String>,
+    /// Why the agent panicked, and so left the rest of the trial undone.
+    pub abandoned: Option<String>,
 }
 
 struct Kept {
@@ -74,7 +76,7 @@ impl Rig {
         outcome.report = report_of(ended.err(), &console)?;
         if let Some(complaint) = outcome.report.as_ref().and_then(Report::agents_complaint) {
             outcome.failed_steps.push(complaint.to_owned());
-            outcome.report = None;
+            (outcome.abandoned, outcome.report) = (Some(complaint.to_owned()), None);
         } else if outcome.report.is_none() {
             machine.read_coverage(coverage)?;
             self.kept[place_of(trial)] = is_fit.then_some(kept);
