@@ -30,6 +30,9 @@ pub struct GuestArgs {
     /// Show this folder in each guest, writable, at /share; commands start there
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
+    /// As --share, but no guest can change the folder
+    #[arg(long, value_name = "DIR", conflicts_with = "share")]
+    share_ro: Option<PathBuf>,
     /// Write each guest's console to DIR/nodeN.log
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -52,7 +55,8 @@ impl GuestArgs {
         options.append = self.append.join(" ");
         options.memory_mib = self.memory.unwrap_or(options.memory_mib);
         options.cpus = self.cpus.unwrap_or(options.cpus);
-        options.share = self.share.clone();
+        options.share = self.share.clone().or_else(|| self.share_ro.clone());
+        options.share_is_read_only = self.share_ro.is_some();
         options.logs = self.logs.clone();
         options.gdb = self.gdb;
         options.qemu_arguments = self.qemu_arg.clone();
@@ -62,7 +66,12 @@ impl GuestArgs {
 
     /// The options that change what a guest does, as a command line gives them.
     pub fn words(&self) -> Vec<String> {
-        let paths = [("kernel", &self.kernel), ("modules", &self.modules), ("share", &self.share)];
+        let paths = [
+            ("kernel", &self.kernel),
+            ("modules", &self.modules),
+            ("share", &self.share),
+            ("share-ro", &self.share_ro),
+        ];
         let paths = paths.into_iter().filter_map(|(name, path)| {
             path.as_ref().map(|path| format!("--{name}={}", path.display()))
         });

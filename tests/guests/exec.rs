@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,34 @@ use tempfile::TempDir;
 use crate::harness::cli::{expect_status, hcasim, input};
 use crate::harness::{alone, assert_has, beside_others};
 
+/// Tries to leave privileged files in the share, for [`assert_ordinary`].
+pub const PRIVILEGED_FILES: &str = "(set -e; mkdir privileged; cd privileged; chmod 2775 .
+    echo a >program; chmod 6755 program; mkdir folder; chmod 750 folder; ln -s program link
+    mknod null c 1 3 || mknod disk b 8 0 || setcap cap_setuid+ep program || true
+    perl -e 'sysopen(F, q(made), 65, 04755)' || true) 2>/dev/null";
+/// Fails unless the share, which holds `file`, can be read and cannot be changed.
+pub const READ_ONLY: &str = "(mount -o remount,rw /share || true; grep -q secret file &&
+    ! { echo >file || echo >new || chmod 777 file || rm -f file; }) 2>/dev/null";
+
+pub fn assert_ordinary(share: &Path) {
+    let folder = share.join("privileged");
+    let mode = |name| fs::symlink_metadata(folder.join(name)).map(|it| it.mode()).ok();
+    let modes = ["program", "folder", "null", "disk"].map(mode);
+    assert_eq!(modes, [Some(0o100_755), Some(0o042_750), None, None]);
+    assert_eq!(mode("made").unwrap_or(0) & 0o6000, 0);
+    assert_eq!(fs::read(folder.join("link")).unwrap(), b"a\n");
+    let capabilities =
+        rustix::fs::getxattr(folder.join("program"), "security.capability", &mut [0; 64]);
+    assert!(capabilities.is_err());
+}
+
+/// A folder of the user's that holds `file`.
+pub fn folder_with_secret() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("file"), "secret").unwrap();
+    folder
+}
+
 #[test]
 fn one_guest_passes_everything_through_and_takes_its_options() {
     let folder = TempDir::with_prefix("a b,c").unwrap();
@@ -21,6 +51,7 @@ fn one_guest_passes_everything_through_and_takes_its_options() {
         cat; printf '%s|' "$@" >&2
         { nproc; cat /sys/module/mlx4_core/parameters/log_num_mac /sys/class/dmi/id/product_name
           ibstat mlx4_0 1; ibstat mlx4_1 2; lsmem -b; } >facts"#;
+    let script = &format!("{script}\n{PRIVILEGED_FILES}");
     let mut exec = hcasim(&["exec", "--cpus", "2", "--memory", "768M", "--cards=2", "--ports=2"]);
     exec.args(["--append", "mlx4_core.log_num_mac=5", "--strict"]);
     exec.args(["--qemu-arg", "-smbios", "--qemu-arg", "type=1,product=Bench"]);
@@ -33,6 +64,7 @@ fn one_guest_passes_everything_through_and_takes_its_options() {
     assert!(output.status.success(), "{stderr}");
     assert_eq!(output.stdout, bytes);
     assert_eq!(stderr, "two words||$(id); '\"|--on|");
+    assert_ordinary(folder.path());
     let facts = fs::read_to_string(folder.path().join("facts")).unwrap();
     assert_has(
         &facts,
@@ -48,7 +80,9 @@ fn one_guest_passes_everything_through_and_takes_its_options() {
 fn several_guests_are_prefixed_and_stay_up_for_each_other() {
     // node2's command has long ended when node1 pings it.
     let script = "[ $HCASIM_NODE = 2 ] && printf '\\r\\033[Kearly' && exit 7; sleep 1; ping -c 1 -w 60 node2; ping -c 1 -w 60 node3";
-    let mut exec = hcasim(&["exec", "--hosts=3", "--on=node1,node2", "--", "sh", "-c", script]);
+    let (script, share) = (format!("{READ_ONLY} && {{ {script}; }}"), folder_with_secret());
+    let mut exec = hcasim(&["exec", "--hosts=3", "--on=node1,node2", "--share-ro"]);
+    exec.arg(share.path()).args(["--", "sh", "-c", &script]);
     let (stdout, stderr) = alone(|| expect_status(&mut exec, 1));
     let early = r"node2: \u{1b}[Kearly";
     assert!(stdout.lines().any(|line| line == early), "{stdout}");

@@ -33,8 +33,9 @@ fn the_reference_runs_ipxe() {
 
 #[test]
 fn a_kernel_report_fails_the_run_unless_it_is_allowed() {
-    let script = r#"let a = linux();
+    let script = r#"let a = linux(#{ share_ro: "." });
         start();
+        a.run("test -f test.rhai; ! touch new");
         let reader = a.launch("echo ready; exec sleep 600");
         reader.wait_output("ready");
         reader.kill("TERM");

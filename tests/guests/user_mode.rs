@@ -9,6 +9,7 @@ use qemu_glue::kit::KitStore;
 use qemu_glue::{ServedLab, Transport};
 use runtime::{Runtime, RuntimeOptions};
 
+use crate::exec::{PRIVILEGED_FILES, READ_ONLY, assert_ordinary, folder_with_secret};
 use crate::harness::cli::{expect_status, hcasim, input};
 use crate::harness::{alone, assert_has, beside_others, kit};
 
@@ -18,19 +19,32 @@ fn the_stock_driver_reaches_an_active_port_and_pings_a_qemu_guest() {
         "cat /sys/class/infiniband/mlx4_0/ports/1/state; grep -m1 'model name' /proc/cpuinfo
         ping -c 3 -i 0.2 -s 4000 -w 30 node1";
     let mut exec = hcasim(&["exec", "--hosts=2", "--uml=node2", "--on=node2", "--strict"]);
-    let (stdout, _) = alone(|| expect_status(exec.args(["sh", "-ec", script]), 0));
+    let (script, share) = (format!("{READ_ONLY}\n{script}"), folder_with_secret());
+    exec.arg("--share-ro").arg(share.path());
+    let (stdout, _) = alone(|| expect_status(exec.args(["sh", "-ec", &script]), 0));
     assert_has(&stdout, &["node2: 4: ACTIVE", ": UML", "3 received"]);
 }
 
 #[test]
-fn input_output_and_a_shared_folder_arrive_whole() {
+fn input_output_and_a_shared_folder_arrive_whole_and_no_other_folder_is_in_reach() {
     let share = tempfile::Builder::new().prefix("a b,ro:").tempdir().unwrap();
     let bytes: Vec<u8> = (0..300_000_u32).map(|n| (n ^ n >> 8).to_le_bytes()[0]).collect();
     let mut exec = hcasim(&["exec", "--uml=1", "--strict", "--no-wait"]);
-    exec.arg("--share").arg(share.path()).args(["--timeout=60", "tee", "copy"]);
+    // The share, seen from the host's root, shows that the mount is what it is meant to be.
+    let script = format!(
+        r#"tee copy; {PRIVILEGED_FILES}
+        /usr/lib/hcasim/busybox mount -t hostfs -o ../../../../../../../.. host /mnt
+        cmp copy "/mnt$1/copy"
+        ! {{ cat "/mnt$2/file" || echo >"/mnt$2/new" || chmod 777 "/mnt$2/file"; }}"#
+    );
+    let other = folder_with_secret();
+    exec.arg("--share").arg(share.path()).args(["--timeout=120", "sh", "-ec", &script, "sh"]);
+    exec.args([&share, &other].map(|folder| folder.path().canonicalize().unwrap()));
     let output = beside_others(|| exec.stdin(input(&bytes)).output().unwrap());
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert!(output.stdout == bytes && fs::read(share.path().join("copy")).unwrap() == bytes);
+    assert_ordinary(share.path());
+    assert_eq!(fs::read_dir(&other).unwrap().count(), 1);
 }
 
 #[test]

@@ -17,6 +17,7 @@ impl Export {
         format!("{} {} {}\n", self.tag, if self.writable { "rw" } else { "ro" }, self.mount_point)
     }
 
+    /// QEMU's `mapped` models would leave the user files that only a guest can make sense of.
     pub fn qemu_arguments(&self) -> [OsString; 4] {
         let (tag, readonly) = (&self.tag, if self.writable { "off" } else { "on" });
         let settings =

@@ -26,6 +26,7 @@ use super::running::{self, Boots};
 use super::virtio::VirtioPlaces;
 use super::window::Window;
 use super::{Guest, GuestError, at, existing_folder, tsc, user_mode};
+use crate::Confinement;
 use crate::kit::{Kit, UmlKernel};
 use crate::vfio::{device_arguments, memory_arguments};
 
@@ -63,8 +64,10 @@ pub struct GuestOptions {
     pub memory_mib: u64,
     /// The number of CPUs.
     pub cpus: u32,
-    /// A folder that appears, writable, at `/share`.
+    /// A folder that appears at `/share`. A guest can make only ordinary files there.
     pub share: Option<PathBuf>,
+    /// Whether guests can only read that folder.
+    pub share_is_read_only: bool,
     /// A folder for the consoles, as `nodeN.log`.
     pub logs: Option<PathBuf>,
     /// Whether to give each guest a socket for gdb.
@@ -86,6 +89,7 @@ impl Default for GuestOptions {
             memory_mib: 1024,
             cpus: 1,
             share: None,
+            share_is_read_only: false,
             logs: None,
             gdb: false,
             qemu_arguments: Vec::new(),
@@ -138,7 +142,8 @@ impl Launcher {
         let mut exports = Vec::new();
         if let Some(share) = &options.share {
             let (folder, mount_point) = (existing_folder(share)?, "/share".to_owned());
-            exports.push(Export { tag: "share".to_owned(), folder, mount_point, writable: true });
+            let writable = !options.share_is_read_only;
+            exports.push(Export { tag: "share".to_owned(), folder, mount_point, writable });
         }
         if let Some(logs) = &options.logs {
             fs::create_dir_all(logs).map_err(at(logs))?;
@@ -192,23 +197,26 @@ impl Launcher {
             let problem = format!("there is no node{node} of {hosts}; the most is {MAX_GUESTS}");
             return Err(GuestError::BadInput(problem));
         }
-        let folder = private_folder()?;
+        let folder = match self.engine {
+            Engine::Qemu(_) => private_folder()?,
+            Engine::UserMode(_) => {
+                Confinement::make_folder().map_err(at(Path::new("a folder for the guest")))?
+            }
+        };
         // The file has no name, so that not even SIGKILL leaves it behind.
         let mut file = tempfile::tempfile_in(&folder).map_err(at(folder.path()))?;
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
-        let initramfs =
-            PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
         let enrol = |guest: &Guest| running::enrol(guest, Boots::Linux, cards);
         if let Engine::UserMode(_) = self.engine {
             let (root, image) = (self.root(), &self.kernel.image);
             let exports = [&root].into_iter().chain(&self.exports);
             let mut kernel =
-                user_mode::command(image, &self.options, exports, cards, folder.path())?;
-            kernel.arg(format!("initrd={}", initramfs.display()));
+                user_mode::command(image, &file, &self.options, exports, cards, folder.path())?;
             kernel.args(self.kernel_line().split(' ').filter(|word| !word.is_empty()));
             return self.launch(node, kernel, folder, Some(file), Ok).inspect(enrol);
         }
         let mut qemu = self.hardware(node, cards, folder.path())?;
+        let initramfs = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
         qemu.args(["-append", &self.kernel_line()]);
         self.launch(node, qemu, folder, Some(file), Ok).inspect(enrol)
@@ -295,6 +303,9 @@ impl Launcher {
             let [backend @ .., mut device] = export.qemu_arguments();
             device.push(format!(",{}", places.next(&mut qemu)));
             qemu.args(backend).arg(device);
+        }
+        for Export { folder, .. } in self.exports.iter().filter(|export| export.writable) {
+            Confinement::keep_files_ordinary(&mut qemu, folder).map_err(at(folder))?;
         }
         Ok(qemu)
     }

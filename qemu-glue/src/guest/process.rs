@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use ib_protocol::text::printable;
 use runtime::clock::Instant;
 use rustix::process::Signal;
 
@@ -108,7 +109,7 @@ impl Process {
         {
             for output in slot.collected.iter().filter(|output| !output.is_empty()) {
                 let end = String::from_utf8_lossy(&output[output.len().saturating_sub(2000)..]);
-                *awaited += &format!("\n{}", end.trim_end());
+                awaited.extend(end.trim_end().lines().map(|line| format!("\n{}", printable(line))));
             }
         }
         error

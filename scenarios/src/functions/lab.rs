@@ -82,12 +82,13 @@ fn machine(world: &World, options: Options<'_>) -> Result<GuestOptions> {
 }
 
 fn linux(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let options = host_options(call, &["append", "memory_mib", "cpus", "share", "kernel"])?;
+    let options =
+        host_options(call, &["append", "memory_mib", "cpus", "share", "share_ro", "kernel"])?;
     declare(world, options, Software::Linux(linux_machine(world, options)?))
 }
 
 fn uml(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let options = host_options(call, &["append", "memory_mib", "share", "kernel"])?;
+    let options = host_options(call, &["append", "memory_mib", "share", "share_ro", "kernel"])?;
     declare(world, options, Software::UserMode(linux_machine(world, options)?))
 }
 
@@ -96,7 +97,16 @@ fn linux_machine(world: &World, options: Options<'_>) -> Result<GuestOptions> {
     let path = |name| {
         Ok::<_, Stop>(options.at(name).get::<Option<String>>()?.map(|p| world.folder.join(p)))
     };
-    machine.share = path("share")?.or(machine.share);
+    match (path("share")?, path("share_ro")?) {
+        (None, None) => {}
+        (Some(_), Some(_)) => {
+            return Err(Stop::invalid("a host has `share` or `share_ro`, not both"));
+        }
+        (writable, read_only) => {
+            machine.share_is_read_only = read_only.is_some();
+            machine.share = writable.or(read_only);
+        }
+    }
     if let Some(kernel) = path("kernel")? {
         (machine.kernel, machine.modules) = (Some(kernel), None);
     }
