@@ -7,7 +7,7 @@ use crate::abi::register::{bar0, uar};
 use crate::firmware::Firmware;
 use crate::hca::Hca;
 use crate::memory::BusState;
-use crate::pci::{ConfigSpace, Registers};
+use crate::pci::{Aftermath, ConfigSpace, Registers};
 use crate::timers::Timer;
 use crate::transport::Qps;
 use crate::{Dma, Guids, Output, Profile, Region};
@@ -140,7 +140,7 @@ impl Card {
         for (at, &byte) in (offset..).zip(bytes) {
             reset |= self.config.write_byte(at, byte);
         }
-        if reset { self.reset_now() } else { self.follow_config() }
+        if reset { self.reset_now(Aftermath::OutsideReset) } else { self.follow_config() }
     }
 
     pub(crate) fn follow_config(&mut self) {
@@ -156,10 +156,11 @@ impl Card {
     /// A PCI reset: all DMA stops, the links drop, and everything is as at power-on.
     pub fn reset(&mut self, now: Time) {
         self.hca.now = now;
-        self.reset_now();
+        self.reset_now(Aftermath::OutsideReset);
     }
 
-    pub(crate) fn reset_now(&mut self) {
+    pub(crate) fn reset_now(&mut self, aftermath: Aftermath) {
+        self.begin_aftermath(aftermath);
         tracing::debug!(guid = %self.guid(), "reset");
         self.config = ConfigSpace::new(&self.hca.profile, self.guid());
         self.registers = Registers::default();

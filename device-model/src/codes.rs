@@ -42,6 +42,7 @@ ib_protocol::diagnosis_codes! {
     PACKET_DROPPED = Note("packet-dropped", "A packet was dropped silently, as the architecture says.");
     BAD_PKEY = Note("bad-pkey", "A packet was dropped for its P_Key.");
     BAD_QKEY = Note("bad-qkey", "A packet was dropped for its Q_Key.");
+    LEFT_OVER = Note("left-over", "Work from before a reset, or from before the card left the bus, came to nothing.");
     DMA_BLOCKED = Note("dma-blocked", "Work failed because an injected fault blocks DMA.");
     DMA_CUT_OFF = Note("dma-cut-off", "Work was cut off because the function was disabled or its memory is not shared.");
 }

@@ -7,6 +7,7 @@ use ib_protocol::diagnosis::Object;
 use ib_protocol::link::LinkOffer;
 
 use crate::fault::Fault;
+use crate::pci::Aftermath;
 
 /// One thing for the caller to act on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,27 +34,31 @@ pub enum Output {
 const MOST_WAITING: usize = 4096;
 
 #[derive(Default)]
-pub(crate) struct Outbox(VecDeque<Output>);
+pub(crate) struct Outbox {
+    waiting: VecDeque<Output>,
+    pub aftermath: Aftermath,
+}
 
 impl Outbox {
     pub fn push(&mut self, output: Output) {
-        self.0.push_back(output);
+        self.waiting.push_back(output);
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.waiting.is_empty()
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<Output> {
-        self.0.pop_front()
+        self.waiting.pop_front()
     }
 
     #[cold]
     #[allow(clippy::boxed_local, reason = "faults travel boxed")]
-    pub fn report(&mut self, fault: Fault) {
-        if self.0.len() < MOST_WAITING {
+    pub fn report(&mut self, mut fault: Fault) {
+        self.aftermath.excuse(&mut fault);
+        if self.waiting.len() < MOST_WAITING {
             self.push(Output::Diagnosis(*fault));
         }
     }

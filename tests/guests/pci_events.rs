@@ -1,4 +1,4 @@
-//! Function-level reset and hot-unplug, under the stock driver.
+//! Resets and hot-unplug, under the stock driver.
 
 use qemu_glue::guest::{Command, Process};
 
@@ -29,6 +29,30 @@ fn wait_until(node: &Node, condition: &str) {
     node.sh(&format!("until {condition}; do sleep 0.2; done"));
 }
 
+fn left_over(rig: &Rig) -> String {
+    let logged = rig.lab.call(|lab| lab.diagnoses().to_vec()).unwrap();
+    let notes = logged.into_iter().map(|it| it.diagnosis).filter(|it| it.code.name == "left-over");
+    notes.map(|note| note.message + "\n").collect()
+}
+
+fn inject(rig: &Rig, fault: &'static str) -> lab::fault::FaultId {
+    rig.lab.call(|lab| lab.inject(fault.parse().unwrap())).unwrap().unwrap()
+}
+
+#[test]
+fn recovery_from_a_catastrophic_error_is_no_driver_mistake() {
+    with_pair(|rig| {
+        let two = &rig.nodes[1];
+        two.sh("dmesg --clear");
+        inject(rig, "catastrophic-error node2");
+        wait_until(two, "dmesg | grep -q 'mlx4_restart_one was ended, ret=0'");
+        assert_has(&left_over(rig), &["a CQ that does not exist was armed"]);
+        assert_works(rig);
+        // The driver has much to say of a dead card.
+        two.allow_kernel_complaints(&[""]);
+    });
+}
+
 #[test]
 fn the_driver_binds_again_after_a_function_level_reset() {
     with_pair(|rig| {
@@ -51,9 +75,7 @@ fn the_driver_recovers_from_a_function_level_reset_under_traffic() {
         drop(target);
         wait_until(two, "dmesg | grep -q 'mlx4_restart_one was ended, ret=0'");
         // Linux is not told of the reset, so until then it used a card that had forgotten it.
-        let unaware = ["command-out-of-order", "event-lost", "stale-toggle", "stray-doorbell"];
-        let mistakes = rig.take_driver_mistakes();
-        assert!(!mistakes.is_empty() && mistakes.is_subset(&unaware.into()), "{mistakes:?}");
+        assert_has(&left_over(rig), &["the card was reset under its driver"]);
         assert_works(rig);
         assert_has(&two.take_kernel_complaints().join("\n"), &["device was reset successfully"]);
     });

@@ -4,7 +4,7 @@ use ib_protocol::diagnosis::Object;
 use ib_protocol::layout::Layout;
 use rustc_hash::FxHashMap;
 
-use super::Region;
+use super::{Aftermath, Region};
 use crate::Card;
 use crate::abi::PAGE;
 use crate::abi::register::{ConsumerIndex, CqArm, Hcr, SendDoorbell, bar0, uar};
@@ -123,12 +123,13 @@ impl Card {
                 let last_toggle = self.registers.hcr.toggle();
                 self.registers.hcr.0[at..at + 4].copy_from_slice(&dword);
                 if self.registers.hcr.go() {
+                    hca.outbox.aftermath.note_command(self.registers.hcr.opcode());
                     self.post_command(last_toggle);
                 }
             }
             Bar0::Ownership => self.registers.owned = value != 0,
             Bar0::Semaphore => self.registers.semaphore_taken = value != 0,
-            Bar0::Reset if value & 1 != 0 => self.reset_now(),
+            Bar0::Reset if value & 1 != 0 => self.reset_now(Aftermath::OwnReset),
             Bar0::ClearInterrupt if value & 1 << (bar0::INTA_PIN % 32) != 0 => {
                 hca.interrupts.clear_intx(&mut hca.outbox);
             }

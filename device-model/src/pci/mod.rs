@@ -1,10 +1,12 @@
 //! The card as a PCI function: configuration space, interrupts and the two BARs.
 
+mod aftermath;
 mod bars;
 mod config;
 mod interrupts;
 mod vpd;
 
+pub(crate) use aftermath::Aftermath;
 pub(crate) use bars::Registers;
 pub(crate) use config::ConfigSpace;
 pub(crate) use interrupts::Interrupts;

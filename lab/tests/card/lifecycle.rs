@@ -1,7 +1,8 @@
 //! Probe, unload and reset.
 
-use device_model::Region::{Bar0, Config};
-use device_model::abi::register::bar0;
+use device_model::Region::{Bar0, Bar2, Config};
+use device_model::abi::PAGE;
+use device_model::abi::register::{ArmCommand, CqArm, Hcr, SendDoorbell, bar0, uar};
 use ib_protocol::mad::PortState;
 
 use crate::rig::*;
@@ -79,6 +80,50 @@ fn a_reset_under_traffic_stops_the_card_and_a_probe_revives_it() {
     rig.bed.wait_for_ports().unwrap();
     let (a, b) = rig.pair(rc(), usual());
     rig.exchange(a, b, 3000);
+}
+
+/// Rings the doorbells of an EQ, a CQ and a QP. Returns the codes of the diagnoses.
+fn ring_doorbells(rig: &mut Rig) -> Vec<&'static str> {
+    rig.diagnoses();
+    let arm = CqArm::default().with_command(ArmCommand::ANY).with_cqn(0x999);
+    let send = SendDoorbell::default().with_qpn(ib_protocol::Qpn(0x999));
+    let mut host = rig.host(0);
+    host.write_register(Bar2, 100 * PAGE + uar::EQ_DOORBELL, &[0; 4]);
+    host.write_register(Bar2, 128 * PAGE + uar::CQ_ARM_COMMAND, &[arm.0, [0; 4]].concat());
+    host.write_register(Bar2, 128 * PAGE + uar::SEND_DOORBELL, &send.0);
+    rig.diagnoses().iter().map(|diagnosis| diagnosis.code.name).collect()
+}
+
+/// Posts a command of a running driver, with a stale toggle. Returns the codes of the diagnoses.
+fn post_as_before(rig: &mut Rig) -> Vec<&'static str> {
+    let command = Hcr::default().with_opcode(Opcode::SYNC_TPT).with_event(true).with_go(true);
+    rig.host(0).write_register(Bar0, bar0::HCR, &command.0);
+    rig.diagnoses().iter().map(|diagnosis| diagnosis.code.name).collect()
+}
+
+const STRAY: [&str; 3] = ["stray-doorbell", "stray-doorbell", "post-to-reset-qp"];
+
+#[test]
+fn after_its_own_reset_a_driver_is_blamed_for_commands_but_not_for_late_doorbells() {
+    let mut rig = Rig::new();
+    assert_eq!(ring_doorbells(&mut rig), STRAY);
+    for _ in 0..2 {
+        rig.host(0).reset().unwrap();
+        assert_eq!(ring_doorbells(&mut rig), ["left-over"; 3]);
+    }
+    assert_eq!(post_as_before(&mut rig), ["stale-toggle", "command-out-of-order", "event-lost"]);
+    assert_eq!(ring_doorbells(&mut rig), STRAY);
+}
+
+#[test]
+fn a_driver_is_not_blamed_for_a_reset_that_it_was_not_told_of() {
+    let mut rig = Rig::new();
+    rig.bed.lab().reset(CardId(0));
+    rig.host(0).write_register(Config, 4, &[6, 0]);
+    assert_eq!(ring_doorbells(&mut rig), ["left-over"; 3]);
+    assert_eq!(post_as_before(&mut rig), ["left-over"; 3]);
+    rig.host(0).probe().unwrap();
+    assert_eq!(ring_doorbells(&mut rig), STRAY);
 }
 
 #[test]

@@ -1,10 +1,7 @@
 //! A lab with a guest on each host.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use ib_protocol::Severity;
 use lab::{Lab, LabOptions};
 use qemu_glue::ServedLab;
 use qemu_glue::guest::{Guest, GuestOptions, Launcher};
@@ -30,7 +27,6 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     pub lab: ServedLab,
     pub launcher: Launcher,
-    mistakes_taken: AtomicU64,
     _sockets: TempDir,
 }
 
@@ -48,8 +44,7 @@ impl Rig {
         let hosts = setup.lab.cards.len();
         let start = |node| Node::new(launcher.start(node, hosts, lab.sockets(node - 1)).or_fail());
         let nodes = (1..=hosts - spare).map(start).collect();
-        let rig =
-            Self { nodes, lab, launcher, mistakes_taken: AtomicU64::new(0), _sockets: sockets };
+        let rig = Self { nodes, lab, launcher, _sockets: sockets };
         rig.nodes.iter().for_each(|node| node.guest.wait_until_ready().or_fail());
         if setup.lab.fabric.sm {
             rig.wait_for_ports();
@@ -82,19 +77,7 @@ impl Rig {
                 panic!("{}'s kernel reported: {report}", node.name());
             }
         }
-        let taken = self.mistakes_taken.load(Ordering::Relaxed);
-        assert_eq!(self.summary().driver_mistakes(), taken, "the cards saw driver mistakes");
-    }
-
-    /// The codes of the driver mistakes so far, for a test that provokes some. Later ones fail it.
-    pub fn take_driver_mistakes(&self) -> BTreeSet<&'static str> {
-        let summary = self.summary();
-        self.mistakes_taken.store(summary.driver_mistakes(), Ordering::Relaxed);
-        let codes = summary.diagnoses.iter().map(|logged| logged.diagnosis.code);
-        codes
-            .filter(|code| code.severity == Severity::DriverMistake)
-            .map(|code| code.name)
-            .collect()
+        assert_eq!(self.summary().driver_mistakes(), 0, "the cards saw driver mistakes");
     }
 
     fn summary(&self) -> Summary {
