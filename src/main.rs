@@ -26,6 +26,7 @@ mod session;
 mod signals;
 mod sm_args;
 mod status;
+mod strict_args;
 mod tool;
 mod topology;
 

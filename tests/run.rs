@@ -50,6 +50,35 @@ fn a_sweep_names_each_failure_and_how_to_repeat_it() {
 }
 
 #[test]
+fn a_run_shows_its_checks_and_diagnoses_and_options_make_those_fail_it() {
+    let folder = folder();
+    let put = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    put("p.rhai", r#"lab(#{ partitions_text: "Default=0x7fff, defmembr=full : ALL;" });
+        start(); expect(1, 1); expect(2, 2);
+        if seed() == 2 { expect(3, 3); }"#);
+    let text = run(&folder, &["p.rhai", "--seeds=1..2"], 0);
+    assert!(text.contains("seed 1 (2 checks, not that on line 3, "), "{text}");
+    assert!(text.contains("seed 2 (3 checks, "), "{text}");
+    assert_eq!(text.matches("fabric: application error [partition-file]").count(), 1, "{text}");
+    let text = run(&folder, &["p.rhai", "--strict"], 1);
+    assert!(text.contains("defmembr") && text.contains("p.rhai --seed 0 --strict\n"), "{text}");
+    run(&folder, &["p.rhai", "--strict", "--allow=partition-file"], 0);
+
+    put("d.rhai", r#"let a = host(); start(); expect(a.firmware(0x777).status, "BAD_OPCODE");"#);
+    assert!(run(&folder, &["d.rhai"], 0).contains("node1: driver mistake [unknown-command]"));
+    assert!(run(&folder, &["d.rhai", "--strict"], 1).contains("allows no driver mistake"));
+    run(&folder, &["d.rhai", "--strict", "--allow=bad-key,unknown-command"], 0);
+    run(&folder, &["d.rhai", "--strict", "--allow=bad-key"], 1);
+    run(&folder, &["d.rhai", "--fail-on=bad-key"], 0);
+    assert!(run(&folder, &["dead-peer", "--fail-on=flushed"], 1).contains("note [flushed]"));
+    run(&folder, &["quick", "--strict"], 0);
+    for option in ["--allow", "--fail-on"] {
+        assert!(run(&folder, &["d.rhai", option, "bad-kye"], 2).contains("mean `bad-key`?"));
+    }
+    assert!(run(&folder, &["d.rhai", "--allow=flushed", "--fail-on=flushed"], 2).contains("both"));
+}
+
+#[test]
 fn filters_and_shards_choose_runs() {
     let folder = folder();
     let good = run(&folder, &["my tests", "--seed=1", "--filter=good", "--show-output"], 0);

@@ -98,7 +98,14 @@ fn a_live_lab_is_left_alone_and_a_killed_one_is_replaced() {
 
 #[test]
 fn strict_turns_a_driver_mistake_into_status_1() {
-    for (arguments, status) in [(&[][..], 0), (&["--strict"], 1)] {
+    for (arguments, status) in [
+        (&[][..], 0),
+        (&["--strict"], 1),
+        (&["--strict", "--allow=unknown-command"], 0),
+        (&["--strict", "--allow=stray-doorbell"], 1),
+        (&["--fail-on=unknown-command"], 1),
+        (&["--fail-on=stray-doorbell"], 0),
+    ] {
         let mut server = Server::start(2, arguments);
         let mut client = vfio_user::Client::new(&server.sockets[1][0]).unwrap();
         let (config, bar0, memory_and_master) = (7, 0, [6, 0]);

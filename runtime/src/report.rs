@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 
 use ib_protocol::Severity;
+use ib_protocol::diagnosis::Code;
 use lab::fault::FaultStatus;
 use lab::{CardId, Lab, LoggedDiagnosis};
 use rustc_hash::FxHashMap;
@@ -12,6 +13,10 @@ use rustc_hash::FxHashMap;
 const PRINTED_OF_EACH: u64 = 3;
 /// The one note that explains an error completion, so it is always printed.
 const LOST_PEER: &str = "retries-exceeded";
+
+fn is_shown(code: Code, with_notes: bool) -> bool {
+    code.severity != Severity::Note || with_notes || code.name == LOST_PEER
+}
 
 /// Prints the first few diagnoses of each kind as they happen.
 pub struct Printer {
@@ -30,7 +35,7 @@ impl Printer {
     pub fn catch_up(&mut self, lab: &mut Lab) {
         while let Some(news) = lab.poll_diagnosis() {
             let code = news.diagnosis.code;
-            if code.severity == Severity::Note && !self.with_notes && code.name != LOST_PEER {
+            if !is_shown(code, self.with_notes) {
                 continue;
             }
             let printed = self.printed.entry((news.card, code.name)).or_default();
@@ -72,6 +77,23 @@ impl Summary {
     pub fn of(lab: &Lab) -> Self {
         let never_fired = lab.faults().filter(|fault| fault.fired == 0).cloned().collect();
         Self { diagnoses: lab.diagnoses().to_vec(), never_fired }
+    }
+
+    /// The first diagnosis of each code from each card, and how many there were. Notes are left out
+    /// as [`Printer`] leaves them out.
+    pub fn lines(&self, with_notes: bool) -> Vec<String> {
+        let (mut firsts, mut counts) = (Vec::new(), FxHashMap::<_, u64>::default());
+        let key = |logged: &LoggedDiagnosis| (logged.card, logged.diagnosis.code.name);
+        for logged in self.diagnoses.iter().filter(|it| is_shown(it.diagnosis.code, with_notes)) {
+            let count = counts.entry(key(logged)).or_default();
+            firsts.extend((*count == 0).then_some(logged));
+            *count += logged.count;
+        }
+        let line = |logged: &LoggedDiagnosis| match counts[&key(logged)] {
+            1 => format!("{}: {}", logged.origin, logged.diagnosis),
+            count => format!("{}: {} ({count} in all)", logged.origin, logged.diagnosis),
+        };
+        firsts.into_iter().map(line).collect()
     }
 
     /// How many driver mistakes there were, repeats included.

@@ -26,7 +26,7 @@ mod world;
 
 pub use batch::{Batch, Shard};
 #[doc(hidden)]
-pub use functions::Trials;
+pub use functions::{Trials, diagnosis_codes};
 #[doc(hidden)]
 pub use inputs::guest_inputs;
 pub use junit::{Junit, junit};

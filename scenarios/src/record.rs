@@ -41,6 +41,13 @@ pub struct Run {
     pub repeat: String,
     /// What the script printed.
     pub output: String,
+    /// How many checks it made: expectations, waits and commands.
+    pub checks: u64,
+    /// The lines of checks that a run which passed did not reach, and that another may.
+    pub skipped_lines: Vec<usize>,
+    /// The first diagnosis of each code from each card, and what was skipped in the topology's
+    /// file, as lines of text.
+    pub diagnoses: Vec<String>,
     /// How long it took, on the wall clock.
     pub duration: Duration,
     /// Its lab, unless it stopped before there was one. It does not leave a worker of `hcasim run`.

@@ -26,6 +26,7 @@ use crate::files::claims::{self, Output};
 use crate::guest_args::{GuestArgs, mebibytes, seconds};
 use crate::signals::catch_signals;
 use crate::status::Status;
+use crate::strict_args::StrictArgs;
 
 const MOST_SEEDS: u64 = 10_000_000;
 const MOST_JOBS: usize = 1024;
@@ -88,6 +89,9 @@ pub struct RunArgs {
     worker: bool,
 
     #[command(flatten)]
+    strict: StrictArgs,
+
+    #[command(flatten)]
     guest: GuestArgs,
 }
 
@@ -129,6 +133,10 @@ impl RunArgs {
         (options.seed, options.faults) = (self.seed, !self.no_faults);
         (options.pcap, options.event_log) = (self.pcap.clone(), self.events.clone());
         (options.guest, options.repeat_arguments) = (self.guest.options(), self.guest.words());
+        self.strict.check()?;
+        options.strictness = self.strict.strictness();
+        options.repeat_arguments.extend(self.strict.words());
+        options.notes = tracing::enabled!(tracing::Level::INFO);
         if let Some(timeout) = self.timeout {
             options.timeout = timeout;
             options.repeat_arguments.push(format!("--timeout={}", timeout.as_secs_f64()));

@@ -1,5 +1,6 @@
 //! A line for each run as it ends, then the failures and the totals.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use ib_protocol::text::printable;
@@ -9,6 +10,8 @@ use crate::status::Status;
 
 /// In a sweep, later failures get only the command that repeats them.
 const MOST_EXPLAINED: usize = 10;
+/// How many diagnoses are kept in mind, so that other seeds do not repeat them.
+const MOST_REMEMBERED: usize = 10_000;
 const LONGEST_HEADLINE: usize = 1000;
 
 pub struct Summary {
@@ -17,7 +20,20 @@ pub struct Summary {
     shows_seeds: bool,
     shows_output: bool,
     passed: usize,
+    diagnosed: HashSet<(String, String)>,
     failures: Vec<(Verdict, String)>,
+}
+
+fn checks(run: &Run) -> String {
+    const MOST_LINES: usize = 10;
+    let made = format!("{} check{}", run.checks, if run.checks == 1 { "" } else { "s" });
+    let lines: Vec<_> = run.skipped_lines.iter().take(MOST_LINES).map(usize::to_string).collect();
+    match run.skipped_lines.len() {
+        0 => made,
+        1 => format!("{made}, not that on line {}", lines[0]),
+        2..=MOST_LINES => format!("{made}, not those on lines {}", lines.join(" ")),
+        _ => format!("{made}, not those on lines {} …", lines.join(" ")),
+    }
 }
 
 impl Summary {
@@ -25,7 +41,7 @@ impl Summary {
         let planned = batch.runs().count();
         println!("running {planned} scenario{}", if planned == 1 { "" } else { "s" });
         let (started, shows_seeds) = (Instant::now(), batch.seeds != (0..=0));
-        Self { started, planned, shows_seeds, shows_output, passed: 0, failures: Vec::new() }
+        Self { started, planned, shows_seeds, shows_output, passed: 0, diagnosed: HashSet::new(), failures: Vec::new() }
     }
 
     pub fn add(&mut self, run: &Run, is_repeatable: bool) {
@@ -37,7 +53,15 @@ impl Summary {
         };
         let seed = if self.shows_seeds { format!(", seed {}", run.seed) } else { String::new() };
         let title = format!("{}{seed}", printable(&run.name));
-        println!("{word:<7} {title} ({:.2} s)", run.duration.as_secs_f64());
+        println!("{word:<7} {title} ({}, {:.2} s)", checks(run), run.duration.as_secs_f64());
+        for diagnosis in &run.diagnoses {
+            if self.diagnosed.len() == MOST_REMEMBERED {
+                self.diagnosed.clear();
+            }
+            if self.diagnosed.insert((run.name.clone(), diagnosis.clone())) {
+                eprintln!("hcasim: {title}: {diagnosis}");
+            }
+        }
         let output: String = run.output.lines().map(|l| format!("\n  {}", printable(l))).collect();
         let repeat = format!("to repeat: {}", printable(&run.repeat));
         let Some(failure) = &run.failure else {

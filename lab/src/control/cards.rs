@@ -40,7 +40,7 @@ impl Lab {
         let card = self.find_card(node)?;
         match self.card(card).wqe_views(Qpn(qp), most) {
             Some(views) => Ok(views.iter().map(wqe_row).collect()),
-            None => refuse!("{} has no QP {qp:#x}, or has it in RESET", self.name(card)),
+            None => refuse!(state: "{} has no QP {qp:#x}, or has it in RESET", self.name(card)),
         }
     }
 
@@ -66,7 +66,7 @@ impl Lab {
         let card = self.find_card(node)?;
         match self.card(card).cqe_views(cq, most) {
             Some(views) => Ok(views.iter().map(cqe_row).collect()),
-            None => refuse!("{} has no CQ {cq:#x}", self.name(card)),
+            None => refuse!(state: "{} has no CQ {cq:#x}", self.name(card)),
         }
     }
 

@@ -13,12 +13,23 @@ const MOST_LISTED: usize = 40;
 pub struct ControlError {
     message: String,
     suggestion: Option<String>,
+    is_about_state: bool,
 }
 
 impl ControlError {
     /// An error with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), suggestion: None }
+        Self { message: message.into(), suggestion: None, is_about_state: false }
+    }
+
+    /// Says that a sound command cannot be answered while the lab is as it is.
+    pub(crate) fn state(message: String) -> Self {
+        Self { is_about_state: true, ..Self::new(message) }
+    }
+
+    /// Whether the command is sound, and the lab's state is the cause, as with a broken route.
+    pub fn is_about_state(&self) -> bool {
+        self.is_about_state
     }
 
     /// Says that there is no `what` called `word`, and which of `known` may have been meant.
@@ -35,7 +46,7 @@ impl ControlError {
             None if known.is_empty() || known.len() > MOST_LISTED => String::new(),
             None => format!("; choose from {}", printable(&known.join(", "))),
         };
-        Self { message: format!("there is no {what} `{}`{hint}", shown(word)), suggestion }
+        Self { suggestion, ..Self::new(format!("there is no {what} `{}`{hint}", shown(word))) }
     }
 
     /// The name that was probably meant, if one was misspelt. The message has it too.
@@ -56,7 +67,11 @@ impl From<fabric_sim::FabricError> for ControlError {
 }
 
 /// `refuse!("format", arguments…)` returns a [`ControlError`].
+/// `refuse!(state: "format", arguments…)` returns one that is about the lab's state.
 macro_rules! refuse {
+    (state: $($message:tt)+) => {
+        return Err($crate::control::ControlError::state(format!($($message)+)))
+    };
     ($($message:tt)+) => {
         return Err($crate::control::ControlError::new(format!($($message)+)))
     };

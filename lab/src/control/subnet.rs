@@ -146,7 +146,7 @@ impl Lab {
         let is_name = self.labels.iter().any(|label| label == word);
         match lid.filter(|_| !is_name).map(|lid| (self.owner_of(lid), lid)) {
             Some((Some(port), lid)) => Ok((port, lid)),
-            Some((None, lid)) => refuse!("no port has LID {lid}"),
+            Some((None, lid)) => refuse!(state: "no port has LID {lid}"),
             None => {
                 let port = self.main_port(self.find_node(word)?);
                 Ok((port, self.port(port).map_or(Lid(0), |port| port.lid())))
@@ -162,13 +162,13 @@ impl Lab {
             let exit = match self.topology().node(at.node).is_switch() {
                 true => self.fabric.routes(at.node, lid).pop().map(|port| at.node.port(port)),
                 false if hops.is_empty() => Some(at),
-                false => refuse!("the route to LID {lid} ends at {name}"),
+                false => refuse!(state: "the route to LID {lid} ends at {name}"),
             };
-            let Some(exit) = exit else { refuse!("{name} has no route to LID {lid}") };
+            let Some(exit) = exit else { refuse!(state: "{name} has no route to LID {lid}") };
             let is_active = self.port(exit).is_some_and(|port| port.state() == PortState::ACTIVE);
             let Some(next) = self.fabric.cabled_to(exit).filter(|_| is_active) else {
                 refuse!(
-                    "the route to LID {lid} ends at {}, which is not active",
+                    state: "the route to LID {lid} ends at {}, which is not active",
                     self.port_name(exit)
                 );
             };
@@ -177,7 +177,7 @@ impl Lab {
                 json!({"node": name, "port": exit.port, "peer": peer, "peer_port": next.port}),
             );
             if hops.len() > MOST_HOPS {
-                refuse!("the route to LID {lid} goes round a loop through {name}");
+                refuse!(state: "the route to LID {lid} goes round a loop through {name}");
             }
             at = next;
         }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Argument, Pattern, last_lines, show};
+use crate::value::{Argument, Pattern, Shape, last_lines, show};
 use crate::world::hosts::Machine;
 use crate::world::job::Job;
 use crate::world::{PATIENCE, World};
@@ -103,6 +103,7 @@ impl Ending {
     fn read(options: Argument<'_>) -> Result<Self> {
         let options = options.options(&["status", "within"])?;
         let status = options.at("status").given().map_or(0.into(), |status| status.value.clone());
+        Shape::Number.check("`status`", &Pattern::new(&status)?)?;
         Ok(Self { status, within: options.at("within").or(PATIENCE)? })
     }
 
@@ -138,15 +139,16 @@ fn wait_output(world: &mut World, call: Call<'_>) -> Result<Value> {
             let status = job.status()?;
             for (which, scanned) in scanned.iter_mut().enumerate() {
                 let mut end = *scanned;
-                for line in job.outputs[which].bytes_from(end)?.split_inclusive(|&b| b == b'\n') {
+                while let Some(line) = &job.outputs[which].line_from(end)? {
                     end += line.len();
                     let text = Value::from(String::from_utf8_lossy(line).trim_end());
                     if pattern.fits(&text) {
                         job.cursors[which] = end;
                         return Ok(Some(Ok(text)));
-                    } else if line.ends_with(b"\n") {
-                        *scanned = end;
+                    } else if !line.ends_with(b"\n") {
+                        break;
                     }
+                    *scanned = end;
                 }
             }
             Ok(status.map(Err))

@@ -2,7 +2,7 @@
 
 use lab::control::Command;
 use lab::fault::{FaultId, Injection};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
@@ -14,7 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("clear_fault(fault)", clear_fault),
     function("fired(fault)", |world, call| fired(world, injected(world, call)?).map(Value::from)),
     function("wait_fired(fault, within?)", wait_fired),
-    function("faults_on()", |world, _| Ok(world.options.faults.into())),
+    function("faults_on()", faults_on),
     function("ctl(command, fields?)", ctl),
 ];
 
@@ -41,6 +41,7 @@ fn fault(world: &mut World, call: Call<'_>) -> Result<Value> {
     let mut fields = tagged("fault", call.at("name"), call.at("fields"))?;
     let optional = fields.remove("optional").unwrap_or_default();
     let must_fire = !Argument { name: "optional", value: &optional }.or(false)?;
+    world.uses_seed |= fields.contains_key("rate");
     let injection = Injection::from_json(fields.into()).map_err(Stop::invalid)?;
     let is_on = world.options.faults;
     let id = world.bench()?.with(move |lab, _| {
@@ -48,6 +49,11 @@ fn fault(world: &mut World, call: Call<'_>) -> Result<Value> {
     })?;
     world.faults.push(Injected { id, position: world.position, must_fire });
     Ok(world.faults.len().into())
+}
+
+fn faults_on(world: &mut World, _: Call<'_>) -> Result<Value> {
+    world.asks_about_faults = true;
+    Ok(world.options.faults.into())
 }
 
 /// The lab's name for the call's fault, unless faults are switched off.
@@ -84,8 +90,10 @@ fn ctl(world: &mut World, call: Call<'_>) -> Result<Value> {
     match command {
         Command::Inject(_) => Err(Stop::invalid("a script injects faults with fault()")),
         Command::Record { .. } => Err(Stop::invalid("a script's lab records every kind of event")),
-        _ => world
-            .bench()?
-            .with(|lab, _| lab.execute(command).map(Value::from).map_err(Stop::invalid)),
+        _ => world.bench()?.with(|lab, _| match lab.execute(command) {
+            Ok(answer) => Ok(answer.into()),
+            Err(error) if error.is_about_state() => Ok(json!({ "error": error.to_string() })),
+            Err(error) => Err(Stop::invalid(error)),
+        }),
     }
 }

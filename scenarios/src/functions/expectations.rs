@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::{Body, Call, Function, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Pattern, Test, integer};
+use crate::value::{Test, integer};
 use crate::world::World;
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("expect(actual, pattern?)", expect),
+    Function { signature: "expect(actual, pattern?)", body: Body::Expect },
     function("fail(message)", |_, call| Err(Stop::failed(call.at("message").get::<String>()?))),
     Function { signature: "wait_until(condition, within?)", body: Body::WaitUntil },
     function("at_least(number)", |_, call| Test::AtLeast.with(call.at("number").value)),
@@ -18,18 +18,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("matching(regex)", |_, call| Test::Matching.with(call.at("regex").value)),
     function("one_of(patterns)", |_, call| Test::OneOf.with(call.at("patterns").value)),
     function("other_than(pattern)", |_, call| Test::OtherThan.with(call.at("pattern").value)),
-    function("seed()", |world, _| Ok(integer(world.options.seed))),
+    function("seed()", seed),
     function("random(least, most)", random),
     function("random_text(length)", random_text),
 ];
 
 const LONGEST_TEXT: u32 = 16 << 20;
 
-fn expect(world: &mut World, call: Call<'_>) -> Result<Value> {
-    world.expectations += 1;
-    let pattern = call.values.get(1).unwrap_or(&Value::Bool(true));
-    Pattern::require("an expectation failed", pattern, call.at("actual").value)
-        .map(|()| Value::Null)
+fn seed(world: &mut World, _: Call<'_>) -> Result<Value> {
+    world.uses_seed = true;
+    Ok(integer(world.options.seed))
 }
 
 fn random(world: &mut World, call: Call<'_>) -> Result<Value> {
@@ -37,11 +35,13 @@ fn random(world: &mut World, call: Call<'_>) -> Result<Value> {
     if most < least {
         return Err(call.at("most").must_be(&format!("at least {least}")));
     }
+    world.uses_seed = true;
     Ok(world.rng.random_range(least..=most).into())
 }
 
 fn random_text(world: &mut World, call: Call<'_>) -> Result<Value> {
     let length = call.at("length").between(0, LONGEST_TEXT)?.unwrap_or(0);
+    world.uses_seed = true;
     let letters = (0..length).map(|_| char::from(world.rng.random_range(b'a'..=b'z')));
     Ok(letters.collect::<String>().into())
 }

@@ -10,13 +10,15 @@ use lab::driver::Path;
 use serde_json::{Value, json};
 
 use super::attributes::{mad_attributes, sa_records};
-use super::{Call, Function, function};
+use super::{Body, Call, Function, Rows, function};
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Bytes, choose, integer, named_numbers, read_fields, write_fields};
 use crate::world::World;
 
-pub(super) const FUNCTIONS: &[Function] =
-    &[function("mad(host, request)", mad), function("sa(host, request)", sa)];
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("mad(host, request)", mad),
+    Function { signature: "sa(host, request)", body: Body::Rows(sa) },
+];
 
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 const NO_ANSWER: &str = "TIMEOUT";
@@ -157,7 +159,7 @@ fn mad(world: &mut World, call: Call<'_>) -> Result<Value> {
     Ok(json!({ "status": status, "fields": fields, "data": data }))
 }
 
-fn sa(world: &mut World, call: Call<'_>) -> Result<Value> {
+fn sa(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
     let card = world.builtin(call.at("host"))?;
     let request = call.at("request").options(&[
         "attribute",
@@ -184,7 +186,7 @@ fn sa(world: &mut World, call: Call<'_>) -> Result<Value> {
     })?;
     let mut exchange =
         Exchange::begin(world, card, path, request.at("within").or(ANSWER_TIME)?, &mad)?;
-    let unanswered = json!({ "status": NO_ANSWER, "records": [] });
+    let unanswered = json!({ "status": NO_ANSWER });
     let Some(answer) = exchange.next(world)?.map(|answer| SaMad(answer.0)) else {
         return Ok(unanswered);
     };
@@ -199,6 +201,6 @@ fn sa(world: &mut World, call: Call<'_>) -> Result<Value> {
     // A join is answered before the switches have their new tables.
     world.settle()?;
     let records = data.chunks(stride).filter(|_| status == Status::OK);
-    let records: Vec<_> = records.map(|bytes| read_fields(&record.fields, bytes)).collect();
-    Ok(json!({ "status": status.to_string(), "records": records }))
+    records.for_each(|bytes| rows(read_fields(&record.fields, bytes).into()));
+    Ok(json!({ "status": status.to_string() }))
 }

@@ -21,6 +21,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 pub use self::trial::Trials;
+pub(crate) use self::vocabulary::Names;
+pub use self::vocabulary::diagnosis_codes;
 use crate::stop::Result;
 use crate::value::Argument;
 use crate::world::{PATIENCE, World};
@@ -33,9 +35,16 @@ pub(crate) struct Function {
 
 pub(crate) enum Body {
     Plain(fn(&mut World, Call<'_>) -> Result<Value>),
+    /// It hands over a list row by row, so that a long one is never held in two forms. The list is
+    /// its value, or the `records` of the map that it gives.
+    Rows(fn(&mut World, Call<'_>, Rows<'_>) -> Result<Value>),
+    /// It needs the interpreter's own values.
+    Expect,
     /// It calls back into the script, so the interpreter has it.
     WaitUntil,
 }
+
+pub(crate) type Rows<'a> = &'a mut dyn FnMut(Value);
 
 const fn function(
     signature: &'static str,
@@ -47,6 +56,11 @@ const fn function(
 impl Function {
     pub fn name(&self) -> &'static str {
         self.signature.split('(').next().unwrap_or_default()
+    }
+
+    /// Whether it is there to fail a run.
+    pub fn is_check(&self) -> bool {
+        self.name().starts_with("wait_") || ["expect", "fail", "run"].contains(&self.name())
     }
 
     fn parameters(&self) -> impl Iterator<Item = &'static str> {

@@ -7,8 +7,8 @@ use ib_protocol::mad::Counter;
 use lab::{Event, Lab, Topic};
 use serde_json::{Map, Value, json};
 
-use super::vocabulary::event_pattern;
-use super::{Call, Function, function};
+use super::vocabulary::{event_pattern, map_pattern};
+use super::{Body, Call, Function, Rows, function};
 use crate::stop::{Result, Stop};
 use crate::value::{Pattern, integer, show};
 use crate::world::stream::Stream;
@@ -16,7 +16,7 @@ use crate::world::{World, seconds};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("wait_event(kind, pattern?, within?)", wait_event),
-    function("events(kind, pattern?)", events),
+    Function { signature: "events(kind, pattern?)", body: Body::Rows(events) },
     function("wait_log(host, text, within?)", wait_log),
     function("log_lines(host, text?)", log_lines),
     function("forget()", forget),
@@ -30,7 +30,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-/// How many events are copied while the lab's thread waits.
+/// The most events that are copied while the lab's thread waits.
 const BATCH: usize = 1024;
 const SHOWN: usize = 5;
 
@@ -44,22 +44,43 @@ fn event_value(event: &Event) -> Value {
     value
 }
 
-/// Shows `take` the events from `next` on, until it gives something.
+/// The event as it fits the pattern. A link's is seen from whichever end the pattern names.
+fn fitting(pattern: &Pattern, event: &Event) -> Option<Value> {
+    let mut value = event_value(event);
+    let names_an_end = || pattern.asks_for("node") || pattern.asks_for("peer");
+    if !pattern.fits(&value) {
+        if event.kind.topic() != Topic::Link || !names_an_end() {
+            return None;
+        }
+        for (near, far) in [("node", "peer"), ("port", "peer_port")] {
+            (value[near], value[far]) = (value[far].take(), value[near].take());
+        }
+        return pattern.fits(&value).then_some(value);
+    }
+    Some(value)
+}
+
+/// Shows `take` the events from `next` on that fit, until it gives something.
 fn scan<T>(
     world: &mut World,
-    topic: Topic,
+    (topic, pattern): (Topic, &Pattern),
     next: &mut usize,
     mut take: impl FnMut(Value) -> Option<T>,
 ) -> Result<Option<T>> {
     let end = world.bench()?.journal().stream(topic).end();
+    // A wait often takes the very next event, however many there are behind it.
+    let mut count = 1;
     while *next < end {
         let mut journal = world.bench()?.journal();
-        let batch = journal.stream(topic).since(*next).take(BATCH);
+        let batch = journal.stream(topic).since(*next).take(count);
         let batch: Vec<_> = batch.map(|(number, event)| (number, event.clone())).collect();
         drop(journal);
+        count = BATCH.min(2 * count);
         for (number, event) in batch {
             *next = number + 1;
-            if let Some(found) = take(event_value(&event)) {
+            let Some(value) = fitting(pattern, &event) else { continue };
+            world.bench()?.journal().unpolled.strike_out(&event);
+            if let Some(found) = take(value) {
                 return Ok(Some(found));
             }
         }
@@ -84,9 +105,7 @@ fn wait_event(world: &mut World, call: Call<'_>) -> Result<Value> {
     let pattern = event_pattern(world, topic, call.at("pattern"))?;
     world.expectations += 1;
     let mut next = world.bench()?.journal().stream(topic).cursor;
-    let found = world.wait(within, |world| {
-        scan(world, topic, &mut next, |event| pattern.fits(&event).then_some(event))
-    })?;
+    let found = world.wait(within, |world| scan(world, (topic, &pattern), &mut next, Some))?;
     let mut journal = world.bench()?.journal();
     let stream = journal.stream(topic);
     let Some(event) = found else {
@@ -107,16 +126,16 @@ fn floor<T>(stream: &Stream<T>) -> Result<usize> {
     (stream.floor >= stream.start()).then_some(stream.floor).ok_or_else(refuse)
 }
 
-fn events(world: &mut World, call: Call<'_>) -> Result<Value> {
+fn events(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
     let topic = topic(call)?;
     let pattern = event_pattern(world, topic, call.at("pattern"))?;
     world.now()?;
-    let (mut next, mut found) = (floor(world.bench()?.journal().stream(topic))?, Vec::new());
-    scan(world, topic, &mut next, |event| {
-        found.extend(pattern.fits(&event).then_some(event));
+    let mut next = floor(world.bench()?.journal().stream(topic))?;
+    scan(world, (topic, &pattern), &mut next, |event| {
+        rows(event);
         None::<()>
     })?;
-    Ok(found.into())
+    Ok(Value::Null)
 }
 
 fn wait_log(world: &mut World, call: Call<'_>) -> Result<Value> {
@@ -205,8 +224,7 @@ fn wait_for(world: &mut World, call: Call<'_>, view: fn(&Port) -> Value) -> Resu
     let mut last = look(world, call, view)?;
     let fields: Vec<_> =
         last.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
-    let pattern = Pattern::for_maps(expected, &fields)?;
-    let pattern = pattern.with_names("state", &["DOWN", "INIT", "ARMED", "ACTIVE"])?;
+    let pattern = map_pattern(world, call.function.name(), &fields, expected)?;
     world.expectations += 1;
     let found = world.wait(within, |world| {
         last = look(world, call, view)?;

@@ -1,7 +1,5 @@
 //! Making, connecting and changing the QPs of built-in hosts.
 
-use std::collections::BTreeMap;
-
 use ib_protocol::{Lid, Mtu, Psn, Qpn};
 use lab::CardId;
 use lab::driver::{
@@ -13,7 +11,7 @@ use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Options, choose};
 use crate::world::World;
-use crate::world::queue_pair::QueuePair;
+use crate::world::queue_pair::{QueuePair, Requests};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     function("qp(host, options?)", create),
@@ -29,7 +27,7 @@ const USUAL_MEMORY: u32 = 1 << 20;
 const MOST_MEMORY: u32 = 256 << 20;
 const SERVICES: [(&str, Service); 3] =
     [("RC", Service::Rc), ("UC", Service::Uc), ("UD", Service::Ud)];
-const STATES: [(&str, QpState); 8] = [
+pub(super) const STATES: [(&str, QpState); 8] = [
     ("RESET", QpState::Reset),
     ("INIT", QpState::Init),
     ("RTR", QpState::ReadyToReceive),
@@ -39,7 +37,7 @@ const STATES: [(&str, QpState); 8] = [
     ("SQ_ERROR", QpState::SendError),
     ("ERROR", QpState::Error),
 ];
-const MIGRATIONS: [(&str, Migration); 3] =
+pub(super) const MIGRATIONS: [(&str, Migration); 3] =
     [("MIGRATED", Migration::Migrated), ("REARM", Migration::Rearm), ("ARMED", Migration::Armed)];
 const RIGHTS: [(&str, Access); 3] =
     [("READ", Access::REMOTE_READ), ("WRITE", Access::REMOTE_WRITE), ("ATOMIC", Access::ATOMIC)];
@@ -114,12 +112,12 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
             qkey,
             pkey_index,
             peer: None,
-            requests: BTreeMap::new(),
-            posted: 0,
+            requests: Requests::new(memory),
         })
     })?;
     let (number, cq, rkey) = (queue_pair.qp.number, queue_pair.cq.number, queue_pair.shared.key);
     world.queue_pairs.insert((card, number), queue_pair);
+    world.watch_errors((card, number))?;
     Ok(json!({ "node": call.at("host").value, "number": number.0, "cq": cq, "rkey": rkey }))
 }
 
@@ -177,7 +175,7 @@ fn connect(world: &mut World, call: Call<'_>) -> Result<Value> {
         }
         attributes.path = Some(Path::to(dlid).port(own.port).sl(sl));
         attributes.pkey_index.get_or_insert(own.pkey_index);
-        own.peer = Some((peer_card, peer_memory));
+        own.peer = Some((peer_card, peer_number, peer_memory));
         own.requests.clear();
         let qp = own.qp;
         world.drive(card, move |host| {
@@ -201,7 +199,7 @@ fn modify(world: &mut World, call: Call<'_>) -> Result<Value> {
         own.requests.clear();
     }
     match (options.at("alternate_port").given(), peer) {
-        (Some(_), Some((peer, _))) => {
+        (Some(_), Some((peer, ..))) => {
             attributes.alternate_path = alternate_path(world, options, peer)?
         }
         (Some(_), None) => return Err(Stop::invalid("`alternate_port` needs a connected QP")),

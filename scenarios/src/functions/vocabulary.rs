@@ -1,15 +1,24 @@
-//! The fields and names that events hold. A pattern with any other is a typo: it would never
-//! match, and a test that expects no such event would pass.
+//! The fields and names that the lab's answers hold. A pattern with any other is a typo: it would
+//! never fit, and a test that expects no such thing would pass.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use device_model::abi::command::{Opcode, Status};
-use device_model::abi::entry::Syndrome;
+use device_model::abi::context;
+use device_model::abi::entry::{Event, Syndrome};
+use ib_protocol::diagnosis::Code;
+use ib_protocol::link::{Speed, Width};
 use ib_protocol::mad::{self, Attribute, Class, Method};
-use ib_protocol::packet::{Operation, Transport};
+use ib_protocol::packet::{NakCode, Operation, Transport};
 use lab::Topic;
+use lab::control::Command;
 use lab::fault::{Injection, attribute_name};
+use serde_json::{Value, json};
 
-use crate::stop::Result;
-use crate::value::{Argument, Pattern, named_numbers};
+use super::queue_pairs::{MIGRATIONS, STATES};
+use crate::stop::{Result, Stop};
+use crate::value::{Argument, Pattern, Shape, Vocabulary};
 use crate::world::World;
 
 /// The fields of a kind of event, besides `kind`, `time` and `node`.
@@ -37,19 +46,216 @@ pub(crate) fn event_fields(topic: Topic) -> &'static [&'static str] {
     }
 }
 
-/// The names of a set of codes, and `more`.
-fn names(name: impl Fn(u8) -> Option<&'static str>, more: &[&str]) -> Vec<String> {
-    let named = named_numbers(0..=u8::MAX, name).into_iter().map(|(name, _)| name);
-    named.chain(more.iter().map(|&name| name.to_owned())).collect()
+macro_rules! sets_of_names {
+    ($($set:ident = $what:literal, $names:expr;)*) => {
+        /// A set of names, one of which a field holds.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Names { $($set),* }
+
+        impl Names {
+            fn vocabulary(self) -> Vocabulary {
+                let (what, (names, has_numbers)) = match self { $(Self::$set => ($what, $names)),* };
+                Vocabulary { what, names, has_numbers }
+            }
+        }
+    };
+}
+
+sets_of_names! {
+    Node = "node", codes(["fabric"]);
+    Card = "card", words([""; 0]);
+    Kind = "kind of event", words(Topic::ALL.iter().map(|topic| topic.name()));
+    Command = "opcode", codes(wide(|code| Opcode(code).name()));
+    CommandStatus = "status", codes(narrow(|code| Status(code).name()).chain(["TIMEOUT"]));
+    MadStatus = "status", codes(wide(|code| mad::Status(code).name()).chain(["TIMEOUT"]));
+    PacketStatus = "status", codes(
+        wide(|code| mad::Status(code).name()).chain(narrow(|code| NakCode(code).name()))
+    );
+    PacketOpcode = "opcode", codes(
+        narrow(|code| Operation(code).name())
+            .chain(narrow(|code| Method(code).name()))
+            .chain(["NAK", "RNR_NAK"])
+    );
+    Transport = "transport", codes(
+        narrow(|code| Transport(code).name()).chain(narrow(|code| Class(code).name()))
+    );
+    Attribute = "attribute", codes(attributes());
+    CompletionStatus = "status", codes(completion_statuses());
+    Work = "op", words(
+        ["SEND", "WRITE", "READ", "FETCH_ADD", "COMPARE_SWAP", "RECEIVE", "RECEIVE_WRITE"]
+    );
+    Queue = "queue", words(["send", "receive"]);
+    AsyncEvent = "event", codes(
+        narrow(|code| Event(code).name())
+            .chain(["PORT_ACTIVE", "PORT_DOWN", "GID_CHANGE", "PKEY_CHANGE", "PORT_INFO_CHANGE"])
+    );
+    Fault = "fault", words(Injection::catalogue().iter().map(|entry| entry.name));
+    FaultState = "state", words(["waiting", "active", "spent", "ended"]);
+    Code = "code", words(diagnosis_codes().map(|code| code.name));
+    Severity = "severity", words(diagnosis_codes().map(|code| code.severity));
+    PortState = "state", words(["DOWN", "INIT", "ARMED", "ACTIVE"]);
+    PhysicalState = "physical state", codes(narrow(|code| mad::PhysicalState(code).name()));
+    SmState = "state", codes(narrow(|code| mad::SmState(code).name()));
+    Width = "width", words(Width::ALL);
+    Speed = "speed", words(Speed::ALL);
+    Rate = "rate", words(
+        Width::ALL.iter().flat_map(|w| Speed::ALL.iter().map(move |speed| format!("{w} {speed}")))
+    );
+    QpState = "state", words(STATES.map(|state| state.0));
+    Migration = "migration state", words(MIGRATIONS.map(|state| state.0));
+    CardQpState = "state", codes(narrow(|code| context::QpState(code).name()));
+    CardMigration = "migration state", codes(narrow(|code| context::Migration(code).name()));
+    Arming = "arming state", codes(narrow(|code| context::ArmState(code).name()));
+    Counter = "counter", words(mad::Counter::ALL.iter().map(|counter| counter.name()));
+}
+
+fn words(names: impl IntoIterator<Item = impl ToString>) -> (BTreeSet<String>, bool) {
+    (names.into_iter().map(|name| name.to_string()).collect(), false)
+}
+
+/// Names of codes, of which those that have none go by their numbers.
+fn codes(names: impl IntoIterator<Item = impl ToString>) -> (BTreeSet<String>, bool) {
+    (words(names).0, true)
+}
+
+fn narrow(name: fn(u8) -> Option<&'static str>) -> impl Iterator<Item = &'static str> {
+    (0..=u8::MAX).filter_map(name)
+}
+
+fn wide(name: fn(u16) -> Option<&'static str>) -> impl Iterator<Item = &'static str> {
+    (0..=0xfff).filter_map(name)
 }
 
 /// How a work request can end.
 pub(super) fn completion_statuses() -> Vec<String> {
-    names(|code| Syndrome(code).name(), &["OK"])
+    narrow(|code| Syndrome(code).name()).chain(["OK"]).map(str::to_owned).collect()
 }
 
-fn wide_names(name: impl Fn(u16) -> Option<&'static str>) -> Vec<&'static str> {
-    (0..=0xfff).filter_map(name).collect()
+fn attributes() -> impl Iterator<Item = &'static str> {
+    let classes = [Class::SUBNET, Class::ADMINISTRATION, Class::PERFORMANCE, Class::CONNECTION];
+    let numbers = (0..=0xff).map(Attribute).chain([Attribute::EXTENDED_PORT_INFO]);
+    numbers.flat_map(move |number| classes.map(|class| attribute_name(class, number))).flatten()
+}
+
+/// The code of every diagnosis that a lab can make.
+pub fn diagnosis_codes() -> impl Iterator<Item = Code> {
+    let lists = [
+        device_model::codes::ALL,
+        fabric_sim::codes::ALL,
+        qemu_glue::codes::ALL,
+        runtime::ibsim::codes::ALL,
+    ];
+    lists.into_iter().flatten().copied()
+}
+
+impl Names {
+    /// What a field holds in a map from `source`: a function, a kind of event or a control command.
+    pub fn of(source: &str, field: &str) -> Option<Self> {
+        Some(match (source, field) {
+            ("mad" | "sa", "status") => Self::MadStatus,
+            ("firmware" | "command", "status") => Self::CommandStatus,
+            ("packet", "status") => Self::PacketStatus,
+            ("completion" | "wait_completion" | "poll" | "cqes", "status") => {
+                Self::CompletionStatus
+            }
+            ("wait_completion" | "poll", "op") => Self::Work,
+            ("command", "opcode") => Self::Command,
+            ("packet", "opcode") => Self::PacketOpcode,
+            ("packet", "transport") => Self::Transport,
+            ("packet", "attribute") => Self::Attribute,
+            ("port" | "wait_port" | "ports", "state") => Self::PortState,
+            ("query", "state") => Self::QpState,
+            ("query", "migration") => Self::Migration,
+            ("qps", "state") => Self::CardQpState,
+            ("qps", "migration") => Self::CardMigration,
+            ("faults", "state") => Self::FaultState,
+            ("command" | "reset" | "completion" | "async-event", "node") => Self::Card,
+            (_, "node" | "peer" | "source" | "destination" | "sm") => Self::Node,
+            (_, "kind") => Self::Kind,
+            (_, "queue") => Self::Queue,
+            (_, "event") => Self::AsyncEvent,
+            (_, "fault") => Self::Fault,
+            (_, "code") => Self::Code,
+            (_, "severity") => Self::Severity,
+            (_, "physical") => Self::PhysicalState,
+            (_, "sm_state") => Self::SmState,
+            (_, "width") => Self::Width,
+            (_, "speed") => Self::Speed,
+            (_, "rate") => Self::Rate,
+            (_, "arming") => Self::Arming,
+            (_, "counter") => Self::Counter,
+            _ => return None,
+        })
+    }
+
+    /// The names themselves.
+    pub fn in_world(self, world: &mut World) -> Result<Rc<Vocabulary>> {
+        if let Some(known) = world.vocabularies.get(&self) {
+            return Ok(Rc::clone(known));
+        }
+        let mut vocabulary = self.vocabulary();
+        match self {
+            Self::Node => vocabulary.names.extend(nodes_called(world, None)?),
+            Self::Card => vocabulary.names.extend(world.hosts.iter().map(|it| it.name.clone())),
+            _ => {}
+        }
+        Ok(Rc::clone(world.vocabularies.entry(self).or_insert(Rc::new(vocabulary))))
+    }
+}
+
+/// What events call the nodes that a name fits, or all of them.
+fn nodes_called(world: &mut World, name: Option<&str>) -> Result<Vec<String>> {
+    let mut command = json!({ "command": "nodes" });
+    name.into_iter().for_each(|name| command["node"] = name.into());
+    let rows = world.bench()?.with(move |lab, _| {
+        Command::from_json(command).and_then(|command| lab.execute(command)).map_err(Stop::invalid)
+    })?;
+    let rows = rows.as_array().into_iter().flatten();
+    Ok(rows.filter_map(|row| row["node"].as_str().map(str::to_owned)).collect())
+}
+
+/// The shape of a field of an event, a completion, a port or its counters.
+fn shape_of(world: &mut World, source: &str, field: &str) -> Result<Shape> {
+    if let Some(names) = Names::of(source, field) {
+        return names.in_world(world).map(Shape::Name);
+    }
+    Ok(match (source, field) {
+        ("wait_completion", "id") => Shape::Any,
+        (_, "up") => Shape::Flag,
+        (_, "detail" | "message" | "data" | "gid") => Shape::Text,
+        (_, "pkeys") => Shape::List,
+        _ => Shape::Number,
+    })
+}
+
+/// A pattern for the maps that come from `source`, with these `fields`.
+pub(super) fn map_pattern(
+    world: &mut World,
+    source: &str,
+    fields: &[&str],
+    given: Argument<'_>,
+) -> Result<Pattern> {
+    let mut pattern = Pattern::for_maps(given, fields)?;
+    pattern.change_choices(&mut |choice| {
+        let Pattern::Fields(fields) = choice else { return Ok(()) };
+        for (field, pattern) in fields {
+            if matches!(Names::of(source, field), Some(Names::Node | Names::Card)) {
+                pattern.change_choices(&mut |choice| resolve_node(world, choice))?;
+            }
+        }
+        Ok(())
+    })?;
+    pattern.check_shapes(|field| shape_of(world, source, field)).map(|()| pattern)
+}
+
+/// Turns any name of a node, such as its description, into the one that events use.
+fn resolve_node(world: &mut World, pattern: &mut Pattern) -> Result<()> {
+    let Pattern::Equal(Value::String(name)) = pattern else { return Ok(()) };
+    if !Names::Node.in_world(world)?.names.contains(name) && !name.starts_with("LID ") {
+        let nodes = nodes_called(world, Some(name))?.into_iter();
+        *pattern = Pattern::OneOf(nodes.map(|node| Pattern::Equal(node.into())).collect());
+    }
+    Ok(())
 }
 
 pub(super) fn event_pattern(
@@ -58,69 +264,10 @@ pub(super) fn event_pattern(
     given: Argument<'_>,
 ) -> Result<Pattern> {
     let fields = [&["kind", "time", "node"], event_fields(topic)].concat();
-    let nodes = world.bench()?.with(|lab, _| {
-        let cards = lab.cards().map(|card| lab.name(card));
-        let others = lab.topology().nodes().iter().map(|node| node.name.as_str());
-        Ok(cards.chain(others).chain(["fabric"]).map(str::to_owned).collect::<Vec<_>>())
-    })?;
-    let mut pattern = Pattern::for_maps(given, &fields)?;
-    for field in ["node", "source", "peer"] {
-        pattern = pattern.with_names(field, &nodes)?;
-    }
-    match topic {
-        Topic::Command => pattern
-            .with_names("opcode", &wide_names(|code| Opcode(code).name()))?
-            .with_names("status", &names(|code| Status(code).name(), &[])),
-        Topic::Packet => {
-            let opcodes = |code| Operation(code).name();
-            let opcodes = [names(opcodes, &["NAK", "RNR_NAK"]), names(|c| Method(c).name(), &[])];
-            let transports = [names(|c| Transport(c).name(), &[]), names(|c| Class(c).name(), &[])];
-            let mut statuses = names(|code| ib_protocol::packet::NakCode(code).name(), &[]);
-            statuses.extend(wide_names(|c| mad::Status(c).name()).into_iter().map(str::to_owned));
-            pattern
-                .with_names("attribute", &attributes())?
-                .with_names("destination", &nodes)?
-                .with_names("opcode", &opcodes.concat())?
-                .with_names("transport", &transports.concat())?
-                .with_names("status", &statuses)
-        }
-        Topic::Completion => pattern
-            .with_names("status", &completion_statuses())?
-            .with_names("queue", &["send", "receive"]),
-        Topic::AsyncEvent => pattern.with_names("event", &async_events()),
-        Topic::Fault => {
-            let faults: Vec<_> = Injection::catalogue().iter().map(|entry| entry.name).collect();
-            pattern.with_names("fault", &faults)
-        }
-        Topic::Diagnosis => pattern
-            .with_names("code", &diagnosis_codes())?
-            .with_names("severity", &["note", "application error", "driver mistake"]),
-        _ => Ok(pattern),
-    }
-}
-
-fn attributes() -> Vec<&'static str> {
-    let classes = [Class::SUBNET, Class::ADMINISTRATION, Class::PERFORMANCE, Class::CONNECTION];
-    let numbers = (0..=0xff).map(Attribute).chain([Attribute::EXTENDED_PORT_INFO]);
-    numbers
-        .flat_map(|number| classes.map(|class| attribute_name(class, number)))
-        .flatten()
-        .collect()
-}
-
-fn async_events() -> Vec<String> {
-    names(
-        |code| device_model::abi::entry::Event(code).name(),
-        &["PORT_ACTIVE", "PORT_DOWN", "GID_CHANGE", "PKEY_CHANGE", "PORT_INFO_CHANGE"],
-    )
-}
-
-fn diagnosis_codes() -> Vec<&'static str> {
-    let lists = [
-        device_model::codes::ALL,
-        fabric_sim::codes::ALL,
-        qemu_glue::codes::ALL,
-        runtime::ibsim::codes::ALL,
-    ];
-    lists.into_iter().flatten().map(|code| code.name).collect()
+    let pattern = map_pattern(world, topic.name(), &fields, given)?;
+    let (names, has_numbers) = words([topic.name()]);
+    let own = Rc::new(Vocabulary { what: "kind of event here", names, has_numbers });
+    let shape =
+        |field: &str| if field == "kind" { Shape::Name(Rc::clone(&own)) } else { Shape::Any };
+    pattern.check_shapes(|field| Ok(shape(field))).map(|()| pattern)
 }

@@ -1,5 +1,6 @@
 //! Work requests, their completions, and the memory that a QP shares with its peer.
 
+use device_model::abi::entry::Syndrome;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::Grh;
 use ib_protocol::{Lid, Qpn};
@@ -7,8 +8,8 @@ use lab::driver::{Completion, Operation, Path, Service, Status, Work};
 use serde_json::{Value, json};
 
 use super::queue_pairs::{find, lid_of};
-use super::vocabulary::completion_statuses;
-use super::{Call, Function, function};
+use super::vocabulary::map_pattern;
+use super::{Body, Call, Function, Rows, function};
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Bytes, Pattern, capitals, integer, memory_text, show};
 use crate::world::World;
@@ -18,7 +19,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("post_send(qp, request)", post_send),
     function("post_receive(qp, request?)", post_receive),
     function("wait_completion(qp, pattern?, within?)", wait_completion),
-    function("poll(qp)", poll),
+    Function { signature: "poll(qp)", body: Body::Rows(poll) },
     function("read_memory(qp, offset, length)", read_memory),
     function("write_memory(qp, offset, data)", write_memory),
 ];
@@ -109,12 +110,13 @@ fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
         (_, None) => None,
     };
     let remote = || {
-        let (_, memory) = peer.ok_or_else(|| Stop::invalid("the QP has no peer: connect() it"))?;
+        let (.., memory) = peer.ok_or_else(|| Stop::invalid("the QP has no peer: connect() it"))?;
         let slice = memory.slice(request.at("offset").or(0_u32)?.into(), length);
         Ok::<_, Stop>(slice.with_key(request.at("rkey").or(slice.key)?))
     };
+    let position = world.position;
     let own = find(world, call.at("qp"))?.1;
-    let (id, offset) = own.admit(request.at("id").value.clone(), true, length)?;
+    let (id, offset) = own.requests.admit(request.at("id").value, true, length, position)?;
     let (qp, buffers) = (own.qp, own.buffers);
     let local = buffers.slice(offset, length).with_key(request.at("lkey").or(buffers.key)?);
     let mut work = match kind {
@@ -145,20 +147,24 @@ fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn post_receive(world: &mut World, call: Call<'_>) -> Result<Value> {
     let request = call.at("request").options(&["id", "length", "lkey"])?;
+    let position = world.position;
     let ((card, _), own) = find(world, call.at("qp"))?;
     let length = request.at("length").or(USUAL_RECEIVE)?.saturating_add(headroom(own));
-    let (id, offset) = own.admit(request.at("id").value.clone(), false, length)?;
+    let (id, offset) = own.requests.admit(request.at("id").value, false, length, position)?;
     let (qp, buffers) = (own.qp, own.buffers);
     let slice = buffers.slice(offset, length).with_key(request.at("lkey").or(buffers.key)?);
     world.drive(card, move |host| host.post_receive(qp, id, &[slice]).map(|()| Value::Null))
 }
 
 fn take_completion(world: &mut World, qp: Argument<'_>) -> Result<Option<Value>> {
-    let ((card, _), &mut QueuePair { cq, .. }) = find(world, qp)?;
+    let (key @ (card, _), &mut QueuePair { cq, .. }) = find(world, qp)?;
     let Some(done) = world.drive(card, move |host| host.poll(cq))? else { return Ok(None) };
+    if done.status != Status::Success && done.raw.syndrome() != Syndrome::FLUSHED {
+        world.polled_error(key)?;
+    }
     let own = find(world, qp)?.1;
     let (buffers, headroom) = (own.buffers, if done.is_send { 0 } else { headroom(own) });
-    let request = own.retire(done.id);
+    let request = own.requests.retire(done.id);
     let request =
         request.ok_or_else(|| Stop::failed(format!("no request is under way for {done:?}")))?;
     let length = match done.operation {
@@ -208,7 +214,7 @@ fn completion_value(
 
 fn wait_completion(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (given, within) = (call.at("pattern"), call.within()?);
-    Pattern::for_maps(given, &COMPLETION_FIELDS)?.with_names("status", &completion_statuses())?;
+    map_pattern(world, call.function.name(), &COMPLETION_FIELDS, given)?;
     let mut expected = given.given().map_or_else(|| json!({}), |given| given.value.clone());
     if crate::value::Test::of(&expected).is_none() && expected.get("status").is_none() {
         expected["status"] = "OK".into();
@@ -216,15 +222,18 @@ fn wait_completion(world: &mut World, call: Call<'_>) -> Result<Value> {
     world.expectations += 1;
     let Some(done) = world.wait(within, |world| take_completion(world, call.at("qp")))? else {
         let headline = format!("no completion came within {within:?}");
-        let state = find(world, call.at("qp"))?.1.requests.len();
+        let state = find(world, call.at("qp"))?.1.requests.count();
         let actual = format!("none; requests under way on this QP: {state}");
         return Err(Stop::mismatch(&headline, show(&expected), actual));
     };
     Pattern::require("the next completion is another", &expected, &done).map(|()| done)
 }
 
-fn poll(world: &mut World, call: Call<'_>) -> Result<Value> {
-    std::iter::from_fn(|| take_completion(world, call.at("qp")).transpose()).collect()
+fn poll(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
+    while let Some(done) = take_completion(world, call.at("qp"))? {
+        rows(done);
+    }
+    Ok(Value::Null)
 }
 
 fn check_range(own: &QueuePair, offset: u32, length: usize) -> Result<()> {

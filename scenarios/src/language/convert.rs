@@ -1,13 +1,34 @@
 //! Rhai's values to plain data, and back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use rhai::{Array, Blob, Dynamic, Map};
-use serde_json::Value;
+use rhai::{Array, Blob, Dynamic, Engine, ImmutableString, Map};
+use serde_json::{Value, json};
 
+use crate::functions::Names;
 use crate::stop::{Result, Stop};
+use crate::value::Vocabulary;
+use crate::world::World;
 
 const DEEPEST: usize = 32;
+
+/// A control command's answer that the lab's state allows no other. Patterns see a map of `error`.
+/// It is no map to Rhai, so that a script that takes it for a list of rows cannot count it.
+#[derive(Clone)]
+pub(super) struct Refusal(pub String);
+
+impl Refusal {
+    pub fn register(engine: &mut Engine) {
+        engine
+            .register_type_with_name::<Self>("refusal")
+            .register_get("error", |refusal: &mut Self| refusal.0.clone())
+            .register_get("error", |_: &mut Array| ())
+            .register_fn("to_string", |refusal: &mut Self| refusal.0.clone())
+            .register_fn("to_debug", |refusal: &mut Self| refusal.0.clone())
+            .register_fn("print", |refusal: &mut Self| refusal.0.clone());
+    }
+}
 
 pub(super) fn to_data(value: &Dynamic) -> Result<Value> {
     to_data_within(value, DEEPEST)
@@ -34,6 +55,8 @@ fn to_data_within(value: &Dynamic, depth: usize) -> Result<Value> {
     } else if let Some(map) = value.read_lock::<Map>() {
         let fields = map.iter().map(|(name, v)| Ok((name.to_string(), to_data_within(v, depth)?)));
         Value::Object(fields.collect::<Result<_>>()?)
+    } else if let Some(refusal) = value.read_lock::<Refusal>() {
+        json!({ "error": refusal.0 })
     } else {
         return Err(Stop::invalid(
             "only numbers, text, true, false, lists and maps can be given to this function",
@@ -41,26 +64,71 @@ fn to_data_within(value: &Dynamic, depth: usize) -> Result<Value> {
     })
 }
 
-/// Notes the name of each field in `field_names`.
-pub(super) fn from_data(value: Value, field_names: &mut BTreeSet<String>) -> Dynamic {
-    match value {
-        Value::Null => Dynamic::UNIT,
-        Value::Bool(flag) => flag.into(),
-        Value::Number(number) => match number.as_i64().or(number.as_u64().map(u64::cast_signed)) {
-            Some(whole) => whole.into(),
-            None => number.as_f64().unwrap_or_default().into(),
-        },
-        Value::String(text) => text.into(),
-        Value::Array(items) => Dynamic::from_array(
-            items.into_iter().map(|item| from_data(item, field_names)).collect(),
-        ),
-        Value::Object(fields) => {
-            let mut map = Map::new();
-            for (name, value) in fields {
-                map.insert(name.as_str().into(), from_data(value, field_names));
-                field_names.insert(name);
+/// What the lab has given the script.
+#[derive(Default)]
+pub(super) struct Given {
+    /// To suggest from.
+    pub field_names: BTreeSet<String>,
+    /// One copy of each of the lab's names. The script's values share it until they are changed, so
+    /// its address tells a port's state from other text that happens to read "DOWN".
+    names: BTreeMap<(Names, String), ImmutableString>,
+    addresses: BTreeMap<usize, Names>,
+}
+
+impl Given {
+    /// Which fields hold names depends on the value's `source`, as in [`Names::of`].
+    pub fn convert(&mut self, value: Value, source: Option<&str>) -> Dynamic {
+        match value {
+            Value::Null => Dynamic::UNIT,
+            Value::Bool(flag) => flag.into(),
+            Value::Number(number) => {
+                match number.as_i64().or(number.as_u64().map(u64::cast_signed)) {
+                    Some(whole) => whole.into(),
+                    None => number.as_f64().unwrap_or_default().into(),
+                }
             }
-            Dynamic::from_map(map)
+            Value::String(text) => text.into(),
+            Value::Array(items) => {
+                Dynamic::from_array(items.into_iter().map(|it| self.convert(it, source)).collect())
+            }
+            Value::Object(fields) => {
+                let is_event = source.is_some_and(|source| source.contains("event"));
+                let kind = fields.get("kind").and_then(Value::as_str).filter(|_| is_event);
+                let source = kind.or(source).map(str::to_owned);
+                let field = |(name, value): (String, Value)| {
+                    // A request's `id` is the script's own.
+                    let source = source.as_deref().filter(|_| name != "id");
+                    let value = match (source.and_then(|source| Names::of(source, &name)), value) {
+                        (Some(names), Value::String(text)) => self.name(names, text).into(),
+                        (_, value) => self.convert(value, source),
+                    };
+                    let key = name.as_str().into();
+                    self.field_names.insert(name);
+                    (key, value)
+                };
+                // Collecting fills the tree's nodes, where inserting would leave them half empty.
+                Dynamic::from_map(fields.into_iter().map(field).collect())
+            }
         }
+    }
+
+    fn name(&mut self, names: Names, text: String) -> ImmutableString {
+        let name = self.names.entry((names, text)).or_insert_with_key(|key| key.1.as_str().into());
+        self.addresses.insert(name.as_ptr().addr(), names);
+        name.clone()
+    }
+
+    /// The set of names that a value is from, if the lab gave it.
+    pub fn set_of(&self, value: &Dynamic) -> Option<Names> {
+        self.addresses.get(&value.read_lock::<ImmutableString>()?.as_ptr().addr()).copied()
+    }
+
+    /// The names in that set, unless the value shows that some are missing.
+    pub fn vocabulary(&self, world: &mut World, value: &Dynamic) -> Result<Option<Rc<Vocabulary>>> {
+        let (Some(names), Some(text)) = (self.set_of(value), value.read_lock::<ImmutableString>())
+        else {
+            return Ok(None);
+        };
+        Ok(Some(names.in_world(world)?).filter(|vocabulary| vocabulary.knows(&text)))
     }
 }

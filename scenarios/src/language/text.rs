@@ -8,6 +8,9 @@ type Outcome = Result<(), Box<EvalAltResult>>;
 
 pub(super) fn register(engine: &mut Engine) {
     engine.register_fn("pad", pad).register_fn("replace", replace);
+    engine.register_fn("pad", |text: &mut ImmutableString, length: i64, padding: char| {
+        pad(text, length, &padding.to_string())
+    });
     engine.register_fn("replace", |text: &mut ImmutableString, old: char, new: &str| {
         replace(text, &old.to_string(), new)
     });

@@ -4,6 +4,7 @@ mod argument;
 mod fields;
 mod names;
 mod pattern;
+mod shape;
 
 use std::fmt::Write;
 
@@ -12,6 +13,7 @@ pub(crate) use fields::{Fields, read_fields, write_fields};
 pub(crate) use names::{capitals, choose, named_numbers, unknown};
 pub(crate) use pattern::{Pattern, Test};
 use serde_json::Value;
+pub(crate) use shape::{Shape, Vocabulary};
 
 /// Longer text and lists are cut short in messages.
 const SHOWN_CHARS: usize = 600;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::{Argument, last_lines, show, unknown};
+use super::{Argument, Shape, last_lines, show, unknown};
 use crate::stop::{Result, Stop};
 
 /// A comparison other than equality. Scripts hold it as a map with one field, `$NAME`.
@@ -115,7 +115,17 @@ impl Pattern {
             | Self::Fields(_)
             | Self::Items(_)
             | Self::Bound(..) => Err(argument.must_be("text, or matching(…)")),
-            pattern => Ok(loosen(pattern)),
+            pattern => {
+                Shape::Text.check("a line", &pattern)?;
+                let has_break = |choice: &&Self| {
+                    let text = if let Self::Containing(part) = choice { &**part } else { *choice };
+                    matches!(text, Self::Equal(Value::String(text)) if text.contains('\n'))
+                };
+                if pattern.choices().iter().any(has_break) {
+                    return Err(argument.must_be("one line"));
+                }
+                Ok(loosen(pattern))
+            }
         }
     }
 
@@ -136,33 +146,31 @@ impl Pattern {
         Ok(pattern)
     }
 
-    /// Refuses a value of `field` that is not one of the `names`, as it could never match. What
-    /// has no name goes by its number, so text with a digit in front or after a space passes.
-    pub fn with_names<S: AsRef<str>>(self, field: &str, names: &[S]) -> Result<Self> {
-        for choice in self.choices() {
-            let Self::Fields(fields) = choice else { continue };
-            let wanted = fields.iter().filter(|(name, _)| name == field);
-            for wanted in wanted.flat_map(|(_, pattern)| pattern.choices()) {
-                match wanted {
-                    Self::Equal(Value::String(text))
-                        if text.split(' ').any(|word| word.starts_with(char::is_numeric)) => {}
-                    Self::Equal(Value::String(text))
-                        if !names.iter().any(|n| n.as_ref() == text) =>
-                    {
-                        return Err(unknown(field, text, names));
-                    }
-                    Self::Equal(value @ (Value::Number(_) | Value::Bool(_))) => {
-                        return Err(Argument { name: field, value }.must_be("a name"));
-                    }
-                    _ => {}
-                }
-            }
+    /// Lets `change` alter each of [`Self::choices`].
+    pub fn change_choices(
+        &mut self,
+        change: &mut dyn FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::OneOf(choices) => choices.iter_mut().try_for_each(|it| it.change_choices(change)),
+            Self::OtherThan(other) => other.change_choices(change),
+            _ => change(self),
         }
-        Ok(self)
+    }
+
+    /// Whether it says what a map's `field` is, rather than what it is not.
+    pub fn asks_for(&self, field: &str) -> bool {
+        match self {
+            Self::OneOf(choices) => choices.iter().any(|choice| choice.asks_for(field)),
+            Self::Fields(fields) => {
+                fields.iter().any(|(name, p)| name == field && !matches!(p, Self::OtherThan(_)))
+            }
+            _ => false,
+        }
     }
 
     /// The patterns within any `one_of` and `other_than`.
-    fn choices(&self) -> Vec<&Self> {
+    pub fn choices(&self) -> Vec<&Self> {
         match self {
             Self::OneOf(choices) => choices.iter().flat_map(Self::choices).collect(),
             Self::OtherThan(other) => other.choices(),

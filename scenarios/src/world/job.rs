@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,16 +28,23 @@ const SIGNALLED: i32 = 128;
 pub(crate) struct Collected(Arc<Mutex<Vec<u8>>>);
 
 impl Collected {
-    pub fn bytes_from(&self, start: usize) -> Result<Vec<u8>> {
+    fn bytes(&self) -> Result<MutexGuard<'_, Vec<u8>>> {
         let bytes = lock(&self.0);
         if bytes.len() > MOST_OUTPUT {
             return Err(Stop::failed(format!("the command wrote over {} MiB", MOST_OUTPUT >> 20)));
         }
-        Ok(bytes.get(start..).unwrap_or_default().to_vec())
+        Ok(bytes)
+    }
+
+    /// As much as has come of the line that starts there.
+    pub fn line_from(&self, start: usize) -> Result<Option<Vec<u8>>> {
+        let bytes = self.bytes()?;
+        let mut lines = bytes.get(start..).unwrap_or_default().split_inclusive(|&b| b == b'\n');
+        Ok(lines.next().map(<[u8]>::to_vec))
     }
 
     pub fn text(&self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes_from(0)?).into_owned())
+        Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
     }
 }
 

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use lab::{Event, EventKind, Topic};
 
 use super::stream::Stream;
+use super::unpolled::Unpolled;
 use crate::stop::{Result, Stop};
 
 pub(crate) struct Journal {
     streams: Vec<Stream<Event>>,
     file: Option<LogFile>,
+    pub unpolled: Unpolled,
 }
 
 struct LogFile {
@@ -35,7 +37,7 @@ impl Journal {
             writer: File::create(path).map(BufWriter::new),
         };
         let streams = Topic::ALL.iter().map(|_| Stream::default()).collect();
-        let mut journal = Self { streams, file: file.map(open) };
+        let mut journal = Self { streams, file: file.map(open), unpolled: Unpolled::default() };
         journal.flush().map(|()| journal)
     }
 
@@ -46,6 +48,7 @@ impl Journal {
                 writer.write_all(b"\n")
             });
         }
+        self.unpolled.note(&event);
         self.stream(event.kind.topic()).push(event);
     }
 

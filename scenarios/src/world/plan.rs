@@ -21,12 +21,14 @@ pub(crate) struct Plan {
     profile: Profile,
     sm_at: Option<String>,
     pub fabric: FabricOptions,
+    /// What was skipped in the topology's file.
+    pub notices: Vec<String>,
 }
 
 impl Default for Plan {
     fn default() -> Self {
         let (profile, fabric) = Default::default();
-        Self { topology: None, ports: 1, profile, sm_at: None, fabric }
+        Self { topology: None, ports: 1, profile, sm_at: None, fabric, notices: Vec::new() }
     }
 }
 
@@ -61,7 +63,9 @@ impl Plan {
             Some(source) => Some(source.parse(LARGEST_SETTINGS, Partitions::parse)?),
             None => None,
         };
-        let (topology, ports) = (topology(options, folder)?, options.at("ports").between(1, 2)?);
+        let mut notices = Vec::new();
+        let (topology, ports) =
+            (topology(options, folder, &mut notices)?, options.at("ports").between(1, 2)?);
         if topology.is_some() && ports.is_some() {
             return Err(Stop::invalid(
                 "`ports` is for the default topology; others have their own cables",
@@ -73,6 +77,7 @@ impl Plan {
             profile: profile(options, folder)?.unwrap_or_default(),
             sm_at: options.at("sm_at").get()?,
             fabric,
+            notices,
         })
     }
 
@@ -141,7 +146,11 @@ impl Source<'_> {
     }
 }
 
-fn topology(options: Options<'_>, folder: &Path) -> Result<Option<Topology>> {
+fn topology(
+    options: Options<'_>,
+    folder: &Path,
+    notices: &mut Vec<String>,
+) -> Result<Option<Topology>> {
     let Some(source) = source(options, ["topology", "topology_text"], folder)? else {
         return Ok(None);
     };
@@ -161,7 +170,9 @@ fn topology(options: Options<'_>, folder: &Path) -> Result<Option<Topology>> {
         let bytes = read_file(&path, Topology::MAX_FILE_BYTES).map_err(|e| e.to_string())?;
         Ok((path.display().to_string(), bytes))
     });
-    Ok(Some(parsed.map_err(Stop::invalid)?.topology))
+    let parsed = parsed.map_err(Stop::invalid)?;
+    notices.extend(parsed.notices.iter().map(ToString::to_string));
+    Ok(Some(parsed.topology))
 }
 
 pub(crate) fn profile(options: Options<'_>, folder: &Path) -> Result<Option<Profile>> {

@@ -1,7 +1,9 @@
 //! Scripts, run as `hcasim run` runs them. None boots a guest.
 
+mod cost;
 mod docs;
 mod failures;
+mod false_passes;
 mod files;
 mod library;
 mod names;

@@ -1,0 +1,45 @@
+//! Which diagnoses fail a run.
+
+use ib_protocol::Severity;
+use ib_protocol::diagnosis::Code;
+
+use crate::Summary;
+
+/// A lab whose partitions are not as their file says tests something else than was meant.
+const WRONG_PARTITIONS: &str = "partition-file";
+
+/// Which diagnoses fail a run. By default none does.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Strictness {
+    /// Whether every driver mistake does, and a mistake in the partitions file.
+    pub strict: bool,
+    /// The codes that [`Self::strict`] lets pass.
+    pub allowed: Vec<Code>,
+    /// The codes that do in any case, whatever their severity.
+    pub fatal: Vec<Code>,
+}
+
+impl Strictness {
+    /// Why a lab with these diagnoses has failed: a line for each code that is not allowed.
+    pub fn objections(&self, summary: &Summary) -> Vec<String> {
+        let (mut lines, mut seen) = (Vec::new(), Vec::new());
+        for logged in &summary.diagnoses {
+            let code = logged.diagnosis.code;
+            let rule = match self.strict && !self.allowed.contains(&code) {
+                _ if seen.contains(&code) => continue,
+                _ if self.fatal.contains(&code) => format!("--fail-on {}", code.name),
+                true if code.severity == Severity::DriverMistake => {
+                    "--strict allows no driver mistake".to_owned()
+                }
+                true if code.name == WRONG_PARTITIONS => {
+                    "--strict allows no mistake in the partitions".to_owned()
+                }
+                _ => continue,
+            };
+            seen.push(code);
+            lines.push(format!("{rule}: {}: {}", logged.origin, logged.diagnosis));
+        }
+        lines
+    }
+}
