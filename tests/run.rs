@@ -53,9 +53,12 @@ fn a_sweep_names_each_failure_and_how_to_repeat_it() {
 fn a_run_shows_its_checks_and_diagnoses_and_options_make_those_fail_it() {
     let folder = folder();
     let put = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
-    put("p.rhai", r#"lab(#{ partitions_text: "Default=0x7fff, defmembr=full : ALL;" });
+    put(
+        "p.rhai",
+        r#"lab(#{ partitions_text: "Default=0x7fff, defmembr=full : ALL;" });
         start(); expect(1, 1); expect(2, 2);
-        if seed() == 2 { expect(3, 3); }"#);
+        if seed() == 2 { expect(3, 3); }"#,
+    );
     let text = run(&folder, &["p.rhai", "--seeds=1..2"], 0);
     assert!(text.contains("seed 1 (2 checks, not that on line 3, "), "{text}");
     assert!(text.contains("seed 2 (3 checks, "), "{text}");

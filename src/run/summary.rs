@@ -41,7 +41,15 @@ impl Summary {
         let planned = batch.runs().count();
         println!("running {planned} scenario{}", if planned == 1 { "" } else { "s" });
         let (started, shows_seeds) = (Instant::now(), batch.seeds != (0..=0));
-        Self { started, planned, shows_seeds, shows_output, passed: 0, diagnosed: HashSet::new(), failures: Vec::new() }
+        Self {
+            started,
+            planned,
+            shows_seeds,
+            shows_output,
+            passed: 0,
+            diagnosed: HashSet::new(),
+            failures: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, run: &Run, is_repeatable: bool) {
