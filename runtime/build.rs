@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    for source in ["preload", "keeper", "src/ibsim/protocol.rs"] {
+    for source in ["preload", "keeper", "src/umad/protocol.rs"] {
         println!("cargo::rerun-if-changed={source}");
     }
     compile("preload/lib.rs", "cdylib", "preload");

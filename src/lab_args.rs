@@ -12,13 +12,14 @@ use lab::{Lab, LabOptions, Placement, Profile};
 use qemu_glue::{ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::files::Stream;
-use runtime::ibsim::ToolServer;
+use runtime::umad::ToolServer;
 use runtime::{Printer, Runtime, RuntimeOptions, Summary};
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;
 use crate::sm_args::SmArgs;
 use crate::status::Status;
+use crate::strict_args::StrictArgs;
 use crate::topology::{self, RoutingName};
 
 const LARGEST_PROFILE: usize = 1 << 20;
@@ -85,9 +86,8 @@ pub struct LabArgs {
     #[arg(long, value_name = "DIR")]
     pub control: Option<PathBuf>,
 
-    /// Exit with status 1 if a driver made a mistake
-    #[arg(long)]
-    strict: bool,
+    #[command(flatten)]
+    strict: StrictArgs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -128,16 +128,14 @@ impl LabArgs {
     }
 
     /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture
-    /// failed, or under `--strict` if a driver made a mistake.
+    /// failed, or if it made a diagnosis that the options do not allow.
     pub fn conclude(&self, outcome: Result<Summary, runtime::Error>) -> Status {
         match outcome {
             Ok(summary) => {
                 eprint!("{summary}");
-                if self.strict && summary.driver_mistakes() > 0 {
-                    eprintln!("hcasim: --strict allows no driver mistake");
-                    return Status::Failed;
-                }
-                Status::Success
+                let objections = self.strict.strictness().objections(&summary);
+                objections.iter().for_each(|objection| eprintln!("hcasim: {objection}"));
+                if objections.is_empty() { Status::Success } else { Status::Failed }
             }
             Err(error) => {
                 eprintln!("hcasim: {error}");
@@ -148,6 +146,7 @@ impl LabArgs {
 
     /// The lab on the wall clock, with no front end yet.
     fn runtime(&self, hosts: usize) -> anyhow::Result<Runtime> {
+        self.strict.check()?;
         let lab = Lab::new(&self.options(hosts)?)?;
         let mut options = RuntimeOptions::default();
         options.pcap.clone_from(&self.pcap);

@@ -10,7 +10,7 @@ fn every_code_is_listed_once_under_its_severity() {
         device_model::codes::ALL,
         fabric_sim::codes::ALL,
         qemu_glue::codes::ALL,
-        runtime::ibsim::codes::ALL,
+        runtime::umad::codes::ALL,
     ];
     let declared = codes.concat().into_iter().map(|code| (code.severity, code.name, code.meaning));
 

@@ -11,7 +11,7 @@
 #![allow(unsafe_code, reason = "it makes system calls with no crate")]
 
 mod c;
-#[path = "../src/ibsim/protocol.rs"]
+#[path = "../src/umad/protocol.rs"]
 mod protocol;
 #[path = "../preload/c.rs"]
 #[allow(unused, reason = "the library uses the rest")]

@@ -11,7 +11,7 @@ mod c;
 mod device;
 mod lab;
 mod paths;
-#[path = "../src/ibsim/protocol.rs"]
+#[path = "../src/umad/protocol.rs"]
 mod protocol;
 mod sysfs;
 

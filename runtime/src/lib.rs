@@ -17,9 +17,10 @@ mod event_loop;
 pub mod files;
 mod front_end;
 mod handle;
-pub mod ibsim;
 mod report;
 mod socket;
+mod strictness;
+pub mod umad;
 
 pub use capture::Capture;
 pub use error::Error;
@@ -28,3 +29,4 @@ pub use front_end::{FrontEnd, Interest, Watched, Watcher};
 pub use handle::{LabHandle, RunningLab};
 pub use report::{Printer, Summary};
 pub use socket::PrivateListener;
+pub use strictness::Strictness;

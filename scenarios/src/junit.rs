@@ -103,7 +103,8 @@ impl Totals {
         let mut xml = String::new();
         let _ = writeln!(
             xml,
-            r#"    <testcase classname="{name}" name="{name} (seed {seed})" time="{time:.3}">"#
+            r#"    <testcase classname="{name}" name="{name} (seed {seed})" assertions="{}" time="{time:.3}">"#,
+            run.checks
         );
         if let Some(failure) = &run.failure {
             let tag = if run.verdict == Verdict::Failed { "failure" } else { "error" };
@@ -113,6 +114,10 @@ impl Totals {
         }
         if !run.output.is_empty() {
             let _ = writeln!(xml, "      <system-out>{}</system-out>", escape(&run.output));
+        }
+        if !run.diagnoses.is_empty() {
+            let diagnoses = escape(&run.diagnoses.join("\n"));
+            let _ = writeln!(xml, "      <system-err>{diagnoses}</system-err>");
         }
         xml + "    </testcase>\n"
     }

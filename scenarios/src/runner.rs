@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use ib_protocol::text::printable;
 use qemu_glue::guest::GuestOptions;
+use runtime::Strictness;
 
 use crate::language::{Located, interpret};
 use crate::stop::Stop;
@@ -27,6 +28,10 @@ pub struct RunOptions {
     pub seed: u64,
     /// With `false`, `fault()` injects nothing, and no fault has to fire.
     pub faults: bool,
+    /// Which diagnoses fail the run.
+    pub strictness: Strictness,
+    /// Whether [`Run::diagnoses`] has every note too.
+    pub notes: bool,
     /// How long the run may take on the wall clock.
     pub timeout: Duration,
     /// Where to capture packets.
@@ -50,6 +55,8 @@ impl Default for RunOptions {
         Self {
             seed: 0,
             faults: true,
+            strictness: Strictness::default(),
+            notes: false,
             timeout: Duration::from_secs(900),
             pcap: None,
             event_log: None,
@@ -73,6 +80,9 @@ impl Run {
             line: None,
             repeat: repeat_command(script, options),
             output: String::new(),
+            checks: 0,
+            skipped_lines: Vec::new(),
+            diagnoses: Vec::new(),
             duration: Duration::ZERO,
             lab: None,
         }
@@ -112,7 +122,9 @@ fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
             Err(first) => first.stop.message += &format!("\n{excess}, and the rest is not kept"),
         }
     }
-    (run.output, run.lab) = (remains.printed, remains.lab);
+    (run.output, run.lab, run.diagnoses) = (remains.printed, remains.lab, remains.diagnoses);
+    run.checks = world.borrow().expectations;
+    run.skipped_lines = world.borrow().skipped_lines.clone();
     let Err(located) = remains.outcome else {
         run.verdict = Verdict::Passed;
         return;

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
-use runtime::ibsim::ToolSeat;
+use runtime::umad::ToolSeat;
 use signal_hook::low_level;
 
 use crate::files::private_folder;

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::{io, thread};
 
 use anyhow::anyhow;
-use runtime::ibsim::{ToolProgram, ToolSeat};
+use runtime::umad::{ToolProgram, ToolSeat};
 use rustix::process::Signal;
 use signal_hook::consts::SIGPIPE;
 use signal_hook::iterator::Signals;

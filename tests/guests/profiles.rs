@@ -83,6 +83,16 @@ fn connectx3_reads_as_the_real_card() {
 }
 
 #[test]
+fn mstvpd_identifies_the_card() {
+    with_pair(|rig| {
+        for name in ["mlx4_0", "$(lspci -Dd 15b3: | cut -d' ' -f1)"] {
+            let vpd = rig.nodes[0].sh(&format!("mstvpd {name}"));
+            assert_has(&vpd, &["PN: MCX354A-FCBT", "SN: 0002C90300000010"]);
+        }
+    });
+}
+
+#[test]
 #[ignore = "slow; make test-full runs it"]
 fn connectx2_reads_as_the_real_card_and_carries_traffic() {
     let verbs = [

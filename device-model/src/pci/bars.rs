@@ -5,10 +5,10 @@ use ib_protocol::layout::Layout;
 use rustc_hash::FxHashMap;
 
 use super::{Aftermath, Region};
-use crate::Card;
 use crate::abi::PAGE;
 use crate::abi::register::{ConsumerIndex, CqArm, Hcr, SendDoorbell, bar0, uar};
 use crate::fault::fault;
+use crate::{Card, Profile};
 
 type Dword = [u8; 4];
 
@@ -33,6 +33,7 @@ enum Bar0 {
     Ownership,
     Semaphore,
     Reset,
+    HardwareId,
     ClearInterrupt,
     /// A byte offset in the clock.
     Clock(usize),
@@ -52,6 +53,7 @@ impl Bar0 {
             bar0::OWNERSHIP => Self::Ownership,
             bar0::SEMAPHORE => Self::Semaphore,
             bar0::RESET => Self::Reset,
+            bar0::HARDWARE_ID => Self::HardwareId,
             // Pins from 32 up are in the first dword.
             bar0::CLEAR_INTERRUPT => Self::ClearInterrupt,
             _ => None
@@ -66,6 +68,16 @@ impl Bar0 {
 
 fn dword_at(bytes: &[u8], at: usize) -> Dword {
     std::array::from_fn(|byte| bytes[at + byte])
+}
+
+/// The chips' numbers are from mstflint's list of devices.
+fn hardware_id(profile: &Profile) -> u32 {
+    let chip = match profile.identity.device_id {
+        0x1003 => 0x1f5,
+        0x1007 => 0x1f7,
+        _ => 0x190,
+    };
+    u32::from(profile.identity.revision) << 16 | chip
 }
 
 impl Card {
@@ -88,6 +100,7 @@ impl Card {
             Bar0::Command(at) => dword_at(&self.registers.hcr.0, at),
             Bar0::Ownership => take(&mut self.registers.owned),
             Bar0::Semaphore => take(&mut self.registers.semaphore_taken),
+            Bar0::HardwareId => hardware_id(&self.hca.profile).to_be_bytes(),
             Bar0::Clock(at) => dword_at(&self.hca.clock().to_be_bytes(), at),
             Bar0::MsixTable(index) => self.hca.interrupts.read_table(index).to_le_bytes(),
             Bar0::MsixPending(index) => self.hca.interrupts.read_pending(index).to_le_bytes(),

@@ -44,7 +44,7 @@ pub const DRIVER: Target =
 pub const WIRE: Target = Target { name: "wire", seeds: choices::seeds, logic: card::wire::run };
 /// Packets and MADs into the switches, the SM and the SA.
 pub const FABRIC: Target = Target { name: "fabric", seeds: choices::seeds, logic: fabric::run };
-/// Messages on the vfio-user, vhost-user, control and ibsim sockets.
+/// Messages on the vfio-user, vhost-user, control and umad sockets.
 pub const SOCKETS: Target = Target { name: "sockets", seeds: choices::seeds, logic: sockets::run };
 /// Topology, partition and profile files.
 pub const FILES: Target = Target { name: "files", seeds: files::seeds, logic: files::run };

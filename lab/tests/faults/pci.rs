@@ -1,5 +1,6 @@
-use device_model::Region::{Bar0, Config};
-use device_model::abi::register::bar0;
+use device_model::Region::{Bar0, Bar2, Config};
+use device_model::abi::PAGE;
+use device_model::abi::register::{bar0, uar};
 use lab::{CardId, Interrupt};
 
 use crate::bench::*;
@@ -78,6 +79,16 @@ fn reads_return_all_ones_in_the_chosen_region() {
     assert_eq!(bench.host(1).register(Bar0, bar0::ERROR_BUFFER), [0; 4]);
     bench.inject("all-ones node1 times=1");
     assert_eq!([(); 2].map(|()| bench.host(0).register(Config, 0)), [[0xff; 2], [0xb3, 0x15]]);
+}
+
+#[test]
+fn a_driver_that_has_seen_its_card_gone_is_not_blamed_for_doorbells() {
+    let mut bench = Bench::new();
+    bench.inject("all-ones node1 region=config times=1");
+    assert_eq!(bench.host(0).register(Config, 0), [0xff; 2]);
+    bench.host(0).write_register(Bar2, 100 * PAGE + uar::EQ_DOORBELL, &[0; 4]);
+    let diagnoses = bench.log(Topic::Diagnosis);
+    assert!(matches!(&diagnoses[..], [note] if note.contains("off the bus")), "{diagnoses:?}");
 }
 
 #[test]

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use qemu_glue::guest::GuestError;
-use runtime::ibsim::ToolSeat;
+use runtime::umad::ToolSeat;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Argument, Pattern, Shape, last_lines, show};
+use crate::value::{Argument, Pattern, Shape, show};
 use crate::world::hosts::Machine;
 use crate::world::job::Job;
 use crate::world::{PATIENCE, World};
@@ -36,8 +36,8 @@ const SIGNALS: [(&str, Signal); 8] = [
     ("USR2", Signal::USR2),
 ];
 
-fn start_job(world: &mut World, call: Call<'_>) -> Result<Job> {
-    let (node, command): (String, String) = (call.at("node").get()?, call.at("command").get()?);
+fn start_job(world: &mut World, call: Call<'_>, command: String) -> Result<Job> {
+    let node: String = call.at("node").get()?;
     let name = node.clone();
     let name = world.bench()?.with(move |lab, _| {
         lab.find_node(&name).map(|node| lab.node_name(node)).map_err(Stop::invalid)
@@ -52,7 +52,7 @@ fn start_job(world: &mut World, call: Call<'_>) -> Result<Job> {
 
 fn run(world: &mut World, call: Call<'_>) -> Result<Value> {
     let ending = Ending::read(call.at("options"))?;
-    let mut job = start_job(world, call)?;
+    let mut job = start_job(world, call, call.at("command").get()?)?;
     ending.wait(world, &mut job)
 }
 
@@ -60,10 +60,28 @@ fn launch(world: &mut World, call: Call<'_>) -> Result<Value> {
     if world.jobs.len() >= MOST_JOBS {
         return Err(Stop::invalid(format!("a script can launch at most {MOST_JOBS} commands")));
     }
-    let job = start_job(world, call)?;
+    let command: String = call.at("command").get()?;
+    // The script may end before the shell has so much as looked for the program.
+    if let Some(program) = first_program(&command) {
+        let mut search = start_job(world, call, format!("type -- {program}"))?;
+        if world.wait(PATIENCE, |_| search.status())?.is_some_and(|status| status != 0) {
+            return Err(Stop::invalid(format!("{} has no program `{program}`", search.node)));
+        }
+    }
+    let mut job = start_job(world, call, command)?;
+    job.unattended = Some(world.position);
     let process = json!({ "node": job.node, "process": world.jobs.len() });
     world.jobs.push(Some(job));
     Ok(process)
+}
+
+/// The word that a command starts with, if the command cannot do without a program of that name.
+fn first_program(command: &str) -> Option<&str> {
+    let mut words = command.split_whitespace().skip_while(|&word| word == "exec");
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_./+-".contains(c);
+    let word = words.next().filter(|word| word.chars().all(is_plain) && !word.starts_with('-'))?;
+    let is_definition = words.next().is_some_and(|next| next.starts_with('('));
+    (!is_definition && !command.contains("||")).then_some(word)
 }
 
 /// Lends `work` the job that the call names.
@@ -79,18 +97,6 @@ fn with_job(
     let result = work(world, &mut job);
     world.jobs[index] = Some(job);
     result
-}
-
-fn title(job: &Job) -> String {
-    format!("{} at {}", show(&job.command.trim().into()), job.node)
-}
-
-fn all_output(job: &Job) -> Result<String> {
-    let [output, errors] = [job.outputs[0].text()?, job.outputs[1].text()?].map(|t| last_lines(&t));
-    Ok(match format!("{output}\n{errors}").trim() {
-        "" => "no output".to_owned(),
-        text => format!("this output:\n{text}"),
-    })
 }
 
 /// How a command is expected to end.
@@ -109,15 +115,16 @@ impl Ending {
 
     fn wait(&self, world: &mut World, job: &mut Job) -> Result<Value> {
         world.expectations += 1;
+        job.unattended = None;
         let expected = format!("status {}", show(&self.status));
         let Some(status) = world.wait(self.within, |_| job.status())? else {
-            let headline = format!("{} did not end within {:?}", title(job), self.within);
-            let actual = format!("still running, with {}", all_output(job)?);
+            let headline = format!("{} did not end within {:?}", job.title(), self.within);
+            let actual = format!("still running, with {}", job.all_output()?);
             return Err(Stop::mismatch(&headline, expected, actual));
         };
         if !Pattern::new(&self.status)?.fits(&status.into()) {
-            let headline = format!("{} ended with another status", title(job));
-            let actual = format!("status {status}, with {}", all_output(job)?);
+            let headline = format!("{} ended with another status", job.title());
+            let actual = format!("status {status}, with {}", job.all_output()?);
             return Err(Stop::mismatch(&headline, expected, actual));
         }
         let [output, errors] = &job.outputs;
@@ -155,10 +162,10 @@ fn wait_output(world: &mut World, call: Call<'_>) -> Result<Value> {
         })?;
         let headline = match found {
             Some(Ok(line)) => return Ok(line),
-            Some(Err(status)) => format!("{} ended first, with status {status}", title(job)),
-            None => format!("{} wrote no such line within {within:?}", title(job)),
+            Some(Err(status)) => format!("{} ended first, with status {status}", job.title()),
+            None => format!("{} wrote no such line within {within:?}", job.title()),
         };
-        Err(Stop::mismatch(&headline, show(call.at("text").value), all_output(job)?))
+        Err(Stop::mismatch(&headline, show(call.at("text").value), job.all_output()?))
     })
 }
 
@@ -166,10 +173,11 @@ fn kill(world: &mut World, call: Call<'_>) -> Result<Value> {
     let signal = call.at("signal").choice(&SIGNALS)?.unwrap_or(Signal::KILL);
     with_job(world, call, |_, job| {
         if let Some(status) = job.status()? {
-            let actual = format!("status {status}, with {}", all_output(job)?);
-            let headline = format!("{} had already ended", title(job));
+            let actual = format!("status {status}, with {}", job.all_output()?);
+            let headline = format!("{} had already ended", job.title());
             return Err(Stop::mismatch(&headline, "still running", actual));
         }
+        job.unattended = None;
         job.signal(signal);
         Ok(Value::Null)
     })

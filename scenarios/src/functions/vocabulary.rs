@@ -143,7 +143,7 @@ pub fn diagnosis_codes() -> impl Iterator<Item = Code> {
         device_model::codes::ALL,
         fabric_sim::codes::ALL,
         qemu_glue::codes::ALL,
-        runtime::ibsim::codes::ALL,
+        runtime::umad::codes::ALL,
     ];
     lists.into_iter().flatten().copied()
 }

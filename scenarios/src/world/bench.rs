@@ -13,7 +13,7 @@ use lab::{CardId, Lab, Topic};
 use qemu_glue::Transport;
 use qemu_glue::vfio::VfioServer;
 use qemu_glue::vhost::VhostServer;
-use runtime::ibsim::ToolServer;
+use runtime::umad::ToolServer;
 use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
 

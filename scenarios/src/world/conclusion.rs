@@ -3,9 +3,11 @@
 use lab::Lab;
 use lab::fault::FaultStatus;
 use qemu_glue::guest::Guest;
+use runtime::Summary;
 
 use super::World;
 use super::hosts::Host;
+use super::job::Job;
 use crate::language::Located;
 use crate::stop::Stop;
 use crate::{Card, LabRecord, LinkState};
@@ -13,12 +15,15 @@ use crate::{Card, LabRecord, LinkState};
 /// How many events of each kind a run's record keeps.
 const RECORDED_OF_EACH: usize = 2000;
 const CONSOLE_LINES: usize = 10;
+/// A shell's statuses for a program that it cannot execute, or cannot find.
+const NOT_STARTED: [i32; 2] = [126, 127];
 
 /// What is left when the lab is gone.
 pub(crate) struct Remains {
     pub outcome: Result<(), Located>,
     pub printed: String,
     pub lab: Option<LabRecord>,
+    pub diagnoses: Vec<String>,
     /// Titled lists of lines that may explain a failure.
     pub evidence: Vec<(String, Vec<String>)>,
 }
@@ -26,11 +31,23 @@ pub(crate) struct Remains {
 impl World {
     /// Makes the last checks, and ends the programs, the guests and the lab.
     pub fn conclude(&mut self, outcome: Result<(), Located>) -> Remains {
+        let outcome = outcome.and_then(|()| self.check_polled());
         let faults = self.bench.as_mut().and_then(|bench| {
             bench.with(|lab, _| Ok(lab.faults().cloned().collect::<Vec<_>>())).ok()
         });
         let faults = faults.unwrap_or_default();
-        let mut outcome = outcome.and_then(|()| self.last_checks(&faults));
+        let summary = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(Summary::of(lab))).ok());
+        let mut outcome = outcome.and_then(|()| self.last_checks(&faults, summary.as_ref()));
+        let failed_jobs = self.failed_jobs(faults.iter().any(|fault| fault.fired > 0));
+        for job in failed_jobs {
+            match &mut outcome {
+                Ok(()) => outcome = Err(job),
+                Err(first) => first.stop.message += &format!("\n{}", job.stop.message),
+            }
+        }
+        let notices = self.plan.iter().flat_map(|plan| plan.notices.iter().cloned());
+        let diagnoses = summary.iter().flat_map(|summary| summary.lines(self.options.notes));
+        let diagnoses = notices.chain(diagnoses).collect();
         let mut lab = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(record(lab))).ok());
         let failure = outcome.as_ref().err().map(|failure| &failure.stop.message);
         let evidence = failure.map(|told| self.evidence(&faults, told)).unwrap_or_default();
@@ -49,10 +66,10 @@ impl World {
                 Err(first) => first.stop.message += &format!("\n{}", stop.message),
             }
         }
-        Remains { outcome, printed: std::mem::take(&mut self.printed), lab, evidence }
+        Remains { outcome, printed: std::mem::take(&mut self.printed), lab, diagnoses, evidence }
     }
 
-    fn last_checks(&self, faults: &[FaultStatus]) -> Result<(), Located> {
+    fn last_checks(&self, faults: &[FaultStatus], lab: Option<&Summary>) -> Result<(), Located> {
         self.hosts.iter().try_for_each(Host::check_kernel)?;
         for injected in self.faults.iter().filter(|injected| injected.must_fire) {
             let status = faults.iter().find(|status| Some(status.id) == injected.id);
@@ -64,7 +81,26 @@ impl World {
         if self.expectations == 0 {
             return Err(Stop::invalid("the script expects nothing, and waits for nothing").into());
         }
+        let objections = lab.map(|lab| self.options.strictness.objections(lab)).unwrap_or_default();
+        if !objections.is_empty() {
+            return Err(Stop::failed(objections.join("\n")).into());
+        }
         Ok(())
+    }
+
+    /// The launched commands that have failed unseen. A fault excuses any that could be started.
+    fn failed_jobs(&mut self, has_fault_fired: bool) -> Vec<Located> {
+        let failure = |job: &mut Job| {
+            let (position, status) = (job.unattended?, job.status().ok()??);
+            if status == 0 || has_fault_fired && !NOT_STARTED.contains(&status) {
+                return None;
+            }
+            let (title, output) = (job.title(), job.all_output().unwrap_or_default());
+            let message =
+                format!("{title} failed, and nobody waited for it\nstatus {status}, with {output}");
+            Some(Located { stop: Stop::failed(message), position })
+        };
+        self.jobs.iter_mut().flatten().filter_map(failure).collect()
     }
 
     /// `told` is what the failure says already.

@@ -9,13 +9,15 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use qemu_glue::guest::{Command, Guest, Process};
-use runtime::ibsim::{ToolEnding, ToolProgram, ToolSeat};
+use rhai::Position;
+use runtime::umad::{ToolEnding, ToolProgram, ToolSeat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::bench::private_folder;
 use super::lock;
 use crate::stop::{Result, Stop};
+use crate::value::{last_lines, show};
 
 const MOST_OUTPUT: usize = 16 << 20;
 /// How long a program's output is read after its end, if something that it started holds the pipe.
@@ -69,6 +71,8 @@ pub(crate) struct Job {
     pub outputs: [Collected; 2],
     /// Where in each the next wait starts.
     pub cursors: [usize; 2],
+    /// Where it was launched, until the script waits for its end or signals it.
+    pub unattended: Option<Position>,
     status: Option<i32>,
     runner: Runner,
 }
@@ -84,14 +88,14 @@ impl Job {
         let outputs: [Collected; 2] = Default::default();
         let shell = Command::shell(&command).output_to(outputs[0].clone(), outputs[1].clone());
         let runner = Runner::Guest(Some(guest.spawn(shell)?));
-        Ok(Self { node, command, outputs, cursors: [0; 2], status: None, runner })
+        Ok(Self { node, command, outputs, cursors: [0; 2], unattended: None, status: None, runner })
     }
 
     /// `folder` is the script's.
     pub fn on_host(node: String, command: String, seat: ToolSeat, folder: &Path) -> Result<Self> {
         let outputs = Default::default();
         let runner = Runner::Host(Program::start(&command, &seat, folder, &outputs)?);
-        Ok(Self { node, command, outputs, cursors: [0; 2], status: None, runner })
+        Ok(Self { node, command, outputs, cursors: [0; 2], unattended: None, status: None, runner })
     }
 
     /// Its exit status, once it has ended and all its output is in.
@@ -106,6 +110,20 @@ impl Job {
             };
         }
         Ok(self.status)
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} at {}", show(&self.command.trim().into()), self.node)
+    }
+
+    /// The end of what it has written, for a message.
+    pub fn all_output(&self) -> Result<String> {
+        let [output, errors] = &self.outputs;
+        let text = format!("{}\n{}", last_lines(&output.text()?), last_lines(&errors.text()?));
+        Ok(match text.trim() {
+            "" => "no output".to_owned(),
+            text => format!("this output:\n{text}"),
+        })
     }
 
     /// Signals the command and all that it has started.

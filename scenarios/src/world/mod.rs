@@ -1,6 +1,7 @@
 //! All that one run of a script has: its lab, its hosts, and what it has made in them.
 
 pub(crate) mod bench;
+mod buffers;
 mod conclusion;
 pub(crate) mod hosts;
 pub(crate) mod job;
@@ -8,9 +9,11 @@ mod journal;
 pub(crate) mod plan;
 pub(crate) mod queue_pair;
 pub(crate) mod stream;
+mod unpolled;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -27,7 +30,9 @@ use self::hosts::{Host, Machine};
 use self::job::Job;
 use self::plan::Plan;
 use self::queue_pair::QueuePair;
+use crate::functions::Names;
 use crate::stop::{Result, Stop};
+use crate::value::Vocabulary;
 use crate::{RunOptions, Script};
 
 /// How long a wait lasts unless the script says.
@@ -93,6 +98,13 @@ pub(crate) struct World {
     pub last_tid: u64,
     /// How many expectations and waits the script has had.
     pub expectations: u64,
+    /// The lines of the checks that this run is excused from.
+    pub skipped_lines: Vec<usize>,
+    /// Whether another seed could take the script another way.
+    pub uses_seed: bool,
+    /// Whether `--no-faults` could.
+    pub asks_about_faults: bool,
+    pub vocabularies: BTreeMap<Names, Rc<Vocabulary>>,
     pub rng: ChaCha8Rng,
     printed: String,
 }
@@ -117,6 +129,10 @@ impl World {
             faults: Vec::new(),
             last_tid: 0,
             expectations: 0,
+            skipped_lines: Vec::new(),
+            uses_seed: false,
+            asks_about_faults: false,
+            vocabularies: BTreeMap::new(),
             rng,
             printed: String::new(),
         }
@@ -124,6 +140,10 @@ impl World {
 
     pub fn is_built(&self) -> bool {
         self.bench.is_some()
+    }
+
+    pub fn is_on_wall_clock(&self) -> bool {
+        self.bench.as_ref().is_some_and(|bench| !bench.is_virtual())
     }
 
     /// The lab, which is built when it is first needed.

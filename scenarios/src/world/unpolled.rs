@@ -44,7 +44,11 @@ impl Unpolled {
 
 impl World {
     fn host_name(&self, card: CardId) -> String {
-        self.hosts.iter().find(|host| host.card == card).map(|it| it.name.clone()).unwrap_or_default()
+        self.hosts
+            .iter()
+            .find(|host| host.card == card)
+            .map(|it| it.name.clone())
+            .unwrap_or_default()
     }
 
     /// Starts to note the errors of a new QP.
@@ -62,7 +66,8 @@ impl World {
         let unpolled = &mut self.bench()?.journal().unpolled;
         unpolled.of(&node, qp).pop_first();
         if let Some((node, qp)) = peer {
-            let is_send = |event: &Event| matches!(event.kind, EventKind::Completion { queue: "send", .. });
+            let is_send =
+                |event: &Event| matches!(event.kind, EventKind::Completion { queue: "send", .. });
             unpolled.of(&node, qp).retain(|_, event| is_send(event));
         }
         Ok(())

@@ -130,6 +130,38 @@ fn an_error_completion_must_be_seen() {
 }
 
 #[test]
+fn a_launched_command_must_start_and_must_not_fail_unseen() {
+    let missing = "switch1 has no program `opensmm`";
+    assert_each_stops(
+        Verdict::Invalid,
+        &[
+            (r#"launch("switch1", "opensmm -p 15");"#, missing),
+            (r#"launch("switch1", "exec opensmm");"#, missing),
+        ],
+    );
+    // A launched command that has been reaped is gone from /proc.
+    let ended = |command: &str| {
+        format!(
+            r#"let p = launch("switch1", "echo $$; {command}"); run("switch1", "while [ -e /proc/" + p.wait_output("") + " ]; do sleep 0.01; done; sleep 0.2");"#
+        )
+    };
+    let fault = r#"fault("link-flap", #{ node: b }); sleep("1ms");"#;
+    assert_each_stops(
+        Verdict::Failed,
+        &[
+            (&ended("exit 3"), "status 3"),
+            (&format!("{fault} {}", ended("opensmm")), "opensmm: command not found"),
+        ],
+    );
+    assert_each_passes(&[
+        &ended("true"),
+        &format!("{fault} {}", ended("exit 3")),
+        r#"launch("switch1", "exit 3").wait_exit(#{ status: 3 });"#,
+        r#"launch("switch1", "opensmm || true"); launch("switch1", "f () { :; }; A=1 f");"#,
+    ]);
+}
+
+#[test]
 fn a_misspelt_name_is_an_error_wherever_it_is_compared() {
     let ask = r#"let answer = a.sa(#{ attribute: "NodeRecord", fields: #{ lid: 1 } });"#;
     for (text, meant) in [

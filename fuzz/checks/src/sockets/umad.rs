@@ -9,8 +9,8 @@ use std::time::Duration;
 use ib_protocol::mad::sa::{RmppType, SaMad};
 use ib_protocol::mad::{Attribute, Class, Mad, Method};
 use ib_protocol::{Gid, Lid};
-use runtime::ibsim::ToolServer;
-use runtime::ibsim::protocol::{ATTACHED, IOCTL, ISSM, SOCKET, SYSFS, UMAD};
+use runtime::umad::ToolServer;
+use runtime::umad::protocol::{ATTACHED, IOCTL, ISSM, SOCKET, SYSFS, UMAD};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{
     AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,

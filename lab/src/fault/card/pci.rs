@@ -47,6 +47,9 @@ impl Lab {
                 .spring_at(card, Occasion::Register, aims_at, || format!("{region:?} + {at:#x}"))
                 .is_some()
         {
+            if (region, at) == (Region::Config, 0) {
+                self.with_card(card, |card, _| card.seem_gone());
+            }
             return into.fill(0xff);
         }
         self.with_card(card, |card, now| card.read(region, at, into, now));
