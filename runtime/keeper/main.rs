@@ -28,7 +28,9 @@ use std::path::Path;
 use std::process::{self, Command};
 use std::{env, iter};
 
-use crate::protocol::{BACKGROUND, END_ALL, SOCKET, SOCKET_VARIABLE, TREES_VARIABLE};
+use crate::protocol::{
+    BACKGROUND, END_ALL, LEAVE_RUNNING, SOCKET, SOCKET_VARIABLE, TREES_VARIABLE,
+};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload"));
 /// `struct signalfd_siginfo`.
@@ -124,11 +126,11 @@ impl Keeper {
             }
             if ordered {
                 let mut order = [END_ALL];
-                has_owner = owner.read_exact(&mut order).is_ok();
+                // An owner that hangs up without a word has been killed.
+                let _ = owner.read_exact(&mut order);
                 let target = if self.has_own_group { -self.program } else { self.program };
                 match order {
-                    // What the program has left running serves a lab that goes on.
-                    _ if !has_owner && !is_running => {}
+                    [LEAVE_RUNNING] => has_owner = false,
                     [END_ALL] => return,
                     [signal] if is_running => _ = c::kill(target, signal.into()),
                     _ => {}

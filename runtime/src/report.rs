@@ -9,8 +9,12 @@ use lab::fault::FaultStatus;
 use lab::{CardId, Lab, LoggedDiagnosis};
 use rustc_hash::FxHashMap;
 
+use crate::strictness::WRONG_PARTITIONS;
+
 /// How many diagnoses of one code from one card are printed.
 const PRINTED_OF_EACH: u64 = 3;
+/// Each of these is another mistake in a file, which its author will want to mend at one go.
+const PRINTED_OF_PARTITIONS: u64 = 50;
 /// The one note that explains an error completion, so it is always printed.
 const LOST_PEER: &str = "retries-exceeded";
 
@@ -41,9 +45,11 @@ impl Printer {
             let printed = self.printed.entry((news.card, code.name)).or_default();
             *printed += 1;
             let (count, origin) = (*printed, &news.origin);
-            if count <= PRINTED_OF_EACH {
+            let most =
+                if code.name == WRONG_PARTITIONS { PRINTED_OF_PARTITIONS } else { PRINTED_OF_EACH };
+            if count <= most {
                 self.line(format_args!("{origin}: {}", news.diagnosis));
-            } else if count == PRINTED_OF_EACH + 1 {
+            } else if count == most + 1 {
                 self.line(format_args!("{origin}: from here on, [{}] is only counted", code.name));
             }
         }

@@ -6,7 +6,7 @@ use ib_protocol::diagnosis::Code;
 use crate::Summary;
 
 /// A lab whose partitions are not as their file says tests something else than was meant.
-const WRONG_PARTITIONS: &str = "partition-file";
+pub(crate) const WRONG_PARTITIONS: &str = "partition-file";
 
 /// Which diagnoses fail a run. By default none does.
 #[derive(Clone, Debug, Default)]

@@ -44,6 +44,7 @@ fn each_of_saquerys_tables_is_whole() {
     ] {
         let key = if query == "PKTR" { "--smkey 1" } else { "" };
         let table = desk.output(&["--topology", "star:3"], &format!("saquery {key} {query}"));
-        assert_eq!(table.matches(" dump").count(), records, "{query}");
+        let is_heading = |line: &&str| line.contains(" dump") && !line.starts_with('\t');
+        assert_eq!(table.lines().filter(is_heading).count(), records, "{query}");
     }
 }

@@ -14,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::Signal;
 
-use super::protocol::{BACKGROUND, END_ALL, FOREGROUND, NODE_VARIABLE};
+use super::protocol::{BACKGROUND, END_ALL, FOREGROUND, LEAVE_RUNNING, NODE_VARIABLE};
 use super::{ToolSeat, channel};
 
 const KEEPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/keeper"));
@@ -129,6 +129,7 @@ impl ToolProgram {
 
     /// Lets what an ended program has left run on, until the lab stops.
     pub fn leave_running(mut self) {
+        self.order(LEAVE_RUNNING);
         self.keeper = None;
     }
 

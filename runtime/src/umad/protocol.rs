@@ -33,3 +33,5 @@ pub const BACKGROUND: &str = "background";
 /// The keeper takes orders of one byte: this, or a signal for the program. It reports `i32`s: the
 /// `errno` of the start; then the program's wait status, and whether it has left processes running.
 pub const END_ALL: u8 = 0;
+/// To the keeper: what the program has left running serves a lab that goes on.
+pub const LEAVE_RUNNING: u8 = u8::MAX;
