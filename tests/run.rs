@@ -82,6 +82,16 @@ fn a_run_shows_its_checks_and_diagnoses_and_options_make_those_fail_it() {
 }
 
 #[test]
+fn junit_spares_a_file_that_a_wrong_script_never_came_to_read() {
+    let folder = folder();
+    let put = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    put("cluster.topo", "Switch 8");
+    put("typo.rhai", r#"let t = "cluster.topo"; lab(#{ topology: t }); hosst();"#);
+    assert!(run(&folder, &["typo.rhai", "--junit=cluster.topo"], 2).contains("not replaced"));
+    assert_eq!(fs::read(folder.path().join("cluster.topo")).unwrap(), b"Switch 8");
+}
+
+#[test]
 fn filters_and_shards_choose_runs() {
     let folder = folder();
     let good = run(&folder, &["my tests", "--seed=1", "--filter=good", "--show-output"], 0);

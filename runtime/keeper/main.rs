@@ -33,6 +33,7 @@ use crate::protocol::{
 };
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload"));
+const EIO: c_int = 5;
 /// `struct signalfd_siginfo`.
 const SIGNAL_INFO_LEN: usize = 128;
 
@@ -49,12 +50,14 @@ fn main() -> io::Result<()> {
     let lab = receive()?;
     let mut command = Command::new(program);
     command.args(words).stdin(receive()?);
-    match Keeper::start(command, mode == BACKGROUND, Path::new(folder), Path::new(scratch)) {
+    // It holds the library until the last program that could load it has ended.
+    let keeper = Keeper::start(command, mode == BACKGROUND, Path::new(folder), Path::new(scratch));
+    match &keeper {
         Ok(keeper) => {
             report(&owner, &[0]);
             keeper.watch(&owner, &lab);
         }
-        Err(error) => report(&owner, &[error.raw_os_error().ok_or(error)?]),
+        Err(error) => report(&owner, &[error.raw_os_error().unwrap_or(EIO)]),
     }
     end_all();
     fs::remove_dir_all(scratch)

@@ -1,9 +1,11 @@
 //! The files that sum up all runs: JUnit XML and the report.
 
+use std::fs::File;
 use std::io;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use runtime::files::{check_writable, write_whole};
 use scenarios::{Batch, Junit, Report};
 
@@ -30,6 +32,12 @@ impl<'a> Results<'a> {
         }
         if let Some(path) = junit {
             Output::file(path).claim()?;
+            // A script that stops early has not yet said which files it reads.
+            ensure!(
+                !holds_other_data(path),
+                "{} is not XML, so it is not replaced",
+                path.display()
+            );
         }
         if let Some(folder) = report {
             let report = Report::create_for(folder, batch.shard);
@@ -94,4 +102,9 @@ fn attempt<T>(
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+fn holds_other_data(path: &Path) -> bool {
+    let first = || File::open(path).ok().and_then(|file| BufReader::new(file).bytes().next()?.ok());
+    path.is_file() && first().is_some_and(|byte| byte != b'<')
 }

@@ -77,6 +77,7 @@ fn ipxe_boots_linux_over_ipoib_and_hands_it_the_card() {
         assert_has(&server.sh("cat /run/dnsmasq.log"), &["DHCPACK(ib0) 10.11.0.2"]);
         assert_has(&booted.sh("ibstat mlx4_0 1"), &["State: Active"]);
         ping(booted, "node1");
+        crate::lifecycle::assert_link_waits_for_probe(rig);
     });
 }
 

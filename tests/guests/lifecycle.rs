@@ -13,29 +13,31 @@ use crate::pingpong::pingpong;
 /// The driver would miss the events of a link that came up before its probe had ended.
 #[test]
 fn a_link_waits_for_a_probe_that_stands_still() {
-    with_pair(|rig| {
-        let two = &rig.nodes[1];
-        two.sh("rmmod mlx4_ib");
-        // The port opens with QP0. QP1 is the next.
-        let stall = "command-late node2 opcode=INIT2RTR_QP nth=2 delay=4s";
-        rig.lab.call(|lab| lab.inject(stall.parse().unwrap())).unwrap().unwrap();
-        let probe = two.spawn(Command::shell("modprobe mlx4_ib; wait-for-ports"));
-        let look = || {
-            let card = |lab: &mut Lab| {
-                let card = lab.card(CardId(1));
-                (card.trained_at().is_some(), card.port(1).unwrap().link().is_some())
-            };
-            rig.lab.call(card).unwrap()
+    with_pair(assert_link_waits_for_probe);
+}
+
+pub fn assert_link_waits_for_probe(rig: &crate::harness::Rig) {
+    let two = &rig.nodes[1];
+    two.sh("rmmod mlx4_ib");
+    // The port opens with QP0. QP1 is the next.
+    let stall = "command-late node2 opcode=INIT2RTR_QP nth=2 delay=4s";
+    rig.lab.call(|lab| lab.inject(stall.parse().unwrap())).unwrap().unwrap();
+    let probe = two.spawn(Command::shell("modprobe mlx4_ib; wait-for-ports"));
+    let look = || {
+        let card = |lab: &mut Lab| {
+            let card = lab.card(CardId(1));
+            (card.trained_at().is_some(), card.port(1).unwrap().link().is_some())
         };
-        while !look().0 {
-            assert!(!probe.is_finished(), "the port was never opened");
-            sleep(Duration::from_millis(10));
-        }
-        sleep(Duration::from_millis(2500));
-        assert_eq!(look(), (true, false), "the link came up in the probe");
-        assert!(probe.wait().unwrap().status.success());
-        ping(two, "node1");
-    });
+        rig.lab.call(card).unwrap()
+    };
+    while !look().0 {
+        assert!(!probe.is_finished(), "the port was never opened");
+        sleep(Duration::from_millis(10));
+    }
+    sleep(Duration::from_millis(2500));
+    assert_eq!(look(), (true, false), "the link came up in the probe");
+    assert!(probe.wait().unwrap().status.success());
+    ping(two, "node1");
 }
 
 #[test]

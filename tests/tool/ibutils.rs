@@ -2,7 +2,7 @@
 
 use crate::support::{Desk, assert_has, expect_status};
 
-const OPENSM: &str = "
+pub const OPENSM: &str = "
     SIM_HOST=node2 opensm -F /dev/null -P none -f opensm.log -d2 >/dev/null &
     until grep -qs 'SUBNET UP' opensm.log; do kill -0 $!; sleep 0.05; done";
 

@@ -1,5 +1,6 @@
-//! OpenSM's own test program, and `saquery`, against the built-in SA.
+//! OpenSM's own test program, and `saquery`, against the built-in SA and against OpenSM.
 
+use crate::ibutils::OPENSM;
 use crate::support::{Desk, expect_status};
 
 #[test]
@@ -11,13 +12,23 @@ fn every_flow_of_osmtest_passes() {
 }
 
 #[test]
+fn osmtest_and_saquery_run_whole_against_opensm() {
+    let options = ["--topology", "fat-tree:8", "--sm", "none"];
+    let table = Desk::new().output(&options, &format!("{OPENSM}\nsaquery NR"));
+    assert_eq!(table.matches("NodeRecord dump").count(), 208);
+    run_flows(&["--sm", "none"], &["c", "v", "e", "m", "t"]);
+}
+
+#[test]
 #[ignore = "osmtest waits for leases to run out"]
 fn the_flows_with_services_pass() {
     run_flows(&[], &["c", "s", "a"]);
+    run_flows(&["--sm", "none"], &["c", "a"]);
 }
 
 fn run_flows(options: &[&str], flows: &[&str]) {
     let script: String = flows.iter().map(|flow| format!("osmtest -f {flow}\n")).collect();
+    let script = if options.contains(&"none") { format!("{OPENSM}\n{script}") } else { script };
     let options = [&["--topology", "fat-tree:4,levels=2,hosts=1"], options].concat();
     let (stdout, _) = expect_status(&mut Desk::new().tool(&options, &script), 0);
     assert_eq!(stdout.matches("\" PASS").count(), flows.len(), "{stdout}");

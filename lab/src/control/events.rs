@@ -1,6 +1,7 @@
 //! The `events` command.
 
 use super::ControlError;
+use super::execute::USUAL_COUNT;
 use crate::event::EventCursor;
 use crate::{Lab, Topic};
 
@@ -13,10 +14,10 @@ impl Lab {
         since: Option<u64>,
         count: Option<u16>,
     ) -> Result<EventCursor, ControlError> {
-        let node = node.map(|name| self.find_node(name)).transpose()?;
-        let names = node.map(|node| [self.node_name(node)].into_iter().collect());
+        let nodes = node.map(|name| self.find_nodes(name)).transpose()?;
+        let names = nodes.map(|nodes| nodes.into_iter().map(|it| self.node_name(it)).collect());
         let topics = kinds.map_or(Ok(Topic::ALL.to_vec()), topics)?;
-        Ok(EventCursor::new(self, names, topics, since, count.unwrap_or(64).into()))
+        Ok(EventCursor::new(self, names, topics, since, count.unwrap_or(USUAL_COUNT).into()))
     }
 }
 

@@ -4,12 +4,13 @@ use ib_protocol::Guid;
 use serde_json::{Value, json};
 
 use super::error::refuse;
+use super::events::topics;
 use super::{Answer, Command, ControlError, Entry};
 use crate::fault::{FaultId, FaultState, FaultStatus, Injection};
-use crate::{Event, EventKind, Lab, Topic};
+use crate::{Lab, Topic};
 
 /// How many WQEs, CQEs or events a command lists unless told.
-const USUAL_COUNT: u16 = 64;
+pub(super) const USUAL_COUNT: u16 = 64;
 
 pub(super) type Outcome = Result<Value, ControlError>;
 
@@ -37,7 +38,9 @@ impl Lab {
             Command::Groups {} => Ok(self.show_groups()),
             Command::Diagnoses { node, code } => self.show_diagnoses(node.as_deref(), code),
             Command::Events { node, kinds, since, count } => {
-                self.show_events(node.as_deref(), kinds.as_deref(), since, most(count))
+                let mut cursor =
+                    self.choose_events(node.as_deref(), kinds.as_deref(), since, count)?;
+                Ok(json!(cursor.read(self, usize::MAX)))
             }
             Command::Record { kinds } => self.choose_topics(kinds.as_deref()),
             Command::Sweep {} if self.fabric.sweep() => Ok(json!({})),
@@ -49,7 +52,8 @@ impl Lab {
     }
 
     fn clear_some(&mut self, id: Option<u64>, node: Option<&str>, port: Option<u8>) -> Outcome {
-        let node = node.map(|name| self.find_node(name)).transpose()?;
+        let nodes = node.map(|name| self.find_nodes(name)).transpose()?;
+        let is_at = |id, nodes: &Vec<_>| nodes.iter().any(|&node| self.is_aimed_at(id, node, port));
         if let Some(id) = id.filter(|&id| self.fault(FaultId(id)).is_none()) {
             refuse!("there is no fault {id}");
         } else if node.is_none() && port.is_some() {
@@ -57,7 +61,7 @@ impl Lab {
         }
         let is_meant = |fault: &&FaultStatus| {
             fault.state != FaultState::Ended
-                && node.is_none_or(|node| self.is_aimed_at(fault.id, node, port))
+                && nodes.as_ref().is_none_or(|nodes| is_at(fault.id, nodes))
         };
         let named = id.and_then(|id| self.fault(FaultId(id)));
         let faults = named.map_or_else(|| self.faults().collect(), |fault| vec![fault]);
@@ -88,13 +92,13 @@ impl Lab {
     }
 
     fn show_diagnoses(&self, node: Option<&str>, code: Option<String>) -> Outcome {
-        let card = node.map(|name| self.find_card(name)).transpose()?;
+        let cards = node.map(|name| self.find_cards(name)).transpose()?;
         let known = device_model::codes::ALL.iter().chain(fabric_sim::codes::ALL);
         let known = known.chain(self.diagnoses().iter().map(|logged| &logged.diagnosis.code));
         let known = known.map(|code| (code.name, code.name));
         let code = code.map(|word| super::setting::choose("code", &word, known)).transpose()?;
         let rows = self.diagnoses().iter().filter(|logged| {
-            (card.is_none() || card == logged.card)
+            cards.as_ref().is_none_or(|cards| logged.card.is_some_and(|it| cards.contains(&it)))
                 && code.is_none_or(|code| code == logged.diagnosis.code.name)
         });
         let rows = rows.map(|logged| {
@@ -112,51 +116,12 @@ impl Lab {
         Ok(rows.collect())
     }
 
-    fn show_events(
-        &self,
-        node: Option<&str>,
-        kinds: Option<&[String]>,
-        since: Option<u64>,
-        most: u16,
-    ) -> Outcome {
-        let node = node.map(|name| self.find_node(name)).transpose()?.map(|it| self.node_name(it));
-        let topics = kinds.map_or(Ok(Topic::ALL.to_vec()), topics)?;
-        let is_at = |event: &Event, node: &String| match &event.kind {
-            EventKind::Packet(packet) if packet.destination == *node => true,
-            EventKind::Link { peer, .. } if peer == node => true,
-            _ => event.node == *node,
-        };
-        let events = self.events().filter(|event| {
-            event.sequence > since.unwrap_or(0)
-                && topics.contains(&event.kind.topic())
-                && node.as_ref().is_none_or(|node| is_at(event, node))
-        });
-        let mut events: Vec<_> = events.collect();
-        if since.is_none() {
-            events.drain(..events.len().saturating_sub(most.into()));
-        }
-        let row = |event: &Event| {
-            let mut row = json!(event);
-            row["text"] = event.to_string().into();
-            row
-        };
-        Ok(events.into_iter().take(most.into()).map(row).collect())
-    }
-
     fn choose_topics(&mut self, kinds: Option<&[String]>) -> Outcome {
         if let Some(kinds) = kinds {
             self.record(&topics(kinds)?);
         }
         let recorded = Topic::ALL.iter().filter(|&&topic| self.events.wants(topic));
         Ok(json!({"kinds": recorded.map(|topic| topic.name()).collect::<Vec<_>>()}))
-    }
-}
-
-fn topics(words: &[String]) -> Result<Vec<Topic>, ControlError> {
-    match words {
-        [word] if word == "all" => Ok(Topic::ALL.to_vec()),
-        [word] if word == "none" => Ok(Vec::new()),
-        _ => words.iter().map(|word| word.parse()).collect(),
     }
 }
 

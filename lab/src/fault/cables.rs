@@ -20,7 +20,7 @@ pub(super) struct Cables {
 impl Plan {
     fn is_aimed_at(&mut self, crossing: &Crossing) -> bool {
         let has = |end, other_way| self.packets.direction != other_way && self.ports.contains(end);
-        let is_on_cable = self.node.is_none()
+        let is_on_cable = self.nodes.is_empty()
             || has(&crossing.to, Some(Direction::Out))
             || has(&crossing.from, Some(Direction::In));
         is_on_cable && self.packets.matches(&crossing.packet)
@@ -48,8 +48,9 @@ impl Lab {
     }
 
     fn seal_fate(&mut self, id: FaultId, fate: Fate, mut crossing: Crossing) {
-        let (now, aimed) = (self.now, self.faults.entries[&id].plan.node);
-        self.fired(id, aimed.or(Some(crossing.to.node)), |lab| lab.describe_crossing(&crossing));
+        let (now, aimed) = (self.now, &self.faults.entries[&id].plan.nodes);
+        let at = if aimed.contains(&crossing.from.node) { crossing.from } else { crossing.to };
+        self.fired(id, Some(at.node), |lab| lab.describe_crossing(&crossing));
         match fate {
             Fate::Drop => {}
             Fate::Delay(delay) => self.later(id, delay, Task::Cross(crossing)),

@@ -61,7 +61,10 @@ impl Lab {
     }
 
     pub(super) fn restore_guids(&mut self, id: FaultId) {
-        let Some(node) = self.faults.entries.get(&id).and_then(|it| it.plan.node) else { return };
+        let Some(node) = self.faults.entries.get(&id).and_then(|it| it.plan.nodes.first().copied())
+        else {
+            return;
+        };
         let Some(duplicate) = self.faults.duplicates.0.get_mut(&node) else { return };
         if duplicate.copies.remove(&id).is_some() {
             let guids = duplicate.in_force().clone();

@@ -55,7 +55,7 @@ pub(super) enum Effect {
     /// From that node, to one port alone or to the whole node.
     CopyGuids(NodeId, Option<u8>),
     FailSmp(mad::Status, Option<Method>, Option<u32>),
-    Reboot(NodeId, Duration),
+    Reboot(Duration),
     StopSm {
         reregister: bool,
     },
@@ -85,8 +85,9 @@ pub(super) enum SaFate {
 
 pub(super) struct Plan {
     pub effect: Effect,
-    pub node: Option<NodeId>,
-    /// The port aimed at, or else the node's that had a cable.
+    /// Several if the name is a machine's; none for a trap that waits everywhere.
+    pub nodes: Vec<NodeId>,
+    /// The port aimed at, or else those of the nodes that had a cable.
     pub ports: Vec<PortId>,
     pub command: Option<Opcode>,
     pub qp: Option<u32>,
@@ -101,6 +102,13 @@ impl Effect {
                 self,
                 Self::Catastrophe(_) | Self::Interrupt(_) | Self::BlockDma | Self::Raise(_)
             )
+    }
+
+    fn suits_a_machine(self) -> bool {
+        use Effect::{Flap, GrowCounter, LinkTrap, Reboot, Restrict, SetCounter};
+        self.occasion().is_some()
+            || matches!(self, Restrict(_) | Flap(_) | LinkTrap(_) | Reboot(_))
+            || matches!(self, SetCounter(..) | GrowCounter(..))
     }
 
     /// What it waits for, if it is a trap's.
@@ -122,21 +130,25 @@ impl Effect {
 impl Lab {
     pub(super) fn plan(&self, injection: &Injection) -> Result<Plan, ControlError> {
         let aim = &injection.aim;
-        let node = aim.node.as_deref().map(|name| self.find_node(name)).transpose()?;
-        let ports = match (node, aim.port) {
-            (Some(node), Some(port)) => vec![self.find_port(node, port)?],
-            (Some(node), None) => self.cabled_ports_of(node).collect(),
-            (None, None) if aim.direction.is_none() => Vec::new(),
-            (None, _) => refuse!("`port` and `direction` need `node`"),
-        };
-        let effect = self.effect(injection, node)?;
-        if let Some(name) = aim.node.as_deref().filter(|_| effect.needs_card()) {
-            self.find_card(name)?;
+        let nodes = self.aimed_nodes(injection)?;
+        let effect = self.effect(injection, nodes.first().copied())?;
+        let mut ports = Vec::new();
+        if nodes.is_empty() && (aim.port.is_some() || aim.direction.is_some()) {
+            refuse!("`port` and `direction` need `node`");
         }
-        if let Some(node) = node {
+        for &node in &nodes {
+            let own = match aim.port {
+                Some(port) => vec![self.find_port(node, port)?],
+                None => self.cabled_ports_of(node).collect(),
+            };
+            // Each node must be able to have the effect.
+            self.effect(injection, Some(node))?;
+            ports.extend(own);
+        }
+        if let Some(&node) = nodes.first() {
             self.check_ports(effect, node, &ports)?;
         }
-        if let Effect::Flap(down) | Effect::Reboot(_, down) = effect
+        if let Effect::Flap(down) | Effect::Reboot(down) = effect
             && injection.period().is_some_and(|every| every <= down)
         {
             refuse!("`every` must be longer than `down`, which is {down:?}");
@@ -147,7 +159,22 @@ impl Lab {
             Some(Occasion::Smp) => (None, PacketMatch::of(aim, Some(Class::SUBNET))?),
             _ => (None, PacketMatch::of(aim, None)?),
         };
-        Ok(Plan { effect, node, ports, command, qp: aim.qp, packets })
+        Ok(Plan { effect, nodes, ports, command, qp: aim.qp, packets })
+    }
+
+    /// A name that fits several nodes means them all where that is plain, and is otherwise refused.
+    fn aimed_nodes(&self, injection: &Injection) -> Result<Vec<NodeId>, ControlError> {
+        let Aim { node: Some(name), port, qp, .. } = &injection.aim else { return Ok(Vec::new()) };
+        let mut nodes = self.find_nodes(name)?;
+        let effect = self.effect(injection, Some(nodes[0]))?;
+        if effect.needs_card() {
+            nodes = self.find_cards(name)?.into_iter().map(|card| self.node(card)).collect();
+        }
+        let is_plain = effect.suits_a_machine() && port.is_none() && qp.is_none();
+        if !is_plain || !self.topology().is_one_machine(&nodes) {
+            self.only(name, &nodes)?;
+        }
+        Ok(nodes)
     }
 
     fn check_ports(
@@ -254,7 +281,8 @@ impl Lab {
                 Effect::FailSmp(status.unwrap_or(mad::Status::INVALID_VALUE), method, modifier)
             }
             Fault::SwitchReboot { down } => {
-                Effect::Reboot(self.without_card(node()?)?, down.unwrap_or(REBOOT))
+                self.without_card(node()?)?;
+                Effect::Reboot(down.unwrap_or(REBOOT))
             }
             Fault::SmDown { .. } if self.sm_home().is_none() => {
                 refuse!("the built-in SM does not run in this lab")

@@ -37,7 +37,8 @@ impl Lab {
     /// Brings about an incident or a condition.
     pub(super) fn disturb_subnet(&mut self, id: FaultId, effect: Effect) {
         let plan = &self.faults.entries[&id].plan;
-        let (node, ports, now) = (plan.node.or(self.sm_home()), plan.ports.clone(), self.now);
+        let (nodes, ports, now) = (plan.nodes.clone(), plan.ports.clone(), self.now);
+        let node = nodes.first().copied().or(self.sm_home());
         self.fired(id, node, |lab| lab.describe_effect(effect, &ports));
         match effect {
             Effect::Restrict(restriction) => self.restrict(id, &ports, restriction),
@@ -58,13 +59,15 @@ impl Lab {
             Effect::CopyGuids(twin, port) => {
                 node.into_iter().for_each(|node| self.copy_guids(id, twin, node, port));
             }
-            Effect::Reboot(node, down) => {
-                if self.sm_home() == Some(node) {
-                    self.stop_sm(id, true);
+            Effect::Reboot(down) => {
+                for node in nodes {
+                    if self.sm_home() == Some(node) {
+                        self.stop_sm(id, true);
+                    }
+                    let ports: Vec<_> = self.ports_of(node).collect();
+                    self.restrict(id, &ports, DARK);
+                    let _ = self.fabric.power_cycle(node, &self.model_of(node), now);
                 }
-                let ports: Vec<_> = self.ports_of(node).collect();
-                self.restrict(id, &ports, DARK);
-                let _ = self.fabric.power_cycle(node, &self.model_of(node), now);
                 self.later(id, down, Task::Recover);
             }
             Effect::StopSm { reregister } => self.stop_sm(id, reregister),
@@ -123,8 +126,14 @@ impl Lab {
     }
 
     fn describe_effect(&self, effect: Effect, ports: &[PortId]) -> String {
-        let numbers: Vec<_> = ports.iter().map(|port| port.port.to_string()).collect();
-        let ports = format!("port {}", numbers.join(", "));
+        let ports = if ports.iter().all(|port| port.node == ports[0].node) {
+            format!(
+                "port {}",
+                Vec::from_iter(ports.iter().map(|it| it.port.to_string())).join(", ")
+            )
+        } else {
+            Vec::from_iter(ports.iter().map(|&port| self.port_name(port))).join(", ")
+        };
         match effect {
             Effect::Recable(near, far) => format!("port {} to {}", near.port, self.port_name(far)),
             Effect::SetCounter(counter, to) => format!("{ports}: {} is {to}", counter.name()),
@@ -133,7 +142,7 @@ impl Lab {
             }
             Effect::LinkTrap(trap) => format!("{ports}: trap {}", trap.0),
             Effect::CopyGuids(twin, _) => format!("the GUIDs of {}", self.node_name(twin)),
-            Effect::Reboot(_, down) => format!("down for {down:?}"),
+            Effect::Reboot(down) => format!("down for {down:?}"),
             Effect::StopSm { .. } => "the SM stops".to_owned(),
             Effect::MoveSm { to, .. } => format!("the SM starts at {}", self.node_name(to)),
             Effect::ChangeLid(port, lid, _) => format!("port {} gets LID {lid}", port.port),

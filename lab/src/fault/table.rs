@@ -1,6 +1,7 @@
 //! The faults that have been injected, and the course of each one's life.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use device_model::intercept::Intercepts;
@@ -17,7 +18,7 @@ use super::guids::Duplicates;
 use super::injection::Nature;
 use super::plan::{Effect, Plan};
 use super::subnet::Subnet;
-use super::traps::{Occasion, Traps};
+use super::traps::{Occasion, Question, Traps};
 use super::{FaultId, FaultState, FaultStatus, Injection, Timing};
 use crate::control::ControlError;
 use crate::control::error::refuse;
@@ -82,13 +83,16 @@ impl Table {
         nodes: [Option<NodeId>; 2],
         mut aims_at: impl FnMut(&mut Plan) -> bool,
     ) -> Option<(FaultId, Effect)> {
-        if self.traps.0.is_empty() {
+        if !self.traps.any(occasion) {
             return None;
         }
-        self.traps.waiting(occasion, nodes).find_map(|id| {
-            let entry = self.entries.get_mut(&id)?;
-            (aims_at(&mut entry.plan) && entry.takes_occasion()).then_some((id, entry.plan.effect))
-        })
+        let id = self.traps.offer(occasion, nodes, |id, question| {
+            self.entries.get_mut(&id).is_some_and(|entry| match question {
+                Question::IsAimedAtIt => aims_at(&mut entry.plan),
+                Question::Fires => entry.takes_occasion(),
+            })
+        })?;
+        Some((id, self.entries[&id].plan.effect))
     }
 
     fn make_room(&mut self) -> Result<(), ControlError> {
@@ -167,7 +171,7 @@ impl Lab {
 
     pub(crate) fn is_aimed_at(&self, id: FaultId, node: NodeId, port: Option<u8>) -> bool {
         self.faults.entries.get(&id).is_some_and(|Entry { plan, status, .. }| {
-            plan.node == Some(node) && (port.is_none() || status.injection.aim.port == port)
+            plan.nodes.contains(&node) && (port.is_none() || status.injection.aim.port == port)
         })
     }
 
@@ -206,10 +210,25 @@ impl Lab {
     /// Sets a trap, or takes it away.
     fn post_trap(&mut self, id: FaultId, is_set: bool) {
         let Table { entries, traps, .. } = &mut self.faults;
-        let plan = &entries[&id].plan;
+        let Some(Entry { plan, status, occasions, .. }) = entries.get_mut(&id) else { return };
         let Some(occasion) = plan.effect.occasion() else { return };
-        let post = (occasion, plan.node, id);
-        let has_changed = if is_set { traps.0.insert(post) } else { traps.0.remove(&post) };
+        let mut aim = DefaultHasher::new();
+        if plan.nodes.len() > 1 || plan.packets.filter.is_some() {
+            id.hash(&mut aim);
+        } else if is_set {
+            format!("{:?}", (plan.effect, &plan.ports, &status.injection.aim)).hash(&mut aim);
+            // `traps` counts these in its stead.
+            *occasions = status.injection.timing.nth.unwrap_or(1).saturating_sub(1);
+        }
+        let mut has_changed = is_set;
+        for node in
+            plan.nodes.iter().copied().map(Some).chain(plan.nodes.is_empty().then_some(None))
+        {
+            match is_set {
+                true => traps.set((occasion, node), id, aim.finish(), *occasions),
+                false => has_changed = traps.remove((occasion, node), id),
+            }
+        }
         if has_changed && occasion == Occasion::Packet {
             plan.ports.iter().for_each(|&port| self.fabric.watch_cable(port, is_set));
         }
@@ -225,7 +244,7 @@ impl Lab {
     }
 
     fn bring_about(&mut self, id: FaultId, effect: Effect) {
-        let node = self.faults.entries[&id].plan.node;
+        let node = self.faults.entries[&id].plan.nodes.first().copied();
         match node.and_then(|node| self.card_at(node)) {
             Some(card) if self.disturb_card(id, card, effect) => {}
             _ => self.disturb_subnet(id, effect),

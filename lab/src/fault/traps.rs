@@ -1,12 +1,13 @@
 //! The active traps, filed by what they wait for and where, so that an occasion meets no other.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
 
 use fabric_sim::NodeId;
+use rustc_hash::FxHashMap;
 
 use super::FaultId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Occasion {
     Command,
     Completion,
@@ -19,39 +20,134 @@ pub(super) enum Occasion {
 }
 
 /// A trap with no node waits at all.
-pub(super) type Post = (Occasion, Option<NodeId>, FaultId);
+pub(super) type Post = (Occasion, Option<NodeId>);
+
+/// Traps with one aim and no other between them, oldest first. An occasion that is not yet due for
+/// any of them costs one count, however many they are.
+struct Run {
+    aim: u64,
+    /// The occasions that all have let pass.
+    passed: u64,
+    members: VecDeque<Member>,
+}
+
+struct Member {
+    id: FaultId,
+    /// It is asked once `passed` has reached this.
+    due: u64,
+    /// No more than the `due` of this member and of each younger one.
+    earliest: u64,
+}
+
+/// What a trap is asked about an occasion.
+pub(super) enum Question {
+    IsAimedAtIt,
+    Fires,
+}
 
 #[derive(Default)]
-pub(super) struct Traps(pub BTreeSet<Post>);
+pub(super) struct Traps {
+    posts: FxHashMap<Post, VecDeque<Run>>,
+    counts: [usize; Occasion::Smp as usize + 1],
+    /// The trap that was set last. Only its run can grow without a change of order.
+    latest: Option<FaultId>,
+}
 
-impl Traps {
-    fn at(&self, occasion: Occasion, node: Option<NodeId>) -> impl Iterator<Item = FaultId> {
-        let posts = (occasion, node, FaultId(0))..=(occasion, node, FaultId(u64::MAX));
-        self.0.range(posts).map(|post| post.2)
+impl Run {
+    fn first(&self) -> FaultId {
+        self.members[0].id
     }
 
-    /// Those that wait at either node, or at all, oldest first.
-    pub fn waiting(
-        &self,
+    fn offer(&mut self, ask: &mut impl FnMut(FaultId, Question) -> bool) -> Option<FaultId> {
+        if !ask(self.first(), Question::IsAimedAtIt) {
+            return None;
+        }
+        let passed = self.passed;
+        let mut candidates = self.members.iter().take_while(|it| it.earliest <= passed);
+        let Some(taker) = candidates.position(|it| it.due <= passed && ask(it.id, Question::Fires))
+        else {
+            self.passed += 1;
+            return None;
+        };
+        // Only the older ones have let this occasion pass.
+        for member in self.members.range_mut(..taker) {
+            member.due = member.due.saturating_sub(1);
+            member.earliest = member.earliest.saturating_sub(1);
+        }
+        Some(self.members[taker].id)
+    }
+}
+
+impl Traps {
+    /// Sets a trap that lets `skip` occasions pass. Those with one `aim` match the same occasions.
+    pub fn set(&mut self, post: Post, id: FaultId, aim: u64, skip: u64) {
+        let runs = self.posts.entry(post).or_default();
+        let latest = self.latest.replace(id).filter(|latest| latest.0 + 1 == id.0);
+        let place = runs.partition_point(|run| run.first() < id);
+        let joins = |run: &Run| run.aim == aim && run.members.back().map(|it| it.id) == latest;
+        if !runs.back().is_some_and(|run| place == runs.len() && joins(run)) {
+            runs.insert(place, Run { aim, passed: 0, members: VecDeque::new() });
+        }
+        let last = runs.len() - 1;
+        let run = &mut runs[place.min(last)];
+        let due = run.passed.saturating_add(skip);
+        let older = run.members.iter_mut().rev().take_while(|it| it.earliest > due);
+        older.for_each(|member| member.earliest = due);
+        run.members.push_back(Member { id, due, earliest: due });
+        self.counts[post.0 as usize] += 1;
+    }
+
+    /// Says whether the trap was set.
+    pub fn remove(&mut self, post: Post, id: FaultId) -> bool {
+        let Some(runs) = self.posts.get_mut(&post) else { return false };
+        let Some(place) = runs.partition_point(|run| run.first() <= id).checked_sub(1) else {
+            return false;
+        };
+        let members = &mut runs[place].members;
+        let Ok(member) = members.binary_search_by_key(&id, |it| it.id) else { return false };
+        members.remove(member);
+        if members.is_empty() {
+            runs.remove(place);
+        }
+        self.counts[post.0 as usize] -= 1;
+        true
+    }
+
+    /// Offers an occasion to those that wait at either node, or at all, oldest first. Gives the one
+    /// that fires.
+    pub fn offer(
+        &mut self,
         occasion: Occasion,
-        nodes: [Option<NodeId>; 2],
-    ) -> impl Iterator<Item = FaultId> {
-        let [first, second] = nodes;
-        let second = second.filter(|_| second != first);
-        let mut lists = [Some(None), first.map(Some), second.map(Some)]
-            .map(|node| node.map(|node| self.at(occasion, node).peekable()));
-        std::iter::from_fn(move || {
-            let heads = lists.iter_mut().flatten().filter_map(|list| Some((*list.peek()?, list)));
-            heads.min_by_key(|head| head.0)?.1.next()
-        })
+        [first, second]: [Option<NodeId>; 2],
+        mut ask: impl FnMut(FaultId, Question) -> bool,
+    ) -> Option<FaultId> {
+        let nodes = [Some(None), first.map(Some), second.filter(|_| second != first).map(Some)];
+        let (mut places, mut asked) = ([0; 3], None);
+        loop {
+            let head = |list: usize| {
+                let run = self.posts.get(&(occasion, nodes[list]?))?.get(places[list])?;
+                Some((run.first(), list))
+            };
+            let (id, list) = (0..nodes.len()).filter_map(head).min()?;
+            let run = &mut self.posts.get_mut(&(occasion, nodes[list]?))?[places[list]];
+            places[list] += 1;
+            // One that waits at both nodes is in two lists.
+            if asked.replace(id) != Some(id)
+                && let Some(taker) = run.offer(&mut ask)
+            {
+                return Some(taker);
+            }
+        }
     }
 
     /// Whether one waits at this node, or with `None` whether one waits at all.
     pub fn any_at(&self, occasion: Occasion, node: Option<NodeId>) -> bool {
-        self.waiting(occasion, [node, None]).next().is_some()
+        let has = |node| self.posts.get(&(occasion, node)).is_some_and(|runs| !runs.is_empty());
+        self.any(occasion) && (has(None) || has(node))
     }
 
+    #[inline]
     pub fn any(&self, occasion: Occasion) -> bool {
-        self.0.range((occasion, None, FaultId(0))..).next().is_some_and(|post| post.0 == occasion)
+        self.counts[occasion as usize] > 0
     }
 }

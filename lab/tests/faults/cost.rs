@@ -53,6 +53,20 @@ fn traps_that_are_set_sprung_and_cleared() {
 }
 
 #[test]
+fn traps_that_each_wait_for_a_later_occasion() {
+    assert_linear(|count| {
+        let mut bench = Bench::new();
+        for index in 0..count {
+            bench.inject(&format!("command-fails node1 nth={}", 2 * index + 1));
+        }
+        // Each counts only what the older ones have let pass, so every third command fails.
+        for turn in 0..3 * count {
+            assert_eq!(bench.nop().is_err(), turn % 3 == 0);
+        }
+    });
+}
+
+#[test]
 fn conditions_that_overlap_and_end() {
     assert_linear(|count| {
         let mut bench = Bench::new();

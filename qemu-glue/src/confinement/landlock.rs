@@ -15,6 +15,7 @@ use super::{Grant, checked};
 /// Earlier versions cannot forbid truncation.
 const OLDEST_VERSION: i32 = 3;
 const VERSION_WITH_SCOPES: i32 = 6;
+const VERSION_WITH_SOCKETS: i32 = 9;
 const ASK_VERSION: u32 = 1;
 const RULE_PATH_BENEATH: u32 = 1;
 
@@ -24,6 +25,8 @@ const READ_FILE: u64 = 1 << 2;
 const READ_FOLDER: u64 = 1 << 3;
 const TRUNCATE: u64 = 1 << 14;
 const EVERY_RIGHT: u64 = (TRUNCATE << 1) - 1;
+/// To connect to a Unix socket by its path.
+const CONNECT: u64 = 1 << 16;
 /// Abstract sockets and signals.
 const EVERY_SCOPE: u64 = 0b11;
 
@@ -37,6 +40,10 @@ pub(super) fn works() -> bool {
     version() >= OLDEST_VERSION
 }
 
+pub(super) fn confines_sockets() -> bool {
+    version() >= VERSION_WITH_SOCKETS
+}
+
 fn version() -> i32 {
     let call = libc::SYS_landlock_create_ruleset;
     // SAFETY: with this flag it reads nothing.
@@ -44,8 +51,10 @@ fn version() -> i32 {
 }
 
 pub(super) fn restrict(command: &mut Command, grants: &[Grant]) -> io::Result<()> {
+    let connect = if confines_sockets() { CONNECT } else { 0 };
     // What is forbidden unless a rule allows it: of files, of the network, and of other processes.
-    let handled = [EVERY_RIGHT, 0, if version() >= VERSION_WITH_SCOPES { EVERY_SCOPE } else { 0 }];
+    let handled =
+        [EVERY_RIGHT | connect, 0, if version() >= VERSION_WITH_SCOPES { EVERY_SCOPE } else { 0 }];
     let (call, size) = (libc::SYS_landlock_create_ruleset, size_of_val(&handled));
     // SAFETY: `handled` has `size` bytes, and the descriptor is new.
     let rules =
@@ -58,7 +67,7 @@ pub(super) fn restrict(command: &mut Command, grants: &[Grant]) -> io::Result<()
             (false, true) => READ_FILE | WRITE_FILE | TRUNCATE,
             (false, false) => EXECUTE | READ_FILE,
         };
-        let rule = PathBeneath { rights, descriptor: place.as_raw_fd() };
+        let rule = PathBeneath { rights: rights | connect, descriptor: place.as_raw_fd() };
         let (call, rules) = (libc::SYS_landlock_add_rule, rules.as_raw_fd());
         // SAFETY: `rule` is the structure that this kind of rule has.
         checked(unsafe { libc::syscall(call, rules, RULE_PATH_BENEATH, &raw const rule, 0) })?;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixListener;
 
 use rustix::io::FdFlags;
 
@@ -106,6 +107,25 @@ fn a_kernel_reaches_only_what_it_is_granted() {
         let shell = confinement.command_with(Path::new("/bin/sh"), namespace, landlock).unwrap();
         run(shell, script, &arguments);
         assert_eq!(files.each_ref().map(state), before);
+    }
+}
+
+#[test]
+fn a_kernel_connects_only_to_the_sockets_that_it_is_granted() {
+    let script = r#"connect() { perl -MSocket -e 'socket(S, AF_UNIX, SOCK_STREAM, 0);
+            connect(S, pack_sockaddr_un($ARGV[0])) or exit 1' "$1"; }
+        connect "$1"; if connect "$2"; then echo reached; fi"#;
+    for (namespace, landlock) in means() {
+        let (own, folder) = (Confinement::make_folder().unwrap(), TempDir::new().unwrap());
+        let paths = ["card", "other"].map(|name| folder.path().join(name));
+        let _listeners = paths.each_ref().map(|path| UnixListener::bind(path).unwrap());
+        let mut confinement = confinement(&own);
+        confinement.allow(&paths[0]).unwrap();
+        let mut shell =
+            confinement.command_with(Path::new("/bin/sh"), namespace, landlock).unwrap();
+        let output = shell.args(["-ec", script, "sh"]).args(&paths).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(output.stdout.is_empty(), namespace || landlock::confines_sockets());
     }
 }
 

@@ -12,6 +12,8 @@ const REPORT_LINES: usize = 150;
 /// A driver's last words before a report often explain it.
 const LEAD_IN: usize = 5;
 
+/// What follows iPXE's name, which a build can change.
+pub(super) const IPXE_STARTS: &str = " initialising devices";
 const PANIC: &str = "Kernel panic - not syncing";
 const PANIC_END: &str = "---[ end Kernel panic";
 /// How the kernel's reports begin. KASAN, KCSAN and KFENCE use "BUG:", and lockdep "WARNING:".
@@ -91,6 +93,8 @@ pub(super) struct Console {
     /// Whether the kernel has begun to panic, and whether it has said all that it will.
     pub panicked: bool,
     pub halted: bool,
+    /// Whether iPXE has started since Linux's agent last did.
+    pub is_in_ipxe: bool,
     /// The guest has been waiting for hcasim, so a stall is not its kernel's bug.
     pub excuses_stalls: bool,
     partial: Vec<u8>,
@@ -124,6 +128,7 @@ impl Console {
         tracing::debug!("{}", line.text);
         let message = line.message();
         self.panicked |= message.starts_with(PANIC);
+        self.is_in_ipxe |= line.level.is_none() && message.contains(IPXE_STARTS);
         self.halted |= message.starts_with(PANIC_END);
         let is_one_of = |starts: &[&str]| starts.iter().any(|start| message.starts_with(start));
         let starts = is_one_of(REPORT_STARTS) || (is_one_of(STALL_STARTS) && !self.excuses_stalls);

@@ -211,7 +211,7 @@ impl Link {
                     slot.ending.get_or_insert(Ending::Rebooted);
                 }
                 (state.console.panicked, state.console.halted) = (false, false);
-                state.panicked_at = None;
+                (state.panicked_at, state.console.is_in_ipxe) = (None, false);
             }),
             Message::Received { count } => self.window.note_read(count as usize),
             Message::Ready => self.update(|state| state.drivers_loaded = true),

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use ib_protocol::Time;
 
-use super::link::Link;
+use super::link::{Link, State};
 use super::running::{self, Boots};
 use super::{Command, GuestError, Process};
 
@@ -33,14 +33,22 @@ pub(crate) fn link_gate(socket: PathBuf) -> impl FnMut(Time, Time) -> bool + Sen
 }
 
 fn wait_for_probes(link: &Arc<Link>, boots: Boots) -> Result<(), GuestError> {
-    if boots == Boots::Ipxe {
-        // Any reboot may bring iPXE back, which has no agent. So only Linux's start is sure.
-        return link
-            .wait("the drivers", None, |s| (s.boots == 0 || s.drivers_loaded).then_some(()));
-    }
+    // Any reboot may bring iPXE back, which has no agent.
+    let is_in_ipxe = |s: &State| boots == Boots::Ipxe && (s.boots == 0 || s.console.is_in_ipxe);
     loop {
-        link.wait("the drivers", None, |state| state.drivers_loaded.then_some(()))?;
-        match Process::start(link, Command::new(["/usr/lib/hcasim/wait-for-probes"]))?.wait() {
+        link.wait("the drivers", None, |s| (s.drivers_loaded || is_in_ipxe(s)).then_some(()))?;
+        if is_in_ipxe(&link.current()) {
+            return Ok(());
+        }
+        let waiting = Process::start(link, Command::new(["/usr/lib/hcasim/wait-for-probes"]))?;
+        let has_ended =
+            |s: &State| s.processes.get(&waiting.id).is_none_or(|it| it.ending.is_some());
+        let next =
+            |s: &mut State| if is_in_ipxe(s) { Some(false) } else { has_ended(s).then_some(true) };
+        if !link.wait("the probe", None, next)? {
+            return Ok(());
+        }
+        match waiting.wait() {
             Err(GuestError::Rebooted { .. }) => {}
             ended => return ended.map(drop),
         }

@@ -19,7 +19,7 @@ use super::{Command, GuestError, Output, TerminalSize};
 #[must_use = "dropping a process kills it"]
 pub struct Process {
     link: Arc<Link>,
-    id: u32,
+    pub(super) id: u32,
     summary: String,
     deadline: Option<Instant>,
 }

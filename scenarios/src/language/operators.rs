@@ -35,6 +35,11 @@ fn are_equal(world: &mut World, given: &Given, left: &Dynamic, right: &Dynamic) 
     if text(left) == text(right) {
         return Ok(true);
     }
+    if left.is_int() != right.is_int()
+        && let Some(digits) = text(left).or(text(right)).filter(|it| it.parse::<INT>().is_ok())
+    {
+        return Err(Stop::invalid(format!("\"{digits}\" is text, and never equals a number")));
+    }
     for (name, other) in [(left, right), (right, left)] {
         let Some(vocabulary) = given.vocabulary(world, name)? else { continue };
         let Some(other) = text(other) else {

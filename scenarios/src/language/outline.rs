@@ -71,6 +71,8 @@ pub(super) struct Outline {
     predicates: BTreeSet<String>,
     dropped_calls: BTreeMap<Position, String>,
     dropped_comparison: Option<Position>,
+    /// The variables that start as a comparison.
+    kept_comparisons: Vec<(String, Position)>,
     dropped_value: Option<Position>,
     /// How many ways out of the function, and of the loop, have been passed.
     returns: usize,
@@ -103,7 +105,10 @@ impl Outline {
     /// Refuses what is wrong however the run goes.
     pub fn check_before(&self) -> Result<(), Located> {
         let asks = self.dropped_calls.iter().find(|(_, name)| self.predicates.contains(*name));
-        if let Some(position) = self.dropped_comparison.or(asks.map(|(position, _)| *position)) {
+        let read: BTreeSet<_> = self.mentions.values().flatten().map(|(name, _)| name).collect();
+        let unread = self.kept_comparisons.iter().find(|(name, _)| !read.contains(name));
+        let dropped = self.dropped_comparison.or(asks.map(|(position, _)| *position));
+        if let Some(position) = dropped.or(unread.map(|(_, position)| *position)) {
             let stop = Stop::invalid("this comparison checks nothing: put it in expect(…)");
             return Err(Located { stop, position });
         }
@@ -137,7 +142,8 @@ impl Outline {
         let mut lines = Vec::new();
         let is_missed = |it: &&Check| it.name != "fail" && !reached.contains(&it.position);
         for &Check { ref name, position, leeway, .. } in self.checks.iter().filter(is_missed) {
-            if leeway < granted {
+            // A wait or a command under a condition is a step that was not needed.
+            if leeway < granted && (name == "expect" || leeway != Leeway::Chance) {
                 let cause = match leeway {
                     Leeway::None => "",
                     Leeway::Seed => ": its loop or closure had nothing to go through",
@@ -226,7 +232,13 @@ impl Outline {
                 Some(name) => {
                     self.mention(&name, Place { owner: &variable.0.name, leeway: Leeway::None });
                 }
-                None => self.value(&variable.1, at),
+                None => {
+                    if matches!(&variable.1, Expr::FnCall(call, _) if COMPARISONS.contains(&&*call.name))
+                    {
+                        self.kept_comparisons.push((variable.0.name.to_string(), variable.0.pos));
+                    }
+                    self.value(&variable.1, at);
+                }
             },
             Stmt::Assignment(assignment) => {
                 self.value(&assignment.1.rhs, at);

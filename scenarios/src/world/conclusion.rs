@@ -5,9 +5,9 @@ use lab::fault::FaultStatus;
 use qemu_glue::guest::Guest;
 use runtime::Summary;
 
-use super::World;
 use super::hosts::Host;
 use super::job::Job;
+use super::{PATIENCE, World};
 use crate::language::Located;
 use crate::stop::Stop;
 use crate::{Card, LabRecord, LinkState};
@@ -31,7 +31,14 @@ pub(crate) struct Remains {
 impl World {
     /// Makes the last checks, and ends the programs, the guests and the lab.
     pub fn conclude(&mut self, outcome: Result<(), Located>) -> Remains {
-        let outcome = outcome.and_then(|()| self.check_polled());
+        let outcome = outcome.and_then(|()| {
+            let have_started =
+                |world: &mut Self| !world.jobs.iter_mut().flatten().any(Job::is_starting);
+            if !have_started(self) {
+                self.wait(PATIENCE, |world| Ok(have_started(world).then_some(())))?;
+            }
+            self.check_polled()
+        });
         let faults = self.bench.as_mut().and_then(|bench| {
             bench.with(|lab, _| Ok(lab.faults().cloned().collect::<Vec<_>>())).ok()
         });

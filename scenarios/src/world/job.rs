@@ -22,6 +22,8 @@ use crate::value::{last_lines, show};
 const MOST_OUTPUT: usize = 16 << 20;
 /// How long a program's output is read after its end, if something that it started holds the pipe.
 const LAST_OUTPUT_LIMIT: Duration = Duration::from_secs(2);
+/// How long a script's end waits for a command that has just been launched to fail.
+const START_TIME: Duration = Duration::from_secs(1);
 /// Shells add this to the number of the signal that ended a program.
 const SIGNALLED: i32 = 128;
 
@@ -73,6 +75,7 @@ pub(crate) struct Job {
     pub cursors: [usize; 2],
     /// Where it was launched, until the script waits for its end or signals it.
     pub unattended: Option<Position>,
+    started: Instant,
     status: Option<i32>,
     runner: Runner,
 }
@@ -88,14 +91,32 @@ impl Job {
         let outputs: [Collected; 2] = Default::default();
         let shell = Command::shell(&command).output_to(outputs[0].clone(), outputs[1].clone());
         let runner = Runner::Guest(Some(guest.spawn(shell)?));
-        Ok(Self { node, command, outputs, cursors: [0; 2], unattended: None, status: None, runner })
+        Ok(Self {
+            node,
+            command,
+            outputs,
+            cursors: [0; 2],
+            unattended: None,
+            started: Instant::now(),
+            status: None,
+            runner,
+        })
     }
 
     /// `folder` is the script's.
     pub fn on_host(node: String, command: String, seat: ToolSeat, folder: &Path) -> Result<Self> {
         let outputs = Default::default();
         let runner = Runner::Host(Program::start(&command, &seat, folder, &outputs)?);
-        Ok(Self { node, command, outputs, cursors: [0; 2], unattended: None, status: None, runner })
+        Ok(Self {
+            node,
+            command,
+            outputs,
+            cursors: [0; 2],
+            unattended: None,
+            started: Instant::now(),
+            status: None,
+            runner,
+        })
     }
 
     /// Its exit status, once it has ended and all its output is in.
@@ -110,6 +131,13 @@ impl Job {
             };
         }
         Ok(self.status)
+    }
+
+    /// Whether it may yet turn out not to start.
+    pub fn is_starting(&mut self) -> bool {
+        self.unattended.is_some()
+            && self.started.elapsed() < START_TIME
+            && matches!(self.status(), Ok(None))
     }
 
     pub fn title(&self) -> String {

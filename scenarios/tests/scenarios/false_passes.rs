@@ -41,6 +41,7 @@ fn a_value_that_is_thrown_away_is_an_error() {
             ("5 in a.port().pkeys;", nothing),
             (r#"fn is_down(n) { n.port().state == "DOWN"; } is_down(a);"#, nothing),
             ("[1].for_each(|| this == 2);", nothing),
+            (r#"let is_down = a.port().state == "DOWN";"#, nothing),
             ("a.port().lid;", away),
             ("a.port();", away),
             (r#"events("trap");"#, away),
@@ -86,6 +87,7 @@ fn a_check_that_never_ran_fails_unless_another_run_could_reach_it() {
     assert_each_stops(Verdict::Failed, &cases.map(|text| (text, "never ran")));
     for text in [
         "if seed() == 1 { expect(1, 2); }",
+        r#"if a.port().state != "ACTIVE" { a.wait_ports(); }"#,
         "for n in 0..random(0, 0) { expect(1, 2); }",
         "fn f() { expect(1, 2); } if !faults_on() { f(); }",
         "let f = || expect(a, 2); if !faults_on() { f.call(); }",
@@ -139,12 +141,7 @@ fn a_launched_command_must_start_and_must_not_fail_unseen() {
             (r#"launch("switch1", "exec opensmm");"#, missing),
         ],
     );
-    // A launched command that has been reaped is gone from /proc.
-    let ended = |command: &str| {
-        format!(
-            r#"let p = launch("switch1", "echo $$; {command}"); run("switch1", "while [ -e /proc/" + p.wait_output("") + " ]; do sleep 0.01; done; sleep 0.2");"#
-        )
-    };
+    let ended = |command: &str| format!(r#"launch("switch1", "cd /; {command}");"#);
     let fault = r#"fault("link-flap", #{ node: b }); sleep("1ms");"#;
     assert_each_stops(
         Verdict::Failed,
@@ -213,6 +210,7 @@ fn a_pattern_that_can_never_fit_is_an_error() {
             (r#"expect(events("packet", #{ kind: "link" }), [])"#, "no kind of event here"),
             (r#"expect(events("command", #{ node: "switch1" }), [])"#, "no card `switch1`"),
             (r#"expect(events("packet", #{ opcode: containing("WRTIE") }), [])"#, "no opcode that"),
+            (r#"expect(a.port().lid != "2")"#, "never equals a number"),
             ("expect(a.port().state != 1)", "never equals a number"),
         ],
     );

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::IpxeScript;
 use super::flow::{Flow, Step};
 use super::screen::Screen;
+use crate::guest::console::IPXE_STARTS;
 
 /// Starts what iPXE is made to print for hcasim alone. It is short, because typing is slow.
 const MARK: &str = "@@@";
@@ -19,8 +20,6 @@ const KEYS_AT_ONCE: usize = 14;
 const LONGEST_COMMAND: usize = 960;
 const CTRL_B: u8 = 2;
 
-/// Each follows or precedes the build's name, which is "iPXE" unless it is branded.
-const FIRST_WORDS: &str = " initialising devices";
 const SHELL_OFFER: &str = "Press Ctrl-B for the ";
 const BANNER_END: &str = "Features:";
 /// How the lines start that SeaBIOS and OVMF print when they look for something to boot.
@@ -115,7 +114,7 @@ impl Dialogue {
     pub fn hear_serial(&mut self, bytes: &[u8]) -> Reaction {
         let mut lines = self.serial.feed(bytes);
         lines.retain(|line| {
-            self.mirrored |= line.contains(FIRST_WORDS);
+            self.mirrored |= line.contains(IPXE_STARTS);
             self.mirrored &= !line.contains("Linux version");
             !self.mirrored
         });
@@ -159,7 +158,7 @@ impl Dialogue {
         progress.in_firmware |= progress.ipxe_started && starts(FIRMWARE);
         progress.in_firmware |=
             starts(NOTHING_TO_BOOT) || starts(FIRMWARE) && line.contains(UEFI_MENU);
-        if let Some((name, _)) = line.split_once(FIRST_WORDS) {
+        if let Some((name, _)) = line.split_once(IPXE_STARTS) {
             progress.ipxe_started = true;
             self.prompt = format!("{name}>");
         }
