@@ -87,7 +87,7 @@ fn junit_spares_a_file_that_a_wrong_script_never_came_to_read() {
     let put = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
     put("cluster.topo", "Switch 8");
     put("typo.rhai", r#"let t = "cluster.topo"; lab(#{ topology: t }); hosst();"#);
-    assert!(run(&folder, &["typo.rhai", "--junit=cluster.topo"], 2).contains("not replaced"));
+    assert!(run(&folder, &["typo.rhai", "--junit=cluster.topo"], 2).contains("not overwriting"));
     assert_eq!(fs::read(folder.path().join("cluster.topo")).unwrap(), b"Switch 8");
 }
 

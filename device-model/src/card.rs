@@ -113,6 +113,11 @@ impl Card {
         if !self.decodes(region, offset, into.len()) {
             into.fill(0xff);
         } else if region == Region::Config {
+            if let Some(address) = self.config.through_gateway(offset, into.len()) {
+                self.read_bar(Region::Bar0, address, into);
+                // Configuration space is little-endian.
+                return into.reverse();
+            }
             let asserted = self.hca.interrupts.intx_asserted();
             for (at, byte) in (config_offset(offset)..).zip(into) {
                 *byte = self.config.read_byte(at, asserted);
@@ -136,6 +141,13 @@ impl Card {
 
     #[inline(never)]
     fn write_config(&mut self, offset: usize, bytes: &[u8]) {
+        if let Some(address) = self.config.through_gateway(offset as u64, bytes.len()) {
+            return self.write_bar(
+                Region::Bar0,
+                address,
+                &[bytes[3], bytes[2], bytes[1], bytes[0]],
+            );
+        }
         let mut reset = false;
         for (at, &byte) in (offset..).zip(bytes) {
             reset |= self.config.write_byte(at, byte);

@@ -35,7 +35,7 @@ impl<'a> Results<'a> {
             // A script that stops early has not yet said which files it reads.
             ensure!(
                 !holds_other_data(path),
-                "{} is not XML, so it is not replaced",
+                "{} is not XML, and may be an input: not overwriting it",
                 path.display()
             );
         }

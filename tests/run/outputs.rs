@@ -34,7 +34,7 @@ fn what_a_script_loads_is_never_overwritten() {
     for script in ["named.rhai", "computed.rhai", "includes.rhai", "stops.rhai"] {
         for output in ["--pcap=site.net", "--events=link", "--junit=./site.net"] {
             let text = run(&folder, &[script, output], 2);
-            assert!(text.contains("is an input: not overwriting it"), "{script} {output}: {text}");
+            assert!(text.contains("an input: not overwriting it"), "{script} {output}: {text}");
             assert_eq!(read(&folder, "site.net"), NET, "{script} {output}");
         }
     }

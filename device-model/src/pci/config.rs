@@ -23,6 +23,9 @@ const POWER: usize = 0x40;
 const POWER_CONTROL: usize = POWER + 4;
 const VPD: usize = 0x48;
 const VPD_DATA: usize = VPD + 4;
+/// The vendor's tools reach BAR 0 through these two (mstflint's `mtcr_ul`).
+const GATEWAY_ADDRESS: usize = 0x58;
+const GATEWAY_DATA: u64 = 0x5c;
 const EXPRESS: usize = 0x60;
 const DEVICE_CAPABILITIES: usize = EXPRESS + 0x04;
 const DEVICE_CONTROL: usize = EXPRESS + 0x08;
@@ -115,6 +118,7 @@ impl ConfigSpace {
             (POWER_CONTROL, 0x8, 0x3),
             (VPD, capability(0x03, MSIX, 0), 0xffff_0000),
             (VPD_DATA, 0, !0),
+            (GATEWAY_ADDRESS, 0, !0),
             (MSIX, capability(0x11, EXPRESS, vectors - 1), MSIX_ENABLE | MSIX_MASKED),
             (MSIX_TABLE, bar0::MSIX_TABLE as u32, 0),
             (MSIX_PENDING, bar0::MSIX_PENDING as u32, 0),
@@ -172,6 +176,12 @@ impl ConfigSpace {
 
     pub fn msix_masked(&self) -> bool {
         self.has(MSIX, MSIX_MASKED)
+    }
+
+    /// The offset in BAR 0 that an access stands for, if it is to the gateway's data.
+    pub fn through_gateway(&self, offset: u64, len: usize) -> Option<u64> {
+        let address = u64::from(self.registers[GATEWAY_ADDRESS / 4].value & !3);
+        (offset == GATEWAY_DATA && len == 4 && address < bar0::SIZE).then_some(address)
     }
 
     pub fn read_byte(&self, offset: usize, intx_asserted: bool) -> u8 {

@@ -127,6 +127,20 @@ fn a_driver_is_not_blamed_for_a_reset_that_it_was_not_told_of() {
 }
 
 #[test]
+fn the_gateway_in_configuration_space_reaches_bar_0() {
+    let mut rig = Rig::new();
+    let mut host = rig.host(0);
+    let mut through = |address: u32, written: Option<u32>| {
+        host.write_register(Config, 0x58, &address.to_le_bytes());
+        written.iter().for_each(|value| host.write_register(Config, 0x5c, &value.to_le_bytes()));
+        u32::from_le_bytes(host.register(Config, 0x5c))
+    };
+    assert_eq!(through(0xf0014, None), 0x1f5);
+    assert_eq!([Some(0), None].map(|written| through(0xf03fc, written)), [0, 1]);
+    assert_eq!(through(0xbada_cce5, None), 0);
+}
+
+#[test]
 fn a_pci_reset_disables_the_function() {
     let mut rig = Rig::new();
     rig.bed.lab().reset(CardId(0));
