@@ -1,4 +1,4 @@
-//! What the devices do, with the lab's clock in hand. `tests/tool/` has the library and stock tools.
+//! What the devices do, with the lab's clock in hand. `tests/cli/tool/` has the library and stock tools.
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut, Read, Write};

@@ -3,6 +3,7 @@
 use std::fs;
 
 use scenarios::{Batch, RunOptions, Script};
+use sha2::{Digest, Sha256};
 
 use crate::assert_passes;
 
@@ -17,13 +18,26 @@ fn files(script: &Script, seed: u64) -> [Vec<u8>; 2] {
     paths.map(|path| fs::read(path).unwrap())
 }
 
+/// A change that is meant to alter packets or events writes the file anew: set `HCASIM_REPIN`.
 #[test]
-fn the_same_seed_gives_the_same_capture_and_event_log() {
-    for script in Script::find("quick".as_ref()).unwrap() {
-        let first = files(&script, 7);
-        assert!(first.iter().all(|file| file.len() > 1000), "{}", script.name());
-        assert!(first == files(&script, 7), "{}", script.name());
+fn the_quick_scenarios_give_their_pinned_captures_and_event_logs() {
+    const PINNED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenarios/pinned.txt");
+    let line = |script: Script| {
+        let runs = [0, 1, 2].map(|seed| files(&script, seed));
+        assert!(runs.as_flattened().iter().all(|file| file.len() > 1000), "{}", script.name());
+        let [capture, events] = [0, 1].map(|which| {
+            let hash = Sha256::digest(runs.each_ref().map(|run| &run[which][..]).concat());
+            u64::from_be_bytes(hash[..8].try_into().unwrap())
+        });
+        format!("{capture:016x} {events:016x} {}\n", script.name())
+    };
+    let found: String = Script::find("quick".as_ref()).unwrap().into_iter().map(line).collect();
+    let pinned = fs::read_to_string(PINNED).unwrap();
+    if std::env::var_os("HCASIM_REPIN").is_some() {
+        fs::write(PINNED, &found).unwrap();
     }
+    let changed: Vec<_> = found.lines().filter(|line| !pinned.contains(line)).collect();
+    assert!(found == pinned, "these differ: {changed:#?}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The built-in SM's options, as the diagnostics see them.
 
-use crate::support::{Desk, assert_has, expect_status};
+use super::support::{Desk, assert_has, expect_status};
 
 #[test]
 fn its_options_reach_the_ports() {

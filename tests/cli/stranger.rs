@@ -1,7 +1,5 @@
 //! `hcasim doctor`, completions and man pages.
 
-mod common;
-
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
+use super::support::{Background, Desk, assert_has, expect_status};
 use crate::common::{HCASIM, STAND_INS};
-use crate::support::{Background, Desk, assert_has, expect_status};
 
 const SCENARIO: &str = "quick/send-and-receive";
 const NO_SPACE: &str = "No space left on device";
@@ -85,7 +85,7 @@ fn a_file_on_a_full_disk_is_named() {
         &["topology", "star:2", "--write", "full"],
     ] {
         let (stdout, stderr) = expect_status(&mut desk.hcasim(arguments), 2);
-        assert_has(&(stdout + &stderr), &["cannot write", " full", NO_SPACE]);
+        assert_has(&(stdout + stderr.as_str()), &["cannot write", " full", NO_SPACE]);
     }
 }
 
@@ -116,7 +116,7 @@ fn a_disk_that_fills_on_the_way_is_named() {
         limited.args(["-c", r#"trap "" XFSZ; ulimit -Sf $0; exec "$@""#, blocks]);
         limited.arg(HCASIM).args(arguments).current_dir(desk.path());
         let (stdout, stderr) = expect_status(&mut limited, status);
-        assert_has(&(stdout + &stderr), &["cannot write", "File too large"]);
+        assert_has(&(stdout + stderr.as_str()), &["cannot write", "File too large"]);
     }
     expect_status(Command::new("tshark").arg("-r").arg(desk.path().join("cut.pcap")), 0);
 }

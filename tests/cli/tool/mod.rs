@@ -1,8 +1,6 @@
 //! `hcasim tool`, with Debian's unmodified OpenSM and diagnostics.
 
 mod built_in_sm;
-#[path = "../common/mod.rs"]
-mod common;
 mod diagnostics;
 mod discovery;
 mod ibutils;

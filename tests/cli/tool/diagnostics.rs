@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fabric_sim::Topology;
 
-use crate::support::{Desk, MIXED, assert_has, expect_status};
+use super::support::{Desk, MIXED, assert_has, expect_status};
 
 /// Each cable's ends, rate and descriptions, in a form that does not depend on a file's order.
 fn cables(text: &str) -> BTreeSet<String> {

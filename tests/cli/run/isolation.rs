@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use super::folder;
 use crate::common::{HCASIM, expect_status};
-use crate::folder;
 
 const SLOW_STEP: &str =
     r#"let s = "a"; for i in 0..23 { s += s; } expect(s, matching("(a?){900}b"));"#;

@@ -15,7 +15,7 @@ fn every_code_is_listed_once_under_its_severity() {
     let declared = codes.concat().into_iter().map(|code| (code.severity, code.name, code.meaning));
 
     let (mut listed, mut section) = (BTreeSet::new(), None);
-    for line in include_str!("../docs/diagnoses.md").lines() {
+    for line in include_str!("../../docs/diagnoses.md").lines() {
         match line {
             "## Driver mistakes" => section = Some(Severity::DriverMistake),
             "## Application errors" => section = Some(Severity::ApplicationError),

@@ -1,7 +1,5 @@
 //! How `hcasim kit` stores kits, with a stand-in for mmdebstrap that makes an empty one.
 
-mod common;
-
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -34,7 +32,7 @@ impl Home {
     #[track_caller]
     fn run(&self, arguments: &[&str], status: i32) -> String {
         let (stdout, stderr) = expect_status(&mut self.kit(arguments), status);
-        stdout + &stderr
+        stdout + stderr.as_str()
     }
 
     /// Starts a build, and returns once it has said `step`.

@@ -1,7 +1,5 @@
 //! `hcasim serve`, as a user runs it.
 
-mod common;
-
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};

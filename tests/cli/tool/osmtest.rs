@@ -1,7 +1,7 @@
 //! OpenSM's own test program, and `saquery`, against the built-in SA and against OpenSM.
 
-use crate::ibutils::OPENSM;
-use crate::support::{Desk, expect_status};
+use super::ibutils::OPENSM;
+use super::support::{Desk, expect_status};
 
 #[test]
 fn every_flow_of_osmtest_passes() {

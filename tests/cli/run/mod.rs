@@ -1,11 +1,7 @@
 //! `hcasim run`, as CI uses it.
 
-mod common;
-#[path = "run/isolation.rs"]
 mod isolation;
-#[path = "run/outputs.rs"]
 mod outputs;
-#[path = "run/stopping.rs"]
 mod stopping;
 
 use std::fs;
@@ -33,7 +29,7 @@ fn folder() -> TempDir {
 fn run(folder: &TempDir, arguments: &[&str], status: i32) -> String {
     let (stdout, stderr) =
         expect_status(hcasim(&["run"]).args(arguments).current_dir(folder), status);
-    stdout + &stderr
+    stdout + stderr.as_str()
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::{folder, run};
 use crate::common::{HCASIM, expect_status, hcasim};
-use crate::{folder, run};
 
 const GOOD: &str = "my tests/good.rhai";
 const NET: &str = "Switch 8 \"edge\"\n[1] \"left\"[1]\n\nHca 2 \"left\"\n[1] \"edge\"[1]\n";
@@ -94,7 +94,7 @@ fn a_full_disk_keeps_each_earlier_result_and_blocks_no_later_one() {
         let mut full = Command::new("sh");
         full.args(["-c", r#"trap "" XFSZ; ulimit -Sf 0; exec "$@""#, "sh", HCASIM]).args(command);
         let (stdout, stderr) = expect_status(full.current_dir(&folder), 2);
-        assert!((stdout + &stderr).contains("File too large"), "{command:?}");
+        assert!((stdout + stderr.as_str()).contains("File too large"), "{command:?}");
         assert!(before == (files(output), files("")), "{command:?}");
         expect_status(hcasim(command).current_dir(&folder), 0);
     }

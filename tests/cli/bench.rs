@@ -1,7 +1,5 @@
 //! `hcasim bench` with no guest. It checks what is reported, and never how fast anything is.
 
-mod common;
-
 use serde_json::{Value, json};
 
 use crate::common::{expect_status, hcasim};

@@ -1,6 +1,6 @@
 //! Odd partition files, under the built-in SM and under stock OpenSM.
 
-use crate::support::{Desk, assert_has, expect_status};
+use super::support::{Desk, assert_has, expect_status};
 
 /// Each end port's keys, and the groups of node1's partitions without their MLIDs.
 const DUMP: &str = "

@@ -1,7 +1,5 @@
 //! `hcasim caps`, as a user runs it.
 
-mod common;
-
 use serde_json::{Value, json};
 
 use crate::common::{expect_status, hcasim};

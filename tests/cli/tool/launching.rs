@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 
-use crate::support::{Background, Desk, assert_has, expect_status};
+use super::support::{Background, Desk, assert_has, expect_status};
 
 /// Prints a line once it is attached, and runs on.
 const PINGER: &str = "exec stdbuf -oL ibping -c 1000 $(sminfo | awk '{print $4}')";

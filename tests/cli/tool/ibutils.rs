@@ -1,6 +1,6 @@
 //! `ibdiagnet`, with the built-in SM and with OpenSM.
 
-use crate::support::{Desk, assert_has, expect_status};
+use super::support::{Desk, assert_has, expect_status};
 
 pub const OPENSM: &str = "
     SIM_HOST=node2 opensm -F /dev/null -P none -f opensm.log -d2 >/dev/null &

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-const PLAIN: &str = include_str!("../fabric-sim/tests/topology/fixtures/plain.topo");
+const PLAIN: &str = include_str!("../../fabric-sim/tests/topology/fixtures/plain.topo");
 
 struct Run {
     status: i32,

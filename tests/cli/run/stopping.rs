@@ -10,8 +10,8 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::folder;
 use crate::common::{Background, expect_status, hcasim};
-use crate::folder;
 
 const GOOD: &str = "my tests/good.rhai";
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::support::{Background, Desk, assert_has, expect_status};
+use super::support::{Background, Desk, assert_has, expect_status};
 
 /// Leaves a child, and a daemon with a session of its own and no parent, and writes their IDs.
 const FAMILY: &str = r#"

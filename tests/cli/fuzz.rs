@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-const STORED: &str = include_str!("fixtures/fuzz/corpus/failed-command.json");
+const STORED: &str = include_str!("../fixtures/fuzz/corpus/failed-command.json");
 /// It is looked at last, so this complaint means that all else was in order.
 const NO_KERNEL: &str = "nowhere is not a Linux source tree";
 

@@ -1,6 +1,6 @@
 //! What stock OpenSM makes of the faults of subnet management.
 
-use crate::support::{Desk, assert_has};
+use super::support::{Desk, assert_has};
 
 /// OpenSM's log, once it has `awaited`.
 fn log_under(fault: &str, awaited: &str) -> String {

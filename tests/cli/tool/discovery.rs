@@ -6,7 +6,7 @@ use std::fs;
 use fabric_sim::Topology;
 use fabric_sim::topology::{Cable, Parsed};
 
-use crate::support::{Desk, assert_has, expect_status};
+use super::support::{Desk, assert_has, expect_status};
 
 const SITE: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/fabric-sim/tests/topology/fixtures/site.topo");

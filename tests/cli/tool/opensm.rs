@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Desk, MIXED, assert_has, expect_status};
+use super::support::{Desk, MIXED, assert_has, expect_status};
 
 const JOIN: &[&str] = &["--join", "lab"];
 const ONCE: &str = "opensm -F /dev/null -f opensm.log -e --once";

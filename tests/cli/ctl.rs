@@ -1,7 +1,5 @@
 //! `hcasim ctl` against `hcasim serve`, as a user runs them.
 
-mod common;
-
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -46,7 +44,7 @@ impl Served {
 
 #[test]
 fn the_manuals_session_runs() {
-    let script = include_str!("../docs/control.md").split("```sh\n").nth(1).unwrap();
+    let script = include_str!("../../docs/control.md").split("```sh\n").nth(1).unwrap();
     let output = Served::new(&[]).output(script.split("```").next().unwrap());
     println!("{output}");
     assert!(output.contains("node3 link from port 1 to switch1 port 3 is down"));

@@ -1,0 +1,16 @@
+//! The `hcasim` command, as far as it needs no guest. One binary links faster than many.
+
+mod bench;
+mod caps;
+mod common;
+mod ctl;
+mod diagnoses;
+mod fuzz;
+mod kit;
+mod released;
+mod report;
+mod run;
+mod serve;
+mod stranger;
+mod tool;
+mod topology;
