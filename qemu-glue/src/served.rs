@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use lab::Lab;
+use lab::{CardId, Lab};
 use runtime::{Error, LabHandle, RunningLab, Runtime, Summary};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::guest::link_gate;
 use crate::vfio::VfioServer;
 use crate::vhost::VhostServer;
 
@@ -57,16 +58,10 @@ impl ServedLab {
         let has_sm = lab.fabric().sm_port().is_some();
         let managed_ports =
             lab.cards().map(|card| if has_sm { lab.cabled_ports(card) } else { 0 }).collect();
-        let cards_on = |transport, lab: &Lab| -> Vec<_> {
-            let cards = lab.cards().zip(sockets.iter().map(PathBuf::as_path));
-            cards
-                .filter(|(card, _)| transport_of(card.index() / cards_a_host.max(1)) == transport)
-                .collect()
-        };
-        runtime
-            .add(|watcher, lab| VfioServer::bind(watcher, cards_on(Transport::VfioUser, lab)))?;
-        runtime
-            .add(|watcher, lab| VhostServer::bind(watcher, cards_on(Transport::VhostUser, lab)))?;
+        let transport = |card: CardId| transport_of(card.index() / cards_a_host.max(1));
+        let cards =
+            lab.cards().zip(&sockets).map(|(card, path)| (card, transport(card), path.clone()));
+        serve_cards(&mut runtime, &Vec::from_iter(cards))?;
         Ok(Self { running: runtime.spawn()?, sockets, managed_ports, cards_a_host })
     }
 
@@ -97,6 +92,23 @@ impl ServedLab {
     pub fn finish(self) -> Result<Summary, Error> {
         self.running.finish()
     }
+}
+
+/// Offers each card on its socket. The links of a guest that hcasim boots wait for its probes.
+pub fn serve_cards(
+    runtime: &mut Runtime,
+    cards: &[(CardId, Transport, PathBuf)],
+) -> Result<(), Error> {
+    let on = |wanted| {
+        cards.iter().filter(move |card| card.1 == wanted).map(|(card, _, path)| (*card, &**path))
+    };
+    for (card, _, path) in cards {
+        runtime
+            .lab()
+            .with_card(*card, |card, _| card.gate_links(Box::new(link_gate(path.clone()))));
+    }
+    runtime.add(|watcher, _| VfioServer::bind(watcher, on(Transport::VfioUser)))?;
+    runtime.add(|watcher, _| VhostServer::bind(watcher, on(Transport::VhostUser)))
 }
 
 /// A card takes a descriptor for each interrupt vector, and the usual soft limit is 1,024.

@@ -11,8 +11,6 @@ use ib_protocol::Time;
 use lab::driver::{Driver, Host};
 use lab::{CardId, Lab, Topic};
 use qemu_glue::Transport;
-use qemu_glue::vfio::VfioServer;
-use qemu_glue::vhost::VhostServer;
 use runtime::umad::ToolServer;
 use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
@@ -154,12 +152,7 @@ impl Bench {
         let mut options = RuntimeOptions::default();
         options.printer = Printer::new(std::io::sink(), false);
         let mut runtime = Runtime::new(*lab, options)?;
-        let cards_on = |wanted: Transport| {
-            let sockets = sockets.iter().filter(move |(_, transport, _)| *transport == wanted);
-            sockets.map(|(card, _, path)| (*card, path.as_path()))
-        };
-        runtime.add(|watcher, _| VfioServer::bind(watcher, cards_on(Transport::VfioUser)))?;
-        runtime.add(|watcher, _| VhostServer::bind(watcher, cards_on(Transport::VhostUser)))?;
+        qemu_glue::serve_cards(&mut runtime, &sockets)?;
         runtime.add(|watcher, _| ToolServer::bind(watcher, folder.path()))?;
         runtime.add(|_, _| Ok(self.attendant.clone()))?;
         self.clock = Clock::Wall(runtime.spawn()?);

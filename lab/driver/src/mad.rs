@@ -1,0 +1,321 @@
+//! QP0 and QP1: MADs in and out, and those that the driver answers through the firmware.
+
+use std::collections::VecDeque;
+
+use device_model::abi::command::{self, Opcode, opmod};
+use device_model::abi::mailbox::MadModifier;
+use device_model::abi::wqe::{Control, MlxControl};
+use ib_protocol::layout::Layout;
+use ib_protocol::mad::{Address, Attribute, Class, GSI_QKEY, Mad, Method, PortInfo, Status};
+use ib_protocol::packet::{Bth, Deth, Grh, Lrh};
+use ib_protocol::{Lid, PKey, Qpn};
+
+use crate::event::push_bounded;
+use crate::{
+    Access, Command, Completion, Cq, CqSettings, Error, Host, Path, Qp, QpAttributes, QpSettings,
+    QpState, Region, Result, Service, Work,
+};
+
+/// The block of QP numbers that the card keeps for QP0 and QP1.
+pub(crate) const SPECIAL_QPS: u32 = 8;
+const DEPTH: u32 = 32;
+/// Room for a GRH, and a MAD.
+const SLOT_BYTES: u32 = 40 + 256;
+const MAD_BYTES: u32 = 256;
+const ICRC: [u8; 4] = [0; 4];
+/// Says that MAD_IFC's modifier has the sender's LID.
+const FROM_THE_WIRE: u8 = 4;
+
+/// A MAD that came to a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReceivedMad {
+    /// The MAD.
+    pub mad: Mad,
+    /// The port that it came in through.
+    pub port: u8,
+    /// Its sender; zero for a trap from the card's own firmware.
+    pub source_lid: Lid,
+    /// The QP that sent it.
+    pub source_qp: Qpn,
+    /// Its service level.
+    pub sl: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct SpecialQp {
+    qp: Qp,
+    port: u8,
+    is_smi: bool,
+    /// [`DEPTH`] slots for receives, and as many for sends.
+    slots: Region,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Management {
+    cq: Option<Cq>,
+    qps: Vec<SpecialQp>,
+    has_news: bool,
+    pub inbox: VecDeque<ReceivedMad>,
+    pub last_tid: u64,
+}
+
+impl Management {
+    /// Whether a completion event is for the special QPs.
+    pub fn claim_event(&mut self, cq: u32) -> bool {
+        let ours = self.cq.is_some_and(|ours| ours.number == cq);
+        self.has_news |= ours;
+        ours
+    }
+}
+
+impl SpecialQp {
+    fn slot(index: u64) -> u64 {
+        index * u64::from(SLOT_BYTES)
+    }
+
+    fn path_to(&self, sender: &ReceivedMad) -> Path {
+        Path::to(sender.source_lid).port(self.port).sl(sender.sl)
+    }
+}
+
+impl Host<'_> {
+    /// Sends a MAD: an SMP from QP0 to QP0, and any other from QP1 to QP1. A directed-route SMP
+    /// starts out with its hop pointer at zero, and `path` gives only its port.
+    pub fn send_mad(&mut self, path: Path, mad: &Mad) -> Result<()> {
+        if mad.class() != Class::SUBNET_DIRECTED {
+            return self.post_mad(
+                path,
+                if mad.class().is_subnet() { Qpn::SMI } else { Qpn::GSI },
+                mad,
+            );
+        }
+        if mad.hop_count() == 0 {
+            let answer = self.ask_firmware(path.port, mad)?.with_returning(true);
+            let (port, source_lid, source_qp) = (path.port, Lid::PERMISSIVE, Qpn::SMI);
+            let received = ReceivedMad { mad: answer, port, source_lid, source_qp, sl: 0 };
+            push_bounded(&mut self.driver.state.management.inbox, received);
+            return Ok(());
+        }
+        self.post_mad(path.dlid(Lid::PERMISSIVE), Qpn::SMI, &mad.with_hop_pointer(1))
+    }
+
+    /// Takes the MADs that the driver did not answer itself, and its card's traps, oldest first.
+    /// The latest 4,096 are kept.
+    pub fn take_mads(&mut self) -> Vec<ReceivedMad> {
+        self.driver.state.management.inbox.drain(..).collect()
+    }
+
+    /// Puts a request to the agents of one of the card's own ports, with no M_Key check.
+    pub fn ask_firmware(&mut self, port: u8, request: &Mad) -> Result<Mad> {
+        let command = Command::new(Opcode::MAD_IFC, port.into()).opmod(opmod::MAD_SKIP_M_KEY);
+        self.query(command.mailbox(&request.0))
+    }
+
+    /// The PortInfo of one of the card's ports.
+    pub fn port_info(&mut self, port: u8) -> Result<PortInfo> {
+        self.own_attribute(port, Attribute::PORT_INFO, port.into())
+    }
+
+    /// The first GID of one of the card's ports.
+    pub fn gid(&mut self, port: u8) -> Result<ib_protocol::Gid> {
+        let node: ib_protocol::mad::NodeInfo = self.own_attribute(port, Attribute::NODE_INFO, 0)?;
+        Ok(ib_protocol::Gid::new(self.port_info(port)?.gid_prefix(), node.port_guid()))
+    }
+
+    fn own_attribute<T: Layout>(&mut self, port: u8, which: Attribute, modifier: u32) -> Result<T> {
+        let answer =
+            self.ask_firmware(port, &Mad::request(Class::SUBNET, Method::GET, which, modifier))?;
+        match answer.status() {
+            Status::OK => Ok(answer.data()),
+            status => Err(Error::Mad(status.0)),
+        }
+    }
+
+    pub(crate) fn open_ports(&mut self) -> Result<()> {
+        let (base, ports) = (self.driver.state.special_qps, self.driver.state.caps.ports().min(2));
+        self.icm_entry(super::icm::Kind::Qp, base.into())?;
+        self.run(Opcode::CONF_SPECIAL_QP, base)?;
+        let pd = self.create_pd()?;
+        let cq = self.create_cq(CqSettings::default().entries(4 * DEPTH * u32::from(ports)))?;
+        self.driver.state.management.cq = Some(cq);
+        let settings = QpSettings::default().service(Service::Management).receive_slices(1);
+        let settings = settings.send_depth(DEPTH).receive_depth(DEPTH);
+        for port in 1..=ports {
+            for is_smi in [true, false] {
+                let number = Qpn(base + if is_smi { 0 } else { 2 } + u32::from(port - 1));
+                let qp = self.create_numbered_qp(number, pd, cq, settings)?;
+                let bytes = SpecialQp::slot((2 * DEPTH).into());
+                let slots = self.create_region(pd, bytes, Access::LOCAL_WRITE)?;
+                let special = SpecialQp { qp, port, is_smi, slots };
+                self.driver.state.management.qps.push(special);
+                let attributes = QpAttributes::default().path(Path::default().port(port));
+                let attributes = attributes.qkey(if is_smi { 0 } else { GSI_QKEY });
+                self.bring_up(qp, QpState::ReadyToSend, attributes)?;
+                (0..DEPTH).try_for_each(|slot| self.post_mad_receive(special, slot.into()))?;
+            }
+            self.run(Opcode::INIT_PORT, port.into())?;
+        }
+        self.arm(cq, false)
+    }
+
+    pub(crate) fn close_ports(&mut self) -> Result<()> {
+        let management = std::mem::take(&mut self.driver.state.management);
+        for special in management.qps.iter().filter(|special| special.is_smi) {
+            self.run(Opcode::CLOSE_PORT, special.port.into())?;
+        }
+        self.run(Opcode::CONF_SPECIAL_QP, 0)
+    }
+
+    pub(crate) fn serve_mads(&mut self) -> Result<()> {
+        let management = &mut self.driver.state.management;
+        let Some(cq) = management.cq.filter(|_| std::mem::take(&mut management.has_news)) else {
+            return Ok(());
+        };
+        // One failure must not leave the port deaf, so the CQ is armed again whatever happens.
+        let mut served = Ok(());
+        for _ in 0..8 * DEPTH {
+            let Some(completion) = self.poll(cq).transpose() else { break };
+            served = served.and(completion.and_then(|done| self.serve_completion(&done)));
+        }
+        served.and(self.arm(cq, false))
+    }
+
+    fn serve_completion(&mut self, done: &Completion) -> Result<()> {
+        let qps = &self.driver.state.management.qps;
+        let special =
+            *qps.iter().find(|special| special.qp.number == done.qp).ok_or(Error::NoSuch("QP"))?;
+        match done.status {
+            super::Status::Success if !done.is_send => {}
+            super::Status::Success | super::Status::Flushed => return Ok(()),
+            // As for any datagram QP, a failed send stops the sends after it.
+            _ if done.is_send => {
+                return self.modify_qp(special.qp, QpState::ReadyToSend, QpAttributes::default());
+            }
+            _ => return self.post_mad_receive(special, done.id),
+        }
+        let at = SpecialQp::slot(done.id) + Grh::SIZE as u64;
+        let received = ReceivedMad {
+            mad: self.driver.load(special.slots.buffer, at),
+            port: special.port,
+            source_lid: done.source_lid,
+            source_qp: done.source_qp,
+            sl: done.sl,
+        };
+        self.post_mad_receive(special, done.id)?;
+        if done.length == SLOT_BYTES { self.route_mad(special, received) } else { Ok(()) }
+    }
+
+    fn route_mad(&mut self, special: SpecialQp, mut received: ReceivedMad) -> Result<()> {
+        let mad = &mut received.mad;
+        if mad.class().is_subnet() != special.is_smi {
+            return Ok(());
+        }
+        if mad.class() == Class::SUBNET_DIRECTED && !arrive(mad, special.port) {
+            return Ok(());
+        }
+        let is_request = matches!(mad.method(), Method::GET | Method::SET);
+        let for_firmware = match mad.class() {
+            Class::PERFORMANCE => is_request,
+            _ if !special.is_smi || mad.attribute() == Attribute::SM_INFO => false,
+            _ => is_request || mad.method() == Method::TRAP_REPRESS,
+        };
+        if for_firmware {
+            return self.answer_through_firmware(special, &received);
+        }
+        push_bounded(&mut self.driver.state.management.inbox, received);
+        if received.mad.method() == Method::TRAP && received.source_lid == Lid(0) {
+            let info = self.port_info(special.port)?;
+            if info.sm_lid().is_unicast() {
+                let to_sm = Path::to(info.sm_lid()).port(special.port).sl(info.sm_sl());
+                return self.post_mad(to_sm, Qpn::SMI, &received.mad);
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_through_firmware(&mut self, special: SpecialQp, request: &ReceivedMad) -> Result<()> {
+        let modifier = MadModifier::default().with_port(special.port).with_slid(request.source_lid);
+        let command = Command::new(Opcode::MAD_IFC, u32::from_be_bytes(modifier.0));
+        let answer: Mad = match self.query(command.opmod(FROM_THE_WIRE).mailbox(&request.mad.0)) {
+            // The firmware's way of saying that the request gets no answer.
+            Err(Error::Command { status, .. }) if status == command::Status::BAD_PACKET.0 => {
+                return Ok(());
+            }
+            answer => answer?,
+        };
+        if request.mad.method() == Method::TRAP_REPRESS {
+            return Ok(());
+        }
+        let answer = answer.with_returning(answer.class() == Class::SUBNET_DIRECTED);
+        match self.post_mad(special.path_to(request), request.source_qp, &answer) {
+            // MADs may be lost, and the sender asks again.
+            Err(Error::Full(_)) => Ok(()),
+            posted => posted,
+        }
+    }
+
+    fn post_mad_receive(&mut self, special: SpecialQp, slot: u64) -> Result<()> {
+        self.post_receive(
+            special.qp,
+            slot,
+            &[special.slots.slice(SpecialQp::slot(slot), SLOT_BYTES)],
+        )
+    }
+
+    /// Sends a MAD with headers that the driver builds itself, as the special QPs require.
+    fn post_mad(&mut self, path: Path, dest_qp: Qpn, mad: &Mad) -> Result<()> {
+        let is_smi = mad.class().is_subnet();
+        let mut qps = self.driver.state.management.qps.iter();
+        let special = qps.find(|special| special.port == path.port && special.is_smi == is_smi);
+        let special = *special.ok_or(Error::NoSuch("open port"))?;
+
+        // The card adds the port's LID to the path bits, unless it is told to keep the SLID.
+        let keep_slid = path.dlid == Lid::PERMISSIVE;
+        let slid = if keep_slid { Lid::PERMISSIVE } else { Lid(path.path_bits.into()) };
+        let mut address =
+            if is_smi { Address::smp(slid, path.dlid) } else { Address::gmp(slid, path.dlid) };
+        (address.sl, address.dest_qp) = (path.sl, dest_qp);
+        address.pkey = self.first_pkey(path.port)?;
+        let mut packet = mad.to_packet(&address);
+        let headers = &packet.seal()[..Lrh::SIZE + Bth::SIZE + Deth::SIZE];
+
+        let work = Work::send(&[]).with_control(|control| {
+            let control = MlxControl(control.0).with_vl15(is_smi).with_keep_slid(keep_slid);
+            Control(control.with_sl(path.sl).with_dlid(path.dlid).0)
+        });
+        let sends = &self.queue_pair(special.qp)?.sends;
+        let at = SpecialQp::slot(u64::from(DEPTH) + sends.slot(sends.posted) as u64);
+        self.write_wqe(special.qp, &work, |wqe| {
+            wqe.inline(headers)?;
+            wqe.pointer(special.slots.slice(at, MAD_BYTES))?;
+            wqe.inline(&ICRC)
+        })?;
+        self.driver.store(special.slots.buffer, at, &mad.0);
+        self.ring_doorbell(special.qp);
+        Ok(())
+    }
+
+    fn first_pkey(&mut self, port: u8) -> Result<PKey> {
+        let request = Mad::request(Class::SUBNET, Method::GET, Attribute::PKEY_TABLE, 0);
+        let [high, low, ..] = self.ask_firmware(port, &request)?.smp_data();
+        Ok(PKey(u16::from_be_bytes([high, low])))
+    }
+}
+
+/// Takes a directed-route SMP's last hop, and says whether its route ends at this port.
+fn arrive(smp: &mut Mad, port: u8) -> bool {
+    if smp.returning() {
+        let is_home = smp.hop_pointer() == 1 && smp.dr_slid() == Lid::PERMISSIVE;
+        smp.set_hop_pointer(0);
+        return is_home;
+    }
+    let hops = smp.hop_count();
+    if hops > Mad::MAX_HOPS || smp.hop_pointer() != hops || smp.dr_dlid() != Lid::PERMISSIVE {
+        return false;
+    }
+    if hops != 0 {
+        smp.return_path_mut()[usize::from(hops)] = port;
+    }
+    true
+}

@@ -1,0 +1,188 @@
+//! Takes each card's client in a running lab, and works its queues when they are kicked.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ib_protocol::{Diagnosis, Time};
+use lab_core::{CardId, Lab};
+use runtime::{Error, FrontEnd, Interest, PrivateListener, Watched, Watcher};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::device::Device;
+use super::error::Violation;
+use super::handshake::Handshake;
+use super::ring;
+use super::setup::{ACCESSES, Ending, QUEUES, Setup};
+use crate::codes;
+use crate::memory::GuestMemory;
+use crate::sockets::{LISTENER, Socket, Sockets, key, split_key};
+
+/// A session's sources of events are its queues' kicks, by their numbers, and this.
+const WAKE: u32 = 2;
+
+const ACCESSES_A_TURN: usize = 32;
+/// Linux takes back the buffers of its writes with each read, and otherwise only when signalled.
+/// A signal that comes just as it queues a read can lose that read, so signals are kept rare.
+const WRITES_A_SIGNAL: usize = 16;
+
+/// How long a newcomer waits for the last client's end to be noticed, and how long a socket rests
+/// after `accept` has failed.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// The vhost-user front end of a lab.
+pub struct VhostServer {
+    watcher: Watcher,
+    sockets: Sockets<Session>,
+}
+
+impl VhostServer {
+    /// Serves each card at its path.
+    pub fn bind<'a>(
+        watcher: Watcher,
+        cards: impl IntoIterator<Item = (CardId, &'a Path)>,
+    ) -> Result<Self, Error> {
+        Ok(Self { sockets: Sockets::bind(&watcher, cards)?, watcher })
+    }
+}
+
+impl FrontEnd for VhostServer {
+    fn ready(&mut self, key: u32, lab: &mut Lab) {
+        let (card, source) = split_key(key);
+        let Some(socket) = self.sockets.of(card) else { return };
+        if source != LISTENER {
+            return socket.work(lab, |session, lab| session.serve(source, &self.watcher, lab));
+        }
+        let must_pause = socket.accept(&self.watcher, lab).unwrap_or_else(|error| {
+            socket.diagnose_failed_accept(&error, lab);
+            true
+        });
+        if must_pause {
+            self.sockets.pause(card, lab.now() + PAUSE);
+        }
+    }
+
+    fn interrupted(&mut self, card: CardId, lab: &mut Lab) {
+        if let Some(socket) = self.sockets.of(card) {
+            socket.work(lab, |session, lab| session.forward_interrupts(lab).map_err(Ending::For));
+        }
+    }
+
+    fn after_turn(&mut self, lab: &mut Lab) {
+        self.sockets.resume_if_due(lab);
+    }
+
+    fn next_deadline(&self) -> Option<Time> {
+        self.sockets.resume_at
+    }
+}
+
+impl Socket<Session> {
+    /// Returns whether the client must wait: a restarted kernel can be here before the socket's
+    /// thread has read to the end of the last one.
+    fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<bool> {
+        let Some(session) = &mut self.session else {
+            self.session = Some(Session::new(&self.listener, self.card, watcher)?);
+            let message = "a client connected over vhost-user";
+            lab.diagnose(Some(self.card), Diagnosis::new(codes::CLIENT_ATTACHED, message));
+            return Ok(false);
+        };
+        session.has_rival = !session.has_rival;
+        let must_wait = session.has_rival;
+        if !must_wait && self.listener.accept()?.is_some() {
+            self.diagnose_second_client(lab);
+        }
+        Ok(must_wait)
+    }
+
+    fn work(
+        &mut self,
+        lab: &mut Lab,
+        work: impl FnOnce(&mut Session, &mut Lab) -> Result<(), Ending>,
+    ) {
+        let Some(Err(ending)) = self.session.as_mut().map(|session| work(session, lab)) else {
+            return;
+        };
+        self.diagnose_ending(ending, lab);
+        self.session = None;
+        lab.reset(self.card);
+        lab.set_memory(self.card, GuestMemory::new(|| ()).dma());
+        while lab.poll_interrupt(self.card).is_some() {}
+        let _ = self.listener.wait_for(Interest::Read);
+    }
+}
+
+struct Session {
+    device: Device,
+    wake: Watched<Arc<OwnedFd>>,
+    kicks: [Option<Watched<Arc<File>>>; QUEUES],
+    unsignalled_writes: usize,
+    /// Another client waits at the listener, and has been given its pause.
+    has_rival: bool,
+    _handshake: Handshake,
+}
+
+impl Session {
+    fn new(listener: &PrivateListener, card: CardId, watcher: &Watcher) -> io::Result<Self> {
+        let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let setup = Setup::new(Some(Arc::clone(&wake)))?;
+        Ok(Self {
+            wake: watcher.watch(wake, key(card, WAKE))?,
+            _handshake: Handshake::accept(listener, &setup)?,
+            device: Device::new(card, setup),
+            kicks: [None, None],
+            unsignalled_writes: 0,
+            has_rival: false,
+        })
+    }
+
+    fn serve(&mut self, source: u32, watcher: &Watcher, lab: &mut Lab) -> Result<(), Ending> {
+        if source == WAKE {
+            let _ = rustix::io::read(&*self.wake, &mut [0; 8]);
+        }
+        if self.device.catch_up(lab)? {
+            self.watch_kicks(watcher).map_err(Ending::For)?;
+        }
+        if let Some(Some(kick)) = self.kicks.get(source as usize) {
+            ring::clear(kick).map_err(Ending::For)?;
+        }
+        self.serve_accesses(lab).and_then(|()| self.forward_interrupts(lab)).map_err(Ending::For)
+    }
+
+    fn watch_kicks(&mut self, watcher: &Watcher) -> Result<(), Violation> {
+        self.kicks = [None, None];
+        let keys = key(self.device.card, 0)..;
+        for ((slot, kick), key) in self.kicks.iter_mut().zip(&self.device.resources.kicks).zip(keys)
+        {
+            let watched = kick.clone().map(|kick| watcher.watch(kick, key));
+            *slot = watched.transpose().or(Err(Violation::BadDescriptor))?;
+        }
+        Ok(())
+    }
+
+    fn serve_accesses(&mut self, lab: &mut Lab) -> Result<(), Violation> {
+        let served = self.device.serve(lab, ACCESSES_A_TURN)?;
+        if served.accesses == ACCESSES_A_TURN {
+            self.device.setup.wake();
+        }
+        if served.last_writes < served.accesses {
+            self.unsignalled_writes = 0;
+        }
+        self.unsignalled_writes += served.last_writes;
+        if self.unsignalled_writes >= WRITES_A_SIGNAL {
+            self.unsignalled_writes = 0;
+            self.device.signal(ACCESSES);
+        }
+        Ok(())
+    }
+
+    fn forward_interrupts(&mut self, lab: &mut Lab) -> Result<(), Violation> {
+        while let Some(interrupt) = lab.poll_interrupt(self.device.card) {
+            self.device.raise(interrupt, lab);
+        }
+        self.device.send_interrupts(lab)
+    }
+}

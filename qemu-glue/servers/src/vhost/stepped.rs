@@ -1,0 +1,119 @@
+//! One connection, driven in lock step by a caller that has the lab.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use lab_core::{CardId, Interrupt, Lab};
+use runtime::PrivateListener;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+
+use super::device::Device;
+use super::error::Violation;
+use super::handshake::Handshake;
+use super::setup::{Ending, LONGEST_QUEUE, Setup};
+
+/// A card's socket, for one client. Kicks are suppressed, and queue 0 is never signalled.
+///
+/// A client that breaks the protocol is dropped, and one call fails with the reason. After that,
+/// and after a client has left, calls do nothing. The card is not reset, and keeps the guest's
+/// memory until it is given another or the lab is dropped.
+pub struct Stepped {
+    /// `None` once the connection is over.
+    device: Option<Device>,
+    acceptor: Option<JoinHandle<Option<Handshake>>>,
+    stop: Arc<OwnedFd>,
+    _listener: Arc<PrivateListener>,
+}
+
+impl Stepped {
+    /// Returns at once. The handshake goes on by itself when a client connects.
+    pub fn listen(socket: &Path, card: CardId) -> io::Result<Self> {
+        let listener = Arc::new(PrivateListener::bind(socket).map_err(io::Error::other)?);
+        let (setup, stop) = (Setup::new(None)?, Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
+        let acceptor = thread::Builder::new().name("vhost-user-accept".into()).spawn({
+            let (listener, setup, stop) = (listener.clone(), setup.clone(), stop.clone());
+            move || {
+                accept(&listener, &setup, &stop).unwrap_or_else(|error| {
+                    setup.end(Ending::For(Violation::NotTaken(error)));
+                    None
+                })
+            }
+        })?;
+        let device = Some(Device::new(card, setup));
+        Ok(Self { device, acceptor: Some(acceptor), stop, _listener: listener })
+    }
+
+    /// Carries out the accesses that wait, one queue's length at most, and returns how many.
+    ///
+    /// It allocates only when the client has changed its set-up, and makes a system call only to
+    /// signal an interrupt that had to wait for a buffer.
+    #[inline]
+    pub fn serve(&mut self, lab: &mut Lab) -> io::Result<usize> {
+        self.step(lab, |device, lab| {
+            let served = device.serve(lab, LONGEST_QUEUE.into())?;
+            device.send_interrupts(lab)?;
+            Ok(served.accesses)
+        })
+    }
+
+    /// Sends and signals an interrupt. With no buffer for it, a later call does.
+    pub fn interrupt(&mut self, lab: &mut Lab, interrupt: Interrupt) -> io::Result<()> {
+        self.step(lab, |device, lab| {
+            device.raise(interrupt, lab);
+            device.send_interrupts(lab)
+        })
+    }
+
+    /// Whether a call has found that the client left or was dropped.
+    pub fn is_over(&self) -> bool {
+        self.device.is_none()
+    }
+
+    #[inline]
+    fn step<R: Default>(
+        &mut self,
+        lab: &mut Lab,
+        work: impl FnOnce(&mut Device, &mut Lab) -> Result<R, Violation>,
+    ) -> io::Result<R> {
+        let Some(device) = &mut self.device else { return Ok(R::default()) };
+        let outcome = device.catch_up(lab).and_then(|changed| {
+            if changed {
+                device.suppress_kicks().map_err(Ending::For)?;
+            }
+            work(device, lab).map_err(Ending::For)
+        });
+        outcome.or_else(|ending| {
+            self.close();
+            match ending {
+                Ending::ByClient => Ok(R::default()),
+                Ending::For(violation) => Err(violation.into()),
+            }
+        })
+    }
+
+    fn close(&mut self) {
+        let _ = rustix::io::write(&self.stop, &1_u64.to_ne_bytes());
+        drop(self.acceptor.take().map(JoinHandle::join));
+        self.device = None;
+    }
+}
+
+impl Drop for Stepped {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn accept(
+    listener: &PrivateListener,
+    setup: &Arc<Setup>,
+    stop: &OwnedFd,
+) -> io::Result<Option<Handshake>> {
+    let mut sources = [PollFd::new(stop, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut sources, None))?;
+    let is_stopped = !sources[0].revents().is_empty();
+    if is_stopped { Ok(None) } else { Handshake::accept(listener, setup).map(Some) }
+}
