@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 const LEAST_SPEED_UP: f64 = 10.0;
-const MOST_MEGABYTES: f64 = 400.0;
+const MAX_MEGABYTES: f64 = 400.0;
 
 /// Where OpenSM runs, in both simulators.
 const SM_HOST: &str = "node1";
@@ -163,10 +163,7 @@ fn main() -> Result<ExitCode> {
                 "built-in is {speed_up:.1} times as fast as OpenSM on ibsim (at least {LEAST_SPEED_UP})"
             ),
         ),
-        (
-            memory < MOST_MEGABYTES,
-            format!("built-in takes {memory:.0} MB (under {MOST_MEGABYTES})"),
-        ),
+        (memory < MAX_MEGABYTES, format!("built-in takes {memory:.0} MB (under {MAX_MEGABYTES})")),
         (
             share <= 1.0,
             format!("OpenSM on hcasim takes {share:.2} of its time on ibsim (at most 1)"),

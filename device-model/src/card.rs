@@ -29,7 +29,7 @@ pub struct Card {
 }
 
 impl Card {
-    /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to chance.
+    /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to rng.
     pub fn new(profile: Profile, guids: Guids, seed: u64) -> Self {
         Self {
             config: ConfigSpace::new(&profile, guids.node),
@@ -230,7 +230,7 @@ impl Card {
         self.hca.outbox.pop()
     }
 
-    /// When to call [`fire_timers`](Self::fire_timers).
+    /// When to call [`handle_timeout`](Self::handle_timeout).
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
         Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline())
@@ -238,7 +238,7 @@ impl Card {
 
     /// Acts on timers that are due. If there are many, the next deadline has already passed.
     /// Deliver waiting packets first, or a retry may be false.
-    pub fn fire_timers(&mut self, now: Time) {
+    pub fn handle_timeout(&mut self, now: Time) {
         self.hca.now = now;
         for _ in 0..TIMERS_PER_CALL {
             let Some(timer) = self.hca.timers.pop_due(now) else { break };
@@ -248,7 +248,7 @@ impl Card {
                 Timer::Training(port) => self.hca.end_training(port),
             }
         }
-        self.hca.agent.fire_timers(now);
+        self.hca.agent.handle_timeout(now);
         self.follow_agent();
     }
 }

@@ -36,7 +36,7 @@ pub(crate) struct Hca {
     pub profile: Profile,
     pub guids: Guids,
     pub now: Time,
-    pub chance: ChaCha8Rng,
+    pub rng: ChaCha8Rng,
     pub memory: Memory,
     pub interrupts: Interrupts,
     pub outbox: Outbox,
@@ -59,7 +59,7 @@ impl Hca {
     pub fn new(profile: Profile, guids: Guids, seed: u64) -> Self {
         Self {
             now: Time::ZERO,
-            chance: ChaCha8Rng::seed_from_u64(seed),
+            rng: ChaCha8Rng::seed_from_u64(seed),
             memory: Memory::default(),
             interrupts: Interrupts::new(profile.limits.msix_vectors),
             outbox: Outbox::default(),

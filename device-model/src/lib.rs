@@ -10,7 +10,6 @@ pub mod abi;
 mod card;
 pub mod codes;
 mod counters;
-mod fault;
 mod firmware;
 mod hca;
 #[doc(hidden)]
@@ -24,6 +23,7 @@ mod pci;
 mod ports;
 mod profile;
 mod queue;
+mod refusal;
 mod timers;
 mod training;
 mod transport;

@@ -6,7 +6,6 @@ use ib_protocol::Diagnosis;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::link::LinkOffer;
 
-use crate::fault::Fault;
 use crate::pci::Aftermath;
 
 /// One thing for the caller to act on.
@@ -31,7 +30,7 @@ pub enum Output {
 }
 
 /// One step can fail many objects at once; past this many outputs, diagnoses are left out.
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -55,18 +54,18 @@ impl Outbox {
     }
 
     #[cold]
-    #[allow(clippy::boxed_local, reason = "faults travel boxed")]
-    pub fn report(&mut self, mut fault: Fault) {
-        self.aftermath.excuse(&mut fault);
-        if self.waiting.len() < MOST_WAITING {
-            self.push(Output::Diagnosis(*fault));
+    #[allow(clippy::boxed_local, reason = "diagnoses travel boxed")]
+    pub fn report(&mut self, mut diagnosis: Box<Diagnosis>) {
+        self.aftermath.excuse(&mut diagnosis);
+        if self.waiting.len() < MAX_WAITING {
+            self.push(Output::Diagnosis(*diagnosis));
         }
     }
 
-    /// Reports a fault with `object` as its main subject.
+    /// Reports a diagnosis with `object` as its main subject.
     #[cold]
-    pub fn report_on(&mut self, object: Object, mut fault: Fault) {
-        fault.objects.insert(0, object);
-        self.report(fault);
+    pub fn report_on(&mut self, object: Object, mut diagnosis: Box<Diagnosis>) {
+        diagnosis.objects.insert(0, object);
+        self.report(diagnosis);
     }
 }

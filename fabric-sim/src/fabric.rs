@@ -185,15 +185,15 @@ impl Fabric {
         self.sm_is_busy = self.sm.as_ref().is_some_and(|(_, sm)| sm.is_busy());
     }
 
-    /// When to call [`fire_timers`](Self::fire_timers). A settled fabric has no deadline.
+    /// When to call [`handle_timeout`](Self::handle_timeout). A settled fabric has no deadline.
     pub fn next_deadline(&self) -> Option<Time> {
         let sm = self.sm.as_ref().and_then(|(_, sm)| sm.next_deadline());
         Time::earliest(self.network.next_deadline(), sm)
     }
 
     /// Acts on the deadlines that have passed. Poll afterwards.
-    pub fn fire_timers(&mut self, now: Time) {
-        self.network.fire_timers(now);
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.network.handle_timeout(now);
         if let Some((_, sm)) = &mut self.sm {
             sm.wake_if_due(now);
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// The driver's own messages often say what led up to a report.
 const LINES_BEFORE: usize = 30;
-const MOST_LINES: usize = 250;
+const MAX_LINES: usize = 250;
 const LONGEST_TITLE: usize = 120;
 /// Functions with these prefixes name a finding, where its stack has one.
 const DRIVER_PREFIXES: &[&str] = &["mlx4_", "ib_", "rdma_", "ipoib_"];
@@ -58,7 +58,7 @@ impl Report {
         };
         let place = functions.iter().find(is_drivers).map(|name| format!(" in {name}"));
         let title = format!("{what}{}", place.unwrap_or_default());
-        let shown = lines[start.saturating_sub(LINES_BEFORE)..].iter().take(MOST_LINES);
+        let shown = lines[start.saturating_sub(LINES_BEFORE)..].iter().take(MAX_LINES);
         Some(Self {
             kind,
             title: printable(&title).chars().take(LONGEST_TITLE).collect(),

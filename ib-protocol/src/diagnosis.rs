@@ -50,6 +50,57 @@ macro_rules! diagnosis_codes {
     };
 }
 
+/// The diagnosis is boxed, so that results on the data path stay small.
+pub type Result<T, E = Box<Diagnosis>> = std::result::Result<T, E>;
+
+/// `diagnosis!(CODE, "format", arguments…)` makes a boxed one, with a code from `crate::codes`.
+#[macro_export]
+#[allow(clippy::crate_in_macro_def, reason = "each crate has codes of its own")]
+macro_rules! diagnosis {
+    ($code:ident, $($message:tt)+) => {
+        $crate::Diagnosis::boxed(crate::codes::$code, format_args!($($message)+))
+    };
+}
+
+/// `fail!(answer, CODE, "format", arguments…)` returns a [`Failure`].
+#[macro_export]
+macro_rules! fail {
+    ($answer:expr, $($diagnosis:tt)+) => {
+        return Err($crate::diagnosis::Failure {
+            answer: $answer,
+            diagnosis: $crate::diagnosis!($($diagnosis)+),
+        })
+    };
+}
+
+/// What went wrong, and how hardware reports it.
+#[derive(Debug)]
+pub struct Failure<Answer> {
+    /// The status, syndrome or NAK code.
+    pub answer: Answer,
+    /// The cause in words.
+    pub diagnosis: Box<Diagnosis>,
+}
+
+impl<Answer: From<Code>> From<Box<Diagnosis>> for Failure<Answer> {
+    fn from(diagnosis: Box<Diagnosis>) -> Self {
+        Self { answer: diagnosis.code.into(), diagnosis }
+    }
+}
+
+/// Adds the hardware's answer to a diagnosis.
+pub trait Answered<T> {
+    /// Turns the error into a [`Failure`] with this answer.
+    fn answer<A>(self, answer: A) -> Result<T, Failure<A>>;
+}
+
+impl<T> Answered<T> for Result<T> {
+    #[inline]
+    fn answer<A>(self, answer: A) -> Result<T, Failure<A>> {
+        self.map_err(|diagnosis| Failure { answer, diagnosis })
+    }
+}
+
 /// Something that a diagnosis is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -90,6 +141,13 @@ impl Diagnosis {
     /// A diagnosis about no object yet.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, objects: Vec::new(), message: message.into() }
+    }
+
+    /// As [`Self::new`], out of line, so that the data path holds no formatting.
+    #[cold]
+    #[inline(never)]
+    pub fn boxed(code: Code, message: fmt::Arguments<'_>) -> Box<Self> {
+        Box::new(Self::new(code, message.to_string()))
     }
 
     /// Adds an object.

@@ -16,7 +16,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SERVICES: [(&str, Service); 2] = [("UD", Service::Ud), ("RC", Service::Rc)];
 /// Ten times the work may cost this many times as much. Caches alone account for some of the excess.
-const MOST_GROWTH: f64 = 20.0;
+const MAX_GROWTH: f64 = 20.0;
 
 struct Cost {
     messages: f64,
@@ -62,10 +62,10 @@ fn compare(hosts: u32) -> Result<ExitCode> {
         let (small, large) = (measure(name, (hosts * hosts / 10).isqrt())?, measure(name, hosts)?);
         let work = large.messages / small.messages;
         let (time, memory) = (large.seconds / small.seconds, large.megabytes / small.megabytes);
-        let is_met = time.max(memory) <= MOST_GROWTH;
+        let is_met = time.max(memory) <= MAX_GROWTH;
         println!(
             "{}: {work:.1} times the messages take {time:.1} times the time and {memory:.1} times \
-             the memory (at most {MOST_GROWTH})",
+             the memory (at most {MAX_GROWTH})",
             if is_met { "met" } else { "MISSED" }
         );
         if !is_met {

@@ -161,7 +161,7 @@ impl Runtime {
             self.overdue_turns += 1;
             if !self.lab.is_busy() || self.overdue_turns > TIMER_GRACE_TURNS {
                 self.overdue_turns = 0;
-                self.lab.fire_timers();
+                self.lab.handle_timeout();
             }
         }
         while let Some(card) = self.lab.poll_interrupted_card() {

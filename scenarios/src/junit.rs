@@ -8,7 +8,7 @@ use tempfile::SpooledTempFile;
 use crate::{Run, Verdict};
 
 /// Past this, test cases wait in a temporary file, as a sweep may print more than memory holds.
-const MOST_IN_MEMORY: usize = 64 << 20;
+const MAX_IN_MEMORY: usize = 64 << 20;
 
 /// One test case for each run. A script that is wrong, or whose guest never booted, is an error.
 pub fn junit(runs: &[Run]) -> String {
@@ -28,7 +28,7 @@ pub struct Junit {
 
 impl Default for Junit {
     fn default() -> Self {
-        let text = SpooledTempFile::new(MOST_IN_MEMORY);
+        let text = SpooledTempFile::new(MAX_IN_MEMORY);
         Self { totals: Totals::default(), text, cases: Vec::new() }
     }
 }

@@ -13,7 +13,7 @@ use runtime::Strictness;
 
 use crate::language::{Located, interpret};
 use crate::stop::Stop;
-use crate::world::{MOST_PRINTED, World};
+use crate::world::{MAX_PRINTED, World};
 use crate::{Run, Script, Trials, Verdict};
 
 /// Room for the deepest calls and values that the limits allow. Only what is used takes memory.
@@ -115,8 +115,8 @@ fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
     let world = Rc::new(RefCell::new(World::new(script, options.clone())));
     let outcome = interpret(script.text(), &world);
     let mut remains = world.borrow_mut().conclude(outcome);
-    if remains.printed.len() > MOST_PRINTED {
-        let excess = format!("the script has printed over {} MiB", MOST_PRINTED >> 20);
+    if remains.printed.len() > MAX_PRINTED {
+        let excess = format!("the script has printed over {} MiB", MAX_PRINTED >> 20);
         match &mut remains.outcome {
             Ok(()) => remains.outcome = Err(Stop::failed(excess).into()),
             Err(first) => first.stop.message += &format!("\n{excess}, and the rest is not kept"),

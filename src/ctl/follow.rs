@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::table;
 
 /// How much text may wait here for a slow reader. The rest waits in the lab, while that lasts.
-const MOST_WAITING: usize = 256 << 20;
+const MAX_WAITING: usize = 256 << 20;
 const PAUSE: Duration = Duration::from_millis(20);
 
 enum Line {
@@ -26,7 +26,7 @@ pub fn follow(client: Client, command: Command, as_json: bool) -> Result<(), Cli
     let queued = Arc::clone(&waiting);
     std::thread::spawn(move || {
         loop {
-            while queued.load(Ordering::Relaxed) > MOST_WAITING {
+            while queued.load(Ordering::Relaxed) > MAX_WAITING {
                 std::thread::sleep(PAUSE);
             }
             let line = follower.wait().map(|news| match news {

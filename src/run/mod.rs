@@ -28,8 +28,8 @@ use crate::signals::catch_signals;
 use crate::status::Status;
 use crate::strict_args::StrictArgs;
 
-const MOST_SEEDS: u64 = 10_000_000;
-const MOST_JOBS: usize = 1024;
+const MAX_SEEDS: u64 = 10_000_000;
+const MAX_JOBS: usize = 1024;
 const USUAL_MEMORY_LIMIT_MIB: u64 = 4096;
 
 #[derive(Args)]
@@ -98,8 +98,8 @@ pub struct RunArgs {
 fn seed_range(text: &str) -> Result<RangeInclusive<u64>, String> {
     let ends = text.split_once("..=").or_else(|| text.split_once(".."));
     match ends.and_then(|(first, last)| first.parse::<u64>().ok().zip(last.parse().ok())) {
-        Some((first, last)) if first <= last && last - first < MOST_SEEDS => Ok(first..=last),
-        _ => Err(format!("expected a range such as 1..100, of at most {MOST_SEEDS} seeds")),
+        Some((first, last)) if first <= last && last - first < MAX_SEEDS => Ok(first..=last),
+        _ => Err(format!("expected a range such as 1..100, of at most {MAX_SEEDS} seeds")),
     }
 }
 
@@ -127,7 +127,7 @@ impl RunArgs {
     }
 
     fn options(&self) -> anyhow::Result<RunOptions> {
-        ensure!(self.jobs.get() <= MOST_JOBS, "--jobs is at most {MOST_JOBS}");
+        ensure!(self.jobs.get() <= MAX_JOBS, "--jobs is at most {MAX_JOBS}");
         ensure!(!self.guest.gdb, "--gdb is for hcasim exec");
         let mut options = RunOptions::default();
         (options.seed, options.faults) = (self.seed, !self.no_faults);

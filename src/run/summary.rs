@@ -9,9 +9,9 @@ use scenarios::{Batch, Run, Verdict};
 use crate::status::Status;
 
 /// In a sweep, later failures get only the command that repeats them.
-const MOST_EXPLAINED: usize = 10;
+const MAX_EXPLAINED: usize = 10;
 /// How many diagnoses are kept in mind, so that other seeds do not repeat them.
-const MOST_REMEMBERED: usize = 10_000;
+const MAX_REMEMBERED: usize = 10_000;
 const LONGEST_HEADLINE: usize = 1000;
 
 pub struct Summary {
@@ -25,13 +25,13 @@ pub struct Summary {
 }
 
 fn checks(run: &Run) -> String {
-    const MOST_LINES: usize = 10;
+    const MAX_LINES: usize = 10;
     let made = format!("{} check{}", run.checks, if run.checks == 1 { "" } else { "s" });
-    let lines: Vec<_> = run.skipped_lines.iter().take(MOST_LINES).map(usize::to_string).collect();
+    let lines: Vec<_> = run.skipped_lines.iter().take(MAX_LINES).map(usize::to_string).collect();
     match run.skipped_lines.len() {
         0 => made,
         1 => format!("{made}, not that on line {}", lines[0]),
-        2..=MOST_LINES => format!("{made}, not those on lines {}", lines.join(" ")),
+        2..=MAX_LINES => format!("{made}, not those on lines {}", lines.join(" ")),
         _ => format!("{made}, not those on lines {} …", lines.join(" ")),
     }
 }
@@ -63,7 +63,7 @@ impl Summary {
         let title = format!("{}{seed}", printable(&run.name));
         println!("{word:<7} {title} ({}, {:.2} s)", checks(run), run.duration.as_secs_f64());
         for diagnosis in &run.diagnoses {
-            if self.diagnosed.len() == MOST_REMEMBERED {
+            if self.diagnosed.len() == MAX_REMEMBERED {
                 self.diagnosed.clear();
             }
             if self.diagnosed.insert((run.name.clone(), diagnosis.clone())) {
@@ -79,7 +79,7 @@ impl Summary {
             }
             return;
         };
-        let text = if self.failures.len() < MOST_EXPLAINED {
+        let text = if self.failures.len() < MAX_EXPLAINED {
             let output = if output.is_empty() { output } else { format!("\nprinted:{output}") };
             let caveat = if is_repeatable { "" } else { "  # on the wall clock, so not exactly" };
             format!("\n---- {title} ----\n{failure}{output}\n{repeat}{caveat}")

@@ -16,7 +16,7 @@ use crate::status::Status;
 
 /// How long, in virtual time, the subnet manager gets to bring a subnet up.
 const SWEEP_LIMIT: Time = Time::from_nanos(60_000_000_000);
-const MOST_DIAGNOSES: usize = 10;
+const MAX_DIAGNOSES: usize = 10;
 
 const GENERATORS: &str = "\
 Generators, each of which also takes ,width=1x|2x|4x|8x|12x and ,speed=SDR…NDR:
@@ -109,7 +109,7 @@ fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
         while fabric.is_busy() {
             if let Some(Output::Diagnosis(diagnosis)) = fabric.poll(now) {
                 said += 1;
-                if said <= MOST_DIAGNOSES {
+                if said <= MAX_DIAGNOSES {
                     eprintln!("hcasim: {diagnosis}");
                 }
             }
@@ -119,7 +119,7 @@ fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
             Some(deadline) if !is_up && deadline <= SWEEP_LIMIT => now = now.max(deadline),
             _ => break,
         }
-        fabric.fire_timers(now);
+        fabric.handle_timeout(now);
     }
     Ok(Sweep { active_ports: fabric.active_ports(), unreachable_pairs: fabric.unreachable_pairs() })
 }

@@ -1,5 +1,8 @@
 //! Starting and stopping the firmware and the HCA.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
 use super::query::{
     FIRMWARE_PAGES, LOG_GROUP_ENTRY_BYTES, LOG_GROUPS, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS,
     auxiliary_pages,
@@ -10,10 +13,10 @@ use crate::abi::command::opmod;
 use crate::abi::mailbox::{InitHca, StaticConfig, StaticConfigModifier};
 use crate::abi::query::entry_bytes;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault, require};
 use crate::hca::Setup;
 use crate::memory::{IcmAddr, Table};
 use crate::profile::log2;
+use crate::refusal::{Refusal, require};
 use crate::transport::Qps;
 
 /// The special QPs come in an aligned block of this many.
@@ -28,9 +31,9 @@ fn table(
     most: u32,
     entry_bytes: u16,
     reserved: u32,
-) -> Result<Table, Fault> {
+) -> Result<Table> {
     if log_entries > log2(most) {
-        return Err(fault!(
+        return Err(diagnosis!(
             LIMIT_EXCEEDED,
             "the card takes {most} {name}, and the driver asks for 2^{log_entries}"
         ));
@@ -42,7 +45,7 @@ impl Card {
     pub(super) fn run_firmware(&mut self) -> Result<(), Refusal> {
         let mapped = self.firmware.firmware_pages;
         if mapped < FIRMWARE_PAGES.into() {
-            return Err(fault!(
+            return Err(diagnosis!(
                 COMMAND_OUT_OF_ORDER,
                 "the firmware needs {FIRMWARE_PAGES} pages, and MAP_FA gave {mapped}"
             )
@@ -57,11 +60,11 @@ impl Card {
             opmod::STAT_CFG_SET => {
                 let config: StaticConfig = self.input(command)?;
                 if config.change_page_size() && config.log_page_size() != 0 {
-                    return Err(fault!(UNSUPPORTED, "the card's pages have 4 KiB").into());
+                    return Err(diagnosis!(UNSUPPORTED, "the card's pages have 4 KiB").into());
                 }
                 let others = config.with_change_page_size(false).with_log_page_size(0);
                 if let Some(at) = others.0.iter().position(|&byte| byte != 0) {
-                    return Err(fault!(
+                    return Err(diagnosis!(
                         UNSUPPORTED,
                         "only the page size can be set, and byte {at:#x} asks for more"
                     )
@@ -81,7 +84,7 @@ impl Card {
     pub(super) fn open_hca(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let needed = self.firmware.icm_bytes.map(auxiliary_pages);
         if needed.is_none_or(|needed| self.firmware.auxiliary_pages < needed) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 COMMAND_OUT_OF_ORDER,
                 "SET_ICM_SIZE must come first, and MAP_ICM_AUX with all the pages that it asks for"
             )
@@ -154,24 +157,27 @@ impl Card {
         Ok(())
     }
 
-    fn check_settings(&self, init: &InitHca) -> Result<(), Fault> {
+    fn check_settings(&self, init: &InitHca) -> Result<()> {
         if (init.cqe_64() || init.eqe_64()) && !self.hca.profile.features.wide_entries {
-            return Err(fault!(BAD_PARAMETER, "this card's profile has no 64-byte CQEs or EQEs"));
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "this card's profile has no 64-byte CQEs or EQEs"
+            ));
         }
         require(
             !init.ipoib_checksum() || self.hca.profile.features.ipoib_checksum,
             "checksum offload",
         )?;
         if init.router() || init.managed_steering() {
-            return Err(fault!(UNSUPPORTED, "the card neither routes nor steers flows"));
+            return Err(diagnosis!(UNSUPPORTED, "the card neither routes nor steers flows"));
         }
         if init.log_uar_page() != 0 {
-            return Err(fault!(UNSUPPORTED, "the card's UAR pages have 4 KiB"));
+            return Err(diagnosis!(UNSUPPORTED, "the card's UAR pages have 4 KiB"));
         }
         if !LOG_GROUP_ENTRY_BYTES.contains(&init.log_group_entry_bytes())
             || init.log_group_buckets() > init.log_groups()
         {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "a multicast entry has 64 to 4096 bytes, and the table no more buckets than entries"
             ));
@@ -189,7 +195,10 @@ impl Card {
             return Err(unknown_opmod(command));
         }
         if let Some(alive) = self.live_objects().filter(|_| command.opmod() != PANIC) {
-            self.tolerate(command, fault!(ALIVE_AT_CLOSE, "the card still owns objects ({alive})"));
+            self.tolerate(
+                command,
+                diagnosis!(ALIVE_AT_CLOSE, "the card still owns objects ({alive})"),
+            );
         }
         self.stop_hca();
         Ok(())
@@ -221,15 +230,16 @@ impl Card {
 
     pub(super) fn place_special_qps(&mut self, command: &Hcr) -> Result<(), Refusal> {
         if command.opmod() != 0 {
-            let fault = fault!(UNSUPPORTED, "the firmware cannot keep QP0 or QP1 for its agents");
-            return Err(fault.into());
+            let diagnosis =
+                diagnosis!(UNSUPPORTED, "the firmware cannot keep QP0 or QP1 for its agents");
+            return Err(diagnosis.into());
         }
         let base = command.modifier();
         if base != 0 {
             self.hca.setup.qps.checked_address(base)?;
         }
         if !base.is_multiple_of(SPECIAL_BLOCK) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "the special QPs must start at a multiple of {SPECIAL_BLOCK}"
             )

@@ -1,5 +1,7 @@
 //! The commands that lend the card pages, and take them back.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 
 use super::query::auxiliary_pages;
@@ -9,14 +11,14 @@ use crate::abi::PAGE;
 use crate::abi::command::{MAILBOX, Opcode};
 use crate::abi::mailbox::MapEntry;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
 use crate::memory::{BusAddr, Icm, IcmAddr};
+use crate::refusal::Refusal;
 
 impl Card {
     pub(super) fn set_icm_size(&mut self, command: &Hcr) -> Outcome {
         let bytes = command.input();
         if bytes > IcmAddr::LIMIT {
-            return Err(fault!(
+            return Err(diagnosis!(
                 LIMIT_EXCEEDED,
                 "ICM may have 2^52 bytes, and the driver asks for {bytes}"
             )
@@ -30,7 +32,7 @@ impl Card {
         let mut mailbox = [0; MAILBOX];
         let bytes =
             mailbox.get_mut(..command.modifier() as usize * MapEntry::SIZE).ok_or_else(|| {
-                fault!(BAD_PARAMETER, "{} entries do not fit a mailbox", command.modifier())
+                diagnosis!(BAD_PARAMETER, "{} entries do not fit a mailbox", command.modifier())
             })?;
         self.hca.memory.bus.read(BusAddr(command.input()), bytes)?;
         for &entry in bytes.as_chunks().0 {
@@ -50,15 +52,15 @@ impl Card {
         Ok(())
     }
 
-    fn map_icm(&mut self, entry: MapEntry, bytes: u64) -> Result<(), Fault> {
+    fn map_icm(&mut self, entry: MapEntry, bytes: u64) -> Result<()> {
         let start = IcmAddr(entry.icm_page() * PAGE);
         let size = self
             .firmware
             .icm_bytes
-            .ok_or_else(|| fault!(COMMAND_OUT_OF_ORDER, "SET_ICM_SIZE must come first"))?;
+            .ok_or_else(|| diagnosis!(COMMAND_OUT_OF_ORDER, "SET_ICM_SIZE must come first"))?;
         // Drivers map in chunks, which may hang over the end of the last table.
         if start.0 >= size {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "ICM address {start} is past the {size:#x} bytes that SET_ICM_SIZE gave"
             ));
@@ -73,7 +75,7 @@ impl Card {
         // A driver that has destroyed everything may leave CLOSE_HCA out, as illumos's does.
         if self.firmware.stage == Stage::Open {
             if let Some(alive) = self.live_objects() {
-                return Err(fault!(
+                return Err(diagnosis!(
                     COMMAND_OUT_OF_ORDER,
                     "the HCA is open, and the card still owns objects ({alive})"
                 )
@@ -92,9 +94,11 @@ impl Card {
     pub(super) fn unmap_icm(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let (start, bytes) = (IcmAddr(command.input()), u64::from(command.modifier()) * PAGE);
         if !start.0.is_multiple_of(PAGE) {
-            return Err(
-                fault!(BAD_PARAMETER, "ICM address {start} is not the start of a page").into()
-            );
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "ICM address {start} is not the start of a page"
+            )
+            .into());
         }
         let (hca, setup) = (&self.hca, &self.hca.setup);
         let mpts = hca.memory.keys.table.indexes_within(start, bytes);
@@ -106,7 +110,7 @@ impl Card {
             ("MPT", hca.memory.live_mpts(mpts.clone()).next()),
         ];
         if let Some((kind, Some(index))) = casualty.into_iter().find(|(_, index)| index.is_some()) {
-            self.tolerate(command, fault!(UNMAPPED_ICM, "the {bytes} bytes at {start} hold the context of {kind} {index:#x}, which is still alive"));
+            self.tolerate(command, diagnosis!(UNMAPPED_ICM, "the {bytes} bytes at {start} hold the context of {kind} {index:#x}, which is still alive"));
         }
         self.hca.memory.icm.unmap(start, bytes)?;
         self.hca.memory.keys.forget(mpts);

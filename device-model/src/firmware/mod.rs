@@ -11,16 +11,18 @@ mod translation;
 
 use ib_protocol::Qpn;
 use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use ib_protocol::{Diagnosis, diagnosis};
 
 use crate::Card;
 use crate::abi::command::{MODIFIER_FLAG, Opcode, Status, opmod};
 use crate::abi::context::{QpMailbox, QpState};
 use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
 use crate::intercept::Verdict;
 use crate::memory::BusAddr;
+use crate::refusal::Refusal;
 use crate::transport::Transition;
 
 /// How far the driver has brought the firmware up.
@@ -51,11 +53,11 @@ impl Card {
     pub(crate) fn run_command(&mut self, last_toggle: bool, verdict: Verdict) {
         let command = self.registers.hcr;
         if command.toggle() == last_toggle {
-            let fault = fault!(
+            let diagnosis = diagnosis!(
                 STALE_TOGGLE,
                 "the toggle bit did not change, so the driver cannot tell when the command is done"
             );
-            self.hca.outbox.report_on(named(&command), fault);
+            self.hca.outbox.report_on(named(&command), diagnosis);
         }
         self.hca.stretch_training_for(command.opcode());
         let (status, output) = self.overrule(&command, verdict, Self::perform);
@@ -77,9 +79,9 @@ impl Card {
     fn perform(&mut self, command: &Hcr) -> (Status, u64) {
         match self.check_stage(command.opcode()).and_then(|()| self.dispatch(command)) {
             Ok(output) => (Status::OK, output),
-            Err(Refusal { answer, mut fault }) => {
-                fault.objects.extend(subject(command));
-                self.hca.outbox.report_on(named(command), fault);
+            Err(Refusal { answer, mut diagnosis }) => {
+                diagnosis.objects.extend(subject(command));
+                self.hca.outbox.report_on(named(command), diagnosis);
                 (answer, 0)
             }
         }
@@ -87,12 +89,12 @@ impl Card {
 
     fn announce(&mut self, command: &Hcr, status: Status, output: u64) {
         if !self.hca.eqs.routes.contains_key(&Event::COMMAND) {
-            let fault = fault!(
+            let diagnosis = diagnosis!(
                 EVENT_LOST,
                 "{} asks for an event, but no EQ is mapped for commands",
                 command.opcode()
             );
-            self.hca.outbox.report(fault);
+            self.hca.outbox.report(diagnosis);
         }
         let eqe = Eqe::default().with_event(Event::COMMAND).with_token(command.token());
         self.hca.raise(eqe.with_status(status).with_output(output));
@@ -121,7 +123,7 @@ impl Card {
             _ => (Open..=Open, "between INIT_HCA and CLOSE_HCA"),
         };
         if !allowed.contains(&self.firmware.stage) {
-            return Err(fault!(COMMAND_OUT_OF_ORDER, "the command is valid only {when}").into());
+            return Err(diagnosis!(COMMAND_OUT_OF_ORDER, "the command is valid only {when}").into());
         }
         Ok(())
     }
@@ -209,7 +211,7 @@ impl Card {
         self.optional_output(command, &QpMailbox::default().with_context(context))
     }
 
-    fn input<L: Layout + std::fmt::Debug>(&self, command: &Hcr) -> Result<L, Fault> {
+    fn input<L: Layout + std::fmt::Debug>(&self, command: &Hcr) -> Result<L> {
         let mailbox = self.hca.memory.bus.load(BusAddr(command.input()))?;
         tracing::trace!(?mailbox, "{}", command.opcode());
         Ok(mailbox)
@@ -228,14 +230,14 @@ impl Card {
     }
 
     /// Reports a mistake that silicon hides. Linux resets the card if a teardown fails.
-    fn tolerate(&mut self, command: &Hcr, mut fault: Fault) {
-        fault.objects.extend(subject(command));
-        self.hca.outbox.report_on(named(command), fault);
+    fn tolerate(&mut self, command: &Hcr, mut diagnosis: Box<Diagnosis>) {
+        diagnosis.objects.extend(subject(command));
+        self.hca.outbox.report_on(named(command), diagnosis);
     }
 }
 
 fn unknown(what: std::fmt::Arguments<'_>) -> Refusal {
-    fault!(UNKNOWN_COMMAND, "this card does not implement {what}").into()
+    diagnosis!(UNKNOWN_COMMAND, "this card does not implement {what}").into()
 }
 
 fn unknown_opmod(command: &Hcr) -> Refusal {

@@ -1,6 +1,7 @@
 //! The commands on the multicast table.
 
 use ib_protocol::Gid;
+use ib_protocol::diagnosis;
 use ib_protocol::layout::Layout;
 
 use super::Outcome;
@@ -8,8 +9,8 @@ use crate::Card;
 use crate::abi::command::MAILBOX;
 use crate::abi::mailbox::GroupEntry;
 use crate::abi::register::Hcr;
-use crate::fault::{Refusal, fault, require};
 use crate::memory::BusAddr;
+use crate::refusal::{Refusal, require};
 
 impl Card {
     pub(super) fn hash_mgid(&mut self, command: &Hcr) -> Outcome {
@@ -37,7 +38,7 @@ impl Card {
         let (header, most) = (GroupEntry::read(entry).unwrap_or_default(), groups.most_members());
         if header.members() > most || header.next() >= groups.table.entries {
             let (members, next) = (header.members(), header.next());
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "the entry has {members} members and links to entry {next}; there is room for {most}, in a table of {}",
                 groups.table.entries

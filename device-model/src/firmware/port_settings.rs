@@ -1,5 +1,7 @@
 //! SET_PORT. Each setting takes effect, or the command is refused and changes nothing.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::link::{Speeds, Widths};
 use ib_protocol::{Guid, Mtu};
 
@@ -7,21 +9,24 @@ use super::unknown_opmod;
 use crate::abi::command::opmod;
 use crate::abi::mailbox::SetPort;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault};
+use crate::refusal::Refusal;
 use crate::{Card, Profile};
 
-fn check(settings: &SetPort, profile: &Profile) -> Result<(), Fault> {
+fn check(settings: &SetPort, profile: &Profile) -> Result<()> {
     if settings.reserved_high() != 0 || settings.reserved_low() != 0 {
-        return Err(fault!(BAD_PARAMETER, "a reserved flag asks for a change that has no meaning"));
+        return Err(diagnosis!(
+            BAD_PARAMETER,
+            "a reserved flag asks for a change that has no meaning"
+        ));
     }
     if settings.egress_sniffer() != 0 || settings.ingress_sniffer() != 0 {
-        return Err(fault!(UNSUPPORTED, "the card has no sniffer"));
+        return Err(diagnosis!(UNSUPPORTED, "the card has no sniffer"));
     }
     if settings.change_mtu() && Mtu::from_code(settings.mtu()).is_none() {
-        return Err(fault!(BAD_PARAMETER, "a port cannot have MTU code {}", settings.mtu()));
+        return Err(diagnosis!(BAD_PARAMETER, "a port cannot have MTU code {}", settings.mtu()));
     }
     if settings.change_vls() && settings.vls() == 0 {
-        return Err(fault!(BAD_PARAMETER, "a port needs a data lane"));
+        return Err(diagnosis!(BAD_PARAMETER, "a port needs a data lane"));
     }
     let (link, limits) = (profile.link(), &profile.limits);
     for (name, changes, asked, possible) in [
@@ -29,7 +34,7 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<(), Fault> {
         ("widths", settings.change_widths(), settings.widths(), link.widths.bits()),
     ] {
         if changes && (asked == 0 || asked & !possible != 0) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "the port has the {name} {possible:#x}, and the driver asks for {asked:#x}"
             ));
@@ -40,7 +45,7 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<(), Fault> {
         ("GIDs", settings.change_gids(), settings.gids(), limits.gids),
     ] {
         if changes && !(1..=most.into()).contains(&asked) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "a port has from 1 to {most} {name}, and the driver asks for {asked}"
             ));
@@ -51,7 +56,7 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<(), Fault> {
         ("node", settings.change_node_guid(), settings.node_guid()),
     ] {
         if changes && guid == Guid(0) {
-            return Err(fault!(BAD_PARAMETER, "the {name} GUID cannot be zero"));
+            return Err(diagnosis!(BAD_PARAMETER, "the {name} GUID cannot be zero"));
         }
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! The commands on ports and their management agents.
 
 use ib_protocol::agent::Arrival;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::mad::{Mad, Method, NodeDescription};
+use ib_protocol::{diagnosis, fail};
 
 use super::Outcome;
 use crate::Card;
@@ -9,16 +11,16 @@ use crate::abi::command::{Opcode, Status, opmod};
 use crate::abi::mailbox::{MadModifier, SENSED_INFINIBAND};
 use crate::abi::query::QueryPort;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fail, fault};
 use crate::profile::log2;
+use crate::refusal::Refusal;
 
 /// Linux asks for 128 MACs and VLANs even on an InfiniBand port, and warns at fewer.
 const LOG_ETHERNET_TABLES: u8 = 7;
 
 impl Card {
-    pub(super) fn checked_port(&self, number: u32) -> Result<u8, Fault> {
+    pub(super) fn checked_port(&self, number: u32) -> Result<u8> {
         let port = u8::try_from(number).ok().filter(|&port| self.hca.agent.has_port(port));
-        port.ok_or_else(|| fault!(BAD_PARAMETER, "the card has no port {number}"))
+        port.ok_or_else(|| diagnosis!(BAD_PARAMETER, "the card has no port {number}"))
     }
 
     pub(super) fn query_port(&mut self, command: &Hcr) -> Result<(), Refusal> {

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use ib_protocol::diagnosis;
+
 use super::{unknown, unknown_opmod};
 use crate::abi::PAGE;
 use crate::abi::command::{MODIFIER_FLAG, opmod};
@@ -9,9 +11,9 @@ use crate::abi::query::{QueryAdapter, QueryDevCap, QueryFw, entry_bytes};
 use crate::abi::register::{Hcr, bar0, uar};
 use crate::abi::wqe::UNIT;
 use crate::counters::{COUNTER_SETS, CounterSet, WHOLE_CARD};
-use crate::fault::{Refusal, fault};
 use crate::memory::IcmAddr;
 use crate::profile::log2;
+use crate::refusal::Refusal;
 use crate::{Card, Profile};
 
 // What all the real cards report alike.
@@ -176,7 +178,7 @@ impl Card {
         }
         let index = command.modifier() & !MODIFIER_FLAG;
         let Some(index) = u8::try_from(index).ok().filter(|_| index < COUNTER_SETS) else {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "there are {COUNTER_SETS} counter sets, and no set {index}"
             )

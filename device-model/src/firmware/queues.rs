@@ -1,5 +1,8 @@
 //! The commands on EQs, CQs and SRQs.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
 use super::query::LOG_EQES;
 use super::unknown_opmod;
 use crate::Card;
@@ -7,24 +10,24 @@ use crate::abi::command::{MODIFIER_FLAG, Opcode, opmod};
 use crate::abi::context::{CqContext, EqContext, SrqContext};
 use crate::abi::entry::Event;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault, require};
 use crate::memory::{IcmAddr, Table};
 use crate::numbered::Numbered;
 use crate::profile::log2;
 use crate::queue::{Cq, Eq, EventQueues, Srq};
+use crate::refusal::{Refusal, require};
 use crate::timers::Timer;
 
 /// Of each kind. Linux's default tables have a quarter as many entries.
-const MOST_ALIVE: usize = 1 << 18;
+const MAX_ALIVE: usize = 1 << 18;
 
 /// The ICM address for a new object's context.
 fn vacant<V>(table: &Table, objects: &Numbered<V>, number: u32) -> Result<IcmAddr, Refusal> {
     let address = table.checked_address(number)?;
     if objects.contains(number) {
-        return Err(fault!(BAD_OBJECT, "the card already owns it").into());
+        return Err(diagnosis!(BAD_OBJECT, "the card already owns it").into());
     }
-    if objects.len() >= MOST_ALIVE {
-        return Err(fault!(LIMIT_EXCEEDED, "{MOST_ALIVE} of its kind are already alive").into());
+    if objects.len() >= MAX_ALIVE {
+        return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_ALIVE} of its kind are already alive").into());
     }
     Ok(address)
 }
@@ -35,12 +38,12 @@ fn existing<'a, V>(
     number: u32,
 ) -> Result<&'a mut V, Refusal> {
     table.checked_address(number)?;
-    Ok(objects.get_mut(number).ok_or_else(|| fault!(BAD_OBJECT, "the card does not own it"))?)
+    Ok(objects.get_mut(number).ok_or_else(|| diagnosis!(BAD_OBJECT, "the card does not own it"))?)
 }
 
-fn check_size(log_size: u8, most: u32) -> Result<(), Fault> {
+fn check_size(log_size: u8, most: u32) -> Result<()> {
     if log_size > log2(most) {
-        return Err(fault!(
+        return Err(diagnosis!(
             LIMIT_EXCEEDED,
             "the ring may have {most} entries, and this has 2^{log_size}"
         ));
@@ -48,9 +51,9 @@ fn check_size(log_size: u8, most: u32) -> Result<(), Fault> {
     Ok(())
 }
 
-fn check_eq(eqs: &EventQueues, number: u32) -> Result<(), Fault> {
+fn check_eq(eqs: &EventQueues, number: u32) -> Result<()> {
     if !eqs.by_number.contains(number) {
-        return Err(fault!(BAD_OBJECT, "EQ {number:#x} does not exist"));
+        return Err(diagnosis!(BAD_OBJECT, "EQ {number:#x} does not exist"));
     }
     Ok(())
 }
@@ -62,12 +65,15 @@ impl Card {
         let address = vacant(&hca.setup.eqs, &hca.eqs.by_number, number)?;
         check_size(context.log_size(), 1 << LOG_EQES)?;
         if context.vector() >= hca.profile.limits.msix_vectors {
-            return Err(
-                fault!(BAD_PARAMETER, "the card has no MSI-X vector {}", context.vector()).into()
-            );
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "the card has no MSI-X vector {}",
+                context.vector()
+            )
+            .into());
         }
         if context.moderation() != 0 {
-            return Err(fault!(UNSUPPORTED, "the card moderates CQs, but not EQs").into());
+            return Err(diagnosis!(UNSUPPORTED, "the card moderates CQs, but not EQs").into());
         }
         hca.memory.write_icm(address, &context.0)?;
         let eq = Eq::new(context, hca.setup.settings.eqe_64(), &mut hca.memory)?;
@@ -131,7 +137,7 @@ impl Card {
         if users > 0 {
             self.tolerate(
                 command,
-                fault!(STILL_IN_USE, "{users} queues of live QPs still complete on it"),
+                diagnosis!(STILL_IN_USE, "{users} queues of live QPs still complete on it"),
             );
         }
         self.optional_output(command, &context)
@@ -171,7 +177,7 @@ impl Card {
         check_size(context.log_size(), limits.srq_wqes)?;
         if context.log_stride() > log2(limits.receive_entries) {
             let most = limits.receive_entries - 1;
-            return Err(fault!(LIMIT_EXCEEDED, "an SRQ's WQE may have {most} entries").into());
+            return Err(diagnosis!(LIMIT_EXCEEDED, "an SRQ's WQE may have {most} entries").into());
         }
         hca.memory.write_icm(address, &context.0)?;
         hca.srqs.insert(number, Srq::new(context)?);
@@ -188,7 +194,10 @@ impl Card {
         }
         hca.srqs.remove(number);
         if users > 0 {
-            self.tolerate(command, fault!(STILL_IN_USE, "{users} live QPs still receive from it"));
+            self.tolerate(
+                command,
+                diagnosis!(STILL_IN_USE, "{users} live QPs still receive from it"),
+            );
         }
         self.optional_output(command, &context)
     }
@@ -200,7 +209,7 @@ impl Card {
             .ok()
             .filter(|&limit| u32::from(limit) < 1 << srq.context.log_size());
         srq.context.set_limit(limit.ok_or_else(|| {
-            fault!(BAD_PARAMETER, "a limit of {} is more than the SRQ holds", command.input())
+            diagnosis!(BAD_PARAMETER, "a limit of {} is more than the SRQ holds", command.input())
         })?);
         Ok(())
     }

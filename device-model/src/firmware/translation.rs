@@ -1,5 +1,7 @@
 //! The commands on MPTs and MTTs.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 
 use crate::Card;
@@ -8,8 +10,8 @@ use crate::abi::context::{Mpt, MptStatus, Mtt};
 use crate::abi::key_from_stored;
 use crate::abi::mailbox::WriteMtt;
 use crate::abi::register::Hcr;
-use crate::fault::{Fault, Refusal, fault, require};
 use crate::memory::BusAddr;
+use crate::refusal::{Refusal, require};
 
 impl Card {
     pub(super) fn enable_mpt(&mut self, command: &Hcr) -> Result<(), Refusal> {
@@ -18,12 +20,14 @@ impl Card {
         let mpt: Mpt = self.input(command)?;
         let key = key_from_stored(mpt.stored_key());
         if table.index_of(mpt.stored_key()) != index {
-            return Err(
-                fault!(BAD_PARAMETER, "key {key:#x} does not lead to entry {index:#x}").into()
-            );
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "key {key:#x} does not lead to entry {index:#x}"
+            )
+            .into());
         }
         if self.hca.memory.load_mpt(index)?.is_some() {
-            return Err(fault!(BAD_OBJECT, "the card already owns MPT {index:#x}").into());
+            return Err(diagnosis!(BAD_OBJECT, "the card already owns MPT {index:#x}").into());
         }
         self.check_mpt(&mpt)?;
         // Whatever else the status says, the command itself hands the entry over.
@@ -36,7 +40,7 @@ impl Card {
         Ok(self.hca.memory.store_mpt(index, &enabled)?)
     }
 
-    fn check_mpt(&self, mpt: &Mpt) -> Result<(), Fault> {
+    fn check_mpt(&self, mpt: &Mpt) -> Result<()> {
         let (limits, features) = (&self.hca.profile.limits, &self.hca.profile.features);
         if !mpt.region() {
             require(features.memory_windows, "memory windows")?;
@@ -44,7 +48,7 @@ impl Card {
         }
         require(!mpt.fast_registration() || features.fast_registration, "fast registration")?;
         if mpt.region() && (mpt.zero_based() || mpt.block_list() || mpt.mtt_copies() != 0) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 UNSUPPORTED,
                 "the card has no first-byte offsets, block lists or repeated MTTs"
             ));
@@ -59,7 +63,7 @@ impl Card {
         let index = command.modifier();
         self.hca.memory.keys.table.checked_address(index)?;
         let Some(mpt) = self.hca.memory.load_mpt(index)? else {
-            return Err(fault!(BAD_OBJECT, "the card does not own MPT {index:#x}").into());
+            return Err(diagnosis!(BAD_OBJECT, "the card does not own MPT {index:#x}").into());
         };
         self.hca.memory.retire(&mpt)?;
         // The entry stays in ICM, where a driver may edit it and hand it back with SYNC_TPT.
@@ -91,8 +95,8 @@ impl Card {
     }
 }
 
-fn entries_in<'a>(mailbox: &'a mut [u8], command: &Hcr) -> Result<&'a mut [u8], Fault> {
+fn entries_in<'a>(mailbox: &'a mut [u8], command: &Hcr) -> Result<&'a mut [u8]> {
     let count = command.modifier();
     let entries = mailbox.get_mut(..count as usize * Mtt::SIZE);
-    entries.ok_or_else(|| fault!(BAD_PARAMETER, "{count} MTT entries do not fit a mailbox"))
+    entries.ok_or_else(|| diagnosis!(BAD_PARAMETER, "{count} MTT entries do not fit a mailbox"))
 }

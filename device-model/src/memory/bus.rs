@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
-
-use crate::fault::{Fault, fault};
+use ib_protocol::{Diagnosis, diagnosis};
 
 /// An address on the PCI bus: guest-physical, unless an IOMMU translates it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,7 +84,7 @@ impl Default for Bus {
 
 impl Bus {
     #[inline]
-    pub fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<(), Fault> {
+    pub fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<()> {
         if self.state != BusState::Master {
             return Err(self.not_master("read", at));
         }
@@ -92,7 +92,7 @@ impl Bus {
     }
 
     #[inline]
-    pub fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), Fault> {
+    pub fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<()> {
         if self.state != BusState::Master {
             return Err(self.not_master("write", at));
         }
@@ -100,29 +100,29 @@ impl Bus {
     }
 
     #[inline]
-    pub fn load<L: Layout>(&self, at: BusAddr) -> Result<L, Fault> {
+    pub fn load<L: Layout>(&self, at: BusAddr) -> Result<L> {
         let mut value = L::default();
         self.read(at, value.as_bytes_mut())?;
         Ok(value)
     }
 
     #[cold]
-    fn not_master(&self, verb: &str, at: BusAddr) -> Fault {
+    fn not_master(&self, verb: &str, at: BusAddr) -> Box<Diagnosis> {
         if self.state == BusState::Disabled {
-            fault!(DMA_CUT_OFF, "cannot {verb} bus address {at}: the function is disabled")
+            diagnosis!(DMA_CUT_OFF, "cannot {verb} bus address {at}: the function is disabled")
         } else if self.state == BusState::Blocked {
-            fault!(DMA_BLOCKED, "cannot {verb} bus address {at}: a fault blocks DMA")
+            diagnosis!(DMA_BLOCKED, "cannot {verb} bus address {at}: a fault blocks DMA")
         } else {
-            fault!(BUS_MASTER_OFF, "cannot {verb} bus address {at}: bus mastering is off")
+            diagnosis!(BUS_MASTER_OFF, "cannot {verb} bus address {at}: bus mastering is off")
         }
     }
 }
 
 #[cold]
-fn failed(verb: &str, at: BusAddr, len: usize, error: DmaError) -> Fault {
+fn failed(verb: &str, at: BusAddr, len: usize, error: DmaError) -> Box<Diagnosis> {
     if error == DmaError::NotShared {
-        fault!(DMA_CUT_OFF, "cannot {verb} {len} bytes at bus address {at}: {error}")
+        diagnosis!(DMA_CUT_OFF, "cannot {verb} {len} bytes at bus address {at}: {error}")
     } else {
-        fault!(BAD_DMA, "cannot {verb} {len} bytes at bus address {at}: {error}")
+        diagnosis!(BAD_DMA, "cannot {verb} {len} bytes at bus address {at}: {error}")
     }
 }

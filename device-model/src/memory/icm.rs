@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
 use super::BusAddr;
-use crate::fault::{Fault, fault};
 
 /// Enough for 4 GiB of ICM in single pages; Linux maps a few hundred pieces.
-const MOST_EXTENTS: usize = 1 << 20;
+const MAX_EXTENTS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct IcmAddr(pub u64);
@@ -44,25 +46,25 @@ pub(crate) struct Icm {
 }
 
 impl Icm {
-    pub fn map(&mut self, start: IcmAddr, len: u64, bus: BusAddr) -> Result<(), Fault> {
+    pub fn map(&mut self, start: IcmAddr, len: u64, bus: BusAddr) -> Result<()> {
         let end = start.plus(len).0;
         if self.by_start.range(..end).next_back().is_some_and(|(_, below)| below.end > start.0) {
-            return Err(fault!(BAD_PARAMETER, "ICM {start}..{end:#x} is already mapped"));
+            return Err(diagnosis!(BAD_PARAMETER, "ICM {start}..{end:#x} is already mapped"));
         }
         self.admit_another()?;
         self.by_start.insert(start.0, Extent { start: start.0, end, bus });
         Ok(())
     }
 
-    fn admit_another(&self) -> Result<(), Fault> {
-        if self.by_start.len() >= MOST_EXTENTS {
-            return Err(fault!(LIMIT_EXCEEDED, "ICM is already in {MOST_EXTENTS} pieces"));
+    fn admit_another(&self) -> Result<()> {
+        if self.by_start.len() >= MAX_EXTENTS {
+            return Err(diagnosis!(LIMIT_EXCEEDED, "ICM is already in {MAX_EXTENTS} pieces"));
         }
         Ok(())
     }
 
     /// Unmaps whatever is mapped in the range, as drivers round their unmaps up.
-    pub fn unmap(&mut self, start: IcmAddr, len: u64) -> Result<(), Fault> {
+    pub fn unmap(&mut self, start: IcmAddr, len: u64) -> Result<()> {
         let (start, end) = (start.0, start.plus(len).0);
         self.last_used.take();
         while let Some((_, &extent)) = self.by_start.range(..end).next_back()
@@ -93,13 +95,14 @@ impl Icm {
     }
 
     #[inline]
-    fn extent_of(&self, at: IcmAddr) -> Result<Extent, Fault> {
+    fn extent_of(&self, at: IcmAddr) -> Result<Extent> {
         let holds = |extent: &Extent| (extent.start..extent.end).contains(&at.0);
         if !holds(&self.last_used.get()) {
             let below = self.by_start.range(..=at.0).next_back().map(|(_, &extent)| extent);
             let found = below.filter(holds);
-            self.last_used
-                .set(found.ok_or_else(|| fault!(UNMAPPED_ICM, "ICM address {at} is not mapped"))?);
+            self.last_used.set(
+                found.ok_or_else(|| diagnosis!(UNMAPPED_ICM, "ICM address {at} is not mapped"))?,
+            );
         }
         Ok(self.last_used.get())
     }
@@ -110,8 +113,8 @@ impl Icm {
         &self,
         at: IcmAddr,
         len: usize,
-        mut act: impl FnMut(BusAddr, Range<usize>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut act: impl FnMut(BusAddr, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
         let mut done = 0;
         while done < len {
             let here = at.plus(done as u64);
@@ -137,8 +140,8 @@ mod tests {
         let mut icm = Icm::default();
         icm.map(IcmAddr(0), 1 << 40, BusAddr(0)).unwrap();
         let mut punch = |hole: u64| icm.unmap(IcmAddr((2 * hole + 1) * PAGE), PAGE);
-        let refused = (0..2 * MOST_EXTENTS as u64).position(|hole| punch(hole).is_err());
-        assert_eq!(refused, Some(MOST_EXTENTS - 1));
+        let refused = (0..2 * MAX_EXTENTS as u64).position(|hole| punch(hole).is_err());
+        assert_eq!(refused, Some(MAX_EXTENTS - 1));
         icm.unmap(IcmAddr(0), 1 << 40).unwrap();
         assert!(icm.by_start.is_empty());
     }

@@ -5,13 +5,14 @@ use std::fmt;
 use std::ops::Range;
 
 use ib_protocol::Qpn;
+use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::Result;
 
 use super::pages::Place;
 use super::{BusAddr, Memory, Pages, Table};
 use crate::abi::context::{Mpt, MptStatus, access};
 use crate::abi::{key_from_stored, stored_key};
-use crate::fault::{Fault, fault};
 
 const CACHE_SLOTS: usize = 16;
 
@@ -159,7 +160,7 @@ pub(super) fn check_bounds(
     address: u64,
     len: u64,
     (key_name, action): (&str, &str),
-) -> Result<(), Fault> {
+) -> Result<()> {
     let Range { start, end } = extent(mpt);
     let (first, last) = (u128::from(address), u128::from(address) + u128::from(len));
     if first >= start && last <= end {
@@ -171,16 +172,16 @@ pub(super) fn check_bounds(
         (last - end, "past its end")
     };
     let key = key_from_stored(mpt.stored_key());
-    Err(fault!(
+    Err(diagnosis!(
         OUT_OF_BOUNDS,
         "{key_name} {key:#x} covers {start:#x}..{end:#x}; {action} {excess} bytes {side}"
     ))
 }
 
-pub(super) fn check_pd(mpt: &Mpt, who: Principal, key_name: &str) -> Result<(), Fault> {
+pub(super) fn check_pd(mpt: &Mpt, who: Principal, key_name: &str) -> Result<()> {
     let (key, pd) = (key_from_stored(mpt.stored_key()), mpt.pd());
     if pd != who.pd {
-        return Err(fault!(
+        return Err(diagnosis!(
             WRONG_DOMAIN,
             "{key_name} {key:#x} belongs to PD {pd:#x}, not to PD {:#x}",
             who.pd
@@ -191,7 +192,7 @@ pub(super) fn check_pd(mpt: &Mpt, who: Principal, key_name: &str) -> Result<(), 
 
 impl Memory {
     /// The entry at an index, if the card owns one there.
-    pub fn load_mpt(&self, index: u32) -> Result<Option<Mpt>, Fault> {
+    pub fn load_mpt(&self, index: u32) -> Result<Option<Mpt>> {
         if !self.keys.written.contains(&index) {
             return Ok(None);
         }
@@ -199,7 +200,7 @@ impl Memory {
         Ok(Some(mpt).filter(|mpt| matches!(mpt.status(), MptStatus::VALID | MptStatus::FREE)))
     }
 
-    pub fn store_mpt(&mut self, index: u32, mpt: &Mpt) -> Result<(), Fault> {
+    pub fn store_mpt(&mut self, index: u32, mpt: &Mpt) -> Result<()> {
         let slot = index as usize % CACHE_SLOTS;
         (self.keys.cache[slot], self.keys.grants[slot]) = Default::default();
         self.write_icm(self.keys.table.address(index), &mpt.0)?;
@@ -214,13 +215,13 @@ impl Memory {
     }
 
     /// The entry that `key` indexes, valid or free, whatever its tag.
-    pub(super) fn entry_for(&self, key: u32, key_name: &str) -> Result<Mpt, Fault> {
+    pub(super) fn entry_for(&self, key: u32, key_name: &str) -> Result<Mpt> {
         self.load_mpt(self.keys.index_of(key))?
-            .ok_or_else(|| fault!(BAD_KEY, "{key_name} {key:#x} names no region or window"))
+            .ok_or_else(|| diagnosis!(BAD_KEY, "{key_name} {key:#x} names no region or window"))
     }
 
     #[inline]
-    pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt, Fault> {
+    pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt> {
         let slot = self.keys.slot_of(key);
         match self.keys.cache[slot] {
             Some((cached, mpt)) if cached == key => Ok(mpt),
@@ -229,17 +230,17 @@ impl Memory {
     }
 
     #[inline(never)]
-    fn fetch_valid_entry(&mut self, key: u32, key_name: &str, slot: usize) -> Result<Mpt, Fault> {
+    fn fetch_valid_entry(&mut self, key: u32, key_name: &str, slot: usize) -> Result<Mpt> {
         let mpt = self.entry_for(key, key_name)?;
         let current = key_from_stored(mpt.stored_key());
         if mpt.status() != MptStatus::VALID {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_KEY,
                 "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
             ));
         }
         if current != key {
-            return Err(fault!(
+            return Err(diagnosis!(
                 BAD_KEY,
                 "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
             ));
@@ -260,14 +261,14 @@ impl Memory {
         len: u64,
         purpose: Use,
         who: Principal,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Place> {
         let grant = &self.keys.grants[self.keys.slot_of(key)];
         if let Some(place) = grant.admit(key, address, len, purpose, who.pd) {
             return Ok(place);
         }
-        self.resolve_unlabelled(key, address, len, purpose, who).map_err(|mut fault| {
-            fault.objects.push(Object::Key(key));
-            fault
+        self.resolve_unlabelled(key, address, len, purpose, who).map_err(|mut diagnosis| {
+            diagnosis.objects.push(Object::Key(key));
+            diagnosis
         })
     }
 
@@ -279,11 +280,11 @@ impl Memory {
         len: u64,
         purpose: Use,
         who: Principal,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Place> {
         let key_name = purpose.key_name();
         if key == self.keys.reserved_lkey && purpose.is_local() {
             if !who.may_use_reserved_lkey {
-                return Err(fault!(
+                return Err(diagnosis!(
                     ACCESS_DENIED,
                     "the reserved lkey {key:#x} is not enabled for this QP"
                 ));
@@ -293,7 +294,7 @@ impl Memory {
         let mpt = self.valid_entry(key, key_name)?;
         check_pd(&mpt, who, key_name)?;
         if mpt.access() & purpose.right() == 0 {
-            return Err(fault!(
+            return Err(diagnosis!(
                 ACCESS_DENIED,
                 "{key_name} {key:#x} does not grant {purpose} access"
             ));
@@ -313,13 +314,17 @@ impl Memory {
         len: u64,
         purpose: Use,
         who: Principal,
-    ) -> Result<Place, Fault> {
+    ) -> Result<Place> {
         let key = key_from_stored(window.stored_key());
         if purpose.is_local() {
-            return Err(fault!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey"));
+            return Err(diagnosis!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey"));
         }
         if window.tied_to_qp() && window.qpn() != who.qpn {
-            return Err(fault!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", window.qpn()));
+            return Err(diagnosis!(
+                WRONG_DOMAIN,
+                "window {key:#x} is bound to QP {}",
+                window.qpn()
+            ));
         }
         let address =
             if window.zero_based() { window.start().wrapping_add(address) } else { address };
@@ -331,13 +336,13 @@ impl Memory {
 
 /// A region's first byte lies as far into its first page as its address does.
 #[inline]
-fn place_in_region(mpt: &Mpt, address: u64) -> Result<Place, Fault> {
+fn place_in_region(mpt: &Mpt, address: u64) -> Result<Place> {
     if mpt.physical() {
         return Ok(Place::Physical(BusAddr(address)));
     }
     let log_page_bytes = mpt.log_page_bytes();
     if log_page_bytes >= u64::BITS {
-        return Err(fault!(BAD_PARAMETER, "the region has pages of 2^{log_page_bytes} bytes"));
+        return Err(diagnosis!(BAD_PARAMETER, "the region has pages of 2^{log_page_bytes} bytes"));
     }
     let pages = Pages { mtt_offset: mpt.mtt_offset() & !7, log_page_bytes };
     Ok(Place::Paged(pages, address.wrapping_sub(mpt.start() & !(pages.page_bytes() - 1))))

@@ -18,9 +18,8 @@ pub(crate) use pages::Pages;
 pub(crate) use ring::Ring;
 pub(crate) use table::Table;
 
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
-
-use crate::fault::Fault;
 
 #[derive(Default)]
 pub(crate) struct Memory {
@@ -32,7 +31,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     #[inline(always)]
-    pub fn read_icm<L: Layout>(&self, at: IcmAddr) -> Result<L, Fault> {
+    pub fn read_icm<L: Layout>(&self, at: IcmAddr) -> Result<L> {
         let mut value = L::default();
         match self.icm.in_last_used(at, L::SIZE) {
             Some(bus) => self.bus.read(bus, value.as_bytes_mut())?,
@@ -42,11 +41,11 @@ impl Memory {
     }
 
     #[inline(never)]
-    pub fn read_icm_bytes(&self, at: IcmAddr, into: &mut [u8]) -> Result<(), Fault> {
+    pub fn read_icm_bytes(&self, at: IcmAddr, into: &mut [u8]) -> Result<()> {
         self.icm.for_each_piece(at, into.len(), |bus, piece| self.bus.read(bus, &mut into[piece]))
     }
 
-    pub fn write_icm(&mut self, at: IcmAddr, from: &[u8]) -> Result<(), Fault> {
+    pub fn write_icm(&mut self, at: IcmAddr, from: &[u8]) -> Result<()> {
         self.icm.for_each_piece(at, from.len(), |bus, piece| self.bus.write(bus, &from[piece]))
     }
 }

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 
 use super::{BusAddr, Memory};
 use crate::abi::context::Mtt;
-use crate::fault::{Fault, fault};
 
 /// A run of MTT entries: a buffer's pages, in order.
 #[derive(Clone, Copy, Default)]
@@ -34,23 +35,21 @@ pub(crate) enum Place {
 impl Memory {
     /// The bus address of a page. Drivers write MTTs with no command, so it is read each time.
     #[inline(always)]
-    pub(super) fn page_address(&self, pages: Pages, page: u64) -> Result<BusAddr, Fault> {
+    pub(super) fn page_address(&self, pages: Pages, page: u64) -> Result<BusAddr> {
         let offset = pages.mtt_offset.saturating_add(page.saturating_mul(Mtt::SIZE as u64));
         let mtt: Mtt = self.read_icm(self.mtt_base.plus(offset))?;
         if !mtt.present() {
-            return Err(fault!(MISSING_MTT, "page {page} has no MTT entry at offset {offset:#x}"));
+            return Err(diagnosis!(
+                MISSING_MTT,
+                "page {page} has no MTT entry at offset {offset:#x}"
+            ));
         }
         Ok(BusAddr(mtt.address()))
     }
 
     /// The bus address `done` bytes into a transfer of `len`, and how far it is contiguous.
     #[inline(always)]
-    fn piece(
-        &self,
-        place: Place,
-        done: usize,
-        len: usize,
-    ) -> Result<(BusAddr, Range<usize>), Fault> {
+    fn piece(&self, place: Place, done: usize, len: usize) -> Result<(BusAddr, Range<usize>)> {
         match place {
             Place::Physical(start) => Ok((start, 0..len)),
             Place::Paged(pages, offset) => {
@@ -64,7 +63,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn read(&self, place: Place, into: &mut [u8]) -> Result<(), Fault> {
+    pub fn read(&self, place: Place, into: &mut [u8]) -> Result<()> {
         let mut done = 0;
         while done < into.len() {
             let (at, piece) = self.piece(place, done, into.len())?;
@@ -75,7 +74,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub fn write(&mut self, place: Place, from: &[u8]) -> Result<(), Fault> {
+    pub fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {
         let mut done = 0;
         while done < from.len() {
             let (at, piece) = self.piece(place, done, from.len())?;

@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
 use super::{BusAddr, Memory, Pages};
 use crate::abi::LOG_PAGE;
-use crate::fault::{Fault, fault};
 
-const MOST_LOG_PAGE_BYTES: u32 = 40;
+const MAX_LOG_PAGE_BYTES: u32 = 40;
 
 #[derive(Clone, Default)]
 pub(crate) struct Ring {
@@ -38,10 +40,10 @@ impl Ring {
         start: u64,
         log_entries: u8,
         log_stride: u8,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self> {
         let log_page_bytes = u32::from(LOG_PAGE) + u32::from(log_page);
-        if log_page_bytes > MOST_LOG_PAGE_BYTES {
-            return Err(fault!(
+        if log_page_bytes > MAX_LOG_PAGE_BYTES {
+            return Err(diagnosis!(
                 BAD_PARAMETER,
                 "a ring cannot have pages of 2^{log_page_bytes} bytes"
             ));
@@ -66,12 +68,7 @@ impl Ring {
 
     /// The bus address `skip` bytes into an entry, and how many bytes are contiguous from there.
     #[inline(always)]
-    pub fn locate(
-        &self,
-        memory: &Memory,
-        counter: u32,
-        skip: usize,
-    ) -> Result<(BusAddr, usize), Fault> {
+    pub fn locate(&self, memory: &Memory, counter: u32, skip: usize) -> Result<(BusAddr, usize)> {
         let in_ring = ((u64::from(counter) << self.log_stride) + skip as u64) & self.mask;
         if in_ring.wrapping_sub(self.last_used.get().start) >= self.last_used.get().len {
             self.turn_to(memory, in_ring)?;
@@ -82,7 +79,7 @@ impl Ring {
     }
 
     #[inline(never)]
-    fn turn_to(&self, memory: &Memory, in_ring: u64) -> Result<(), Fault> {
+    fn turn_to(&self, memory: &Memory, in_ring: u64) -> Result<()> {
         let (at, page_bytes) = (self.start + in_ring, self.pages.page_bytes());
         let page = memory.page_address(self.pages, at >> self.pages.log_page_bytes)?;
         let in_page = at & (page_bytes - 1);
@@ -95,13 +92,7 @@ impl Ring {
 
     /// Reads from `skip` bytes into an entry, wrapping at the ring's end.
     #[inline(always)]
-    pub fn read(
-        &self,
-        memory: &Memory,
-        counter: u32,
-        skip: usize,
-        into: &mut [u8],
-    ) -> Result<(), Fault> {
+    pub fn read(&self, memory: &Memory, counter: u32, skip: usize, into: &mut [u8]) -> Result<()> {
         match self.locate(memory, counter, skip)? {
             (at, room) if room >= into.len() => memory.bus.read(at, into),
             _ => self.read_in_pieces(memory, counter, skip, into),
@@ -115,7 +106,7 @@ impl Ring {
         counter: u32,
         skip: usize,
         into: &mut [u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         let mut done = 0;
         while done < into.len() {
             let (at, room) = self.locate(memory, counter, skip + done)?;

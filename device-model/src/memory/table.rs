@@ -1,8 +1,10 @@
 use std::ops::Range;
 
+use ib_protocol::fail;
+
 use super::IcmAddr;
 use crate::abi::command::Status;
-use crate::fault::{Refusal, fail};
+use crate::refusal::Refusal;
 
 /// An array of contexts in ICM, as INIT_HCA placed it. The default has no entries.
 #[derive(Clone, Copy, Default)]

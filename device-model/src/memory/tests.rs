@@ -119,7 +119,7 @@ proptest! {
         // The second time, the entry is cached.
         for _ in 0..2 {
             let result = memory.resolve(key, 0, 8, uses[purpose], principal(PD + u32::from(wrong_pd)));
-            prop_assert_eq!(result.err().map(|fault| fault.code), expected);
+            prop_assert_eq!(result.err().map(|diagnosis| diagnosis.code), expected);
         }
     }
 }
@@ -128,7 +128,7 @@ proptest! {
 fn an_overrun_is_put_in_words() {
     let mpt = Mpt::default().with_start(0x1000).with_length(0x1000).with_log_page_bytes(12);
     let mut memory = memory_with(mpt.with_access(access::LOCAL_READ), &[FIRST_DATA_PAGE]);
-    let fault = memory.resolve(KEY, 0x1ff8, 16, Use::Gather, principal(PD)).err().unwrap();
+    let diagnosis = memory.resolve(KEY, 0x1ff8, 16, Use::Gather, principal(PD)).err().unwrap();
     let words = "lkey 0x10142 covers 0x1000..0x2000; the WQE reads 8 bytes past its end";
-    assert_eq!(fault.message, words);
+    assert_eq!(diagnosis.message, words);
 }

@@ -1,5 +1,6 @@
 //! What each dword of the two BARs is. Wider accesses are split, in ascending order.
 
+use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::layout::Layout;
 use rustc_hash::FxHashMap;
@@ -7,7 +8,6 @@ use rustc_hash::FxHashMap;
 use super::{Aftermath, Region};
 use crate::abi::PAGE;
 use crate::abi::register::{ConsumerIndex, CqArm, Hcr, SendDoorbell, bar0, uar};
-use crate::fault::fault;
 use crate::{Card, Profile};
 
 type Dword = [u8; 4];
@@ -113,7 +113,7 @@ impl Card {
         let (dwords, rest) = bytes.as_chunks();
         if !offset.is_multiple_of(4) || !rest.is_empty() || bytes.len() > LONGEST_WRITE {
             let len = bytes.len();
-            return self.hca.outbox.report(fault!(
+            return self.hca.outbox.report(diagnosis!(
                 BAD_REGISTER_ACCESS,
                 "a write of {len} bytes at {region:?} + {offset:#x} is ignored: \
                  registers take whole, aligned dwords, up to {LONGEST_WRITE} bytes at a time"
@@ -175,9 +175,9 @@ impl Card {
             self.registers.arm_latches.insert(page, CqArm(dword));
         } else if at == uar::CQ_ARM_INDEX
             && let Some(arm) = self.registers.arm_latches.remove(&page)
-            && let Err(fault) = self.hca.arm_cq(page, arm, ConsumerIndex(dword).index())
+            && let Err(diagnosis) = self.hca.arm_cq(page, arm, ConsumerIndex(dword).index())
         {
-            self.hca.outbox.report_on(Object::Cq(arm.cqn()), fault);
+            self.hca.outbox.report_on(Object::Cq(arm.cqn()), diagnosis);
         }
     }
 }

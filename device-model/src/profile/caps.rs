@@ -31,7 +31,7 @@ const SPARE_WQES: u64 = 2048 / 64 + 1;
 /// Linux gives each QP room to answer this many reads, whatever the card offers.
 const DRIVER_RESPONDER_READS: u8 = 16;
 /// A read's WQE may have 512 bytes, two units of which are not scatter entries.
-pub(crate) const MOST_READ_ENTRIES: u8 = 30;
+pub(crate) const MAX_READ_ENTRIES: u8 = 30;
 /// The connection manager's REQ holds 92 bytes, of which rdma_cm takes 36; its REP holds 196.
 const CALLER_DATA: u64 = 92 - 36;
 const CALLEE_DATA: u64 = 196;
@@ -70,7 +70,7 @@ pub(super) fn list(profile: &Profile) -> Vec<(&'static str, Capability)> {
         ("MaxInitiatorQueueDepth", Number(depth)),
         ("MaxInitiatorRequestSge", Number(entries.into())),
         ("MaxInlineDataSize", Number(inline_bytes(limits.send_wqe_bytes.into()))),
-        ("MaxReadRequestSge", Number(entries.min(MOST_READ_ENTRIES).into())),
+        ("MaxReadRequestSge", Number(entries.min(MAX_READ_ENTRIES).into())),
         ("MaxReceiveQueueDepth", Number(depth)),
         ("MaxReceiveRequestSge", Number(entries.into())),
         ("MaxRegistrationSize", Number(region)),

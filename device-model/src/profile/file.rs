@@ -8,7 +8,7 @@ use super::{Profile, check};
 
 const FORMAT_VERSION: u32 = 1;
 /// A profile that sets everything is about 2 KiB.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Why a profile was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,8 +35,8 @@ struct File {
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Profile, ProfileError> {
-    if bytes.len() > MOST_BYTES {
-        let cause = format!("a profile may have at most {MOST_BYTES} bytes");
+    if bytes.len() > MAX_BYTES {
+        let cause = format!("a profile may have at most {MAX_BYTES} bytes");
         return Err(ProfileError { line: 1, cause });
     }
     let text = ib_protocol::text::decode(bytes);

@@ -7,7 +7,7 @@ mod file;
 mod settings;
 
 pub use caps::Capability;
-pub(crate) use caps::MOST_READ_ENTRIES;
+pub(crate) use caps::MAX_READ_ENTRIES;
 pub use file::ProfileError;
 pub(crate) use settings::{Features, Identity, Limits};
 

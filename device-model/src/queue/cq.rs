@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use ib_protocol::Time;
 use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::Result;
+use ib_protocol::{Diagnosis, diagnosis, fail};
 
 use super::distance;
 use super::entry_ring::EntryRing;
@@ -12,10 +14,10 @@ use crate::abi::context::{ArmState, CqContext, QueueStatus};
 use crate::abi::entry::{Cqe, Eqe, Event, cq_syndrome, cqe_opcode};
 use crate::abi::register::{ArmCommand, ConsumerIndex, CqArm};
 use crate::counters::{WHOLE_CARD, count};
-use crate::fault::{Fault, Refusal, fail, fault};
 use crate::hca::Hca;
 use crate::inspect::CqeView;
 use crate::memory::{BusAddr, Memory};
+use crate::refusal::Refusal;
 use crate::timers::Timer;
 
 pub(crate) struct Cq {
@@ -34,7 +36,7 @@ pub(crate) struct Cq {
     pub users: u32,
 }
 
-fn ring_of(context: &CqContext, wide: bool) -> Result<EntryRing, Fault> {
+fn ring_of(context: &CqContext, wide: bool) -> Result<EntryRing> {
     let (log_page, log_size) = (context.log_page(), context.log_size());
     EntryRing::new(context.mtt_offset(), log_page, context.page_offset32(), log_size, wide)
 }
@@ -45,7 +47,7 @@ impl Cq {
         wide: bool,
         ring_is_ready: bool,
         memory: &mut Memory,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self> {
         let ring = ring_of(&context, wide)?;
         if !ring_is_ready {
             ring.take_ownership(memory)?;
@@ -70,23 +72,23 @@ impl Cq {
         self.context.with_producer(self.ring.producer).with_consumer(self.ring.consumer)
     }
 
-    fn recorded_consumer(&self, memory: &Memory) -> Result<u32, Fault> {
+    fn recorded_consumer(&self, memory: &Memory) -> Result<u32> {
         Ok(memory.bus.load::<ConsumerIndex>(BusAddr(self.context.doorbell_record() & !7))?.index())
     }
 
-    fn read_consumer(&mut self, memory: &Memory) -> Result<(), Fault> {
+    fn read_consumer(&mut self, memory: &Memory) -> Result<()> {
         self.ring.consumed_up_to(self.recorded_consumer(memory)?);
         Ok(())
     }
 
     #[inline]
-    fn push(&mut self, memory: &mut Memory, cqe: &Cqe) -> Result<(), Fault> {
+    fn push(&mut self, memory: &mut Memory, cqe: &Cqe) -> Result<()> {
         let collapsed = self.context.collapsed();
         if self.ring.is_full() && !self.context.ignore_overrun() && !collapsed {
             self.read_consumer(memory)?;
             if self.ring.is_full() {
                 let entries = self.ring.entries();
-                return Err(fault!(
+                return Err(diagnosis!(
                     CQ_OVERRUN,
                     "all {entries} entries are still waiting to be polled"
                 ));
@@ -143,8 +145,8 @@ impl Hca {
         if cq.context.timestamps() {
             stamp(&mut cqe, Self::clock_at(now, mhz));
         }
-        if let Err(fault) = cq.push(&mut self.memory, &cqe) {
-            self.break_cq(cqn, fault);
+        if let Err(diagnosis) = cq.push(&mut self.memory, &cqe) {
+            self.break_cq(cqn, diagnosis);
             return false;
         }
         if solicited {
@@ -158,8 +160,8 @@ impl Hca {
     }
 
     #[cold]
-    fn break_cq(&mut self, cqn: u32, fault: Fault) {
-        let (status, syndrome) = if fault.code == crate::codes::CQ_OVERRUN {
+    fn break_cq(&mut self, cqn: u32, diagnosis: Box<Diagnosis>) {
+        let (status, syndrome) = if diagnosis.code == crate::codes::CQ_OVERRUN {
             count!(self.counters, WHOLE_CARD, cq_overruns);
             (QueueStatus::OVERRUN, cq_syndrome::OVERRUN)
         } else {
@@ -168,19 +170,20 @@ impl Hca {
         if let Some(cq) = self.cqs.get_mut(cqn) {
             cq.context.set_status(status);
         }
-        self.outbox.report_on(Object::Cq(cqn), fault);
+        self.outbox.report_on(Object::Cq(cqn), diagnosis);
         self.raise(
             Eqe::default().with_event(Event::CQ_ERROR).with_object(cqn).with_cq_syndrome(syndrome),
         );
     }
 
     /// Arms a CQ. It fires at once for completions past `consumer`, as drivers do not look again.
-    pub fn arm_cq(&mut self, uar: u32, arm: CqArm, consumer: u32) -> Result<(), Fault> {
+    pub fn arm_cq(&mut self, uar: u32, arm: CqArm, consumer: u32) -> Result<()> {
         let cq = self.cqs.get_mut(arm.cqn());
-        let cq = cq.ok_or_else(|| fault!(STRAY_DOORBELL, "a CQ that does not exist was armed"))?;
+        let cq =
+            cq.ok_or_else(|| diagnosis!(STRAY_DOORBELL, "a CQ that does not exist was armed"))?;
         if uar != cq.context.uar() {
             let owner = cq.context.uar();
-            return Err(fault!(
+            return Err(diagnosis!(
                 WRONG_UAR,
                 "the CQ belongs to UAR {owner}, so arming it on UAR {uar} does nothing"
             ));
@@ -192,7 +195,7 @@ impl Hca {
                 let ahead = cq.solicited_end.map_or(0, |end| distance(consumer, end));
                 (ArmState::ARMED_SOLICITED, u32::from((1..=unpolled).contains(&ahead)))
             }
-            other => return Err(fault!(BAD_PARAMETER, "{other} is not a way to arm a CQ")),
+            other => return Err(diagnosis!(BAD_PARAMETER, "{other} is not a way to arm a CQ")),
         };
         if cq.fired_sequence == Some(arm.sequence()) {
             return Ok(());

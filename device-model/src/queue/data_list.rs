@@ -3,10 +3,11 @@
 use std::fmt;
 use std::ops::Range;
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 
 use crate::abi::wqe::{DataPointer, END_OF_LIST, InlineHeader, UNIT};
-use crate::fault::{Fault, fault};
 use crate::memory::{Memory, Principal, Use};
 
 #[derive(Clone, Copy)]
@@ -94,12 +95,12 @@ impl<'a> DataList<'a> {
         mut self,
         mut offset: u64,
         len: usize,
-        mut act: impl FnMut(Segment<'a>, u64, Range<usize>) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut act: impl FnMut(Segment<'a>, u64, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
         let mut done = 0;
         while done < len {
             let Some(segment) = self.next_segment() else {
-                return Err(fault!(
+                return Err(diagnosis!(
                     BAD_LENGTH,
                     "the WQE's buffers end {} bytes too soon",
                     len - done
@@ -125,7 +126,7 @@ impl<'a> DataList<'a> {
         who: Principal,
         offset: u64,
         into: &mut [u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         self.walk(
             offset,
             into.len(),
@@ -160,7 +161,7 @@ impl<'a> DataList<'a> {
         who: Principal,
         offset: u64,
         from: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         self.walk(
             offset,
             from.len(),
@@ -172,7 +173,7 @@ impl<'a> DataList<'a> {
                         memory.resolve(lkey, address.wrapping_add(skip), len, Use::Scatter, who)?;
                     memory.write(place, &from[piece])
                 }
-                _ => Err(fault!(MALFORMED_WQE, "inline data cannot be scattered to")),
+                _ => Err(diagnosis!(MALFORMED_WQE, "inline data cannot be scattered to")),
             },
         )
     }

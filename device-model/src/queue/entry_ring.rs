@@ -1,8 +1,9 @@
 //! The ring of a CQ or EQ, which the card fills and hands over entry by entry.
 
+use ib_protocol::diagnosis::Result;
+
 use super::distance;
 use crate::abi::entry::{ENTRY_BYTES, OWNER_BIT};
-use crate::fault::Fault;
 use crate::memory::{Memory, Ring};
 
 pub(super) struct EntryRing {
@@ -20,7 +21,7 @@ impl EntryRing {
         page_offset32: u8,
         log_size: u8,
         wide: bool,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self> {
         let start = u64::from(page_offset32) * ENTRY_BYTES as u64;
         let ring = Ring::new(mtt_offset, log_page, start, log_size, 5 + u8::from(wide))?;
         Ok(Self { ring, producer: 0, consumer: 0 })
@@ -48,7 +49,7 @@ impl EntryRing {
     }
 
     /// Makes every entry invalid for its next lap. Drivers hand over zeros, which look valid.
-    pub fn take_ownership(&self, memory: &mut Memory) -> Result<(), Fault> {
+    pub fn take_ownership(&self, memory: &mut Memory) -> Result<()> {
         let stride = self.ring.stride();
         let mut chunk = [0; 4096];
         let mut done = 0;
@@ -69,7 +70,7 @@ impl EntryRing {
     }
 
     /// An entry as it now stands in the driver's memory.
-    pub fn peek(&self, memory: &Memory, index: u32) -> Result<[u8; ENTRY_BYTES], Fault> {
+    pub fn peek(&self, memory: &Memory, index: u32) -> Result<[u8; ENTRY_BYTES]> {
         let mut entry = [0; ENTRY_BYTES];
         self.ring.read(memory, index, self.ring.stride() - ENTRY_BYTES, &mut entry)?;
         Ok(entry)
@@ -82,7 +83,7 @@ impl EntryRing {
         memory: &mut Memory,
         entry: &[u8; ENTRY_BYTES],
         collapsed: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         let slot = if collapsed { 0 } else { self.producer };
         let (at, _) = self.ring.locate(memory, slot, self.ring.stride() - ENTRY_BYTES)?;
         let [body @ .., last] = entry;

@@ -2,20 +2,21 @@
 
 use std::collections::VecDeque;
 
+use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::Result;
 use rustc_hash::FxHashMap;
 
 use super::entry_ring::EntryRing;
 use crate::abi::context::{ArmState, EqContext, QueueStatus};
 use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::ConsumerIndex;
-use crate::fault::{Fault, fault};
 use crate::hca::Hca;
 use crate::memory::Memory;
 use crate::numbered::Numbered;
 
 /// An emulated CPU drains a ring far more slowly than the card fills it, so events wait for room.
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 
 pub(crate) struct Eq {
     context: EqContext,
@@ -31,7 +32,7 @@ pub(crate) struct EventQueues {
 }
 
 impl Eq {
-    pub fn new(context: EqContext, wide: bool, memory: &mut Memory) -> Result<Self, Fault> {
+    pub fn new(context: EqContext, wide: bool, memory: &mut Memory) -> Result<Self> {
         let ring = EntryRing::new(
             context.mtt_offset(),
             context.log_page(),
@@ -67,7 +68,7 @@ impl Hca {
         tracing::trace!(eqn, %event, object = eqe.object(), "EQE");
         let lost = match self.eqs.by_number.get_mut(eqn) {
             None => "the EQ does not exist",
-            Some(eq) if eq.waiting.len() >= MOST_WAITING => {
+            Some(eq) if eq.waiting.len() >= MAX_WAITING => {
                 eq.context.set_status(QueueStatus::OVERRUN);
                 "the EQ is full, and its consumer index does not move"
             }
@@ -77,14 +78,14 @@ impl Hca {
             }
         };
         self.outbox
-            .report_on(Object::Eq(eqn), fault!(EVENT_LOST, "a {event} event is lost: {lost}"));
+            .report_on(Object::Eq(eqn), diagnosis!(EVENT_LOST, "a {event} event is lost: {lost}"));
     }
 
     pub fn ring_eq_doorbell(&mut self, eqn: u32, doorbell: ConsumerIndex) {
         let Some(eq) = self.eqs.by_number.get_mut(eqn) else {
-            let fault =
-                fault!(STRAY_DOORBELL, "the doorbell of an EQ that does not exist was rung");
-            return self.outbox.report_on(Object::Eq(eqn), fault);
+            let diagnosis =
+                diagnosis!(STRAY_DOORBELL, "the doorbell of an EQ that does not exist was rung");
+            return self.outbox.report_on(Object::Eq(eqn), diagnosis);
         };
         eq.ring.consumed_up_to(doorbell.index());
         if doorbell.rearm() && eq.context.state() != ArmState::ALWAYS_ARMED {
@@ -99,9 +100,9 @@ impl Hca {
         while (eq.context.ignore_overrun() || !eq.ring.is_full())
             && let Some(eqe) = eq.waiting.pop_front()
         {
-            if let Err(fault) = eq.ring.push(&mut self.memory, &eqe.0, false) {
+            if let Err(diagnosis) = eq.ring.push(&mut self.memory, &eqe.0, false) {
                 eq.context.set_status(QueueStatus::WRITE_FAILED);
-                self.outbox.report_on(Object::Eq(eqn), fault);
+                self.outbox.report_on(Object::Eq(eqn), diagnosis);
             }
         }
         let state = eq.context.state();

@@ -1,5 +1,7 @@
 //! Receive queues, a QP's own and shared ones. Drivers post with no doorbell, only a record.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 
 use super::data_list::DataList;
@@ -7,7 +9,6 @@ use crate::abi::context::SrqContext;
 use crate::abi::entry::Event;
 use crate::abi::register::ReceiveRecord;
 use crate::abi::wqe::SrqLink;
-use crate::fault::{Fault, fault};
 use crate::hca::Hca;
 use crate::inspect::WqeView;
 use crate::memory::{BusAddr, Memory, Ring};
@@ -47,7 +48,7 @@ impl ReceiveWqe {
         memory: &Memory,
         counter: u16,
         list_start: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         if self.bytes.len() != ring.stride() {
             self.bytes.resize(ring.stride(), 0);
         }
@@ -64,11 +65,11 @@ impl ReceiveQueue {
 
     /// Reads the record, and returns how many WQEs are waiting.
     #[inline]
-    pub fn refresh(&mut self, memory: &Memory) -> Result<u16, Fault> {
+    pub fn refresh(&mut self, memory: &Memory) -> Result<u16> {
         let posted = memory.bus.load::<ReceiveRecord>(self.record)?.posted();
         let (waiting, entries) = (posted.wrapping_sub(self.consumed), self.ring.entries());
         if u32::from(waiting) > entries {
-            return Err(fault!(
+            return Err(diagnosis!(
                 MALFORMED_WQE,
                 "the doorbell record claims {waiting} receives in a ring of {entries}"
             ));
@@ -78,13 +79,13 @@ impl ReceiveQueue {
     }
 
     #[inline(always)]
-    fn has_wqe(&mut self, memory: &Memory) -> Result<bool, Fault> {
+    fn has_wqe(&mut self, memory: &Memory) -> Result<bool> {
         Ok(self.posted != self.consumed || self.refresh(memory)? > 0)
     }
 
     /// Takes the next WQE, if one is posted.
     #[inline]
-    pub fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<bool, Fault> {
+    pub fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<bool> {
         if !self.has_wqe(memory)? {
             return Ok(false);
         }
@@ -105,7 +106,7 @@ pub(crate) struct Srq {
 }
 
 impl Srq {
-    pub fn new(context: SrqContext) -> Result<Self, Fault> {
+    pub fn new(context: SrqContext) -> Result<Self> {
         let start = u64::from(context.page_offset64()) * 64;
         let (log_size, log_stride) = (context.log_size(), context.log_stride() + 4);
         let ring =
@@ -120,7 +121,7 @@ impl Srq {
     }
 
     /// Returns whether a WQE was taken, and whether that took the queue below its limit.
-    fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<(bool, bool), Fault> {
+    fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<(bool, bool)> {
         if !self.queue.has_wqe(memory)? {
             return Ok((false, false));
         }
@@ -137,9 +138,9 @@ impl Srq {
 
 impl Hca {
     /// Takes an SRQ's next WQE, if one is posted.
-    pub fn take_shared(&mut self, number: u32, wqe: &mut ReceiveWqe) -> Result<bool, Fault> {
+    pub fn take_shared(&mut self, number: u32, wqe: &mut ReceiveWqe) -> Result<bool> {
         let Some(srq) = self.srqs.get_mut(number).filter(|srq| !srq.broken) else {
-            return Err(fault!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed"));
+            return Err(diagnosis!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed"));
         };
         wqe.srq = number;
         match srq.take(&self.memory, wqe) {
@@ -150,10 +151,10 @@ impl Hca {
                 }
                 Ok(taken)
             }
-            Err(fault) => {
+            Err(diagnosis) => {
                 srq.broken = true;
                 self.raise_about(Event::SRQ_CATASTROPHIC, number);
-                Err(fault)
+                Err(diagnosis)
             }
         }
     }

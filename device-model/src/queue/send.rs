@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ib_protocol::diagnosis::Result;
+use ib_protocol::fail;
 use ib_protocol::layout::Layout;
 
 use super::data_list::{DataList, Segment};
@@ -12,9 +14,9 @@ use crate::abi::wqe::{
     Atomic, Bind, Control, Datagram, FastRegistration, LargeSend, LocalInvalidate,
     ReliableDatagram, RemoteAddress, SendOpcode, UNIT,
 };
-use crate::fault::{Fault, WorkError, fail};
 use crate::memory::{Memory, Ring};
-use crate::profile::MOST_READ_ENTRIES;
+use crate::profile::MAX_READ_ENTRIES;
+use crate::transport::WorkError;
 
 /// Most WQEs fit in one read of this size.
 const FIRST_READ: usize = 64;
@@ -35,7 +37,7 @@ pub(crate) struct SendWqe {
 impl SendWqe {
     /// Copies the WQE at `counter`, if the driver has handed it over.
     #[inline(always)]
-    pub fn fetch(&mut self, ring: &Ring, memory: &Memory, counter: u32) -> Result<bool, Fault> {
+    pub fn fetch(&mut self, ring: &Ring, memory: &Memory, counter: u32) -> Result<bool> {
         // The driver writes the owner bit last, so it has to be read first, and alone.
         let mut control = Control::default();
         ring.read(memory, counter, 0, &mut control.0[..4])?;
@@ -217,7 +219,7 @@ impl SendWqe {
             length += segment.len();
         }
         let most_entries = limits.send_entries.min(if opcode == SendOpcode::READ {
-            MOST_READ_ENTRIES
+            MAX_READ_ENTRIES
         } else {
             u8::MAX
         });

@@ -100,7 +100,7 @@ impl Qp {
                 length: if decoded.is_ok() { wqe.length.into() } else { 0 },
                 segments: match decoded {
                     Ok(()) => wqe.describe(self.context.service()).to_string(),
-                    Err(error) => error.fault.message,
+                    Err(error) => error.diagnosis.message,
                 },
             });
             counter = counter.wrapping_add(wqe.places(&requester.ring));

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use ib_protocol::Psn;
+use ib_protocol::diagnosis::Answered;
+use ib_protocol::fail;
 use ib_protocol::packet::{AckKind, NakCode, Operation, View};
 
 use super::qp::Qp;
@@ -11,8 +13,8 @@ use crate::abi::context::Migration;
 use crate::abi::entry::Syndrome;
 use crate::abi::wqe::{RemoteAddress, SendOpcode};
 use crate::counters::count;
-use crate::fault::{Answered, WorkError, fail};
 use crate::hca::Hca;
+use crate::transport::WorkError;
 
 /// An RNR retry count that never runs out.
 const FOREVER: u8 = 7;

@@ -1,10 +1,11 @@
 //! Atomic operations. They are atomic among this card's QPs, not against the host's CPUs.
 
+use ib_protocol::diagnosis::Answered;
+use ib_protocol::fail;
 use ib_protocol::packet::{Operation, View};
 
 use super::qp::Qp;
 use super::responder::{Rejection, Verdict};
-use crate::fault::{Answered, fail};
 use crate::hca::Hca;
 use crate::memory::Use;
 

@@ -1,13 +1,16 @@
 //! What a QP context must satisfy, and the rings that it describes.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
 use crate::abi::context::{Migration, Path, QpContext, Service};
 use crate::abi::wqe::UNIT;
-use crate::fault::{Fault, fault, require};
 use crate::hca::Hca;
 use crate::memory::Ring;
 use crate::profile::log2;
+use crate::refusal::require;
 
-fn check_path(hca: &Hca, path: &Path) -> Result<(), Fault> {
+fn check_path(hca: &Hca, path: &Path) -> Result<()> {
     let limits = &hca.profile.limits;
     for (name, value, most) in [
         ("port", path.port(), limits.ports),
@@ -15,7 +18,7 @@ fn check_path(hca: &Hca, path: &Path) -> Result<(), Fault> {
         ("GID index", path.route().gid_index(), limits.gids - 1),
     ] {
         if value > most {
-            return Err(fault!(
+            return Err(diagnosis!(
                 LIMIT_EXCEEDED,
                 "the highest {name} is {most}, and the path has {value}"
             ));
@@ -24,7 +27,7 @@ fn check_path(hca: &Hca, path: &Path) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault> {
+pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
     check_path(hca, &context.path())?;
     check_path(hca, &context.alternate_path())?;
     let limits = &hca.profile.limits;
@@ -33,7 +36,7 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault
         ("responder", context.log_responder_reads(), limits.responder_reads),
     ] {
         if log > log2(most) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 LIMIT_EXCEEDED,
                 "a {role} may have {most} reads in flight, and the QP asks for {}",
                 1 << log
@@ -42,7 +45,7 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault
     }
     let room = hca.setup.settings.log_reads_per_qp();
     if context.log_responder_reads() > room {
-        return Err(fault!(
+        return Err(diagnosis!(
             LIMIT_EXCEEDED,
             "INIT_HCA gave each QP room to answer {} reads, and this one asks for {}",
             1 << room,
@@ -53,23 +56,25 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<(), Fault
     require(is_migrated || hca.profile.features.path_migration, "path migration")
 }
 
-pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<(), Fault> {
+pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<()> {
     let features = &hca.profile.features;
     match service {
-        _ if special != (service == Service::MLX) => Err(fault!(
+        _ if special != (service == Service::MLX) => Err(diagnosis!(
             BAD_PARAMETER,
             "QP0 and QP1, and no others, have the MLX service; this QP has {service}"
         )),
         Service::RC | Service::UD | Service::MLX => Ok(()),
         Service::UC if features.uc => Ok(()),
         Service::XRC if features.xrc => Ok(()),
-        Service::RD => Err(fault!(UNSUPPORTED, "the card has no RD (reliable datagram) service")),
-        _ => Err(fault!(UNSUPPORTED, "this card's profile has no {service} service")),
+        Service::RD => {
+            Err(diagnosis!(UNSUPPORTED, "the card has no RD (reliable datagram) service"))
+        }
+        _ => Err(diagnosis!(UNSUPPORTED, "this card's profile has no {service} service")),
     }
 }
 
 /// Lays out the two rings. The one with the larger stride comes first, and the SQ wins a tie.
-pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>), Fault> {
+pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>)> {
     let limits = &hca.profile.limits;
     let log_unit = log2(UNIT as u64);
     let send = (context.log_sq_size(), context.log_sq_stride() + log_unit);
@@ -81,10 +86,10 @@ pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring
     if receive.into_iter().chain([send]).any(|(log_size, _)| log_size > log2(most_wqes))
         && context.service() != Service::XRC
     {
-        return Err(fault!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
+        return Err(diagnosis!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
     }
     if receive.is_some_and(|(_, log_stride)| log_stride > log_unit + log2(limits.receive_entries)) {
-        return Err(fault!(
+        return Err(diagnosis!(
             LIMIT_EXCEEDED,
             "a receive WQE may have {} entries",
             limits.receive_entries

@@ -4,6 +4,7 @@ use ib_protocol::layout::Layout;
 use ib_protocol::mad::{Counter, Mad};
 use ib_protocol::packet::{Bth, Deth, Grh, Immediate, Lrh, Operation, View};
 use ib_protocol::{Lid, Packet, Qpn};
+use ib_protocol::{diagnosis, fail};
 
 use super::offload;
 use super::qp::{Qp, begin_packet, path_mask};
@@ -12,16 +13,16 @@ use super::responder::{Rejection, payload_len};
 use crate::abi::entry::{Cqe, Syndrome, cqe_opcode};
 use crate::abi::wqe::{Datagram, MlxControl, OWN_QKEY, SendOpcode};
 use crate::counters::count;
-use crate::fault::{WorkError, fail, fault};
 use crate::hca::Hca;
 use crate::queue::SendWqe;
+use crate::transport::WorkError;
 
 /// Every datagram's buffer starts with room for a GRH.
 const GRH_ROOM: u32 = 40;
 /// The driver leaves room for the ICRC at the end of a prebuilt packet.
 const ICRC_ROOM: usize = 4;
 /// A 4096-byte payload under every header that a datagram can have.
-const MOST_PREBUILT: usize =
+const MAX_PREBUILT: usize =
     4096 + Lrh::SIZE + Grh::SIZE + Bth::SIZE + Deth::SIZE + Immediate::SIZE + ICRC_ROOM;
 
 impl Qp {
@@ -130,7 +131,7 @@ impl Qp {
         hca: &mut Hca,
         work: &InFlight,
     ) -> Result<(Packet, bool), WorkError> {
-        let mut buffer = [0; MOST_PREBUILT];
+        let mut buffer = [0; MAX_PREBUILT];
         let Some(bytes) = buffer.get_mut(..work.length as usize) else {
             fail!(
                 Syndrome::LOCAL_LENGTH,
@@ -170,7 +171,7 @@ impl Qp {
         if qkey != own && self.special != Some(Qpn::SMI) {
             self.report(
                 hca,
-                fault!(
+                diagnosis!(
                     BAD_QKEY,
                     "a datagram from LID {slid} has Q_Key {qkey:#x}, and the QP has {own:#x}"
                 ),
@@ -199,7 +200,7 @@ impl Qp {
         }
         self.report(
             hca,
-            fault!(PACKET_DROPPED, "a {operation} from LID {slid} is dropped: {cause}"),
+            diagnosis!(PACKET_DROPPED, "a {operation} from LID {slid} is dropped: {cause}"),
         );
     }
 

@@ -34,7 +34,7 @@ impl Qp {
             return;
         }
         if self.place_end_early(hca, view) {
-            let delay = Duration::from_micros(hca.chance.random_range(DELAY_MICROS));
+            let delay = Duration::from_micros(hca.rng.random_range(DELAY_MICROS));
             self.responder.held_packet = Some((hca.now + delay, packet.clone()));
         } else {
             self.take_request(hca, view);
@@ -51,7 +51,7 @@ impl Qp {
         {
             return false;
         }
-        let skip = hca.chance.random_range(1..length);
+        let skip = hca.rng.random_range(1..length);
         let takes_wqe = operation.is_send() || operation.has_immediate();
         if takes_wqe && !matches!(self.claim_wqe(hca, view), Ok(true)) {
             false

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use ib_protocol::Time;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::packet::NakCode;
+use ib_protocol::{Diagnosis, diagnosis};
 
 use super::qp::Qp;
 use super::requester::{Wait, send_cqe};
@@ -11,8 +13,8 @@ use super::responder::Rejection;
 use crate::abi::context::{QpState, Service};
 use crate::abi::entry::{Cqe, Event, Syndrome, cqe_opcode};
 use crate::codes;
-use crate::fault::{Fault, WorkError, fault};
 use crate::hca::Hca;
+use crate::transport::WorkError;
 
 const FIRST_POLL: Duration = Duration::from_micros(200);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
@@ -33,7 +35,9 @@ fn failed(cqe: Cqe, syndrome: Syndrome, vendor: u8) -> Cqe {
 fn vendor_syndrome(error: &WorkError, fetches: bool) -> u8 {
     match error.answer {
         Syndrome::LOCAL_PROTECTION if fetches => error.answer.vendor_syndrome_on_arrival(),
-        Syndrome::LOCAL_PROTECTION if error.fault.code != codes::BAD_KEY => Syndrome::VENDOR_GATHER,
+        Syndrome::LOCAL_PROTECTION if error.diagnosis.code != codes::BAD_KEY => {
+            Syndrome::VENDOR_GATHER
+        }
         other => other.vendor_syndrome(),
     }
 }
@@ -50,10 +54,10 @@ impl Qp {
             std::mem::replace(&mut requester.next_counter, next)
         });
         error
-            .fault
+            .diagnosis
             .message
             .insert_str(0, &format!("send WQE {counter} fails with {}: ", error.answer));
-        self.report(hca, error.fault);
+        self.report(hca, error.diagnosis);
         self.post_send_error(hca, counter, error.answer, vendor);
         if self.is_reliable() {
             self.abort(hca);
@@ -65,13 +69,13 @@ impl Qp {
 
     /// Fails the QP for a bad request: through its receive WQE if it took one, or else by an event.
     #[cold]
-    pub fn reject(&mut self, hca: &mut Hca, Rejection { answer, mut fault }: Rejection) {
+    pub fn reject(&mut self, hca: &mut Hca, Rejection { answer, mut diagnosis }: Rejection) {
         if self.responder.wqe.held {
             let counter = self.responder.wqe.counter;
-            fault
+            diagnosis
                 .message
                 .insert_str(0, &format!("receive WQE {counter} fails with {}: ", answer.syndrome));
-            self.report(hca, fault);
+            self.report(hca, diagnosis);
             self.post_receive_error(hca, answer.syndrome);
             return self.enter_error(hca);
         }
@@ -81,12 +85,12 @@ impl Qp {
             NakCode::REMOTE_ACCESS_ERROR => Event::QP_ACCESS_ERROR,
             _ => Event::QP_CATASTROPHIC,
         };
-        self.fail_qp(hca, event, fault);
+        self.fail_qp(hca, event, diagnosis);
     }
 
     #[cold]
-    pub fn fail_qp(&mut self, hca: &mut Hca, event: Event, fault: Fault) {
-        self.report(hca, fault);
+    pub fn fail_qp(&mut self, hca: &mut Hca, event: Event, diagnosis: Box<Diagnosis>) {
+        self.report(hca, diagnosis);
         self.raise(hca, event);
         self.enter_error(hca);
     }
@@ -160,8 +164,8 @@ impl Qp {
         if requester.rung {
             let fetched = requester.wqe.fetch(&requester.ring, &hca.memory, counter);
             requester.rung = matches!(fetched, Ok(true));
-            if let Err(fault) = fetched {
-                self.report(hca, fault);
+            if let Err(diagnosis) = fetched {
+                self.report(hca, diagnosis);
             }
         }
         let requester = &mut self.requester;
@@ -181,11 +185,11 @@ impl Qp {
                 let interval = slower.unwrap_or(FIRST_POLL);
                 self.flush_poll = Some(FlushPoll { at: hca.now + interval, interval });
             }
-            Err(fault) => self.report(hca, fault),
+            Err(diagnosis) => self.report(hca, diagnosis),
         }
     }
 
-    fn flush_receives(&mut self, hca: &mut Hca) -> Result<u32, Fault> {
+    fn flush_receives(&mut self, hca: &mut Hca) -> Result<u32> {
         let mut flushed = 0;
         if self.responder.wqe.held {
             self.post_receive_error(hca, Syndrome::FLUSHED);
@@ -210,7 +214,7 @@ impl Qp {
         if count > 0 {
             self.report(
                 hca,
-                fault!(
+                diagnosis!(
                     FLUSHED,
                     "{count} {kind} WQEs are flushed, as the QP is in {}",
                     self.state()

@@ -1,11 +1,11 @@
 //! Automatic path migration (IBA 17.2.8). Each end learns the other's state from one BTH bit.
 
+use ib_protocol::diagnosis;
 use ib_protocol::packet::View;
 
 use super::qp::Qp;
 use crate::abi::context::Migration;
 use crate::abi::entry::Event;
-use crate::fault::fault;
 use crate::hca::Hca;
 
 impl Qp {
@@ -29,7 +29,7 @@ impl Qp {
             self.migrate(hca, "the peer migrated");
         } else {
             self.raise(hca, Event::PATH_MIGRATION_FAILED);
-            self.report(hca, fault!(
+            self.report(hca, diagnosis!(
                 MIGRATION_REFUSED,
                 "the peer now comes from LID {slid} to port {port}, but the alternate path is LID {} on port {}",
                 route.dlid(),
@@ -49,7 +49,7 @@ impl Qp {
         let (lid, port) = (path.route().dlid(), path.port());
         self.report(
             hca,
-            fault!(PATH_MIGRATED, "the path is now LID {lid} on port {port}: {cause}"),
+            diagnosis!(PATH_MIGRATED, "the path is now LID {lid} on port {port}: {cause}"),
         );
     }
 }

@@ -29,3 +29,6 @@ mod wire;
 pub(crate) use multicast::Groups;
 pub(crate) use schedule::Qps;
 pub(crate) use transitions::Transition;
+
+/// A failed work request.
+pub(crate) type WorkError = ib_protocol::diagnosis::Failure<crate::abi::entry::Syndrome>;

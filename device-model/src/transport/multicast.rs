@@ -1,5 +1,7 @@
 //! The multicast table: a hash table in ICM whose chains the driver keeps.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::{Transport, View};
 use ib_protocol::{Gid, Packet, Qpn};
@@ -7,7 +9,6 @@ use rustc_hash::FxHashSet;
 
 use crate::Card;
 use crate::abi::mailbox::{GroupEntry, GroupMember};
-use crate::fault::{Fault, fault};
 use crate::memory::{Memory, Table};
 
 /// Far longer than a fair hash makes a chain; only a loop gets here.
@@ -32,7 +33,7 @@ impl Groups {
     }
 
     /// The index of a group's entry, and how many members it has.
-    fn find(&self, memory: &Memory, mgid: Gid) -> Result<Option<(u32, u32)>, Fault> {
+    fn find(&self, memory: &Memory, mgid: Gid) -> Result<Option<(u32, u32)>> {
         let mut index = self.bucket(mgid);
         for _ in 0..LONGEST_CHAIN {
             if !self.written.contains(&index) {
@@ -47,7 +48,7 @@ impl Groups {
                 return Ok(None);
             }
         }
-        Err(fault!(BAD_PARAMETER, "the multicast table's chain for {mgid} does not end"))
+        Err(diagnosis!(BAD_PARAMETER, "the multicast table's chain for {mgid} does not end"))
     }
 
     pub fn most_members(&self) -> u32 {
@@ -64,11 +65,11 @@ impl Card {
         packet: &Packet,
         view: &View<'_>,
         sender: Option<Qpn>,
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         let is_datagram =
             view.bth.transport() == Transport::UD && view.bth.dest_qp() == Qpn::MULTICAST;
         let Some(grh) = view.grh.filter(|_| is_datagram) else {
-            return Err(fault!(
+            return Err(diagnosis!(
                 PACKET_DROPPED,
                 "a multicast packet must be UD, with a GRH, for QP {}",
                 Qpn::MULTICAST

@@ -1,5 +1,6 @@
 //! One queue pair's state, and what its two halves share.
 
+use ib_protocol::Diagnosis;
 use ib_protocol::agent::Port;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::packet::{Bth, Grh, Lrh, Operation, Transport, Writer};
@@ -10,7 +11,6 @@ use super::requester::Requester;
 use super::responder::Responder;
 use crate::abi::context::{Migration, QpContext, QpState, Route, Service};
 use crate::abi::entry::{Cqe, Event};
-use crate::fault::Fault;
 use crate::hca::Hca;
 
 /// A packet on its way out of a QP.
@@ -103,7 +103,7 @@ impl Qp {
         Time::earliest(self.requester.wait.deadline(), Time::earliest(poll, held))
     }
 
-    pub fn fire_timers(&mut self, hca: &mut Hca) {
+    pub fn handle_timeout(&mut self, hca: &mut Hca) {
         let now = hca.now;
         if self.responder.held_packet.as_ref().is_some_and(|&(at, _)| at <= now) {
             self.release_held_packet(hca);
@@ -116,8 +116,8 @@ impl Qp {
         }
     }
 
-    pub fn report(&self, hca: &mut Hca, fault: Fault) {
-        hca.outbox.report_on(Object::Qp(self.qpn()), fault);
+    pub fn report(&self, hca: &mut Hca, diagnosis: Box<Diagnosis>) {
+        hca.outbox.report_on(Object::Qp(self.qpn()), diagnosis);
     }
 
     pub fn raise(&self, hca: &mut Hca, event: Event) {

@@ -2,11 +2,11 @@
 //! that whoever writes such a driver sees what the card would have read.
 
 use ib_protocol::Qpn;
+use ib_protocol::{Diagnosis, diagnosis};
 
 use super::context_checks::rings;
 use crate::abi::context::{QpContext, Service};
 use crate::abi::wqe::ReliableDatagram;
-use crate::fault::{Fault, fault};
 use crate::hca::Hca;
 use crate::memory::Ring;
 use crate::queue::SendWqe;
@@ -24,12 +24,12 @@ impl RefusedQp {
     }
 
     /// Traces the first WQE, and says why it is not sent.
-    pub fn explain_doorbell(&self, hca: &Hca) -> Option<Fault> {
+    pub fn explain_doorbell(&self, hca: &Hca) -> Option<Box<Diagnosis>> {
         let mut wqe = SendWqe::default();
         wqe.fetch(&self.ring, &hca.memory, 0).ok().filter(|&posted| posted)?;
         tracing::trace!(qpn = %self.qpn, counter = 0, "{}", wqe.describe(Service::RD));
         let segment: ReliableDatagram = wqe.second();
-        Some(fault!(
+        Some(diagnosis!(
             UNSUPPORTED,
             "a {} to QP {} with Q_Key {:#x} is not sent: the card refused this RD QP",
             wqe.opcode(),

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use ib_protocol::Psn;
+use ib_protocol::diagnosis::Answered;
+use ib_protocol::fail;
 use ib_protocol::packet::{AckKind, Aeth, AtomicAckEth, NakCode, Operation, Reth, View};
 
 use super::qp::{Outgoing, Qp};
 use super::responder::{Rejection, Verdict};
 use super::stream::Next;
-use crate::fault::{Answered, fail};
 use crate::hca::Hca;
 use crate::memory::{Principal, Use};
 

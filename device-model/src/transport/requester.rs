@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use ib_protocol::diagnosis::Answered;
+use ib_protocol::fail;
 use ib_protocol::packet::Transport;
 use ib_protocol::{Psn, Time};
 
@@ -11,13 +13,13 @@ use super::stream::Next;
 use crate::abi::context::{QpContext, QpState, Service};
 use crate::abi::entry::{Cqe, Event, Syndrome};
 use crate::abi::wqe::{Bind, Control, FastRegistration, LocalInvalidate, SendOpcode};
-use crate::fault::{Answered, WorkError, fail};
 use crate::hca::Hca;
 use crate::memory::Ring;
 use crate::queue::SendWqe;
+use crate::transport::WorkError;
 
 /// As many as may be reads.
-const MOST_IN_FLIGHT: usize = 128;
+const MAX_IN_FLIGHT: usize = 128;
 /// Unacknowledged packets of sends and writes. It is more than the longest gap between ACKs.
 const PACKET_WINDOW: u32 = 1024;
 
@@ -251,9 +253,9 @@ impl Qp {
                 requester.rung = false;
                 return Ok(false);
             }
-            Err(fault) => {
+            Err(diagnosis) => {
                 requester.rung = false;
-                self.fail_qp(hca, Event::QP_CATASTROPHIC, fault);
+                self.fail_qp(hca, Event::QP_CATASTROPHIC, diagnosis);
                 return Ok(false);
             }
         }
@@ -305,7 +307,7 @@ impl Qp {
                 || wqe.control.strong_order()
                 || (wqe.control.fence() && *fetches > 0)
                 || (work.opcode.fetches() && *fetches >= 1 << self.context.log_requester_reads())
-                || in_flight.len() >= MOST_IN_FLIGHT
+                || in_flight.len() >= MAX_IN_FLIGHT
                 || work.first_psn.since(*unacked) + work.packets >= Psn::WINDOW)
     }
 

@@ -1,6 +1,7 @@
 //! The request packets of RC, UC and XRC.
 
 use ib_protocol::Packet;
+use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::{AtomicEth, AtomicMasks, Immediate, Operation, Reth, Writer, XrcEth};
 
 use super::qp::Qp;
@@ -8,8 +9,8 @@ use super::requester::InFlight;
 use crate::abi::context::Service;
 use crate::abi::entry::Syndrome;
 use crate::abi::wqe::{RemoteAddress, SendOpcode};
-use crate::fault::{Answered, WorkError};
 use crate::hca::Hca;
+use crate::transport::WorkError;
 
 #[inline]
 fn operation(opcode: SendOpcode, first: bool, last: bool) -> Operation {

@@ -1,5 +1,7 @@
 //! The receive side of a connected QP: acts on each request once, and in order.
 
+use ib_protocol::diagnosis::{Answered, Failure};
+use ib_protocol::fail;
 use ib_protocol::packet::{NakCode, Operation, Reth, View};
 use ib_protocol::{Packet, Psn, Time};
 
@@ -8,7 +10,6 @@ use super::replies::Replies;
 use crate::abi::context::{QpContext, Service};
 use crate::abi::entry::{Cqe, Syndrome, cqe_opcode};
 use crate::counters::count;
-use crate::fault::{Answered, Failure, fail};
 use crate::hca::Hca;
 use crate::memory::{Principal, Use};
 use crate::queue::{ReceiveQueue, ReceiveWqe};

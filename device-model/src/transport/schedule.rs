@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ib_protocol::Qpn;
+use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
 
 use super::qp::{Outgoing, Qp};
 use super::refused::RefusedQp;
 use crate::Card;
-use crate::fault::fault;
 use crate::hca::Hca;
 use crate::numbered::Numbered;
 use crate::timers::Timer;
@@ -108,7 +108,7 @@ impl Qps {
     pub fn fire_timer(&mut self, hca: &mut Hca, index: u32) {
         self.with(hca, index, |qp, hca| {
             qp.timer = None;
-            qp.fire_timers(hca);
+            qp.handle_timeout(hca);
         });
     }
 }
@@ -164,7 +164,7 @@ impl Card {
             }
             qp.report(
                 hca,
-                fault!(
+                diagnosis!(
                     WRONG_UAR,
                     "the QP belongs to UAR {owner}, so its doorbell on UAR {uar} does nothing"
                 ),
@@ -172,11 +172,11 @@ impl Card {
         });
         if rung.is_none() {
             let refused = self.qps.refused.as_ref().filter(|refused| refused.qpn == qpn);
-            let fault =
+            let diagnosis =
                 refused.and_then(|qp| qp.explain_doorbell(&self.hca)).unwrap_or_else(|| {
-                    fault!(POST_TO_RESET_QP, "the QP is in RESET, so its doorbell does nothing")
+                    diagnosis!(POST_TO_RESET_QP, "the QP is in RESET, so its doorbell does nothing")
                 });
-            self.hca.outbox.report_on(Object::Qp(qpn), fault);
+            self.hca.outbox.report_on(Object::Qp(qpn), diagnosis);
         }
     }
 }

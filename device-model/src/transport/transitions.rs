@@ -1,5 +1,7 @@
 //! The QP state machine, as firmware commands drive it.
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::{Mtu, Qpn};
 
 use super::context_checks::{check_service, check_settings, rings};
@@ -9,13 +11,13 @@ use super::schedule::Qps;
 use crate::abi::command::{Opcode, Status};
 use crate::abi::context::{Migration, QpContext, QpMailbox, QpState, Service, optional};
 use crate::codes;
-use crate::fault::{Fault, Refusal, fault};
 use crate::hca::Hca;
 use crate::queue::ReceiveQueue;
+use crate::refusal::Refusal;
 use crate::timers::Timer;
 
 /// As many as Linux's default table has entries.
-const MOST_QPS: usize = 1 << 18;
+const MAX_QPS: usize = 1 << 18;
 /// QP0 and QP1 of two ports.
 const SPECIAL_QPS: u32 = 4;
 
@@ -114,7 +116,7 @@ impl Qps {
         Ok(index)
     }
 
-    fn write_back(hca: &mut Hca, index: u32, context: &QpContext) -> Result<(), Fault> {
+    fn write_back(hca: &mut Hca, index: u32, context: &QpContext) -> Result<()> {
         hca.memory.write_icm(hca.setup.qps.address(index), &context.0)
     }
 
@@ -145,11 +147,11 @@ impl Qps {
             };
             return Err(Refusal {
                 answer: Status::BAD_QP_STATE,
-                fault: crate::fault::new(code, message),
+                diagnosis: ib_protocol::Diagnosis::boxed(code, message),
             });
         }
         if mailbox.context().rss() || mailbox.optional() & optional::RSS != 0 {
-            return Err(fault!(UNSUPPORTED, "the card has no receive-side scaling").into());
+            return Err(diagnosis!(UNSUPPORTED, "the card has no receive-side scaling").into());
         }
         if from == QpState::RESET {
             return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);
@@ -159,14 +161,14 @@ impl Qps {
         Ok(changed.unwrap_or(Ok(()))?)
     }
 
-    fn admit_another(&self) -> Result<(), Fault> {
-        if self.by_index.len() >= MOST_QPS {
-            return Err(fault!(LIMIT_EXCEEDED, "{MOST_QPS} QPs are already alive"));
+    fn admit_another(&self) -> Result<()> {
+        if self.by_index.len() >= MAX_QPS {
+            return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_QPS} QPs are already alive"));
         }
         Ok(())
     }
 
-    fn create(&mut self, hca: &mut Hca, index: u32, context: QpContext) -> Result<(), Fault> {
+    fn create(&mut self, hca: &mut Hca, index: u32, context: QpContext) -> Result<()> {
         let offset = index.wrapping_sub(self.special_base);
         let special = (self.special_base != 0 && offset < SPECIAL_QPS).then_some(Qpn(offset / 2));
         self.admit_another()?;
@@ -177,10 +179,10 @@ impl Qps {
             .into_iter()
             .find(|&cqn| !hca.cqs.contains(cqn))
         {
-            return Err(fault!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
+            return Err(diagnosis!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
         }
         if context.has_srq() && !hca.srqs.contains(context.srq()) {
-            return Err(fault!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
+            return Err(diagnosis!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
         }
         let (send, receive) = rings(hca, &context)?;
         let context = context.with_state(QpState::INIT);
@@ -213,8 +215,8 @@ impl Qps {
             if qp.has_queues {
                 count_uses(hca, &qp.context, -1);
             }
-            if let Err(fault) = Self::write_back(hca, index, &QpContext::default()) {
-                qp.report(hca, fault);
+            if let Err(diagnosis) = Self::write_back(hca, index, &QpContext::default()) {
+                qp.report(hca, diagnosis);
             }
         }
         Ok(())
@@ -229,7 +231,7 @@ impl Qp {
         Transition { from, to, implied }: Transition,
         mailbox: &QpMailbox,
         report_drained: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         let new = mailbox.context();
         let mut context = merge(self.context, &new, mailbox.optional() | implied).with_state(to);
         if to == QpState::RTR {
@@ -264,24 +266,19 @@ impl Qp {
     }
 
     /// Adds what only INIT2RTR carries.
-    fn with_peer(
-        &self,
-        hca: &Hca,
-        context: QpContext,
-        new: &QpContext,
-    ) -> Result<QpContext, Fault> {
+    fn with_peer(&self, hca: &Hca, context: QpContext, new: &QpContext) -> Result<QpContext> {
         let most = hca.profile.link().mtu;
         let mtu = match Mtu::from_code(new.mtu()) {
             Some(mtu) if mtu <= most || !self.is_connected() => mtu.min(most),
             Some(mtu) => {
-                return Err(fault!(
+                return Err(diagnosis!(
                     LIMIT_EXCEEDED,
                     "the card's MTU is {}, and the path asks for {}",
                     most.bytes(),
                     mtu.bytes()
                 ));
             }
-            None => return Err(fault!(BAD_PARAMETER, "{} is not an MTU code", new.mtu())),
+            None => return Err(diagnosis!(BAD_PARAMETER, "{} is not an MTU code", new.mtu())),
         };
         let mut path = context.path();
         if self.special.is_some() {

@@ -4,13 +4,14 @@
 //! one message. Its receive WQE serves the next message (class D), unless it came from an SRQ,
 //! which cannot take it back: then it completes in error (class E).
 
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Failure;
 use ib_protocol::packet::{NakCode, View};
 
 use super::qp::Qp;
 use super::responder::{Arriving, Rejection, Verdict};
 use crate::abi::entry::Syndrome;
 use crate::counters::count;
-use crate::fault::{Failure, fault};
 use crate::hca::Hca;
 
 impl Verdict {
@@ -35,12 +36,15 @@ impl Qp {
             Ok(true) => return,
             Ok(false) => {
                 self.responder.arriving = Arriving::Nothing;
-                self.report(hca, fault!(PACKET_DROPPED, "a UC message found no receive posted"));
+                self.report(
+                    hca,
+                    diagnosis!(PACKET_DROPPED, "a UC message found no receive posted"),
+                );
             }
             // What is left of a message that has lost a packet is nobody's mistake.
-            Err(Failure { answer: answer @ Verdict::INVALID, fault }) if !begins => {
-                let fault = fault!(PACKET_DROPPED, "{}", fault.message);
-                self.drop_bad_message(hca, Failure { answer, fault });
+            Err(Failure { answer: answer @ Verdict::INVALID, diagnosis }) if !begins => {
+                let diagnosis = diagnosis!(PACKET_DROPPED, "{}", diagnosis.message);
+                self.drop_bad_message(hca, Failure { answer, diagnosis });
             }
             Err(rejection) if rejection.answer.is_senders_doing() => {
                 self.drop_bad_message(hca, rejection);
@@ -51,9 +55,15 @@ impl Qp {
     }
 
     #[cold]
-    pub fn drop_bad_message(&mut self, hca: &mut Hca, Rejection { answer, mut fault }: Rejection) {
-        fault.message.insert_str(0, &format!("a {} message is dropped: ", self.context.service()));
-        self.report(hca, fault);
+    pub fn drop_bad_message(
+        &mut self,
+        hca: &mut Hca,
+        Rejection { answer, mut diagnosis }: Rejection,
+    ) {
+        diagnosis
+            .message
+            .insert_str(0, &format!("a {} message is dropped: ", self.context.service()));
+        self.report(hca, diagnosis);
         self.give_up_message(hca, answer.syndrome);
     }
 

@@ -1,6 +1,8 @@
 //! Between the QPs and the ports: loopback, and the checks on a packet's way in and out.
 
+use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::Result;
 use ib_protocol::mad::{Counter, PortState};
 use ib_protocol::packet::{Lrh, Transport, View};
 use ib_protocol::{Lid, Packet, Qpn};
@@ -9,12 +11,11 @@ use super::qp::{Outgoing, Qp, path_mask};
 use crate::Card;
 use crate::abi::context::QpState;
 use crate::abi::entry::Event;
-use crate::fault::{Fault, fault};
 use crate::hca::Hca;
 use crate::memory::BusState;
 
 /// The most that headers and CRCs add to an MTU.
-const MOST_OVERHEAD: usize = Packet::MAX_LEN - 4096;
+const MAX_OVERHEAD: usize = Packet::MAX_LEN - 4096;
 
 impl Card {
     /// Loops a packet back, or passes it on for the cable.
@@ -38,15 +39,16 @@ impl Card {
             "the port is not active"
         } else if is_smp && !self.qps.is_qp0(sender) {
             "its service level is mapped to VL15"
-        } else if packet.wire_len() > port.active_mtu().bytes() as usize + MOST_OVERHEAD {
+        } else if packet.wire_len() > port.active_mtu().bytes() as usize + MAX_OVERHEAD {
             "it is longer than the link's MTU"
         } else {
             port.count_sent(packet.wire_len(), multicast);
             return Some((number, packet));
         };
         port.count(Counter::PortXmitDiscards);
-        let fault = fault!(PACKET_DROPPED, "a packet to LID {} is not sent: {refusal}", lrh.dlid());
-        self.hca.outbox.report_on(Object::Qp(sender), fault);
+        let diagnosis =
+            diagnosis!(PACKET_DROPPED, "a packet to LID {} is not sent: {refusal}", lrh.dlid());
+        self.hca.outbox.report_on(Object::Qp(sender), diagnosis);
         None
     }
 
@@ -61,12 +63,12 @@ impl Card {
         if !(port.owns(dlid) || if is_smp { dlid == Lid::PERMISSIVE } else { dlid.is_multicast() })
         {
             port.count(Counter::PortRcvErrors);
-            let fault = fault!(
+            let diagnosis = diagnosis!(
                 PACKET_DROPPED,
                 "a packet for LID {dlid} reached the port of LID {}",
                 port.lid()
             );
-            return self.hca.outbox.report_on(Object::Port(number), fault);
+            return self.hca.outbox.report_on(Object::Port(number), diagnosis);
         }
         port.count_received(packet.wire_len(), dlid.is_multicast());
         self.deliver(number, packet, None);
@@ -87,11 +89,11 @@ impl Card {
             Ok(()) => self.deliver_unicast(port, packet, &view, sender),
             Err(why) => {
                 self.hca.agent.port_mut(port).count(Counter::PortRcvErrors);
-                Err(fault!(PACKET_DROPPED, "a packet is damaged: {why}"))
+                Err(diagnosis!(PACKET_DROPPED, "a packet is damaged: {why}"))
             }
         };
-        if let Err(fault) = outcome {
-            self.hca.outbox.report_on(Object::Port(port), fault);
+        if let Err(diagnosis) = outcome {
+            self.hca.outbox.report_on(Object::Port(port), diagnosis);
         }
     }
 
@@ -102,10 +104,10 @@ impl Card {
         packet: &Packet,
         view: &View<'_>,
         sender: Option<Qpn>,
-    ) -> Result<(), Fault> {
+    ) -> Result<()> {
         let wire_number = view.bth.dest_qp();
         if (view.lrh.vl() == Lrh::MANAGEMENT_VL) != (wire_number == Qpn::SMI) {
-            return Err(fault!(
+            return Err(diagnosis!(
                 PACKET_DROPPED,
                 "VL15 is for QP0 and nothing else, but a packet for QP {wire_number} came on VL{}",
                 view.lrh.vl()
@@ -114,7 +116,7 @@ impl Card {
         if let Some(grh) = view.grh
             && !self.hca.agent.port(port).has_gid(grh.dgid())
         {
-            return Err(fault!(
+            return Err(diagnosis!(
                 PACKET_DROPPED,
                 "a packet is for GID {}, which the port does not have",
                 grh.dgid()
@@ -124,7 +126,7 @@ impl Card {
             && view.bth.transport() != Transport::UD
             && !self.hca.profile.features.loopback
         {
-            return Err(fault!(UNSUPPORTED, "this card's profile has no loopback connections"));
+            return Err(diagnosis!(UNSUPPORTED, "this card's profile has no loopback connections"));
         }
         let special = wire_number <= Qpn::GSI;
         let qpn = if special { self.qps.special(wire_number, port) } else { Some(wire_number) };
@@ -133,7 +135,7 @@ impl Card {
             if wire_number == Qpn::SMI {
                 self.hca.agent.port_mut(port).count(Counter::VL15Dropped);
             }
-            return Err(fault!(
+            return Err(diagnosis!(
                 PACKET_DROPPED,
                 "no {} QP {wire_number} is ready to receive on this port",
                 view.bth.transport()
@@ -208,7 +210,7 @@ impl Qp {
         if !is_peer {
             self.report(
                 hca,
-                fault!(
+                diagnosis!(
                     PACKET_DROPPED,
                     "a packet from LID {slid} is dropped: the QP's path leads to LID {peer}"
                 ),
@@ -231,7 +233,7 @@ impl Qp {
             let own = port.pkey(own_index.into());
             self.report(
                 hca,
-                fault!(
+                diagnosis!(
                     BAD_PKEY,
                     "a packet from LID {} has P_Key {pkey}, and the QP has {own}",
                     view.lrh.slid()

@@ -9,7 +9,7 @@ use super::Network;
 use crate::{PortId, codes};
 
 /// Past this many different discards, the rest go undiagnosed until a link changes.
-const MOST_DIAGNOSED: usize = 1024;
+const MAX_DIAGNOSED: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Discard {
@@ -109,7 +109,7 @@ impl Network {
             self.follow_agent(at.node, now);
         }
         let key = (why, at, lrh.dlid().0);
-        if self.diagnosed.len() < MOST_DIAGNOSED && !is_trap(packet) && self.diagnosed.insert(key) {
+        if self.diagnosed.len() < MAX_DIAGNOSED && !is_trap(packet) && self.diagnosed.insert(key) {
             let (node, slid, dlid) = (self.node(at.node), lrh.slid(), lrh.dlid());
             let message = format!(
                 "{} dropped a packet from LID {slid} to LID {dlid} with P_Key {pkey}: {reason}",

@@ -11,7 +11,7 @@ use super::{Delivery, Network};
 use crate::{NodeId, PortId};
 
 /// MADs that arrive faster than the fabric is polled are dropped past this many.
-const MOST_DELIVERIES: usize = 16_384;
+const MAX_DELIVERIES: usize = 16_384;
 /// The room for them that is kept after a burst.
 const KEPT_DELIVERIES: usize = 256;
 /// Where a vendor MAD of the second range has its data (IBA 16.5.1).
@@ -89,7 +89,7 @@ impl Network {
     }
 
     pub(super) fn deliver(&mut self, delivery: Delivery) {
-        if self.deliveries.len() < MOST_DELIVERIES {
+        if self.deliveries.len() < MAX_DELIVERIES {
             self.deliveries.push_back(delivery);
         } else {
             let PortId { node, port } = delivery.at;

@@ -13,7 +13,7 @@ use crate::{NodeId, Output, PortId};
 /// The most switches that a packet crosses: more than any route in a subnet that an SM can reach.
 const HOP_LIMIT: usize = 255;
 /// At each of those, and at the end port.
-const MOST_ARRIVALS: usize = HOP_LIMIT + 1;
+const MAX_ARRIVALS: usize = HOP_LIMIT + 1;
 /// What the longest headers add to a payload.
 const HEADERS: usize = Packet::MAX_LEN - Mtu::B4096.bytes() as usize;
 
@@ -78,7 +78,7 @@ impl Network {
     #[inline(always)]
     fn forward(&mut self, mut at: PortId, packet: &mut Packet) -> (PortId, Stop) {
         let dlid = packet.lrh().dlid();
-        for _ in 0..MOST_ARRIVALS {
+        for _ in 0..MAX_ARRIVALS {
             if self.must_wait(at) {
                 return (at, Stop::Intercepted);
             }

@@ -16,7 +16,7 @@ use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Time};
 use rustc_hash::FxHashSet;
 
-pub(crate) use switch::{LINEAR_BLOCK, MOST_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
+pub(crate) use switch::{LINEAR_BLOCK, MAX_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
 
 use crate::{NodeId, Output, PortId, Topology};
 use node::Node;
@@ -92,9 +92,9 @@ impl Network {
         self.timers.first().map(|&(deadline, _)| deadline)
     }
 
-    pub fn fire_timers(&mut self, now: Time) {
+    pub fn handle_timeout(&mut self, now: Time) {
         while let Some(&(_, id)) = self.timers.first().filter(|&&(deadline, _)| deadline <= now) {
-            self.node_mut(id).agent.fire_timers(now);
+            self.node_mut(id).agent.handle_timeout(now);
             self.follow_agent(id, now);
         }
     }

@@ -12,7 +12,7 @@ pub(crate) const MULTICAST_BLOCK: u16 = 32;
 
 const LINEAR_CAP: u16 = Lid::FIRST_MULTICAST.0;
 /// How many groups a switch holds.
-pub(crate) const MOST_GROUPS: u16 = 4096;
+pub(crate) const MAX_GROUPS: u16 = 4096;
 
 /// Which part of a multicast table one SMP holds: 32 LIDs, with a mask of 16 ports for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ impl Switch {
     pub fn new(ports: u8, enhanced_port0: bool) -> Self {
         let info = SwitchInfo::default()
             .with_linear_cap(LINEAR_CAP)
-            .with_multicast_cap(MOST_GROUPS)
+            .with_multicast_cap(MAX_GROUPS)
             .with_life_time(18)
             .with_optimized_sl_to_vl(1)
             .with_enforcement_cap(ib_protocol::agent::NodeSpec::SWITCH_PORT_PKEYS)
@@ -141,7 +141,7 @@ impl Switch {
         MulticastBlock { block, position }: MulticastBlock,
         new: Option<[u8; 64]>,
     ) -> Result<[u8; 64], Status> {
-        if block >= MOST_GROUPS / MULTICAST_BLOCK || position >= self.positions {
+        if block >= MAX_GROUPS / MULTICAST_BLOCK || position >= self.positions {
             return Err(Status::INVALID_VALUE);
         }
         let (first, positions) =

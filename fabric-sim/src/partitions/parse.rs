@@ -11,12 +11,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::opensm::THROWN_AWAY;
 use super::{PartitionError, Partitions, Ports, Rule, opensm_order};
-use crate::network::MOST_GROUPS;
+use crate::network::MAX_GROUPS;
 use crate::sa::mgid::{self, LINK_LOCAL};
 
 const IPOIB_QKEY: u32 = 0x0b1b;
-const MOST_WARNINGS: usize = 100;
-const MOST_RULES: usize = 1 << 22;
+const MAX_WARNINGS: usize = 100;
+const MAX_RULES: usize = 1 << 22;
 /// OpenSM keeps this much of a name, so a longer one never names a partition again.
 const NAME_LEN: usize = 31;
 const GROUP_FLAGS: [&str; 7] = ["mtu", "rate", "scope", "Q_Key", "TClass", "sl", "FlowLabel"];
@@ -176,7 +176,7 @@ impl Parser {
     }
 
     fn warn(&mut self, cause: String) {
-        if self.out.warnings.len() < MOST_WARNINGS {
+        if self.out.warnings.len() < MAX_WARNINGS {
             self.out.warnings.push(self.error(cause));
         }
     }
@@ -358,9 +358,9 @@ impl Parser {
                 self.is_full(word, "it counts as limited") == Some(true)
             });
             self.rules += 1;
-            if self.rules > MOST_RULES {
+            if self.rules > MAX_RULES {
                 return Err(
-                    self.error(format!("a partition file names at most {MOST_RULES} members"))
+                    self.error(format!("a partition file names at most {MAX_RULES} members"))
                 );
             }
             let members = self.out.partitions.entry(definition.pkey.partition()).or_default();
@@ -422,8 +422,8 @@ impl Parser {
             self.warn(format!(
                 "the IP group {gid} is left out: its partition has no broadcast group in that scope"
             ));
-        } else if self.out.groups.len() == usize::from(MOST_GROUPS) {
-            self.warn(format!("the group {gid} is left out: switches hold {MOST_GROUPS} groups"));
+        } else if self.out.groups.len() == usize::from(MAX_GROUPS) {
+            self.warn(format!("the group {gid} is left out: switches hold {MAX_GROUPS} groups"));
         } else if self.mgids.insert(gid) {
             let group = group.with_mgid(gid).with_scope(scope).with_join_state(JoinState::FULL);
             self.out.groups.push(group.with_hop_limit(if scope == LINK_LOCAL { 0 } else { 255 }));

@@ -9,9 +9,9 @@ use super::rmpp::{Transaction, reply, transaction};
 use crate::sm::Outgoing;
 
 /// Room for the longest MultiPathRecord, which has 510 GIDs.
-const MOST_SEGMENTS: u32 = 41;
+const MAX_SEGMENTS: u32 = 41;
 /// Past this many, a new request ends the oldest.
-const MOST_REQUESTS: usize = 256;
+const MAX_REQUESTS: usize = 256;
 
 /// Why a request is stopped or aborted.
 const NO_RESOURCES: u8 = 1;
@@ -42,22 +42,22 @@ impl Assemblies {
             return None;
         } else if mad.rmpp_first() {
             self.0.retain(|old| old.transaction != transaction);
-            if self.0.len() == MOST_REQUESTS {
+            if self.0.len() == MAX_REQUESTS {
                 self.0.pop_front();
             }
             self.0.push_back(Assembly { transaction, data: Vec::new(), segments: 0 });
         }
         let request = self.0.iter_mut().rfind(|request| request.transaction == transaction)?;
-        if number >= MOST_SEGMENTS && !mad.rmpp_last() {
+        if number >= MAX_SEGMENTS && !mad.rmpp_last() {
             say(reply(mad, RmppType::STOP).with_rmpp_status(NO_RESOURCES));
             return None;
-        } else if number == request.segments + 1 && number <= MOST_SEGMENTS {
+        } else if number == request.segments + 1 && number <= MAX_SEGMENTS {
             request.data.extend(mad.data());
             request.segments = number;
         }
         let is_whole = mad.rmpp_last() && number == request.segments;
         let ack = reply(mad, RmppType::ACK).with_segment(request.segments);
-        say(ack.with_window_last(if is_whole { number } else { MOST_SEGMENTS }));
+        say(ack.with_window_last(if is_whole { number } else { MAX_SEGMENTS }));
         is_whole.then(|| request.data.clone())
     }
 }

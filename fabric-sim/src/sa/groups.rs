@@ -8,7 +8,7 @@ use ib_protocol::{Gid, Guid, Lid};
 
 use super::limits::{Limit, Quantity};
 use super::query::{Query, Refusal, Table};
-use crate::network::MOST_GROUPS;
+use crate::network::MAX_GROUPS;
 use crate::sm::LIFETIME;
 
 /// The join states that keep a group alive.
@@ -142,7 +142,7 @@ impl Groups {
             self.mlids_in_use += 1;
         }
         [wanted, nth(self.mlids_in_use)].into_iter().find(|mlid| {
-            (nth(0)..nth(MOST_GROUPS)).contains(mlid) && !self.by_mlid.contains_key(mlid)
+            (nth(0)..nth(MAX_GROUPS)).contains(mlid) && !self.by_mlid.contains_key(mlid)
         })
     }
 

@@ -9,7 +9,7 @@ use super::groups::{Group, Groups, KEEPING, Member, exactly, given_limits};
 use super::limits::{Limit, Quantity};
 use super::mgid::{self, LINK_LOCAL};
 use super::query::{Query, Refusal, Table, refuse};
-use crate::network::MOST_GROUPS;
+use crate::network::MAX_GROUPS;
 use crate::sm::subnet::Station;
 
 const TO_JOIN: u64 = Record::MGID | Record::PORT_GID | Record::JOIN_STATE;
@@ -121,7 +121,7 @@ impl Groups {
         record.set_mtu(best(mtu, port.end_port().info.neighbor_mtu(), port)?);
         record.set_rate(Rate(best(rate, port.end_port().rate().0, port)?));
         let Some(mlid) = self.free_mlid(record.mlid()) else {
-            return refuse!(SA_NO_RESOURCES, "all {MOST_GROUPS} MLIDs are in use");
+            return refuse!(SA_NO_RESOURCES, "all {MAX_GROUPS} MLIDs are in use");
         };
         Ok(Group::new(record.with_mlid(mlid)))
     }

@@ -31,7 +31,7 @@ use crate::{Partitions, codes};
 use query::{Query, Refusal, Table, refuse};
 
 /// Requests past this many are dropped, as a busy SA would; their senders try again.
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 
 pub(crate) struct Administrator {
     pub groups: groups::Groups,
@@ -71,9 +71,9 @@ impl Administrator {
         Time::earliest(self.transfers.next_deadline(), self.reports.next_deadline())
     }
 
-    pub fn fire_timers(&mut self, now: Time) {
-        self.transfers.fire_timers(now, &mut self.outgoing);
-        self.reports.fire_timers(now);
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.transfers.handle_timeout(now, &mut self.outgoing);
+        self.reports.handle_timeout(now);
     }
 
     pub fn poll(&mut self) -> Option<Outgoing> {
@@ -96,7 +96,7 @@ impl Administrator {
                 None
             }
         };
-        if let Some(segments) = segments.filter(|_| self.waiting.len() < MOST_WAITING) {
+        if let Some(segments) = segments.filter(|_| self.waiting.len() < MAX_WAITING) {
             self.waiting.push_back((request, segments, *from));
         }
         true

@@ -5,11 +5,11 @@ use ib_protocol::layout::Layout;
 use ib_protocol::mad::Status;
 use ib_protocol::mad::sa::{MultiPathRecord as Record, PathRecord};
 
-use super::paths::{self, End, MOST_PAIRS};
+use super::paths::{self, End, MAX_PAIRS};
 use super::query::{Query, Refusal, Table, refuse};
 
 /// The most that NumbPath can ask for, and the answer's size without it.
-const MOST_PATHS: usize = 127;
+const MAX_PATHS: usize = 127;
 
 pub(super) fn find(query: &Query<'_>) -> Result<Table, Refusal> {
     let Some(asked) = Record::read(query.segments) else {
@@ -29,7 +29,7 @@ pub(super) fn find(query: &Query<'_>) -> Result<Table, Refusal> {
         return refuse!(SA_REQUEST_INVALID, "it holds fewer GIDs than SGIDCount and DGIDCount say");
     };
     let ends: Vec<_> = gids.iter().map(|&gid| end(query, Gid(gid))).collect::<Result<_, _>>()?;
-    let wanted = if query.has(PathRecord::PATHS) { asked.paths().into() } else { MOST_PATHS };
+    let wanted = if query.has(PathRecord::PATHS) { asked.paths().into() } else { MAX_PATHS };
     match ends.split_at(sources) {
         ([], _) | (_, []) => refuse!(SA_REQUEST_INVALID, "SGIDCount or DGIDCount is 0"),
         ([a, b], [c, d]) if asked.paths() == 2 => {
@@ -38,7 +38,7 @@ pub(super) fn find(query: &Query<'_>) -> Result<Table, Refusal> {
             Ok(if crossed.len() > straight.len() { crossed } else { straight })
         }
         (sources, destinations) => {
-            let (mut table, mut budget) = (Table::default(), MOST_PAIRS);
+            let (mut table, mut budget) = (Table::default(), MAX_PAIRS);
             let pairs =
                 sources.iter().flat_map(|from| destinations.iter().map(move |to| [from, to]));
             for pair in pairs {
@@ -58,7 +58,7 @@ fn primary_and_alternate(
     primary: [&End; 2],
     alternate: [&End; 2],
 ) -> Result<Table, Refusal> {
-    let (mut table, mut budget) = (Table::default(), MOST_PAIRS);
+    let (mut table, mut budget) = (Table::default(), MAX_PAIRS);
     let [from, to] = alternate
         .map(|(station, lids)| (*station, lids.start + u16::from(lids.len() > 1)..lids.end));
     for pair in [primary, [&from, &to]] {

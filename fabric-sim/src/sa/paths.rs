@@ -14,7 +14,7 @@ use crate::sm::LIFETIME;
 use crate::sm::subnet::{Place, Station, Subnet};
 
 /// The most pairs of LIDs that one request may ask about: all those of 512 ports.
-pub(super) const MOST_PAIRS: usize = 1 << 18;
+pub(super) const MAX_PAIRS: usize = 1 << 18;
 /// OpenSM's rank for a path that crosses over between two ports' ranges of LIDs.
 const CROSSED_PREFERENCE: u8 = 2;
 
@@ -45,7 +45,7 @@ pub(super) fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Refusal>
             return Ok(table);
         }
     };
-    let mut budget = MOST_PAIRS;
+    let mut budget = MAX_PAIRS;
     let wanted = match query.has(Record::PATHS) {
         _ if query.is_get() => 1,
         true => asked.paths().into(),
@@ -149,7 +149,7 @@ pub(super) fn between(
     let crossed = all.filter(|(slid, dlid, _)| slid - slids.start != dlid - dlids.start);
     for (slid, dlid, preference) in straight.chain(crossed) {
         if *budget == 0 {
-            return refuse!(SA_NO_RESOURCES, "it asks about more than {MOST_PAIRS} pairs of LIDs");
+            return refuse!(SA_NO_RESOURCES, "it asks about more than {MAX_PAIRS} pairs of LIDs");
         }
         *budget -= 1;
         if wanted == 0 {

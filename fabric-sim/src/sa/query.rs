@@ -10,7 +10,7 @@ use ib_protocol::mad::{Address, Attribute, Method, Status};
 use crate::sm::subnet::{Station, Subnet};
 
 /// Room for every forwarding table of a subnet of 12,000 hosts.
-const MOST_TABLE_BYTES: usize = 32 << 20;
+const MAX_TABLE_BYTES: usize = 32 << 20;
 
 pub(super) struct Query<'a> {
     pub mad: &'a SaMad,
@@ -101,11 +101,11 @@ impl Table {
     }
 
     pub fn push<R: Layout>(&mut self, record: &R) -> Result<(), Refusal> {
-        if self.bytes.len() >= MOST_TABLE_BYTES {
+        if self.bytes.len() >= MAX_TABLE_BYTES {
             return refuse!(
                 SA_NO_RESOURCES,
                 "the table is larger than {} MiB",
-                MOST_TABLE_BYTES >> 20
+                MAX_TABLE_BYTES >> 20
             );
         }
         self.append(record);

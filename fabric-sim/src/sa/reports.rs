@@ -11,11 +11,11 @@ use super::query::{Query, Refusal, Table, refuse};
 use crate::sm::subnet::{OWN, Station, Subnet};
 use crate::sm::{Outgoing, TID_HIGH};
 
-const MOST_SUBSCRIPTIONS: usize = 4096;
+const MAX_SUBSCRIPTIONS: usize = 4096;
 /// Reports past this many unanswered ones are dropped.
-const MOST_UNANSWERED: usize = 4096;
+const MAX_UNANSWERED: usize = 4096;
 const ANSWER_WAIT: Duration = Duration::from_secs(1);
-const MOST_SENDS: u32 = 4;
+const MAX_SENDS: u32 = 4;
 const CLASS_MANAGER: u32 = 4;
 const ANY: u16 = u16::MAX;
 const ANY_PRODUCER: u32 = 0xff_ffff;
@@ -84,12 +84,12 @@ impl Reports {
         let key = (subscriber, info.0);
         if asked.subscribe() == 1 {
             check_subject(query, &asked)?;
-            if self.subscriptions.len() == MOST_SUBSCRIPTIONS
+            if self.subscriptions.len() == MAX_SUBSCRIPTIONS
                 && !self.subscriptions.contains_key(&key)
             {
                 return refuse!(
                     SA_NO_RESOURCES,
-                    "the SA holds {MOST_SUBSCRIPTIONS} subscriptions already"
+                    "the SA holds {MAX_SUBSCRIPTIONS} subscriptions already"
                 );
             }
             self.subscriptions.insert(
@@ -164,7 +164,7 @@ impl Reports {
     ) {
         let record = NoticeRecord::default().with_notice(notice).with_issuer_gid(issuer);
         for subscription in self.subscriptions.values() {
-            if self.unanswered.len() == MOST_UNANSWERED {
+            if self.unanswered.len() == MAX_UNANSWERED {
                 return;
             }
             let subscriber = subnet.station_with_guid(subscription.subscriber);
@@ -197,10 +197,10 @@ impl Reports {
         self.deadlines.first().map(|&(deadline, _)| deadline)
     }
 
-    pub fn fire_timers(&mut self, now: Time) {
+    pub fn handle_timeout(&mut self, now: Time) {
         while let Some(&(_, tid)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
             self.deadlines.pop_first();
-            if let Some(old) = self.unanswered.remove(&tid).filter(|old| old.sends < MOST_SENDS) {
+            if let Some(old) = self.unanswered.remove(&tid).filter(|old| old.sends < MAX_SENDS) {
                 let deadline = now + ANSWER_WAIT;
                 self.outgoing.push_back(Outgoing::Answer(old.report, old.to));
                 self.unanswered.insert(tid, Unanswered { sends: old.sends + 1, deadline, ..old });

@@ -13,10 +13,10 @@ use crate::sm::Outgoing;
 const VERSION: u8 = 1;
 const NO_RESPONSE_TIME: u8 = 0x1f;
 const ACK_WAIT: Duration = Duration::from_secs(1);
-const MOST_RETRIES: u32 = 4;
+const MAX_RETRIES: u32 = 4;
 /// Past this many, a new transfer ends the oldest. Some clients never acknowledge.
-const MOST_TRANSFERS: usize = 256;
-const MOST_BYTES: usize = 128 << 20;
+const MAX_TRANSFERS: usize = 256;
+const MAX_BYTES: usize = 128 << 20;
 const SEGMENTS_PER_STEP: usize = 64;
 
 /// Why a transfer is aborted.
@@ -105,15 +105,14 @@ impl Transfer {
 impl Transfers {
     pub fn start(&mut self, header: SaMad, data: Vec<u8>, from: Address) -> Result<(), Refusal> {
         self.0.retain(|transfer| !transfer.is_for(&header, &from));
-        if self.0.iter().map(|transfer| transfer.data.len()).sum::<usize>() + data.len()
-            > MOST_BYTES
+        if self.0.iter().map(|transfer| transfer.data.len()).sum::<usize>() + data.len() > MAX_BYTES
         {
             return refuse!(
                 SA_NO_RESOURCES,
                 "tables of {} MiB are on their way already",
-                MOST_BYTES >> 20
+                MAX_BYTES >> 20
             );
-        } else if self.0.len() == MOST_TRANSFERS {
+        } else if self.0.len() == MAX_TRANSFERS {
             self.0.pop_front();
         }
         let last = u32::try_from(data.len().div_ceil(SaMad::DATA_LEN).max(1)).unwrap_or(u32::MAX);
@@ -179,17 +178,17 @@ impl Transfers {
     }
 
     /// Goes back to the last segment that was acknowledged, or gives up.
-    pub fn fire_timers(&mut self, now: Time, out: &mut VecDeque<Outgoing>) {
+    pub fn handle_timeout(&mut self, now: Time, out: &mut VecDeque<Outgoing>) {
         self.0.retain_mut(|transfer| {
             if transfer.deadline.take_if(|deadline| *deadline <= now).is_some() {
                 (transfer.sent, transfer.retries) = (transfer.acknowledged, transfer.retries + 1);
             }
-            if transfer.retries > MOST_RETRIES {
+            if transfer.retries > MAX_RETRIES {
                 let abort =
                     control(transfer.header, RmppType::ABORT).with_rmpp_status(TOO_MANY_RETRIES);
                 out.push_back(Outgoing::Answer(abort.mad(), transfer.from));
             }
-            transfer.retries <= MOST_RETRIES
+            transfer.retries <= MAX_RETRIES
         });
     }
 }

@@ -10,7 +10,7 @@ use ib_protocol::{Gid, PKey, Time};
 use super::query::{Query, Refusal, Table, refuse};
 use crate::sm::subnet::Station;
 
-const MOST_SERVICES: usize = 65_536;
+const MAX_SERVICES: usize = 65_536;
 const FOR_EVER: u32 = u32::MAX;
 #[rustfmt::skip]
 const COMPONENTS: &[usize] = &[
@@ -37,8 +37,8 @@ impl Services {
     pub fn register(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let mut record = self.check(query)?;
         query.require::<Record>(Record::ID | Record::GID, Status::SA_REQUEST_INVALID)?;
-        if self.all.len() == MOST_SERVICES && !self.all.contains_key(&identity(&record)) {
-            return refuse!(SA_NO_RESOURCES, "the SA holds {MOST_SERVICES} services already");
+        if self.all.len() == MAX_SERVICES && !self.all.contains_key(&identity(&record)) {
+            return refuse!(SA_NO_RESOURCES, "the SA holds {MAX_SERVICES} services already");
         } else if !query.has(Record::LEASE) {
             record.set_lease(FOR_EVER);
         }

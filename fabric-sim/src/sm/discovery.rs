@@ -6,7 +6,7 @@ use ib_protocol::mad::{
 };
 
 use super::election::own_info;
-use super::pkeys::{MOST_PKEYS, PKEYS_PER_BLOCK, take_pkeys};
+use super::pkeys::{MAX_PKEYS, PKEYS_PER_BLOCK, take_pkeys};
 use super::requests::Request;
 use super::subnet::{OWN, Place, Port, Station, Subnet};
 use super::tables::Tables;
@@ -182,7 +182,7 @@ impl SubnetManager {
         self.read(at, Read::Port(port));
         if !settled {
             self.read(at, Read::Description);
-            let blocks = node.partition_cap().min(MOST_PKEYS).div_ceil(PKEYS_PER_BLOCK);
+            let blocks = node.partition_cap().min(MAX_PKEYS).div_ceil(PKEYS_PER_BLOCK);
             (0..blocks).for_each(|block| self.read(at, Read::PKeys(block)));
         }
         at
@@ -274,8 +274,8 @@ impl SubnetManager {
 
     /// Diagnoses something that each sweep would find again, once.
     pub(super) fn complain(&mut self, code: ib_protocol::diagnosis::Code, message: String) {
-        const MOST_COMPLAINTS: usize = 256;
-        if self.complaints.len() < MOST_COMPLAINTS && self.complaints.insert(message.clone()) {
+        const MAX_COMPLAINTS: usize = 256;
+        if self.complaints.len() < MAX_COMPLAINTS && self.complaints.insert(message.clone()) {
             self.outgoing.push_back(Outgoing::Diagnosis(Diagnosis::new(code, message)));
         }
     }

@@ -14,7 +14,7 @@ use crate::codes;
 /// OpenSM's default, for SMInfo and for the SA.
 pub(crate) const SM_KEY: u64 = 1;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-const MOST_MISSED_POLLS: u32 = 3;
+const MAX_MISSED_POLLS: u32 = 3;
 
 /// The modifiers of an SMInfo Set.
 const HANDOVER: u32 = 1;
@@ -140,7 +140,7 @@ impl SubnetManager {
                 self.election.missed_polls =
                     if is_alive { 0 } else { self.election.missed_polls + 1 };
                 self.alarm = Some(now + POLL_INTERVAL);
-                if self.election.missed_polls == MOST_MISSED_POLLS {
+                if self.election.missed_polls == MAX_MISSED_POLLS {
                     self.start_over(SmState::DISCOVERING, "the master has gone");
                 }
             }

@@ -8,11 +8,11 @@ use ib_protocol::{Guid, Time};
 use super::subnet::{Place, Subnet};
 
 /// A port is unhealthy once it has sent more traps than this in a row.
-const MOST_TRAPS: u32 = 10;
+const MAX_TRAPS: u32 = 10;
 /// The pause that ends a row of traps, and the one that makes a port healthy again.
 const ROW_PAUSE: Duration = Duration::from_secs(5);
 const RECOVERY: Duration = Duration::from_secs(60);
-const MOST_PORTS: usize = 4096;
+const MAX_PORTS: usize = 4096;
 
 struct Row {
     traps: u32,
@@ -26,14 +26,13 @@ pub(super) struct Health(BTreeMap<(Guid, u8), Row>);
 impl Health {
     /// Counts a trap, and says whether the port has turned unhealthy with it.
     pub fn count(&mut self, port: (Guid, u8), now: Time) -> bool {
-        if self.0.len() >= MOST_PORTS {
-            self.0
-                .retain(|&known, row| row.ends > now && (known == port || row.traps > MOST_TRAPS));
+        if self.0.len() >= MAX_PORTS {
+            self.0.retain(|&known, row| row.ends > now && (known == port || row.traps > MAX_TRAPS));
         }
         let row = self.0.entry(port).or_insert(Row { traps: 0, ends: now });
         row.traps = if row.ends > now { row.traps.saturating_add(1) } else { 1 };
-        row.ends = now + if row.traps > MOST_TRAPS { RECOVERY } else { ROW_PAUSE };
-        row.traps == MOST_TRAPS + 1
+        row.ends = now + if row.traps > MAX_TRAPS { RECOVERY } else { ROW_PAUSE };
+        row.traps == MAX_TRAPS + 1
     }
 
     /// Marks the links of unhealthy ports for routing to pass over, where there is another way.
@@ -41,7 +40,7 @@ impl Health {
         self.0.retain(|_, row| row.ends > now);
         let ports = subnet.stations.iter_mut().flat_map(|station| &mut station.ports);
         ports.for_each(|port| port.is_avoided = false);
-        for (&(guid, port), _) in self.0.iter().filter(|(_, row)| row.traps > MOST_TRAPS) {
+        for (&(guid, port), _) in self.0.iter().filter(|(_, row)| row.traps > MAX_TRAPS) {
             let Some((near, far)) = link_between_switches(subnet, guid, port) else { continue };
             let avoid = |subnet: &mut Subnet, is_avoided| {
                 [near, far]

@@ -158,7 +158,7 @@ impl SubnetManager {
     /// Does a bounded part of its work. Switches must have answered all that it sent before.
     pub fn step(&mut self, now: Time) {
         if std::mem::take(&mut self.is_due) {
-            self.fire_timers(now);
+            self.handle_timeout(now);
         }
         if self.can_serve() {
             self.serve(now);
@@ -233,7 +233,7 @@ impl SubnetManager {
         }
     }
 
-    fn fire_timers(&mut self, now: Time) {
+    fn handle_timeout(&mut self, now: Time) {
         let (again, lost) = self.requests.expire(now);
         again.into_iter().for_each(|(tid, request)| self.send(tid, request));
         self.give_up(&lost, now);
@@ -243,6 +243,6 @@ impl SubnetManager {
                 _ => self.sweep_wanted = true,
             }
         }
-        self.sa.fire_timers(now);
+        self.sa.handle_timeout(now);
     }
 }

@@ -10,7 +10,7 @@ use crate::codes;
 
 pub(crate) const PKEYS_PER_BLOCK: u16 = 32;
 /// Real ports have 128 P_Keys at most.
-pub(super) const MOST_PKEYS: u16 = 256;
+pub(super) const MAX_PKEYS: u16 = 256;
 
 impl SubnetManager {
     pub(super) fn plan_pkeys(&mut self, at: usize) {
@@ -20,7 +20,7 @@ impl SubnetManager {
         }
         let mut wanted = self.partitions.keys(station.guid(), station.node.node_type(), at == OWN);
         let is_shut = at == OWN && !wanted.contains(&PKey::DEFAULT);
-        let room = usize::from(station.node.partition_cap().min(MOST_PKEYS));
+        let room = usize::from(station.node.partition_cap().min(MAX_PKEYS));
         let left_out = wanted.len().saturating_sub(room);
         // Without the default key the SA could not answer, and a switch has room for few.
         let is_default = |key: &PKey| key.partition() == PKey::DEFAULT.partition();
@@ -46,7 +46,7 @@ impl SubnetManager {
         }
         // The switch port that faces an end node enforces its keys, if it can hold them.
         if let Some(peer) = peer.filter(|peer| self.subnet.stations[peer.station].is_switch()) {
-            let room = self.subnet.stations[peer.station].switch.enforcement_cap().min(MOST_PKEYS);
+            let room = self.subnet.stations[peer.station].switch.enforcement_cap().min(MAX_PKEYS);
             let fits = table.len() <= room.into();
             self.subnet.port_mut(peer).pkeys = if fits { table.clone() } else { Vec::new() };
             for block in (0..room.div_ceil(PKEYS_PER_BLOCK)).filter(|_| fits) {
@@ -54,7 +54,7 @@ impl SubnetManager {
             }
         }
         let old = std::mem::replace(&mut self.subnet.stations[at].ports[0].pkeys, table.clone());
-        for block in 0..MOST_PKEYS / PKEYS_PER_BLOCK {
+        for block in 0..MAX_PKEYS / PKEYS_PER_BLOCK {
             if pkey_block(&old, block) != pkey_block(&table, block) {
                 self.write(at, Write::PKeys { port, block });
             }
@@ -64,7 +64,7 @@ impl SubnetManager {
 
 pub(super) fn take_pkeys(station: &mut Station, block: u16, answer: &Mad) {
     let (pkeys, start) = (&station.ports[0].pkeys, usize::from(block * PKEYS_PER_BLOCK));
-    let mut table = [PKey(0); MOST_PKEYS as usize];
+    let mut table = [PKey(0); MAX_PKEYS as usize];
     table[..pkeys.len()].copy_from_slice(pkeys);
     for (entry, &bytes) in table[start..].iter_mut().zip(answer.smp_data().as_chunks().0) {
         *entry = PKey(u16::from_be_bytes(bytes));

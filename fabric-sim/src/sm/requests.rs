@@ -15,8 +15,8 @@ pub(crate) const TID_HIGH: u32 = 0x6863_6173;
 /// Short, as a driver may not be listening yet when its link comes up. Each later wait is twice
 /// the one before, and a late answer still counts.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
-const MOST_SENDS: u32 = 4;
-const MOST_UNANSWERED: usize = 4096;
+const MAX_SENDS: u32 = 4;
+const MAX_UNANSWERED: usize = 4096;
 
 /// The SMP is made each time it is sent, so a repeat never carries old data.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +53,7 @@ impl Requests {
     }
 
     pub fn can_send(&self) -> bool {
-        !self.waiting.is_empty() && self.unanswered.len() < MOST_UNANSWERED
+        !self.waiting.is_empty() && self.unanswered.len() < MAX_UNANSWERED
     }
 
     pub fn are_done(&self) -> bool {
@@ -83,7 +83,7 @@ impl Requests {
         self.unanswered.retain(|&tid, unanswered| {
             if unanswered.deadline > now {
                 return true;
-            } else if unanswered.sends == MOST_SENDS {
+            } else if unanswered.sends == MAX_SENDS {
                 lost.push(unanswered.request);
                 return false;
             }

@@ -9,7 +9,7 @@ use super::{Cable, Node, Topology};
 /// So many slow nodes, if they are also a tenth of their model, were sold that way.
 const FEWEST_OF_A_VARIANT: usize = 8;
 /// A switch with more ports than this has split its sockets into two ports of two lanes.
-const MOST_WHOLE_PORTS: u8 = 65;
+const MAX_WHOLE_PORTS: u8 = 65;
 
 /// The best that a node supports.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ impl Topology {
                 Some((width, speed)) => (widths.raise(width), speeds.raise(speed)),
                 None => (Cable::DEFAULT_WIDTH, Cable::DEFAULT_SPEED),
             };
-            let (has_2x, is_split) = (has_2x[id.index()], node.ports > MOST_WHOLE_PORTS);
+            let (has_2x, is_split) = (has_2x[id.index()], node.ports > MAX_WHOLE_PORTS);
             Rating { width, speed: speed.max(slowest_sold(node)), has_2x, is_split }
         };
         self.iter().map(rate).collect()

@@ -119,7 +119,7 @@ impl Bench {
         self.run();
         while let Some(deadline) = self.fabric.next_deadline().filter(|&deadline| deadline <= end) {
             self.now = self.now.max(deadline);
-            self.fabric.fire_timers(self.now);
+            self.fabric.handle_timeout(self.now);
             self.run();
         }
         self.now = end;

@@ -8,14 +8,14 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 pub(crate) const STEP_BYTES: usize = 48;
-const MOST_STEPS: usize = 160;
+const MAX_STEPS: usize = 160;
 
 pub(crate) struct Choices<'a>(Unstructured<'a>);
 
 /// The choices that set the scene, and then those of each step.
 pub(crate) fn steps(input: &[u8]) -> (Choices<'_>, impl Iterator<Item = Choices<'_>>) {
     let mut steps = input.chunks(STEP_BYTES).map(Choices::new);
-    (steps.next().unwrap_or_else(|| Choices::new(&[])), steps.take(MOST_STEPS))
+    (steps.next().unwrap_or_else(|| Choices::new(&[])), steps.take(MAX_STEPS))
 }
 
 pub(crate) fn noise(seed: u64, length: usize) -> Vec<u8> {

@@ -18,9 +18,9 @@ const PARTITIONS: u8 = 1;
 const PROFILE: u8 = 2;
 const GENERATOR: u8 = 3;
 /// A topology with more ports than this is only parsed.
-const MOST_PORTS: usize = 600;
+const MAX_PORTS: usize = 600;
 /// A few digits can ask a generator for a subnet whose size alone breaks the bounds.
-const MOST_GENERATOR_DIGITS: usize = 3;
+const MAX_GENERATOR_DIGITS: usize = 3;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let Some((kind, file)) = input.split_first() else { return Reached::new() };
@@ -57,7 +57,7 @@ fn topology(input: &[u8]) -> Result<&'static str, String> {
 
 fn generator(input: &[u8]) -> Result<&'static str, String> {
     let text = String::from_utf8_lossy(input);
-    if text.bytes().filter(u8::is_ascii_digit).count() > MOST_GENERATOR_DIGITS {
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_GENERATOR_DIGITS {
         return Ok("skipped");
     }
     use_topology(&Topology::generate(&text).map_err(|error| error.to_string())?);
@@ -65,7 +65,7 @@ fn generator(input: &[u8]) -> Result<&'static str, String> {
 }
 
 fn use_topology(topology: &Topology) {
-    if topology.nodes().iter().map(|node| usize::from(node.ports)).sum::<usize>() > MOST_PORTS {
+    if topology.nodes().iter().map(|node| usize::from(node.ports)).sum::<usize>() > MAX_PORTS {
         return;
     }
     check_reads_back(topology, &topology.to_ibnetdiscover());

@@ -30,7 +30,7 @@ pub use self::summary::{FindingSummary, Summary};
 use crate::error::{Error, Result};
 use crate::trial::{Mode, Trial, Workload};
 
-const MOST_JOBS: usize = 256;
+const MAX_JOBS: usize = 256;
 
 /// What to fuzz, and for how long.
 #[derive(Clone, Debug)]
@@ -102,8 +102,8 @@ impl Campaign {
         show: &mut dyn FnMut(&Summary),
     ) -> Result<Summary, E> {
         Trial::clean(&self.profile, Workload::Probe).check().map_err(Error::BadInput)?;
-        if self.jobs.get() > MOST_JOBS {
-            return Err(Error::BadInput(format!("there can be {MOST_JOBS} jobs at most")).into());
+        if self.jobs.get() > MAX_JOBS {
+            return Err(Error::BadInput(format!("there can be {MAX_JOBS} jobs at most")).into());
         }
         let store = Store::open(&self.folder)?;
         let corpus = store.corpus()?;

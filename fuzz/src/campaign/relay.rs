@@ -10,7 +10,7 @@ use std::time::Duration;
 
 const LONGEST_MESSAGE: u32 = 1 << 20;
 const GREETING_WAIT: Duration = Duration::from_secs(10);
-const MOST_PEERS: usize = 256;
+const MAX_PEERS: usize = 256;
 
 pub(super) fn on_loopback() -> io::Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -28,10 +28,10 @@ pub(super) fn admit(listener: TcpListener, broker: SocketAddr) {
                 broker.write_all(&greeting(&mut peer)?)?;
                 join(peer, broker)
             };
-            match (peers.len() < MOST_PEERS).then(greet) {
+            match (peers.len() < MAX_PEERS).then(greet) {
                 Some(Ok(thread)) => peers.push(thread),
                 Some(Err(error)) => tracing::warn!("a peer is turned away: {error}"),
-                None => tracing::warn!("a peer is turned away: there are {MOST_PEERS} already"),
+                None => tracing::warn!("a peer is turned away: there are {MAX_PEERS} already"),
             }
         }
     });

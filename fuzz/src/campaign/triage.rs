@@ -10,7 +10,7 @@ use crate::report::Report;
 use crate::trial::{Mode, Trial};
 
 /// A report that needs the damage of earlier trials does not come back on a new kernel.
-const MOST_ATTEMPTS: u32 = 4;
+const MAX_ATTEMPTS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct Triage {
@@ -25,7 +25,7 @@ impl Triage {
         let attempts = self.attempts.entry((report.title.clone(), mode)).or_default();
         *attempts = attempts.saturating_add(1);
         // It gets further chances, ever more seldom.
-        let is_due = *attempts <= MOST_ATTEMPTS || attempts.is_power_of_two();
+        let is_due = *attempts <= MAX_ATTEMPTS || attempts.is_power_of_two();
         let is_admitted = is_due && !store.has_finding(&report, mode);
         if is_admitted {
             self.waiting.insert(trial.clone(), report);

@@ -32,9 +32,9 @@ const ARGUMENTS: &[&str] = &[
 /// Processor time, so that a busy or stopped host never looks like a hang.
 const LONGEST_SPIN: Duration = Duration::from_secs(10);
 /// Of seconds in which the kernel does not run at all. That is the host's fault, and no finding.
-const MOST_SILENT_SECONDS: u32 = 300;
+const MAX_SILENT_SECONDS: u32 = 300;
 /// Past this, the middle of the console's text is dropped.
-const MOST_CONSOLE: usize = 1 << 20;
+const MAX_CONSOLE: usize = 1 << 20;
 
 /// The panic that follows this is no fault of the driver.
 const MEMORY_FILE_FULL: &str = "Bus error - the host";
@@ -93,7 +93,7 @@ impl Kernel {
                 self.read_console();
                 return Ok(None);
             }
-            if is_quiet || self.text.len() > MOST_CONSOLE / 2 {
+            if is_quiet || self.text.len() > MAX_CONSOLE / 2 {
                 let used = self.processor_time();
                 if used.saturating_sub(*spin_began.get_or_insert(used)) > LONGEST_SPIN {
                     self.end_spin();
@@ -101,9 +101,9 @@ impl Kernel {
                 }
             }
             waits += u32::from(is_quiet);
-            if waits > MOST_SILENT_SECONDS {
+            if waits > MAX_SILENT_SECONDS {
                 return Err(Error::System(format!(
-                    "User-Mode Linux has been given no processor for {MOST_SILENT_SECONDS} s"
+                    "User-Mode Linux has been given no processor for {MAX_SILENT_SECONDS} s"
                 )));
             }
         }
@@ -132,9 +132,9 @@ impl Kernel {
 
     /// Says whether the console is still open.
     fn read_console(&mut self) -> bool {
-        let read = (&self.console).take(MOST_CONSOLE as u64).read_to_end(&mut self.text);
-        if self.text.len() > MOST_CONSOLE {
-            self.text.drain(MOST_CONSOLE / 4..self.text.len() - MOST_CONSOLE / 2);
+        let read = (&self.console).take(MAX_CONSOLE as u64).read_to_end(&mut self.text);
+        if self.text.len() > MAX_CONSOLE {
+            self.text.drain(MAX_CONSOLE / 4..self.text.len() - MAX_CONSOLE / 2);
         }
         !matches!(read, Ok(0))
     }

@@ -28,9 +28,9 @@ const CARD: CardId = CardId(0);
 /// On the virtual clock. A command's time-out is one minute.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
 /// Fifty times what a probe takes. An interrupt storm lets no time pass.
-const MOST_STOPS_IN_A_STEP: u32 = 250_000;
+const MAX_STOPS_IN_A_STEP: u32 = 250_000;
 /// Of packets and timers between two stops, so that endless traffic cannot hold the kernel.
-const MOST_ROUNDS: usize = 4096;
+const MAX_ROUNDS: usize = 4096;
 const SOON: Duration = Duration::from_micros(100);
 /// After this many accesses to which the card had nothing to say, the driver is polling.
 const POLLING: u32 = 256;
@@ -98,7 +98,7 @@ impl Machine {
                 (self.coverage, self.folder) = (BusAddr(news.coverage), None);
                 return Ok(succeeded);
             }
-            let hangs = news.now >= deadline || stops >= MOST_STOPS_IN_A_STEP;
+            let hangs = news.now >= deadline || stops >= MAX_STOPS_IN_A_STEP;
             let stall = if accessed { stall_after(idle_accesses) } else { Duration::ZERO };
             self.resume(if hangs { Step::ReportHang } else { Step::Continue }, stall, deadline);
         }
@@ -116,10 +116,10 @@ impl Machine {
     }
 
     fn advance_to(&mut self, now: Time) -> Result<()> {
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let Some(due) = self.next_deadline().filter(|&due| due <= now) else { break };
             self.lab.set_time(due);
-            self.lab.fire_timers();
+            self.lab.handle_timeout();
             self.settle()?;
         }
         self.lab.set_time(now);
@@ -129,7 +129,7 @@ impl Machine {
     /// Runs the lab until it rests, and says whether the card told the driver anything.
     fn settle(&mut self) -> Result<bool> {
         let mut told = self.saboteur.pass_on(&mut self.lab);
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             if !self.lab.is_busy() {
                 break;
             }

@@ -12,7 +12,7 @@ use crate::report::Report;
 use crate::trial::{Change, Deviation, Site, Sites, Trial, Workload};
 
 /// Leaks on error paths add up.
-const MOST_TRIALS_ON_A_KERNEL: u32 = 5000;
+const MAX_TRIALS_ON_A_KERNEL: u32 = 5000;
 /// Long enough for a link to train and for IPoIB to join its group, in milliseconds.
 const LINK_WAIT: u32 = 20_000;
 /// The driver looks at the error buffer every 5 s.
@@ -57,7 +57,7 @@ impl Rig {
     /// Unless there is a report, `coverage` gets the edges that the trial took.
     pub fn run(&mut self, trial: &Trial, coverage: &mut [u8]) -> Result<Outcome> {
         let fit =
-            |kept: &Kept| kept.profile == trial.profile && kept.trials < MOST_TRIALS_ON_A_KERNEL;
+            |kept: &Kept| kept.profile == trial.profile && kept.trials < MAX_TRIALS_ON_A_KERNEL;
         let mut kept = match self.kept[place_of(trial)].take().filter(fit) {
             Some(kept) => kept,
             None => self.boot(trial)?,

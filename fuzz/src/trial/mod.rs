@@ -17,7 +17,7 @@ pub(crate) use self::fields::named_fields;
 pub(crate) use self::site::{Site, Sites};
 
 /// Past this, a list is refused. The fuzzer's own stay far shorter.
-const MOST_DEVIATIONS: usize = 256;
+const MAX_DEVIATIONS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -129,8 +129,8 @@ impl Trial {
         if Profile::named(&self.profile).is_none() {
             let known = Profile::names().collect::<Vec<_>>().join(", ");
             return Err(format!("the profile `{}` is none of {known}", printable(&self.profile)));
-        } else if self.deviations.len() > MOST_DEVIATIONS {
-            return Err(format!("there are more than {MOST_DEVIATIONS} deviations"));
+        } else if self.deviations.len() > MAX_DEVIATIONS {
+            return Err(format!("there are more than {MAX_DEVIATIONS} deviations"));
         }
         self.deviations.iter().zip(1..).try_for_each(|(deviation, number)| {
             deviation.check().map_err(|cause| format!("deviation {number}: {cause}"))

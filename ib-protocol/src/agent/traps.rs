@@ -9,7 +9,7 @@ use crate::packet::View;
 
 /// About the usual subnet timeout. Each later wait is twice the one before.
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const MOST_SENDS: u32 = 6;
+const MAX_SENDS: u32 = 6;
 /// Trap 259's bits for the LIDs, P_Key, SL and QPs; and for the GIDs.
 const LOCAL_DETAILS: u16 = 0xfc00;
 const GLOBAL_DETAILS: u16 = 0x0300;
@@ -85,17 +85,17 @@ impl Agent {
         self.raise(end_port, notice, now);
     }
 
-    /// When to call [`fire_timers`](Self::fire_timers).
+    /// When to call [`handle_timeout`](Self::handle_timeout).
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
         self.traps.pending.iter().map(|trap| trap.deadline).min()
     }
 
     /// Sends again each trap that the SM has not repressed in time.
-    pub fn fire_timers(&mut self, now: Time) {
+    pub fn handle_timeout(&mut self, now: Time) {
         while let Some(index) = self.traps.pending.iter().position(|trap| trap.deadline <= now) {
             let trap = self.traps.pending.remove(index);
-            if trap.sends < MOST_SENDS {
+            if trap.sends < MAX_SENDS {
                 self.send_trap(trap, now);
             } else if let Some(next) = trap.next {
                 self.raise(trap.port, next, now);

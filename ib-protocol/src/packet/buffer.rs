@@ -6,7 +6,7 @@ use super::Packet;
 use crate::layout::Layout;
 
 /// More than are in flight in a busy lab; about 17 MB.
-const MOST_SPARES: usize = 4096;
+const MAX_SPARES: usize = 4096;
 
 struct Storage {
     len: usize,
@@ -106,7 +106,7 @@ impl Drop for Buffer {
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if let Some(storage) = storage
-                && spares.len() < MOST_SPARES
+                && spares.len() < MAX_SPARES
             {
                 spares.push(storage);
             }

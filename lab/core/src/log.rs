@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use crate::CardId;
 
 /// Past this many entries, a new object is counted with others of its card and code.
-const MOST_ENTRIES: usize = 4096;
+const MAX_ENTRIES: usize = 4096;
 /// How many diagnoses wait to be polled. Later ones are still counted.
-const MOST_NEWS: usize = 1024;
+const MAX_NEWS: usize = 1024;
 
 /// A diagnosis, with where and how often it happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub(crate) struct Log {
 impl Log {
     pub fn record(&mut self, card: Option<CardId>, origin: &str, at: Time, diagnosis: Diagnosis) {
         let mut key = (card, diagnosis.code.name, diagnosis.objects.first().copied());
-        if self.entries.len() >= MOST_ENTRIES && !self.index.contains_key(&key) {
+        if self.entries.len() >= MAX_ENTRIES && !self.index.contains_key(&key) {
             key.2 = None;
         }
         let mut logged =
@@ -52,7 +52,7 @@ impl Log {
         });
         self.entries[index].count += 1;
         logged.count = self.entries[index].count;
-        if self.news.len() < MOST_NEWS {
+        if self.news.len() < MAX_NEWS {
             self.news.push_back(logged);
         }
     }
@@ -86,7 +86,7 @@ mod tests {
     fn a_flood_is_bounded_and_still_counted() {
         let mut log = Log::default();
         (0..20_000).for_each(|cq| record(&mut log, 0, cq));
-        assert_eq!((log.entries.len(), log.news.len()), (MOST_ENTRIES + 1, MOST_NEWS));
+        assert_eq!((log.entries.len(), log.news.len()), (MAX_ENTRIES + 1, MAX_NEWS));
         assert_eq!(log.entries.iter().map(|entry| entry.count).sum::<u64>(), 20_000);
     }
 }

@@ -16,7 +16,7 @@ use crate::{CardId, Lab, LabOptions};
 /// What events call the fabric as a whole.
 pub(crate) const FABRIC: &str = "fabric";
 /// How many of the nodes that a name fits are listed when it is refused.
-const MOST_LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 
 /// The nodes that `name` fits, which are at least one.
 fn search(
@@ -38,8 +38,8 @@ fn search(
 
 fn ambiguity(name: &str, nodes: &[NodeId], label: impl Fn(NodeId) -> String) -> ControlError {
     let listed: Vec<_> =
-        nodes.iter().take(MOST_LISTED).map(|&node| format!("`{}`", label(node))).collect();
-    let more = if nodes.len() > MOST_LISTED { ", …" } else { "" };
+        nodes.iter().take(MAX_LISTED).map(|&node| format!("`{}`", label(node))).collect();
+    let more = if nodes.len() > MAX_LISTED { ", …" } else { "" };
     let (name, count, listed) = (shown(name), nodes.len(), listed.join(", "));
     ControlError::new(format!("`{name}` fits {count} nodes; choose one of {listed}{more}"))
 }

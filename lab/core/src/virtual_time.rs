@@ -57,7 +57,7 @@ impl Lab {
         };
         self.set_time(next.min(limit));
         if self.has_due_timer() {
-            self.fire_timers();
+            self.handle_timeout();
         }
     }
 

@@ -17,9 +17,9 @@ use lab_core::Interrupt;
 
 const LOG_EQ_SIZE: u8 = 8;
 /// How many events or MADs wait to be taken, before the oldest are dropped.
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 /// After so many interrupts with no event, the queues are not armed again, which ends the storm.
-const MOST_IDLE_INTERRUPTS: u32 = 1000;
+const MAX_IDLE_INTERRUPTS: u32 = 1000;
 
 /// The event queues, by MSI-X vector.
 const ASYNC: usize = 0;
@@ -113,7 +113,7 @@ pub(crate) struct Events {
 }
 
 pub(crate) fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
-    if queue.len() == MOST_WAITING {
+    if queue.len() == MAX_WAITING {
         queue.pop_front();
     }
     queue.push_back(item);
@@ -140,7 +140,7 @@ impl Host<'_> {
         }
         let idle = &mut self.driver.state.events.idle_interrupts;
         *idle = idle.saturating_add(1);
-        if *idle > MOST_IDLE_INTERRUPTS {
+        if *idle > MAX_IDLE_INTERRUPTS {
             return Err(Error::Card("it keeps interrupting with no event to show".into()));
         }
         for queue in [ASYNC, COMPLETIONS].into_iter().filter(|queue| interrupted >> queue & 1 != 0)

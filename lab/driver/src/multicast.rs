@@ -10,7 +10,7 @@ use crate::{Command, Error, Host, Qp, Result};
 
 pub(crate) const LOG_GROUPS: u8 = 8;
 pub(crate) const LOG_ENTRY_BYTES: u8 = 8;
-const MOST_MEMBERS: usize = ((1 << LOG_ENTRY_BYTES) - GroupEntry::SIZE) / GroupMember::SIZE;
+const MAX_MEMBERS: usize = ((1 << LOG_ENTRY_BYTES) - GroupEntry::SIZE) / GroupMember::SIZE;
 
 /// The groups of one hash value.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +27,7 @@ impl Host<'_> {
         self.queue_pair(qp)?;
         self.edit_members(mgid, |members| {
             members.retain(|member| member.qpn() != qp.number);
-            if members.len() == MOST_MEMBERS {
+            if members.len() == MAX_MEMBERS {
                 return Err(Error::Full("the multicast group"));
             }
             members.push(GroupMember::default().with_qpn(qp.number).with_block_loopback(!own_too));

@@ -12,7 +12,7 @@ const VENDOR: u64 = 0x00;
 const COMMAND: u64 = 0x04;
 const MEMORY_AND_BUS_MASTER: u16 = 0b110;
 const FIRST_CAPABILITY: u64 = 0x34;
-const MOST_CAPABILITIES: usize = 48;
+const MAX_CAPABILITIES: usize = 48;
 
 const MSIX: u8 = 0x11;
 const MSIX_CONTROL: u64 = 2;
@@ -70,7 +70,7 @@ impl Host<'_> {
     #[doc(hidden)]
     pub fn find_capability(&mut self, wanted: u8) -> Result<u64> {
         let [mut at] = self.register(Config, FIRST_CAPABILITY);
-        for _ in 0..MOST_CAPABILITIES {
+        for _ in 0..MAX_CAPABILITIES {
             match self.register(Config, at.into()) {
                 _ if at == 0 => break,
                 [id, _] if id == wanted => return Ok(at.into()),

@@ -140,7 +140,7 @@ impl Testbed {
         let trained_at = self.lab.cards().filter_map(|card| self.lab.card(card).trained_at()).max();
         self.run_for(trained_at.unwrap_or_default() - self.lab.now())?;
         // Training that takes no time is due now, and no round has run to notice.
-        self.lab.fire_timers();
+        self.lab.handle_timeout();
         self.settle()
     }
 

@@ -13,7 +13,7 @@ pub const DEFAULT_QKEY: u32 = 0x1111_1111;
 const DEFAULT_ACK_TIMEOUT: u8 = 14;
 /// 0.64 ms.
 const DEFAULT_RNR_TIMER: u8 = 12;
-const MOST_RETRIES: u8 = 7;
+const MAX_RETRIES: u8 = 7;
 const LOG_ACK_INTERVAL: u8 = 8;
 const LOG_DATAGRAM_BYTES: u8 = 12;
 
@@ -91,8 +91,8 @@ impl Host<'_> {
             ..none
         }
         .ack_timeout(ack_timeout)
-        .retries(given.retries.unwrap_or(MOST_RETRIES))
-        .rnr_retries(given.rnr_retries.unwrap_or(MOST_RETRIES))
+        .retries(given.retries.unwrap_or(MAX_RETRIES))
+        .rnr_retries(given.rnr_retries.unwrap_or(MAX_RETRIES))
         .requester_reads(given.requester_reads.unwrap_or(reads));
 
         let steps = [

@@ -42,7 +42,7 @@ fn inject(bench: &mut Bench, fault: &str, count: u32, wait: impl Fn(u32) -> Dura
 }
 
 #[test]
-fn traps_that_are_set_sprung_and_cleared() {
+fn triggers_that_are_set_fired_and_cleared() {
     assert_linear(|count| {
         let mut bench = Bench::new();
         inject(&mut bench, "packet-drop node3", count / 2, |_| ms(0));
@@ -53,7 +53,7 @@ fn traps_that_are_set_sprung_and_cleared() {
 }
 
 #[test]
-fn traps_that_each_wait_for_a_later_occasion() {
+fn triggers_that_each_wait_for_a_later_occasion() {
     assert_linear(|count| {
         let mut bench = Bench::new();
         for index in 0..count {

@@ -13,7 +13,7 @@ use crate::Confinement;
 use crate::vhost::{PATIENCE_ARGUMENTS, device_argument};
 
 /// The slots of its PCI bus.
-const MOST_CARDS: usize = 8;
+const MAX_CARDS: usize = 8;
 
 const KERNEL_ARGUMENTS: &[&str] = &[
     // The console is standard output, and the agent's port standard input.
@@ -35,8 +35,8 @@ pub(super) fn command<'a>(
     cards: &[PathBuf],
     folder: &Path,
 ) -> Result<Command, GuestError> {
-    if cards.len() > MOST_CARDS {
-        let problem = format!("User-Mode Linux holds at most {MOST_CARDS} cards");
+    if cards.len() > MAX_CARDS {
+        let problem = format!("User-Mode Linux holds at most {MAX_CARDS} cards");
         return Err(GuestError::BadInput(problem));
     }
     let link = |target: io::Result<PathBuf>, name: &str| symlink(target?, folder.join(name));

@@ -15,9 +15,9 @@ use crate::entrance::Entrance;
 use crate::{Error, FrontEnd, Watcher};
 
 const LISTENER: u32 = u32::MAX;
-const MOST_CLIENTS: usize = 256;
+const MAX_CLIENTS: usize = 256;
 /// Past this many bytes of replies that nobody takes, the client with the most is cut off.
-const MOST_BACKLOG: usize = 256 << 20;
+const MAX_BACKLOG: usize = 256 << 20;
 /// After a command that takes longer, the lab gets as long for itself.
 const SLOW_COMMAND: Duration = Duration::from_millis(20);
 /// How long a lab that has stopped goes on sending events to those who follow them.
@@ -52,7 +52,7 @@ impl ControlServer {
     pub fn bind(watcher: Watcher, lab: &mut Lab, directory: &Path) -> Result<Self, Error> {
         let entrance = Entrance::bind(&directory.join(SOCKET), &watcher, LISTENER)?;
         lab.record(USUAL_TOPICS);
-        let clients = std::iter::repeat_with(|| None).take(MOST_CLIENTS).collect();
+        let clients = std::iter::repeat_with(|| None).take(MAX_CLIENTS).collect();
         Ok(Self {
             watcher,
             entrance,
@@ -69,8 +69,7 @@ impl ControlServer {
         match self.clients.iter_mut().zip(0..).find(|(client, _)| client.is_none()) {
             Some((free, key)) => *free = self.watcher.watch(stream, key).ok().map(Connection::new),
             None => {
-                let error =
-                    ControlError::new(format!("the lab has {MOST_CLIENTS} clients already"));
+                let error = ControlError::new(format!("the lab has {MAX_CLIENTS} clients already"));
                 let _ = rustix::net::send(&stream, &refusal(&error), SendFlags::NOSIGNAL);
             }
         }
@@ -86,7 +85,7 @@ impl ControlServer {
         self.clients[key].take_if(|client| !client.serve(lab).unwrap_or(false));
         self.limit_backlog();
         let place = |key: usize| self.clients[key].as_ref()?.place_in_events();
-        self.readers = (0..MOST_CLIENTS).filter(|&key| place(key).is_some()).collect();
+        self.readers = (0..MAX_CLIENTS).filter(|&key| place(key).is_some()).collect();
         lab.hold_events_after(self.readers.iter().filter_map(|&key| place(key)).min());
         let taken = started.elapsed();
         if taken > SLOW_COMMAND {
@@ -96,7 +95,7 @@ impl ControlServer {
 
     fn limit_backlog(&mut self) {
         let backlog = |client: &Option<Connection>| client.as_ref().map_or(0, Connection::backlog);
-        if self.clients.iter().map(backlog).sum::<usize>() > MOST_BACKLOG {
+        if self.clients.iter().map(backlog).sum::<usize>() > MAX_BACKLOG {
             self.clients.iter_mut().max_by_key(|client| backlog(client)).map(Option::take);
         }
     }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// What is at the end of a path's links.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ impl Place {
     /// Follows the links of `path`, also one to a file that is not there yet.
     pub fn of(path: &Path) -> Self {
         let mut path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             let Some((folder, name)) = path.parent().zip(path.file_name()) else { break };
             let folder = real_folder(folder);
             if folder.starts_with("/proc") {

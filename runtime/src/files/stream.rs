@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::{Place, Sink, replace};
 
 /// Past this much that a reader has not taken, the writer goes at the reader's pace.
-const MOST_QUEUED: usize = 64 << 20;
+const MAX_QUEUED: usize = 64 << 20;
 /// How long a reader may take nothing while the queue is full, and at the end.
 const PATIENCE_WHEN_FULL: Duration = Duration::from_secs(3);
 const PATIENCE_AT_THE_END: Duration = Duration::from_secs(10);
@@ -144,10 +144,10 @@ impl Pipe {
         }
         queue.bytes.extend(bytes);
         // While the thread waits for room there is none, and a lab need not ask at every turn.
-        if queue.has_thread && queue.bytes.len() <= MOST_QUEUED {
+        if queue.has_thread && queue.bytes.len() <= MAX_QUEUED {
             return Ok(());
         }
-        self.drain(&mut queue, MOST_QUEUED, PATIENCE_WHEN_FULL)?;
+        self.drain(&mut queue, MAX_QUEUED, PATIENCE_WHEN_FULL)?;
         if !queue.bytes.is_empty() && !queue.has_thread {
             let pipe = Arc::clone(self);
             std::thread::Builder::new().name("output".into()).spawn(move || pipe.feed_reader())?;

@@ -13,9 +13,9 @@ use super::protocol::LONGEST_MESSAGE;
 use super::rmpp::{self, Receiver, Sender, status};
 
 /// OpenSM has 1,000 open.
-const MOST_SENDS: usize = 65_536;
+const MAX_SENDS: usize = 65_536;
 /// Past this many transfers, a new one pushes an old one out.
-const MOST_RECEPTIONS: usize = 256;
+const MAX_RECEPTIONS: usize = 256;
 /// The longest wait for an RMPP acknowledgement, and for a transfer's next segment, as in Linux.
 const ACK_WAIT: Duration = Duration::from_secs(2);
 const SEGMENT_WAIT: Duration = Duration::from_secs(40);
@@ -164,7 +164,7 @@ impl Agent {
             }
             _ => drop(self.remove(key)),
         }
-        if self.sends.len() == MOST_SENDS || self.bytes_to_send + bytes.len() > LONGEST_MESSAGE {
+        if self.sends.len() == MAX_SENDS || self.bytes_to_send + bytes.len() > LONGEST_MESSAGE {
             let (count, size) = (self.sends.len(), self.bytes_to_send);
             let cause = format!("{count} sends with {size} bytes of data are still open");
             return Err(Refusal(Errno::NOMEM, cause));
@@ -201,7 +201,7 @@ impl Agent {
     }
 
     /// Acts once on each send whose deadline is `due` or earlier.
-    pub fn fire_timers(&mut self, due: Time, now: Time, effects: &mut Effects) {
+    pub fn handle_timeout(&mut self, due: Time, now: Time, effects: &mut Effects) {
         let overdue = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= due);
         for (_, key) in overdue.copied().collect::<Vec<_>>() {
             let Some(mut pending) = self.remove(key) else { continue };
@@ -324,7 +324,7 @@ impl Agent {
             Some(index) => index,
             None if !segment.rmpp_first() => return Err(status::BAD_SEGMENT),
             None => {
-                if self.receptions.len() == MOST_RECEPTIONS {
+                if self.receptions.len() == MAX_RECEPTIONS {
                     let done = self.receptions.iter().position(|one| one.receiver.is_done);
                     self.receptions.remove(done.unwrap_or(0));
                 }

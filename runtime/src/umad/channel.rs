@@ -19,8 +19,8 @@ use super::protocol::{ATTACHED, IOCTL, LONGEST_INLINE, LONGEST_MESSAGE};
 use crate::{Interest, Watched};
 
 /// Past either, what comes for a program is dropped. Linux keeps as many.
-const MOST_UNREAD: usize = 200_000;
-const MOST_UNREAD_BYTES: usize = 2 * LONGEST_MESSAGE;
+const MAX_UNREAD: usize = 200_000;
+const MAX_UNREAD_BYTES: usize = 2 * LONGEST_MESSAGE;
 const AT_ONCE: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 pub enum Incoming {
@@ -76,7 +76,7 @@ impl Channel {
     /// Queues a message. It fails for the first of those that are dropped for lack of room.
     pub fn send(&mut self, message: Vec<u8>) -> Result<(), String> {
         let (count, bytes) = (self.unread.len(), self.unread_bytes);
-        if count == MOST_UNREAD || bytes + message.len() > MOST_UNREAD_BYTES {
+        if count == MAX_UNREAD || bytes + message.len() > MAX_UNREAD_BYTES {
             return match std::mem::replace(&mut self.is_dropping, true) {
                 true => Ok(()),
                 false => Err(format!("it has left {count} MADs unread, so more are dropped")),

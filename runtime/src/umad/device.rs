@@ -14,7 +14,7 @@ use super::abi::{Header, Native, OLD_HEADER_LEN, Registration, ioctl};
 use super::agent::{Agent, Effects, Refusal, is_answer};
 
 /// As in Linux.
-const MOST_AGENTS: u32 = 32;
+const MAX_AGENTS: u32 = 32;
 /// A transaction ID holds the connection's number, then 8 bits for the agent, then the program's 32.
 const CONNECTION_SHIFT: u32 = 40;
 
@@ -46,7 +46,7 @@ impl Device {
 
     /// Returns the new agent's ID. `request` is the ioctl's number.
     pub fn register(&mut self, request: u8, registration: Registration) -> Result<u32, Errno> {
-        let id = (0..MOST_AGENTS).find(|id| !self.agents.contains_key(id)).ok_or(Errno::NOMEM)?;
+        let id = (0..MAX_AGENTS).find(|id| !self.agents.contains_key(id)).ok_or(Errno::NOMEM)?;
         let tid_half = loop {
             self.last_serial = self.last_serial.wrapping_add(1);
             let half = u32::from(self.number) << 8 | u32::from(self.last_serial);
@@ -128,8 +128,8 @@ impl Device {
         self.agents.values().filter_map(Agent::next_deadline).min()
     }
 
-    pub fn fire_timers(&mut self, due: Time, now: Time, effects: &mut Effects) {
-        self.agents.values_mut().for_each(|agent| agent.fire_timers(due, now, effects));
+    pub fn handle_timeout(&mut self, due: Time, now: Time, effects: &mut Effects) {
+        self.agents.values_mut().for_each(|agent| agent.handle_timeout(due, now, effects));
     }
 
     /// The bytes of one `read`.

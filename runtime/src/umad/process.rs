@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Pid;
 
-const MOST_ANCESTORS: usize = 64;
+const MAX_ANCESTORS: usize = 64;
 
 /// Such as `saquery (process 1234)`.
 pub fn label(pid: Pid) -> String {
@@ -20,5 +20,5 @@ pub fn lineage(pid: Pid) -> impl Iterator<Item = Pid> {
         let number = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
         Pid::from_raw(number.trim().parse().ok()?)
     };
-    std::iter::successors(Some(pid), parent).take(MOST_ANCESTORS)
+    std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS)
 }

@@ -21,7 +21,7 @@ use crate::entrance::Entrance;
 use crate::{Error, FrontEnd, Watcher};
 
 /// The most connections and launchers at one time.
-const MOST_NUMBERS: u16 = 16_384;
+const MAX_NUMBERS: u16 = 16_384;
 const MESSAGES_A_BITE: usize = 16;
 /// How long a request's deadline waits on a busy fabric, in which its answer may be queued.
 const BUSY_GRACE: Duration = Duration::from_secs(5);
@@ -101,10 +101,10 @@ impl ToolServer {
         let is_free = |number: &u16| {
             !self.connections.contains_key(number) && !self.launchers.contains_key(number)
         };
-        let mut round = (self.last_number + 1..=MOST_NUMBERS).chain(1..=self.last_number);
+        let mut round = (self.last_number + 1..=MAX_NUMBERS).chain(1..=self.last_number);
         let Some(number) = round.find(is_free) else {
             let label = process::label(pid);
-            let message = format!("{label}: the lab has {MOST_NUMBERS} connections already");
+            let message = format!("{label}: the lab has {MAX_NUMBERS} connections already");
             lab.diagnose(None, Diagnosis::new(codes::TOOL_REFUSED, message));
             return None;
         };
@@ -231,13 +231,13 @@ impl ToolServer {
         }
     }
 
-    fn fire_timers(&mut self, lab: &mut Lab) {
+    fn handle_timeout(&mut self, lab: &mut Lab) {
         let grace = if lab.fabric().is_busy() { BUSY_GRACE } else { Duration::ZERO };
         let due = Time::ZERO + (lab.now() - (Time::ZERO + grace));
         let overdue = self.deadlines().filter(|&(_, deadline)| deadline <= due);
         for (number, _) in overdue.collect::<Vec<_>>() {
             self.with_device(number, lab, |device, _, now, effects| {
-                device.fire_timers(due, now, effects);
+                device.handle_timeout(due, now, effects);
                 Ok(())
             });
         }
@@ -269,7 +269,7 @@ impl FrontEnd for ToolServer {
         while let Some((port, mad, from)) = lab.poll_mad() {
             self.deliver(port, &mad, from, lab);
         }
-        self.fire_timers(lab);
+        self.handle_timeout(lab);
         self.launchers_entrance.resume_if_due(lab.now());
         self.programs_entrance.resume_if_due(lab.now());
         // A program that started in the middle of a sweep would find its port not yet up.

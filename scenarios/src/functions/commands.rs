@@ -24,7 +24,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("allow_report(host, title)", allow_report),
 ];
 
-const MOST_JOBS: usize = 256;
+const MAX_JOBS: usize = 256;
 const SIGNALS: [(&str, Signal); 8] = [
     ("KILL", Signal::KILL),
     ("TERM", Signal::TERM),
@@ -57,8 +57,8 @@ fn run(world: &mut World, call: Call<'_>) -> Result<Value> {
 }
 
 fn launch(world: &mut World, call: Call<'_>) -> Result<Value> {
-    if world.jobs.len() >= MOST_JOBS {
-        return Err(Stop::invalid(format!("a script can launch at most {MOST_JOBS} commands")));
+    if world.jobs.len() >= MAX_JOBS {
+        return Err(Stop::invalid(format!("a script can launch at most {MAX_JOBS} commands")));
     }
     let command: String = call.at("command").get()?;
     // The script may end before the shell has so much as looked for the program.

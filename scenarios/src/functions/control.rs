@@ -18,7 +18,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("ctl(command, fields?)", ctl),
 ];
 
-const MOST_FAULTS: usize = 4096;
+const MAX_FAULTS: usize = 4096;
 
 /// The call's fields, after one that holds its name.
 fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<String, Value>> {
@@ -35,8 +35,8 @@ fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<Str
 }
 
 fn fault(world: &mut World, call: Call<'_>) -> Result<Value> {
-    if world.faults.len() >= MOST_FAULTS {
-        return Err(Stop::invalid(format!("a script can inject at most {MOST_FAULTS} faults")));
+    if world.faults.len() >= MAX_FAULTS {
+        return Err(Stop::invalid(format!("a script can inject at most {MAX_FAULTS} faults")));
     }
     let mut fields = tagged("fault", call.at("name"), call.at("fields"))?;
     let optional = fields.remove("optional").unwrap_or_default();

@@ -25,7 +25,7 @@ const NO_ANSWER: &str = "TIMEOUT";
 const SMP_DATA_BYTES: usize = 64;
 /// How many segments of a table the SA may send ahead.
 const WINDOW: u32 = 16;
-const MOST_SEGMENTS: u32 = 1 << 16;
+const MAX_SEGMENTS: u32 = 1 << 16;
 
 fn method(given: Argument<'_>) -> Result<Method> {
     let names = named_numbers(0..=u8::MAX, |code| Method(code).name());
@@ -72,7 +72,7 @@ impl Exchange {
     /// The records of a table that starts with `segment`, or `None` if the transfer breaks off.
     fn table(&mut self, world: &mut World, mut segment: SaMad) -> Result<Option<Vec<u8>>> {
         let (mut data, mut taken) = (Vec::new(), 0);
-        while segment.rmpp_type() == RmppType::DATA && taken < MOST_SEGMENTS {
+        while segment.rmpp_type() == RmppType::DATA && taken < MAX_SEGMENTS {
             let is_next = segment.segment() == taken + 1;
             let is_last = is_next && segment.rmpp_last();
             if is_next {

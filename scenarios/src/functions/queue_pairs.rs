@@ -22,9 +22,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("detach(qp, mgid)", |world, call| change_groups(world, call, false)),
 ];
 
-const MOST_QPS: usize = 4096;
+const MAX_QPS: usize = 4096;
 const USUAL_MEMORY: u32 = 1 << 20;
-const MOST_MEMORY: u32 = 256 << 20;
+const MAX_MEMORY: u32 = 256 << 20;
 const SERVICES: [(&str, Service); 3] =
     [("RC", Service::Rc), ("UC", Service::Uc), ("UD", Service::Ud)];
 pub(super) const STATES: [(&str, QpState); 8] = [
@@ -77,15 +77,15 @@ fn rights(given: Argument<'_>) -> Result<Option<Access>> {
 
 fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
     let card = world.builtin(call.at("host"))?;
-    if world.queue_pairs.len() >= MOST_QPS {
-        return Err(Stop::invalid(format!("a script can have at most {MOST_QPS} QPs")));
+    if world.queue_pairs.len() >= MAX_QPS {
+        return Err(Stop::invalid(format!("a script can have at most {MAX_QPS} QPs")));
     }
     let known =
         ["service", "port", "memory", "access", "depth", "cq_entries", "qkey", "pkey_index"];
     let options = call.at("options").options(&known)?;
     let service = options.at("service").choice(&SERVICES)?.unwrap_or(Service::Rc);
     let port = options.at("port").between(1, 2)?.unwrap_or(1);
-    let memory = options.at("memory").between(1, MOST_MEMORY)?.unwrap_or(USUAL_MEMORY);
+    let memory = options.at("memory").between(1, MAX_MEMORY)?.unwrap_or(USUAL_MEMORY);
     let access = rights(options.at("access"))?.unwrap_or(Access::ALL);
     let depth = options.at("depth").between(1, 8192)?.unwrap_or(64);
     let entries = options.at("cq_entries").between(1, 1 << 16)?.unwrap_or(4 * depth);

@@ -26,12 +26,12 @@ use crate::stop::{Result, Stop};
 use crate::value::{Argument, unknown};
 use crate::world::{Limits, PATIENCE, World};
 
-const MOST_STEPS: u64 = 20_000_000;
+const MAX_STEPS: u64 = 20_000_000;
 const DEEPEST_CALLS: usize = 64;
 const DEEPEST_EXPRESSION: usize = 128;
-const MOST_TEXT: usize = 64 << 20;
-const MOST_ITEMS: usize = 1 << 20;
-const MOST_VARIABLES: usize = 1024;
+const MAX_TEXT: usize = 64 << 20;
+const MAX_ITEMS: usize = 1 << 20;
+const MAX_VARIABLES: usize = 1024;
 const STEPS_BETWEEN_CLOCK_CHECKS: u64 = 64;
 /// The field that holds the rows of an answer that is a map.
 const RECORDS: &str = "records";
@@ -121,10 +121,10 @@ fn engine(session: &Rc<Session>, limits: Limits) -> Engine {
         .set_max_strings_interned(0)
         .set_strict_variables(true)
         .set_fail_on_invalid_map_property(true)
-        .set_max_operations(MOST_STEPS)
+        .set_max_operations(MAX_STEPS)
         .set_max_call_levels(DEEPEST_CALLS)
         .set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION)
-        .set_max_variables(MOST_VARIABLES)
+        .set_max_variables(MAX_VARIABLES)
         .disable_symbol("eval")
         // `try` would hide a misspelt field, and `curry` can double a value unmeasured.
         .disable_symbol("try")
@@ -262,7 +262,7 @@ impl Session {
             EvalAltResult::ErrorRuntime(thrown, _) => Stop::failed(thrown),
             EvalAltResult::ErrorTerminated(reason, _) => Stop::failed(reason),
             EvalAltResult::ErrorTooManyOperations(_) => {
-                Stop::failed(format!("the script has taken its limit of {MOST_STEPS} steps"))
+                Stop::failed(format!("the script has taken its limit of {MAX_STEPS} steps"))
             }
             EvalAltResult::ErrorStackOverflow(_) => Stop::failed(format!(
                 "the script's calls are nested more than {DEEPEST_CALLS} deep"

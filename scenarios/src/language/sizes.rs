@@ -3,7 +3,7 @@
 
 use rhai::{Array, Dynamic, Engine, EvalAltResult, ImmutableString, Position};
 
-use super::{MOST_ITEMS, MOST_TEXT, text};
+use super::{MAX_ITEMS, MAX_TEXT, text};
 
 type Outcome = Result<(), Box<EvalAltResult>>;
 
@@ -26,15 +26,15 @@ fn within(size: usize, most: usize, what: &str) -> Outcome {
 fn check(value: &Dynamic) -> Outcome {
     within(
         value.read_lock::<ImmutableString>().map_or(0, |it| it.len()),
-        MOST_TEXT,
+        MAX_TEXT,
         "Length of text",
     )?;
-    within(value.read_lock::<Array>().map_or(0, |it| it.len()), MOST_ITEMS, "Length of list")
+    within(value.read_lock::<Array>().map_or(0, |it| it.len()), MAX_ITEMS, "Length of list")
 }
 
 fn pad(list: &mut Array, length: i64, item: Dynamic) -> Outcome {
     let length = usize::try_from(length).unwrap_or(0).max(list.len());
-    within(length, MOST_ITEMS, "Length of list")?;
+    within(length, MAX_ITEMS, "Length of list")?;
     list.resize(length, item);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use rhai::{Engine, EvalAltResult, ImmutableString};
 
-use super::MOST_TEXT;
+use super::MAX_TEXT;
 
 type Outcome = Result<(), Box<EvalAltResult>>;
 
@@ -17,8 +17,8 @@ pub(super) fn register(engine: &mut Engine) {
 }
 
 fn check_size(bytes: usize) -> Outcome {
-    if bytes > MOST_TEXT {
-        return Err(format!("the text would be longer than {} MiB", MOST_TEXT >> 20).into());
+    if bytes > MAX_TEXT {
+        return Err(format!("the text would be longer than {} MiB", MAX_TEXT >> 20).into());
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use self::page::Page;
 use crate::{Run, Shard, Verdict};
 
 /// In a sweep, this many runs that pass get a page, and as many that do not.
-const MOST_PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 /// Tells our pages from the user's files, which are never overwritten.
 const MARK: &str = r#"<meta name="generator" content="hcasim">"#;
 /// Around a list of runs, so that the index can take it from its shard's page.
@@ -70,7 +70,7 @@ impl Report {
 
     /// Whether the next run that passes, or the next that does not, gets a page.
     pub fn has_room(&self, has_passed: bool) -> bool {
-        (if has_passed { self.totals.passed } else { self.totals.failed }) < MOST_PAGES
+        (if has_passed { self.totals.passed } else { self.totals.failed }) < MAX_PAGES
     }
 
     /// Writes a run's page. `place` orders the runs, and names the page.
@@ -135,8 +135,8 @@ impl Report {
         self.rows.sort();
         let Totals { passed, failed, unmade } = self.totals;
         let mut list = format!("{}{passed} {failed} {unmade} -->\n", LIST_MARKS[0]);
-        if passed.max(failed) > MOST_PAGES {
-            let _ = writeln!(list, "<p>Only the first {MOST_PAGES} runs of each kind are listed.");
+        if passed.max(failed) > MAX_PAGES {
+            let _ = writeln!(list, "<p>Only the first {MAX_PAGES} runs of each kind are listed.");
         }
         list += "<table class=\"runs\"><tr><th><th>Scenario<th>Seed<th>Time<th>Cause\n";
         list.extend(self.rows.iter().flat_map(|(_, row)| [row, "\n"]));

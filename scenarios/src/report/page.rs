@@ -11,7 +11,7 @@ use super::{Badge, Text};
 use crate::{Card, LabRecord, LinkState, Run};
 
 /// The most links that are named for not being active.
-const MOST_LINKS: usize = 20;
+const MAX_LINKS: usize = 20;
 
 /// An event's kind for the filter and the colours, in which MADs stand apart from other packets.
 pub fn kind_of(event: &Event) -> &'static str {
@@ -59,8 +59,8 @@ fn write_topology(f: &mut Formatter<'_>, lab: &LabRecord) -> fmt::Result {
     if inactive.is_empty() {
         writeln!(f, "<p>Every link is active.")?;
     } else {
-        let named = inactive.iter().take(MOST_LINKS).map(|state| describe(lab, state));
-        let more = if inactive.len() > MOST_LINKS { "; …" } else { "." };
+        let named = inactive.iter().take(MAX_LINKS).map(|state| describe(lab, state));
+        let more = if inactive.len() > MAX_LINKS { "; …" } else { "." };
         let list = named.collect::<Vec<_>>().join("; ");
         writeln!(f, "<p>Links that are not active: {}{more}", Text(&list))?;
     }

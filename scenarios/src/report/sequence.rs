@@ -9,7 +9,7 @@ use lab::{Event, EventKind};
 use super::Text;
 use super::page::kind_of;
 
-const MOST_LIFELINES: usize = 6;
+const MAX_LIFELINES: usize = 6;
 
 pub struct Sequence<'a> {
     events: &'a [Event],
@@ -32,9 +32,9 @@ impl<'a> Sequence<'a> {
         let mut mentions = BTreeMap::<_, usize>::new();
         events.iter().flat_map(ends).for_each(|node| *mentions.entry(node).or_default() += 1);
         let mut lifelines: Vec<_> = mentions.keys().copied().collect();
-        let has_others = lifelines.len() > MOST_LIFELINES;
+        let has_others = lifelines.len() > MAX_LIFELINES;
         lifelines.sort_by_key(|node| Reverse(mentions[node]));
-        lifelines.truncate(MOST_LIFELINES - usize::from(has_others));
+        lifelines.truncate(MAX_LIFELINES - usize::from(has_others));
         lifelines.sort_by_key(|node| (!node.starts_with("node"), node.len(), *node));
         Self { events, lifelines, has_others }
     }

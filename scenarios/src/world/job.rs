@@ -19,7 +19,7 @@ use super::lock;
 use crate::stop::{Result, Stop};
 use crate::value::{last_lines, show};
 
-const MOST_OUTPUT: usize = 16 << 20;
+const MAX_OUTPUT: usize = 16 << 20;
 /// How long a program's output is read after its end, if something that it started holds the pipe.
 const LAST_OUTPUT_LIMIT: Duration = Duration::from_secs(2);
 /// How long a script's end waits for a command that has just been launched to fail.
@@ -34,8 +34,8 @@ pub(crate) struct Collected(Arc<Mutex<Vec<u8>>>);
 impl Collected {
     fn bytes(&self) -> Result<MutexGuard<'_, Vec<u8>>> {
         let bytes = lock(&self.0);
-        if bytes.len() > MOST_OUTPUT {
-            return Err(Stop::failed(format!("the command wrote over {} MiB", MOST_OUTPUT >> 20)));
+        if bytes.len() > MAX_OUTPUT {
+            return Err(Stop::failed(format!("the command wrote over {} MiB", MAX_OUTPUT >> 20)));
         }
         Ok(bytes)
     }
@@ -55,7 +55,7 @@ impl Collected {
 impl Write for Collected {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
         let mut bytes = lock(&self.0);
-        if bytes.len() <= MOST_OUTPUT {
+        if bytes.len() <= MAX_OUTPUT {
             bytes.extend_from_slice(more);
         }
         Ok(more.len())

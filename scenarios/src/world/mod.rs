@@ -38,7 +38,7 @@ use crate::{RunOptions, Script};
 /// How long a wait lasts unless the script says.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// A run that prints more fails.
-pub(crate) const MOST_PRINTED: usize = 64 << 20;
+pub(crate) const MAX_PRINTED: usize = 64 << 20;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -218,7 +218,7 @@ impl World {
     }
 
     pub fn print(&mut self, line: &str) {
-        if self.printed.len() <= MOST_PRINTED {
+        if self.printed.len() <= MAX_PRINTED {
             self.printed.extend([line, "\n"]);
         }
     }

@@ -25,8 +25,8 @@ from pyverbs.wr import SGE, RecvWR, SendWR
 
 PORT = 18600
 MTUS = {256: 1, 1024: 3, 2048: 4, 4096: 5}
-MOST_ENTRIES = 8
-MOST_INLINE = 200
+MAX_ENTRIES = 8
+MAX_INLINE = 200
 LARGEST = 300_000
 GAP = 70
 ACCESS = (
@@ -75,21 +75,21 @@ def cases(chance: random.Random, mtu: int, rounds: int) -> Iterator[Case]:
     sizes += [int(LARGEST ** chance.random()) for _ in range(rounds)] + [LARGEST]
     for size in sizes:
         for verb in ["send", "write", "read"]:
-            server_entries = chance.randint(1, MOST_ENTRIES) if verb == "send" else 1
+            server_entries = chance.randint(1, MAX_ENTRIES) if verb == "send" else 1
             optional = verb != "read" and chance.random() < 0.5
             yield Case(
                 verb,
                 chance.randbytes(size),
-                scatter(chance, size, chance.randint(1, MOST_ENTRIES)),
+                scatter(chance, size, chance.randint(1, MAX_ENTRIES)),
                 scatter(chance, size, server_entries),
                 chance.getrandbits(31) if optional else None,
-                verb != "read" and size <= MOST_INLINE and chance.random() < 0.5,
+                verb != "read" and size <= MAX_INLINE and chance.random() < 0.5,
             )
 
 
 def image(pieces: Pieces, payload: bytes, filler: bytes) -> bytes:
     """A buffer with the payload in the pieces, and filler elsewhere."""
-    content, taken = bytearray(filler * (len(payload) + (MOST_ENTRIES + 1) * GAP)), 0
+    content, taken = bytearray(filler * (len(payload) + (MAX_ENTRIES + 1) * GAP)), 0
     for offset, length in pieces:
         content[offset : offset + length] = payload[taken : taken + length]
         taken += length
@@ -102,7 +102,7 @@ class Side:
         self.context = Context(name="mlx4_0")
         self.pd = PD(self.context)
         self.cq = CQ(self.context, 16)
-        self.mr = MR(self.pd, LARGEST + (MOST_ENTRIES + 1) * GAP, ACCESS)
+        self.mr = MR(self.pd, LARGEST + (MAX_ENTRIES + 1) * GAP, ACCESS)
 
     def swap(self, *numbers: int) -> tuple[int, ...]:
         """Trades numbers with the other side, and so also waits for it."""
@@ -111,7 +111,7 @@ class Side:
         return layout.unpack(self.peer.recv(layout.size, socket.MSG_WAITALL))[1:]
 
     def connect(self, mtu: int) -> None:
-        limits = QPCap(4, 4, MOST_ENTRIES, MOST_ENTRIES, MOST_INLINE)
+        limits = QPCap(4, 4, MAX_ENTRIES, MAX_ENTRIES, MAX_INLINE)
         kind = QPInitAttr(enums.IBV_QPT_RC, scq=self.cq, rcq=self.cq, cap=limits)
         self.qp = QP(self.pd, kind)
         lid, qpn, self.rkey, self.remote = self.swap(

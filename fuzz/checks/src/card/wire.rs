@@ -56,7 +56,7 @@ const RESPONSES: [Message; 3] = [
         Operation::READ_RESPONSE_LAST,
     ],
 ];
-const MOST_PACKETS: u32 = 5;
+const MAX_PACKETS: u32 = 5;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let (mut scene, steps) = steps(input);
@@ -155,7 +155,7 @@ impl Peer {
         let length = if has_data { length } else { 0 };
         let packets = length.div_ceil(MTU.bytes()).max(1);
         let (odd_one, fate) = (u32::from(choose.below(8)), choose.below(4));
-        for place in 0..packets.min(MOST_PACKETS) {
+        for place in 0..packets.min(MAX_PACKETS) {
             let operation = match place {
                 0 if packets == 1 => only,
                 0 => first,

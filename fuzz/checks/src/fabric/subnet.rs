@@ -13,8 +13,8 @@ use crate::Reached;
 use crate::choices::Edit;
 
 /// A sweep of the largest subnet here takes a few thousand.
-const MOST_POLLS: u32 = 200_000;
-const MOST_MADS: usize = 16;
+const MAX_POLLS: u32 = 200_000;
+const MAX_MADS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Fate {
@@ -44,7 +44,7 @@ pub(crate) struct Subnet {
 impl Subnet {
     pub fn new(topology: &Topology, options: FabricOptions) -> Result<Self, FabricError> {
         let (fabric, now, mads) = (Fabric::new(topology, options)?, Time::ZERO, VecDeque::new());
-        Ok(Self { fabric, now, card: None, mads, reached: Reached::new(), most_polls: MOST_POLLS })
+        Ok(Self { fabric, now, card: None, mads, reached: Reached::new(), most_polls: MAX_POLLS })
     }
 
     /// Puts a new card in place of the last CA.
@@ -81,7 +81,7 @@ impl Subnet {
                 return;
             };
             self.now = self.now.max(due);
-            self.fabric.fire_timers(self.now);
+            self.fabric.handle_timeout(self.now);
             self.settle();
         }
         panic!("the fabric's timers do not come to rest");
@@ -96,7 +96,7 @@ impl Subnet {
     fn take(&mut self, output: Output) {
         match (output, &mut self.card) {
             (Output::Mad { port, mad, from }, _) => {
-                self.mads.truncate(MOST_MADS - 1);
+                self.mads.truncate(MAX_MADS - 1);
                 self.mads.push_front((port, *mad, *from));
             }
             (Output::Diagnosis(diagnosis), _) => self.reached.extend([diagnosis.code.name]),

@@ -14,7 +14,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use tempfile::TempDir;
 
 /// A full queue of accesses, or a full socket, takes a few hundred.
-const MOST_TURNS: u32 = 5000;
+const MAX_TURNS: u32 = 5000;
 /// Only a fault makes anything wait this long for another thread.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -45,7 +45,7 @@ impl Host {
 
     /// Takes turns until no descriptor is ready. One that stays ready would burn a core.
     pub fn settle(&mut self) {
-        let rests = (0..MOST_TURNS).any(|_| !self.runtime.step().expect("the lab's loop fails"));
+        let rests = (0..MAX_TURNS).any(|_| !self.runtime.step().expect("the lab's loop fails"));
         assert!(rests, "the event loop does not come to rest");
     }
 

@@ -5,7 +5,7 @@ use ib_protocol::text::printable;
 /// A longer word is cut short in a message, and resembles nothing.
 const LONGEST_WORD: usize = 80;
 /// With no close match, a message lists the choices if there are no more than this.
-const MOST_LISTED: usize = 40;
+const MAX_LISTED: usize = 40;
 
 /// Why a command was refused. A refused command changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +43,7 @@ impl ControlError {
         let suggestion = closest(word, &known).map(printable);
         let hint = match &suggestion {
             Some(suggestion) => format!("; did you mean `{suggestion}`?"),
-            None if known.is_empty() || known.len() > MOST_LISTED => String::new(),
+            None if known.is_empty() || known.len() > MAX_LISTED => String::new(),
             None => format!("; choose from {}", printable(&known.join(", "))),
         };
         Self { suggestion, ..Self::new(format!("there is no {what} `{}`{hint}", shown(word))) }

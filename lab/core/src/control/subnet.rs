@@ -16,9 +16,9 @@ use crate::Lab;
 use crate::fault::{FaultState, vocabulary};
 
 /// More hops than this are a loop.
-const MOST_HOPS: usize = 64;
+const MAX_HOPS: usize = 64;
 /// The most rows that `counters` lists, so that asking a large fabric does not stall the lab.
-const MOST_COUNTERS: usize = 100_000;
+const MAX_COUNTERS: usize = 100_000;
 
 impl Lab {
     pub(crate) fn guid_of(&self, node: NodeId) -> Guid {
@@ -112,8 +112,8 @@ impl Lab {
             let values = Counter::ALL.iter().map(|&counter| (counter, port.counter(counter)));
             let values = values.filter(|&(it, value)| only.map_or(value != 0, |only| only == it));
             rows.extend(values.map(|(counter, value)| (id, counter.name(), value)));
-            if rows.len() > MOST_COUNTERS {
-                refuse!("more than {MOST_COUNTERS} counters match; name a `node` or a `counter`");
+            if rows.len() > MAX_COUNTERS {
+                refuse!("more than {MAX_COUNTERS} counters match; name a `node` or a `counter`");
             }
         }
         let row = |(id, counter, value): (PortId, &str, u64)| {
@@ -176,7 +176,7 @@ impl Lab {
             hops.push(
                 json!({"node": name, "port": exit.port, "peer": peer, "peer_port": next.port}),
             );
-            if hops.len() > MOST_HOPS {
+            if hops.len() > MAX_HOPS {
                 refuse!(state: "the route to LID {lid} goes round a loop through {name}");
             }
             at = next;

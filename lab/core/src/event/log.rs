@@ -10,9 +10,9 @@ use super::{Event, EventKind, Topic};
 use crate::Lab;
 
 /// The ring's size. Past it, the oldest event goes, polled or not.
-const MOST_EVENTS: usize = 65_536;
+const MAX_EVENTS: usize = 65_536;
 /// Its size while a reader lags.
-const MOST_HELD: usize = 1 << 20;
+const MAX_HELD: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct EventLog {
@@ -53,12 +53,12 @@ impl EventLog {
         // Two, so that a ring that has grown shrinks again.
         for _ in 0..2 {
             let is_held = self.held_after.is_some_and(|place| place <= self.dropped());
-            if self.ring.len() >= if is_held { MOST_HELD } else { MOST_EVENTS } {
+            if self.ring.len() >= if is_held { MAX_HELD } else { MAX_EVENTS } {
                 self.ring.pop_front();
             }
         }
         self.recorded += 1;
-        self.unpolled = MOST_EVENTS.min(self.unpolled + 1);
+        self.unpolled = MAX_EVENTS.min(self.unpolled + 1);
         self.ring.push_back(Event { sequence: self.recorded, time, node, kind });
     }
 }

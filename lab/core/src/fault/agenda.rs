@@ -10,7 +10,7 @@ use crate::{CardId, Lab};
 
 const NEVER: Time = Time::from_nanos(u64::MAX);
 /// About 35 MB of packets. Past it, packets that should wait are lost, as in a full buffer.
-const MOST_TASKS: usize = 8192;
+const MAX_TASKS: usize = 8192;
 /// Bounds one call's work when faults repeat faster than the lab is given time.
 const TASKS_AT_ONCE: usize = 1024;
 
@@ -51,7 +51,7 @@ impl Agenda {
         if let Task::RunCommand(card) = task {
             self.commands.insert(card, ticket);
         }
-        if !is_packet || self.tasks.len() < MOST_TASKS {
+        if !is_packet || self.tasks.len() < MAX_TASKS {
             self.by_fault.insert((id, ticket));
             self.tasks.insert(ticket, (id, task));
         }
@@ -99,7 +99,7 @@ impl Agenda {
 }
 
 impl Lab {
-    pub(crate) fn fire_fault_timers(&mut self) {
+    pub(crate) fn handle_fault_timeout(&mut self) {
         for _ in 0..TASKS_AT_ONCE {
             let Some((id, task)) = self.faults.agenda.take_due(self.now) else { break };
             self.perform(id, task);

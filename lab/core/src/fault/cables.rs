@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::agenda::{Task, Ticket};
 use super::plan::{Effect, Fate, Plan};
-use super::traps::Occasion;
+use super::triggers::Occasion;
 use super::{Direction, FaultId};
 use crate::Lab;
 
@@ -31,12 +31,12 @@ impl Lab {
     pub(crate) fn judge_packet(&mut self, crossing: Crossing) {
         let overtaken = self.faults.cables.overtaken.get(&crossing.to).copied();
         let ends = [crossing.from, crossing.to].map(|end| Some(end.node));
-        let sprung = self.faults.spring(Occasion::Packet, ends, |plan| match plan.effect {
+        let matched = self.faults.first_match(Occasion::Packet, ends, |plan| match plan.effect {
             Effect::Packet(Fate::Reorder(_)) if overtaken.is_some() => false,
             Effect::Packet(_) => plan.is_aimed_at(&crossing),
             _ => false,
         });
-        match sprung {
+        match matched {
             Some((id, Effect::Packet(fate))) => self.seal_fate(id, fate, crossing),
             _ => self.fabric.resume(crossing, self.now),
         }
@@ -71,7 +71,7 @@ impl Lab {
             Fate::Corrupt => {
                 let bytes = crossing.packet.seal();
                 if let Some(entry) = self.faults.entries.get_mut(&id) {
-                    let bit = entry.chance.random_range(0..bytes.len() * 8);
+                    let bit = entry.rng.random_range(0..bytes.len() * 8);
                     bytes[bit / 8] ^= 1 << (bit % 8);
                 }
                 self.fabric.resume(crossing, now);

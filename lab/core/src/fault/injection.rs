@@ -72,7 +72,7 @@ pub struct Injection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Nature {
     /// It waits for commands, packets or the like, and spoils some.
-    Trap,
+    Trigger,
     /// It holds from its start to its end.
     Condition,
     /// It happens at a moment, and may repeat.
@@ -81,14 +81,14 @@ pub(crate) enum Nature {
 
 /// A fault's nature and the aims that it takes. It needs those marked `!`.
 pub(crate) fn shape(name: &str) -> (Nature, &'static [&'static str]) {
-    use Nature::{Condition, Incident, Trap};
+    use Nature::{Condition, Incident, Trigger};
     match name {
-        "command-fails" | "command-late" | "command-hangs" => (Trap, &["node", "opcode", "qp"]),
-        "command-altered" => (Trap, &["node", "opcode!", "qp"]),
-        "interrupts-lost" | "all-ones" | "reset-late" | "reset-slow" => (Trap, &["node"]),
-        "completions-held" | "completion-error" => (Trap, &["node", "qp"]),
-        "sa-busy" | "sa-slow" | "sa-silent" | "smp-fails" => (Trap, &["node", "attribute"]),
-        "async-event-lost" => (Trap, &["node", "port", "qp"]),
+        "command-fails" | "command-late" | "command-hangs" => (Trigger, &["node", "opcode", "qp"]),
+        "command-altered" => (Trigger, &["node", "opcode!", "qp"]),
+        "interrupts-lost" | "all-ones" | "reset-late" | "reset-slow" => (Trigger, &["node"]),
+        "completions-held" | "completion-error" => (Trigger, &["node", "qp"]),
+        "sa-busy" | "sa-slow" | "sa-silent" | "smp-fails" => (Trigger, &["node", "attribute"]),
+        "async-event-lost" => (Trigger, &["node", "port", "qp"]),
         "dma-blocked" => (Condition, &["node!"]),
         "link-down" | "link-retrain" | "recable" | "duplicate-guid" => {
             (Condition, &["node!", "port"])
@@ -100,14 +100,14 @@ pub(crate) fn shape(name: &str) -> (Nature, &'static [&'static str]) {
             (Incident, &["node!", "port"])
         }
         "sm-moves" => (Incident, &[]),
-        _ => (Trap, &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"]),
+        _ => (Trigger, &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"]),
     }
 }
 
 impl Nature {
     const fn timings(self) -> &'static [&'static str] {
         match self {
-            Self::Trap => &["after", "for", "nth", "times", "rate"],
+            Self::Trigger => &["after", "for", "nth", "times", "rate"],
             Self::Condition => &["after", "for"],
             Self::Incident => &["after", "for", "every", "times", "rate"],
         }

@@ -9,7 +9,7 @@ use ib_protocol::{Lid, Packet};
 use super::agenda::Task;
 use super::matching::mad_in;
 use super::plan::{Effect, SaFate};
-use super::traps::Occasion;
+use super::triggers::Occasion;
 use super::{FaultId, vocabulary};
 use crate::{CardId, Lab};
 
@@ -25,7 +25,7 @@ impl Lab {
         }
         let asker = self.owner_of(from).map(|port| port.node);
         let (id, Effect::Sa(fate)) =
-            self.faults.spring(Occasion::SaRequest, [asker, None], |plan| {
+            self.faults.first_match(Occasion::SaRequest, [asker, None], |plan| {
                 plan.packets.has_attribute(mad)
             })?
         else {
@@ -54,12 +54,12 @@ impl Lab {
 
     /// The error that a node is to answer an SMP with.
     fn smp_refusal(&mut self, at: NodeId, smp: &Mad) -> Option<Status> {
-        let sprung = self.faults.spring(Occasion::Smp, [Some(at), None], |plan| {
+        let matched = self.faults.first_match(Occasion::Smp, [Some(at), None], |plan| {
             matches!(plan.effect, Effect::FailSmp(_, method, modifier)
                 if method.is_none_or(|it| it == smp.method()) && modifier.is_none_or(|it| it == smp.modifier()))
                 && plan.packets.has_attribute(smp)
         });
-        let (id, Effect::FailSmp(status, ..)) = sprung? else { return None };
+        let (id, Effect::FailSmp(status, ..)) = matched? else { return None };
         self.fired(id, Some(at), |_| {
             format!("{} of {} gets {status}", smp.method(), smp.attribute())
         });

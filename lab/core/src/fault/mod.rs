@@ -15,18 +15,18 @@ mod card;
 mod events;
 mod guids;
 mod injection;
+mod injector;
 mod kinds;
 mod mads;
 pub(crate) mod matching;
 mod plan;
 mod subnet;
-mod table;
-mod traps;
+mod triggers;
 pub(crate) mod vocabulary;
 
 pub use injection::{Aim, Injection, Timing};
+pub(crate) use injector::FaultInjector;
 pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, SmpMethod, Space};
-pub(crate) use table::Table;
 #[doc(hidden)]
 pub use vocabulary::{attribute_name, output_fields};
 

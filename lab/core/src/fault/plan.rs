@@ -14,7 +14,7 @@ use ib_protocol::mad::{self, Class, Counter, Method, TrapNumber};
 
 use super::events::{self, EventMatch};
 use super::matching::PacketMatch;
-use super::traps::Occasion;
+use super::triggers::Occasion;
 use super::{Aim, Fault, Injection, InterruptKind, Queue, SmpMethod, Space, vocabulary};
 use crate::control::ControlError;
 use crate::control::error::refuse;
@@ -85,7 +85,7 @@ pub(super) enum SaFate {
 
 pub(super) struct Plan {
     pub effect: Effect,
-    /// Several if the name is a machine's; none for a trap that waits everywhere.
+    /// Several if the name is a machine's; none for a trigger that waits everywhere.
     pub nodes: Vec<NodeId>,
     /// The port aimed at, or else those of the nodes that had a cable.
     pub ports: Vec<PortId>,
@@ -111,7 +111,7 @@ impl Effect {
             || matches!(self, SetCounter(..) | GrowCounter(..))
     }
 
-    /// What it waits for, if it is a trap's.
+    /// What it waits for, if it is a trigger's.
     pub fn occasion(self) -> Option<Occasion> {
         Some(match self {
             Self::Command(_) | Self::HoldCommand(_) => Occasion::Command,

@@ -14,7 +14,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::divert::Diversion;
 use crate::event::EventLog;
-use crate::fault::Table;
+use crate::fault::FaultInjector;
 use crate::interrupt::{Interrupt, Pending};
 use crate::log::{Log, LoggedDiagnosis};
 use crate::schedule::{CardQueue, Deadlines};
@@ -62,7 +62,7 @@ pub struct Lab {
     tap: Option<Tap>,
     streamed_packets: u64,
     pub(crate) rng: ChaCha8Rng,
-    pub(crate) faults: Table,
+    pub(crate) faults: FaultInjector,
     pub(crate) events: EventLog,
     pub(crate) diversion: Option<Diversion>,
 }
@@ -87,7 +87,7 @@ impl Lab {
             tap: None,
             streamed_packets: 0,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
-            faults: Table::new(nodes.len()),
+            faults: FaultInjector::new(nodes.len()),
             events: EventLog::default(),
             diversion: None,
         };

@@ -13,7 +13,7 @@ use crate::fault::matching::mad_in;
 use crate::{Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
-const MOST_MADS: usize = 65_536;
+const MAX_MADS: usize = 65_536;
 
 impl Lab {
     /// As [`Fabric::send_mad`](crate::Fabric::send_mad), for a host program. The tap sees it.
@@ -64,22 +64,22 @@ impl Lab {
         }
     }
 
-    /// When to call [`Self::fire_timers`]. It may be early, never late.
+    /// When to call [`Self::handle_timeout`]. It may be early, never late.
     pub fn next_deadline(&self) -> Option<Time> {
         let own = Time::earliest(self.deadlines.earliest(), self.faults.next_deadline());
         Time::earliest(own, self.fabric.next_deadline())
     }
 
     /// Fires the timers that are due.
-    pub fn fire_timers(&mut self) {
-        self.fire_fault_timers();
+    pub fn handle_timeout(&mut self) {
+        self.handle_fault_timeout();
         // A card that is at once due again must not keep us here.
         for _ in 0..self.deadlines.len() {
             let Some(card) = self.deadlines.pop_due(self.now) else { break };
-            self.with_card(card, Card::fire_timers);
+            self.with_card(card, Card::handle_timeout);
         }
         if self.fabric.next_deadline().is_some_and(|deadline| deadline <= self.now) {
-            self.fabric.fire_timers(self.now);
+            self.fabric.handle_timeout(self.now);
         }
     }
 
@@ -124,7 +124,7 @@ impl Lab {
                         self.with_card(card, |card, now| card.set_link(port, link, now));
                     }
                 }
-                fabric_sim::Output::Mad { port, mad, from } if self.mads.len() < MOST_MADS => {
+                fabric_sim::Output::Mad { port, mad, from } if self.mads.len() < MAX_MADS => {
                     self.show_mad(Seen::Entering(port), &mad, &from);
                     self.mads.push_back((port, *mad, *from));
                 }

@@ -20,9 +20,9 @@ use rustix::io::Errno;
 pub use self::mapped_file::{Lost, MappedFile};
 
 /// Four times the default of Linux's VFIO and of the protocol.
-const MOST_WINDOWS: usize = 1 << 18;
-const MOST_FILES: usize = 64;
-const MOST_FILE_BYTES: u64 = 4 << 40;
+const MAX_WINDOWS: usize = 1 << 18;
+const MAX_FILES: usize = 64;
+const MAX_FILE_BYTES: u64 = 4 << 40;
 
 /// Why memory was not mapped.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub enum MapError {
     Overlap,
     #[error("it runs past the end of its file, which has {0:#x} bytes")]
     PastEnd(u64),
-    #[error("a guest can have {MOST_WINDOWS} mappings, of {MOST_FILES} files and 4 TiB in all")]
+    #[error("a guest can have {MAX_WINDOWS} mappings, of {MAX_FILES} files and 4 TiB in all")]
     TooMuch,
     #[error("{0}")]
     File(#[from] io::Error),
@@ -140,7 +140,7 @@ impl GuestMemory {
             let windows = self.shared.windows();
             if windows.range(..end).next_back().is_some_and(|(_, last)| last.bus.end > address) {
                 return Err(MapError::Overlap);
-            } else if windows.len() >= MOST_WINDOWS {
+            } else if windows.len() >= MAX_WINDOWS {
                 return Err(MapError::TooMuch);
             }
         }
@@ -177,7 +177,7 @@ impl GuestMemory {
             }
             total = total.saturating_add(mapped.len() as u64);
         }
-        if self.files.len() >= MOST_FILES || total > MOST_FILE_BYTES {
+        if self.files.len() >= MAX_FILES || total > MAX_FILE_BYTES {
             return Err(MapError::TooMuch);
         }
         let len = usize::try_from(metadata.len()).or(Err(MapError::TooMuch))?;
@@ -195,7 +195,7 @@ impl GuestMemory {
             && !range.is_empty()
         {
             let window = window.clone();
-            if start < range.start && window.bus.end > range.end && windows.len() >= MOST_WINDOWS {
+            if start < range.start && window.bus.end > range.end && windows.len() >= MAX_WINDOWS {
                 return Err(MapError::TooMuch);
             }
             windows.remove(&start);

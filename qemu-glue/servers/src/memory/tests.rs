@@ -50,7 +50,7 @@ fn bad_mappings_are_refused() {
     assert!(matches!(map(0x8000, 0x1001, 0x1000), Err(MapError::PastEnd(0x2000))));
     assert!(matches!(memory.map(0, 1, true, at(&file_of(5 << 40), 0)), Err(MapError::TooMuch)));
     let outcomes =
-        (0..MOST_FILES as u64).map(|index| memory.map(index, 1, true, at(&file_of(1), 0)));
+        (0..MAX_FILES as u64).map(|index| memory.map(index, 1, true, at(&file_of(1), 0)));
     assert_eq!(outcomes.filter(Result::is_err).count(), 1);
 }
 

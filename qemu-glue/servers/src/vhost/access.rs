@@ -11,7 +11,7 @@ use super::message::{BAR_FILL, BAR_READ, BAR_WRITE, CONFIG_READ, CONFIG_WRITE, H
 /// One page. The longest that drivers make is a BlueFlame copy.
 pub const LONGEST_ACCESS: usize = 4096;
 /// Linux uses two.
-pub const MOST_BUFFERS: usize = 8;
+pub const MAX_BUFFERS: usize = 8;
 
 /// Room for one message.
 pub type Scratch = [u8; Header::LEN + LONGEST_ACCESS];
@@ -20,7 +20,7 @@ pub type Scratch = [u8; Header::LEN + LONGEST_ACCESS];
 pub struct Buffers<'a> {
     pub head: u16,
     memory: &'a GuestMemoryMmap,
-    descriptors: [Option<Descriptor>; MOST_BUFFERS],
+    descriptors: [Option<Descriptor>; MAX_BUFFERS],
 }
 
 impl<'a> Buffers<'a> {
@@ -33,9 +33,9 @@ impl<'a> Buffers<'a> {
         mut chain: DescriptorChain<&GuestMemoryMmap>,
         memory: &'a GuestMemoryMmap,
     ) -> Result<Self, Violation> {
-        let mut descriptors = [None; MOST_BUFFERS];
+        let mut descriptors = [None; MAX_BUFFERS];
         descriptors.iter_mut().zip(&mut chain).for_each(|(slot, next)| *slot = Some(next));
-        if descriptors[MOST_BUFFERS - 1].is_some_and(|last| last.has_next()) {
+        if descriptors[MAX_BUFFERS - 1].is_some_and(|last| last.has_next()) {
             return Err(Violation::LongChain);
         }
         Ok(Self { head: chain.head_index(), memory, descriptors })

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use super::access::{LONGEST_ACCESS, MOST_BUFFERS};
-use super::memory::MOST_REGIONS;
+use super::access::{LONGEST_ACCESS, MAX_BUFFERS};
+use super::memory::MAX_REGIONS;
 use crate::memory::{Lost, MapError};
 
 #[derive(Debug, thiserror::Error)]
@@ -14,7 +14,7 @@ pub enum Violation {
     NotTaken(io::Error),
     #[error("its memory cannot be mapped: {0}")]
     Mapping(#[from] MapError),
-    #[error("its memory has more than {MOST_REGIONS} regions")]
+    #[error("its memory has more than {MAX_REGIONS} regions")]
     TooManyRegions,
     #[error("it added or removed a single region of memory, which was not offered")]
     SingleRegion,
@@ -26,7 +26,7 @@ pub enum Violation {
     Queue(#[from] virtio_queue::Error),
     #[error("a queue or one of its buffers lies outside the guest's memory")]
     OutsideMemory,
-    #[error("a message has more than {MOST_BUFFERS} buffers")]
+    #[error("a message has more than {MAX_BUFFERS} buffers")]
     LongChain,
     #[error("a message has {has} bytes where it needs {needs}")]
     ShortBuffer { has: usize, needs: usize },

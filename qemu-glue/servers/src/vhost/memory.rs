@@ -10,7 +10,7 @@ use super::error::Violation;
 use crate::memory::{GuestMemory, MapError, MappedFile};
 
 /// The protocol's own limit. User-Mode Linux has one or two.
-pub const MOST_REGIONS: usize = 8;
+pub const MAX_REGIONS: usize = 8;
 
 pub struct Memory {
     regions: Arc<GuestMemoryMmap>,
@@ -29,7 +29,7 @@ impl Memory {
         earlier: Option<&Self>,
         on_loss: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Violation> {
-        if regions.num_regions() > MOST_REGIONS {
+        if regions.num_regions() > MAX_REGIONS {
             return Err(Violation::TooManyRegions);
         }
         let is_kept = |region: &GuestRegionMmap| {

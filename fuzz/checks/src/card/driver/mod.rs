@@ -23,7 +23,7 @@ use work::REGION_BYTES;
 /// The QP that takes its receives from an SRQ.
 const WITH_SRQ: usize = 2;
 /// A restart costs as much as dozens of other steps.
-const MOST_RESTARTS: u8 = 3;
+const MAX_RESTARTS: u8 = 3;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let (mut scene, steps) = steps(input);
@@ -131,7 +131,7 @@ impl Faulty {
 
     fn step(&mut self, choose: &mut Choices, index: usize) -> Result<()> {
         let kind = choose.below(64);
-        if kind == 63 && self.restarts < MOST_RESTARTS && (self.lost_step || choose.one_in(3)) {
+        if kind == 63 && self.restarts < MAX_RESTARTS && (self.lost_step || choose.one_in(3)) {
             return self.restart(choose);
         } else if kind >= 60 || self.lost_step {
             self.write_register(choose, index);

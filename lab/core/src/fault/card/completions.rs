@@ -7,11 +7,11 @@ use ib_protocol::Qpn;
 use super::QueueId;
 use crate::fault::Queue;
 use crate::fault::plan::{Effect, Plan};
-use crate::fault::traps::Occasion;
+use crate::fault::triggers::Occasion;
 use crate::{CardId, Lab};
 
 /// Past this many completions held at one card, the oldest is let go.
-const MOST_HELD: usize = 65_536;
+const MAX_HELD: usize = 65_536;
 
 fn queue_of(cqe: &Cqe) -> QueueId {
     (cqe.qpn(), if cqe.is_send() { Queue::Send } else { Queue::Receive })
@@ -35,7 +35,7 @@ impl Lab {
         if cqe.opcode() == cqe_opcode::ERROR {
         } else if self.state_of(card).failed.contains(&(qpn, queue)) {
             completion = failed(Syndrome::FLUSHED, 0);
-        } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) = self.spring_at(
+        } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) = self.first_match_at(
             card,
             Occasion::Completion,
             |plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if aims_at(plan, only)),
@@ -45,11 +45,12 @@ impl Lab {
             self.state_of(card).failed.push((qpn, queue));
         }
         let holds = |plan: &Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
-        let sprung = self.spring_at(card, Occasion::Completion, holds, detail).map(|(id, _)| id);
+        let matched =
+            self.first_match_at(card, Occasion::Completion, holds, detail).map(|(id, _)| id);
         let state = self.state_of(card);
-        if let Some(holder) = state.holders.get(&(qpn, queue)).copied().or(sprung) {
+        if let Some(holder) = state.holders.get(&(qpn, queue)).copied().or(matched) {
             state.held.push_back((holder, completion));
-            let oldest = (state.held.len() > MOST_HELD).then(|| state.held.pop_front()).flatten();
+            let oldest = (state.held.len() > MAX_HELD).then(|| state.held.pop_front()).flatten();
             if state.holders.insert((qpn, queue), holder).is_none() {
                 self.set_hooks();
             }

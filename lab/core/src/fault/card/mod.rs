@@ -16,8 +16,8 @@ use rustc_hash::FxHashMap;
 
 use super::agenda::Task;
 use super::plan::{Effect, Plan};
-use super::traps::Occasion;
-use super::{FaultId, Queue, Table, vocabulary};
+use super::triggers::Occasion;
+use super::{FaultId, FaultInjector, Queue, vocabulary};
 use crate::{CardId, EventKind, Interrupt, Lab};
 
 /// Long enough for a host to take a level-triggered interrupt.
@@ -28,7 +28,7 @@ type QueueId = (Qpn, Queue);
 
 #[derive(Default)]
 pub(super) struct CardFaults {
-    pub has_register_trap: bool,
+    pub has_register_trigger: bool,
     /// The error buffer's first dword, while the firmware is dead.
     error: Option<u32>,
     /// The fault that puts off a reset that has been asked for.
@@ -64,11 +64,11 @@ impl CardFaults {
     }
 }
 
-impl Table {
+impl FaultInjector {
     #[inline]
     pub fn wraps_registers(&self, card: CardId) -> bool {
         let state = &self.cards[card.index()];
-        state.has_register_trap || state.is_resetting || state.is_halted()
+        state.has_register_trigger || state.is_resetting || state.is_halted()
     }
 
     pub(super) fn holds_for(&self, id: FaultId) -> bool {
@@ -87,8 +87,8 @@ impl Lab {
         &mut self.faults.cards[card.index()]
     }
 
-    /// Springs a trap at a card, and logs it.
-    fn spring_at(
+    /// Fires the first trigger at a card that matches, and logs it.
+    fn first_match_at(
         &mut self,
         card: CardId,
         occasion: Occasion,
@@ -97,7 +97,7 @@ impl Lab {
     ) -> Option<(FaultId, Effect)> {
         let node = self.node(card);
         let (id, effect) =
-            self.faults.spring(occasion, [Some(node), None], |plan| aims_at(plan))?;
+            self.faults.first_match(occasion, [Some(node), None], |plan| aims_at(plan))?;
         self.fired(id, Some(node), |_| detail());
         Some((id, effect))
     }
@@ -211,7 +211,7 @@ impl Lab {
         let aims_at =
             |plan: &Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(&eqe));
         let detail = || vocabulary::describe_event(&eqe).0;
-        if self.spring_at(card, Occasion::Event, aims_at, detail).is_none() {
+        if self.first_match_at(card, Occasion::Event, aims_at, detail).is_none() {
             self.slots[card.index()].card.write_event(eqn, eqe, self.now);
         }
     }
@@ -231,7 +231,7 @@ impl Lab {
         };
         let now = self.now();
         let verdict = match self
-            .spring_at(card, Occasion::Command, aims_at, || command.opcode().to_string())
+            .first_match_at(card, Occasion::Command, aims_at, || command.opcode().to_string())
         {
             Some((id, Effect::HoldCommand(delay))) => {
                 self.faults.agenda.add(delay.map(|delay| now + delay), id, Task::RunCommand(card));

@@ -6,7 +6,7 @@ use device_model::{Card, Region};
 use crate::fault::InterruptKind;
 use crate::fault::agenda::Task;
 use crate::fault::plan::{Effect, Plan};
-use crate::fault::traps::Occasion;
+use crate::fault::triggers::Occasion;
 use crate::{CardId, Interrupt, Lab};
 
 impl Lab {
@@ -22,8 +22,8 @@ impl Lab {
             }
             _ => false,
         };
-        let lost_to =
-            self.spring_at(card, Occasion::Interrupt, aims_at, || describe_interrupt(interrupt));
+        let lost_to = self
+            .first_match_at(card, Occasion::Interrupt, aims_at, || describe_interrupt(interrupt));
         if let Interrupt::Intx(level) = interrupt {
             let state = self.state_of(card);
             (state.intx, state.intx_lost_to) = (level, lost_to.map(|(id, _)| id));
@@ -44,7 +44,9 @@ impl Lab {
         let aims_at = |plan: &Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
         if self.state_of(card).is_resetting
             || self
-                .spring_at(card, Occasion::Register, aims_at, || format!("{region:?} + {at:#x}"))
+                .first_match_at(card, Occasion::Register, aims_at, || {
+                    format!("{region:?} + {at:#x}")
+                })
                 .is_some()
         {
             if (region, at) == (Region::Config, 0) {
@@ -73,7 +75,9 @@ impl Lab {
             return self.with_card(card, |card, now| card.write(region, at, from, now));
         }
         let is_late = |plan: &Plan| matches!(plan.effect, Effect::ResetLate(_));
-        match self.spring_at(card, Occasion::Register, is_late, || "the reset waits".to_owned()) {
+        match self
+            .first_match_at(card, Occasion::Register, is_late, || "the reset waits".to_owned())
+        {
             Some((id, Effect::ResetLate(delay))) => {
                 self.state_of(card).reset_put_off_by = Some(id);
                 self.set_hooks();
@@ -89,7 +93,7 @@ impl Lab {
         }
         let is_slow = |plan: &Plan| matches!(plan.effect, Effect::ResetSlow(_));
         if let Some((id, Effect::ResetSlow(delay))) =
-            self.spring_at(card, Occasion::Register, is_slow, || {
+            self.first_match_at(card, Occasion::Register, is_slow, || {
                 "the card is off the bus".to_owned()
             })
         {

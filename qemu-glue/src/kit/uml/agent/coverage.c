@@ -14,7 +14,7 @@
 #include "agent.h"
 
 /* Some twenty times what a probe takes. A loop that never waits lets no time pass. */
-#define MOST_BLOCKS_IN_A_STEP 30000000
+#define MAX_BLOCKS_IN_A_STEP 30000000
 
 void __sanitizer_cov_trace_pc(void);
 
@@ -41,7 +41,7 @@ void notrace __no_sanitize_address __sanitizer_cov_trace_pc(void)
 	taken[block ^ last_block[level]] = 1;
 	last_block[level] = block >> 1;
 
-	if (++blocks == MOST_BLOCKS_IN_A_STEP)
+	if (++blocks == MAX_BLOCKS_IN_A_STEP)
 		hcasim_report_hang("the driver loops");
 }
 

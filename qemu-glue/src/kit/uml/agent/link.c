@@ -15,8 +15,8 @@
 
 #include "agent.h"
 
-#define MOST_BYTES 512
-#define MOST_QUEUED 8
+#define MAX_BYTES 512
+#define MAX_QUEUED 8
 #define HCR_START 0x80680
 #define HCR_LAST_WORD 0x80698
 
@@ -38,8 +38,8 @@ static struct hrtimer alarm;
 static u64 alarm_at;
 /* The card sees neither static data nor the interrupt stack. */
 static struct {
-	u8 requests[MOST_QUEUED][MOST_BYTES];
-	u8 answer[MOST_BYTES];
+	u8 requests[MAX_QUEUED][MAX_BYTES];
+	u8 answer[MAX_BYTES];
 } *shared;
 static unsigned int queued;
 
@@ -111,11 +111,11 @@ int hcasim_access(struct virtqueue *queue, const void *header, unsigned int head
 		  unsigned int answer_bytes)
 {
 	struct scatterlist to_card, from_card, *lists[] = { &to_card, &from_card };
-	u8 kept[MOST_BYTES], *request;
+	u8 kept[MAX_BYTES], *request;
 	unsigned long flags;
 	unsigned int written;
 
-	if (header_bytes + data_bytes > MOST_BYTES || answer_bytes > MOST_BYTES)
+	if (header_bytes + data_bytes > MAX_BYTES || answer_bytes > MAX_BYTES)
 		return -EINVAL;
 
 	local_irq_save(flags);
@@ -127,7 +127,7 @@ int hcasim_access(struct virtqueue *queue, const void *header, unsigned int head
 	sg_init_one(&from_card, shared->answer, answer_bytes);
 	if (virtqueue_add_sgs(queue, lists, 1, answer ? 1 : 0, request, GFP_ATOMIC))
 		panic("hcasim: the card's queue is full");
-	if (queued == MOST_QUEUED || !can_wait(header)) {
+	if (queued == MAX_QUEUED || !can_wait(header)) {
 		exchange(NEWS_TIME, 0);
 		for (; queued; queued--) {
 			if (!virtqueue_get_buf(queue, &written))

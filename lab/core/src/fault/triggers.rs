@@ -1,4 +1,4 @@
-//! The active traps, filed by what they wait for and where, so that an occasion meets no other.
+//! The active triggers, filed by what they wait for and where, so that an occasion meets no other.
 
 use std::collections::VecDeque;
 
@@ -19,10 +19,10 @@ pub(super) enum Occasion {
     Smp,
 }
 
-/// A trap with no node waits at all.
+/// A trigger with no node waits at all.
 pub(super) type Post = (Occasion, Option<NodeId>);
 
-/// Traps with one aim and no other between them, oldest first. An occasion that is not yet due for
+/// Triggers with one aim and no other between them, oldest first. An occasion that is not yet due for
 /// any of them costs one count, however many they are.
 struct Run {
     aim: u64,
@@ -39,17 +39,17 @@ struct Member {
     earliest: u64,
 }
 
-/// What a trap is asked about an occasion.
+/// What a trigger is asked about an occasion.
 pub(super) enum Question {
     IsAimedAtIt,
     Fires,
 }
 
 #[derive(Default)]
-pub(super) struct Traps {
+pub(super) struct Triggers {
     posts: FxHashMap<Post, VecDeque<Run>>,
     counts: [usize; Occasion::Smp as usize + 1],
-    /// The trap that was set last. Only its run can grow without a change of order.
+    /// The trigger that was set last. Only its run can grow without a change of order.
     latest: Option<FaultId>,
 }
 
@@ -78,8 +78,8 @@ impl Run {
     }
 }
 
-impl Traps {
-    /// Sets a trap that lets `skip` occasions pass. Those with one `aim` match the same occasions.
+impl Triggers {
+    /// Sets a trigger that lets `skip` occasions pass. Those with one `aim` match the same occasions.
     pub fn set(&mut self, post: Post, id: FaultId, aim: u64, skip: u64) {
         let runs = self.posts.entry(post).or_default();
         let latest = self.latest.replace(id).filter(|latest| latest.0 + 1 == id.0);
@@ -97,7 +97,7 @@ impl Traps {
         self.counts[post.0 as usize] += 1;
     }
 
-    /// Says whether the trap was set.
+    /// Says whether the trigger was set.
     pub fn remove(&mut self, post: Post, id: FaultId) -> bool {
         let Some(runs) = self.posts.get_mut(&post) else { return false };
         let Some(place) = runs.partition_point(|run| run.first() <= id).checked_sub(1) else {

@@ -18,31 +18,31 @@ use super::guids::Duplicates;
 use super::injection::Nature;
 use super::plan::{Effect, Plan};
 use super::subnet::Subnet;
-use super::traps::{Occasion, Question, Traps};
+use super::triggers::{Occasion, Question, Triggers};
 use super::{FaultId, FaultState, FaultStatus, Injection, Timing};
 use crate::control::ControlError;
 use crate::control::error::refuse;
 use crate::{EventKind, Lab, Topic};
 
 /// Past this many, the oldest fault that is over is forgotten.
-const MOST_FAULTS: usize = 4096;
+const MAX_FAULTS: usize = 4096;
 
 pub(super) struct Entry {
     pub status: FaultStatus,
     pub plan: Plan,
     /// Its own, so that one fault's choices do not depend on another's.
-    pub chance: ChaCha8Rng,
+    pub rng: ChaCha8Rng,
     occasions: u64,
 }
 
 #[derive(Default)]
-pub(crate) struct Table {
+pub(crate) struct FaultInjector {
     pub(super) entries: BTreeMap<FaultId, Entry>,
-    traps: Traps,
+    triggers: Triggers,
     /// Those that are spent or ended.
     done: BTreeSet<FaultId>,
     /// Whether a trap waits for SMPs or for the SA's requests.
-    has_mad_trap: bool,
+    has_mad_trigger: bool,
     pub(super) agenda: Agenda,
     pub(super) cards: Vec<CardFaults>,
     pub(super) cables: Cables,
@@ -56,11 +56,11 @@ impl Entry {
     fn takes_occasion(&mut self) -> bool {
         let Timing { nth, rate, .. } = self.status.injection.timing;
         self.occasions += 1;
-        self.occasions >= nth.unwrap_or(1) && rate.is_none_or(|rate| self.chance.random_bool(rate))
+        self.occasions >= nth.unwrap_or(1) && rate.is_none_or(|rate| self.rng.random_bool(rate))
     }
 }
 
-impl Table {
+impl FaultInjector {
     pub fn new(cards: usize) -> Self {
         Self { cards: (0..cards).map(|_| CardFaults::default()).collect(), ..Self::default() }
     }
@@ -72,21 +72,21 @@ impl Table {
 
     #[inline]
     pub fn wraps_mads(&self) -> bool {
-        self.has_mad_trap
+        self.has_mad_trigger
     }
 
-    /// Offers an occasion at these nodes to each trap that `aims_at` it, until one fires.
+    /// Returns the first active trigger at these nodes that `aims_at` the occasion and is due.
     #[inline]
-    pub(super) fn spring(
+    pub(super) fn first_match(
         &mut self,
         occasion: Occasion,
         nodes: [Option<NodeId>; 2],
         mut aims_at: impl FnMut(&mut Plan) -> bool,
     ) -> Option<(FaultId, Effect)> {
-        if !self.traps.any(occasion) {
+        if !self.triggers.any(occasion) {
             return None;
         }
-        let id = self.traps.offer(occasion, nodes, |id, question| {
+        let id = self.triggers.offer(occasion, nodes, |id, question| {
             self.entries.get_mut(&id).is_some_and(|entry| match question {
                 Question::IsAimedAtIt => aims_at(&mut entry.plan),
                 Question::Fires => entry.takes_occasion(),
@@ -96,10 +96,10 @@ impl Table {
     }
 
     fn make_room(&mut self) -> Result<(), ControlError> {
-        if self.entries.len() >= MOST_FAULTS {
+        if self.entries.len() >= MAX_FAULTS {
             let is_over = |&id: &FaultId| !self.agenda.has(id) && !self.holds_for(id);
             let Some(id) = self.done.iter().copied().find(is_over) else {
-                refuse!("a lab holds {MOST_FAULTS} faults at most; clear some");
+                refuse!("a lab holds {MAX_FAULTS} faults at most; clear some");
             };
             self.done.remove(&id);
             self.entries.remove(&id);
@@ -141,8 +141,8 @@ impl Lab {
         self.faults.last_id += 1;
         let (id, after) = (FaultId(self.faults.last_id), injection.timing.after);
         let status = FaultStatus { id, injection, state: FaultState::Waiting, fired: 0 };
-        let chance = ChaCha8Rng::seed_from_u64(self.rng.random());
-        self.faults.entries.insert(id, Entry { status, plan, chance, occasions: 0 });
+        let rng = ChaCha8Rng::seed_from_u64(self.rng.random());
+        self.faults.entries.insert(id, Entry { status, plan, rng, occasions: 0 });
         match after.filter(|after| !after.is_zero()) {
             Some(after) => self.later(id, after, Task::Start),
             None => self.start_fault(id),
@@ -187,7 +187,7 @@ impl Lab {
             self.later(id, duration, Task::End);
         }
         match nature {
-            Nature::Trap => self.post_trap(id, true),
+            Nature::Trigger => self.post_trigger(id, true),
             Nature::Condition => self.bring_about(id, effect),
             Nature::Incident => self.repeat_incident(id),
         }
@@ -207,9 +207,9 @@ impl Lab {
         }
     }
 
-    /// Sets a trap, or takes it away.
-    fn post_trap(&mut self, id: FaultId, is_set: bool) {
-        let Table { entries, traps, .. } = &mut self.faults;
+    /// Sets a trigger, or takes it away.
+    fn post_trigger(&mut self, id: FaultId, is_set: bool) {
+        let FaultInjector { entries, triggers, .. } = &mut self.faults;
         let Some(Entry { plan, status, occasions, .. }) = entries.get_mut(&id) else { return };
         let Some(occasion) = plan.effect.occasion() else { return };
         let mut aim = DefaultHasher::new();
@@ -217,7 +217,7 @@ impl Lab {
             id.hash(&mut aim);
         } else if is_set {
             format!("{:?}", (plan.effect, &plan.ports, &status.injection.aim)).hash(&mut aim);
-            // `traps` counts these in its stead.
+            // `triggers` counts these in its stead.
             *occasions = status.injection.timing.nth.unwrap_or(1).saturating_sub(1);
         }
         let mut has_changed = is_set;
@@ -225,8 +225,8 @@ impl Lab {
             plan.nodes.iter().copied().map(Some).chain(plan.nodes.is_empty().then_some(None))
         {
             match is_set {
-                true => traps.set((occasion, node), id, aim.finish(), *occasions),
-                false => has_changed = traps.remove((occasion, node), id),
+                true => triggers.set((occasion, node), id, aim.finish(), *occasions),
+                false => has_changed = triggers.remove((occasion, node), id),
             }
         }
         if has_changed && occasion == Occasion::Packet {
@@ -239,7 +239,7 @@ impl Lab {
         let Some(entry) = self.faults.entries.get_mut(&id) else { return };
         entry.status.state = state;
         self.faults.done.insert(id);
-        self.post_trap(id, false);
+        self.post_trigger(id, false);
         self.set_hooks();
     }
 
@@ -291,17 +291,17 @@ impl Lab {
     /// Has the cards and the fabric intercept and report just what is needed now.
     pub(crate) fn set_hooks(&mut self) {
         let diverted = self.diversion.as_ref().map(|diversion| self.node(diversion.card));
-        let Table { traps, cards, has_mad_trap, .. } = &mut self.faults;
+        let FaultInjector { triggers, cards, has_mad_trigger, .. } = &mut self.faults;
         for (slot, state) in self.slots.iter_mut().zip(cards) {
-            let has_trap = |occasion| traps.any_at(occasion, Some(slot.node));
-            state.has_register_trap = has_trap(Occasion::Register);
+            let has_trigger = |occasion| triggers.any_at(occasion, Some(slot.node));
+            state.has_register_trigger = has_trigger(Occasion::Register);
             let diverted = diverted == Some(slot.node);
             let intercepts = Intercepts {
-                events: diverted || has_trap(Occasion::Event),
-                commands: diverted || !state.answers_commands() || has_trap(Occasion::Command),
+                events: diverted || has_trigger(Occasion::Event),
+                commands: diverted || !state.answers_commands() || has_trigger(Occasion::Command),
                 completions: diverted
                     || state.holds_completions()
-                    || has_trap(Occasion::Completion),
+                    || has_trigger(Occasion::Completion),
                 block_dma: state.blocks_dma(),
                 report_commands: self.events.wants(Topic::Command) || state.holds_completions(),
                 report_completions: self.events.wants(Topic::Completion),
@@ -309,10 +309,11 @@ impl Lab {
             };
             slot.card.intercept(intercepts);
         }
-        let (administration, smps) = (traps.any(Occasion::SaRequest), traps.any(Occasion::Smp));
-        *has_mad_trap = administration || smps;
+        let (administration, smps) =
+            (triggers.any(Occasion::SaRequest), triggers.any(Occasion::Smp));
+        *has_mad_trigger = administration || smps;
         self.fabric.intercept(fabric_sim::intercept::Intercepts {
-            all_cables: traps.any_at(Occasion::Packet, None),
+            all_cables: triggers.any_at(Occasion::Packet, None),
             administration,
             smps,
             report_traps: self.events.wants(Topic::Trap),
