@@ -1,25 +1,27 @@
 //! The card as its surroundings see it.
 
 use ib_protocol::link::Link;
+use ib_protocol::packet::View;
 use ib_protocol::{Guid, Packet, Time};
+use transport::Burst;
 
 use crate::abi::register::{bar0, uar};
 use crate::firmware::Firmware;
 use crate::hca::Hca;
+use crate::hca::Timer;
 use crate::memory::BusState;
 use crate::pci::{Aftermath, ConfigSpace, Registers};
-use crate::timers::Timer;
-use crate::transport::Qps;
+use crate::qp::Qps;
 use crate::{Dma, Guids, Output, Profile, Region};
 
-/// One timer can flush a whole queue, and a guest can make every QP's due at once.
+/// A guest can make every CQ's timer due at once.
 const TIMERS_PER_CALL: usize = 64;
 
 /// One ConnectX card.
 ///
 /// No call fails, whatever the guest or the wire supplies: a mistake gets the hardware's answer
 /// and a [diagnosis](Output::Diagnosis). After each call, drain [`poll_output`](Self::poll_output),
-/// and call [`transmit`](Self::transmit) while the card [has work](Self::has_work).
+/// and call [`poll_transmit`](Self::poll_transmit) while the card [has work](Self::has_work).
 pub struct Card {
     pub(crate) config: ConfigSpace,
     pub(crate) registers: Registers,
@@ -192,30 +194,58 @@ impl Card {
     }
 
     /// Takes a packet from a port's cable.
-    pub fn receive(&mut self, port: u8, packet: Packet, now: Time) {
-        self.take_packet(port, &packet, now);
-    }
-
-    #[inline(always)]
-    pub(crate) fn take_packet(&mut self, port: u8, packet: &Packet, now: Time) {
+    #[inline]
+    pub fn handle_packet(&mut self, port: u8, packet: &Packet, now: Time) {
         self.hca.now = now;
         if self.hca.agent.has_port(port) {
-            self.take_from_wire(port, packet);
+            self.qps.engine.handle_packet(&mut self.hca, port, packet);
+            self.follow_agent();
         }
     }
 
-    /// Whether [`transmit`](Self::transmit) can make progress.
+    /// Whether [`poll_transmit`](Self::poll_transmit) can make progress.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.qps.any_ready()
+        self.qps.engine.has_work()
     }
 
     /// Does one packet's worth of work, taking the QPs in turn, and returns the packet with its
     /// port. A step may have none: loopback and memory operations stay inside the card.
-    pub fn transmit(&mut self, now: Time) -> Option<(u8, Packet)> {
+    pub fn poll_transmit(&mut self, now: Time) -> Option<(u8, Packet)> {
         self.hca.now = now;
-        let outgoing = self.qps.next_packet(&mut self.hca)?;
-        self.route(outgoing)
+        let sent = self.qps.engine.poll_transmit(&mut self.hca);
+        self.follow_agent();
+        sent
+    }
+
+    /// Offers up to `max` packets that would follow `first`, the middle packet that the card has
+    /// just sent.
+    pub fn offer_burst(&mut self, first: &View<'_>, max: u32, burst: &mut Burst) {
+        self.qps.engine.offer_burst(&mut self.hca, first, max, burst);
+    }
+
+    /// As [`handle_packet`](Self::handle_packet), and then takes what it can of the burst, from the
+    /// memory of the sender's host. Returns how many packets that is.
+    pub fn handle_burst(
+        &mut self,
+        arrival @ (port, ..): (u8, &Packet, &View<'_>),
+        (burst, source): (&Burst, &dyn Dma),
+        now: Time,
+    ) -> u32 {
+        self.hca.now = now;
+        if !self.hca.agent.has_port(port) {
+            return 0;
+        }
+        let copy =
+            |hca: &mut Hca, places: &[_]| hca.memory.bus.copy_from(source, &burst.extents, places);
+        let taken = self.qps.engine.handle_burst(&mut self.hca, arrival, burst, copy);
+        self.follow_agent();
+        taken
+    }
+
+    /// Counts the first `packets` of the burst that it has offered as sent.
+    pub fn commit_burst(&mut self, first: (&Packet, &View<'_>), packets: u32) {
+        self.qps.engine.commit_burst(&mut self.hca, first, packets);
     }
 
     /// Whether [`poll_output`](Self::poll_output) has an output.
@@ -233,17 +263,18 @@ impl Card {
     /// When to call [`handle_timeout`](Self::handle_timeout).
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
-        Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline())
+        let own = Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline());
+        Time::earliest(self.qps.engine.next_deadline(), own)
     }
 
     /// Acts on timers that are due. If there are many, the next deadline has already passed.
     /// Deliver waiting packets first, or a retry may be false.
     pub fn handle_timeout(&mut self, now: Time) {
         self.hca.now = now;
+        self.qps.engine.handle_timeout(&mut self.hca);
         for _ in 0..TIMERS_PER_CALL {
             let Some(timer) = self.hca.timers.pop_due(now) else { break };
             match timer {
-                Timer::Qp(index) => self.qps.fire_timer(&mut self.hca, index),
                 Timer::Moderation(cqn) => self.hca.end_moderation(cqn),
                 Timer::Training(port) => self.hca.end_training(port),
             }

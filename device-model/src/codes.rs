@@ -1,5 +1,7 @@
 //! The codes of the card's diagnoses.
 
+pub use transport::codes::*;
+
 ib_protocol::diagnosis_codes! {
     BAD_REGISTER_ACCESS = DriverMistake("bad-register-access", "A register was accessed with a size or alignment that it does not take.");
     STALE_TOGGLE = DriverMistake("stale-toggle", "A command was posted without flipping the toggle bit.");
@@ -16,33 +18,23 @@ ib_protocol::diagnosis_codes! {
     STRAY_DOORBELL = DriverMistake("stray-doorbell", "A doorbell names a CQ or EQ that does not exist.");
     STILL_IN_USE = DriverMistake("destroyed-while-in-use", "An object was destroyed while another refers to it.");
     ALIVE_AT_CLOSE = DriverMistake("alive-at-close", "Objects were still alive at CLOSE_HCA.");
-    MALFORMED_WQE = DriverMistake("malformed-wqe", "A WQE or doorbell record cannot be decoded.");
     EVENT_LOST = DriverMistake("event-lost", "An event had no EQ to go to, or its EQ stayed full.");
 
-    UNSUPPORTED = ApplicationError("unsupported", "The request needs a feature that this card does not have.");
     LIMIT_EXCEEDED = ApplicationError("limit-exceeded", "The request is past one of the card's limits.");
     REGION_BOUND = ApplicationError("region-has-windows", "A region cannot be revoked while windows are bound to it.");
     POST_TO_RESET_QP = ApplicationError("post-to-reset-qp", "A send was posted to a QP in the RESET state.");
     BAD_KEY = ApplicationError("bad-key", "A key names no valid region or window.");
     WRONG_DOMAIN = ApplicationError("wrong-domain", "A key, address or SRQ belongs to another PD, XRC domain or QP.");
     OUT_OF_BOUNDS = ApplicationError("out-of-bounds", "An access lies outside its region or window.");
-    ACCESS_DENIED = ApplicationError("access-denied", "A region, window or QP does not grant this kind of access.");
-    BAD_LENGTH = ApplicationError("bad-length", "A message is too long for its buffer, its path or its operation.");
     BAD_OPERATION = ApplicationError("bad-operation", "The QP cannot carry out this work request.");
-    INVALID_REQUEST = ApplicationError("invalid-request", "A request from the wire breaks the transport's rules.");
-    BAD_RESPONSE = ApplicationError("bad-response", "A response does not match its request.");
-    REFUSED_BY_PEER = ApplicationError("refused-by-peer", "The responder refused a request with a NAK.");
-    RNR_EXHAUSTED = ApplicationError("rnr-retries-exceeded", "The responder had no receive posted for longer than the RNR retries allow.");
     CQ_OVERRUN = ApplicationError("cq-overrun", "A completion was due on a full CQ.");
-    MIGRATION_REFUSED = ApplicationError("migration-refused", "The peer migrated to a path that is not this QP's alternate path.");
 
-    RETRIES_EXHAUSTED = Note("retries-exceeded", "The peer stopped answering.");
-    FLUSHED = Note("flushed", "Work requests were flushed from a QP in an error state.");
-    PATH_MIGRATED = Note("path-migrated", "A QP moved to its alternate path.");
-    PACKET_DROPPED = Note("packet-dropped", "A packet was dropped silently, as the architecture says.");
-    BAD_PKEY = Note("bad-pkey", "A packet was dropped for its P_Key.");
-    BAD_QKEY = Note("bad-qkey", "A packet was dropped for its Q_Key.");
     LEFT_OVER = Note("left-over", "Work from before a reset, or from before the card left the bus, came to nothing.");
     DMA_BLOCKED = Note("dma-blocked", "Work failed because an injected fault blocks DMA.");
     DMA_CUT_OFF = Note("dma-cut-off", "Work was cut off because the function was disabled or its memory is not shared.");
+}
+
+/// Every code that a card can give.
+pub fn all() -> impl Iterator<Item = ib_protocol::diagnosis::Code> + Clone {
+    ALL.iter().chain(transport::codes::ALL).copied()
 }

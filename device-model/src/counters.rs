@@ -1,6 +1,7 @@
 //! The counters behind DIAG_RPRT and QUERY_IF_STAT.
 
-use crate::abi::entry::Syndrome;
+use transport::{Counter, Status};
+
 use crate::abi::query::{Diagnostics, InterfaceCounters};
 
 /// The last is the sink, for QPs that have no set.
@@ -27,9 +28,9 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     #[inline]
-    pub fn add(&mut self, bytes: usize) {
-        self.packets = self.packets.wrapping_add(1);
-        self.bytes = self.bytes.wrapping_add(bytes as u64);
+    pub fn add(&mut self, packets: u32, each: usize) {
+        self.packets = self.packets.wrapping_add(packets.into());
+        self.bytes = self.bytes.wrapping_add(u64::from(packets) * each as u64);
     }
 }
 
@@ -75,32 +76,34 @@ impl Counters {
         }
     }
 
-    pub fn count_send_error(&mut self, port: u8, syndrome: Syndrome) {
-        match syndrome {
-            Syndrome::LOCAL_LENGTH => count!(self, port, sq_length_errors),
-            Syndrome::LOCAL_QP_OPERATION => count!(self, port, sq_operation_errors),
-            Syndrome::LOCAL_PROTECTION => count!(self, port, sq_protection_errors),
-            Syndrome::FLUSHED => count!(self, port, sq_flushes),
-            Syndrome::BIND => count!(self, port, sq_bind_errors),
-            Syndrome::BAD_RESPONSE => count!(self, port, sq_bad_responses),
-            Syndrome::REMOTE_INVALID_REQUEST => count!(self, port, sq_invalid_requests),
-            Syndrome::REMOTE_ACCESS => count!(self, port, sq_access_errors),
-            Syndrome::REMOTE_OPERATION => count!(self, port, sq_remote_operation_errors),
-            Syndrome::RETRIES_EXCEEDED => count!(self, port, sq_retries_exceeded),
-            Syndrome::RNR_RETRIES_EXCEEDED => count!(self, port, sq_rnr_retries_exceeded),
-            _ => {}
-        }
-    }
-
-    pub fn count_receive_error(&mut self, port: u8, syndrome: Syndrome) {
-        match syndrome {
-            Syndrome::LOCAL_LENGTH => count!(self, port, rq_length_errors),
-            Syndrome::LOCAL_QP_OPERATION => count!(self, port, rq_operation_errors),
-            Syndrome::LOCAL_PROTECTION => count!(self, port, rq_protection_errors),
-            Syndrome::FLUSHED => count!(self, port, rq_flushes),
-            Syndrome::REMOTE_INVALID_REQUEST => count!(self, port, rq_invalid_requests),
-            Syndrome::LOCAL_ACCESS => count!(self, port, rq_access_errors),
-            _ => {}
+    pub fn count(&mut self, port: u8, counter: Counter) {
+        use Counter::{RqError, SqError};
+        match counter {
+            Counter::SqTimeout => count!(self, port, sq_timeouts),
+            Counter::SqOutOfSequence => count!(self, port, sq_out_of_sequence),
+            Counter::SqRnrNak => count!(self, port, sq_rnr_naks),
+            SqError(Status::LocalLength) => count!(self, port, sq_length_errors),
+            SqError(Status::LocalQpOperation) => count!(self, port, sq_operation_errors),
+            SqError(Status::LocalProtection) => count!(self, port, sq_protection_errors),
+            SqError(Status::Flushed) => count!(self, port, sq_flushes),
+            SqError(Status::Bind) => count!(self, port, sq_bind_errors),
+            SqError(Status::BadResponse) => count!(self, port, sq_bad_responses),
+            SqError(Status::RemoteInvalidRequest) => count!(self, port, sq_invalid_requests),
+            SqError(Status::RemoteAccess) => count!(self, port, sq_access_errors),
+            SqError(Status::RemoteOperation) => count!(self, port, sq_remote_operation_errors),
+            SqError(Status::RetriesExceeded) => count!(self, port, sq_retries_exceeded),
+            SqError(Status::RnrRetriesExceeded) => count!(self, port, sq_rnr_retries_exceeded),
+            Counter::RqDuplicate => count!(self, port, rq_duplicates),
+            Counter::RqOutOfSequence => count!(self, port, rq_out_of_sequence),
+            Counter::RqRnrNak => count!(self, port, rq_rnr_naks),
+            Counter::RqDatagramDropped => count!(self, port, rq_datagrams_dropped),
+            RqError(Status::LocalLength) => count!(self, port, rq_length_errors),
+            RqError(Status::LocalQpOperation) => count!(self, port, rq_operation_errors),
+            RqError(Status::LocalProtection) => count!(self, port, rq_protection_errors),
+            RqError(Status::Flushed) => count!(self, port, rq_flushes),
+            RqError(Status::RemoteInvalidRequest) => count!(self, port, rq_invalid_requests),
+            RqError(Status::LocalAccess) => count!(self, port, rq_access_errors),
+            SqError(_) | RqError(_) => {}
         }
     }
 }

@@ -12,15 +12,15 @@ use crate::Profile;
 use crate::abi::mailbox::InitHca;
 use crate::counters::Counters;
 use crate::intercept::{Activity, Intercepts};
+use crate::memory::Groups;
 use crate::memory::{Icm, Keys, Memory, Table};
-use crate::numbered::Numbered;
 use crate::output::Outbox;
 use crate::pci::Interrupts;
 use crate::ports::{Guids, new_agent};
 use crate::queue::{Cq, EventQueues, Srq};
-use crate::timers::Timers;
 use crate::training::{LinkGate, Training};
-use crate::transport::Groups;
+use ib_protocol::Deadlines;
+use transport::Numbered;
 
 /// What INIT_HCA said.
 #[derive(Default)]
@@ -30,6 +30,17 @@ pub(crate) struct Setup {
     pub cqs: Table,
     pub eqs: Table,
     pub srqs: Table,
+    /// The first of the numbers that stand for QP0 and QP1; zero before CONF_SPECIAL_QP.
+    pub special_qps: u32,
+}
+
+/// The card's deadlines, apart from its QPs'. Each object has at most one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    /// The end of a CQ's moderation period.
+    Moderation(u32),
+    /// The end of link training, on a port that the driver has opened.
+    Training(u8),
 }
 
 pub(crate) struct Hca {
@@ -50,7 +61,7 @@ pub(crate) struct Hca {
     pub cqs: Numbered<Cq>,
     pub srqs: Numbered<Srq>,
     pub groups: Groups,
-    pub timers: Timers,
+    pub timers: Deadlines<Timer>,
     pub counters: Counters,
     pub intercepts: Intercepts,
 }
@@ -73,7 +84,7 @@ impl Hca {
             cqs: Numbered::default(),
             srqs: Numbered::default(),
             groups: Groups::default(),
-            timers: Timers::default(),
+            timers: Deadlines::default(),
             counters: Counters::default(),
             intercepts: Intercepts::default(),
             profile,

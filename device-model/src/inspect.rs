@@ -13,12 +13,8 @@ pub struct QpView {
     pub context: QpContext,
     /// For QP0 and QP1, the number that the wire knows them by.
     pub special: Option<Qpn>,
-    pub sends_in_flight: usize,
     pub receives_posted: u16,
-    pub retries_used: u8,
-    pub rnr_retries_used: u8,
-    /// What the send queue waits for, if anything.
-    pub waits_for: Option<&'static str>,
+    pub progress: transport::Progress,
 }
 
 pub struct WqeView {
@@ -40,6 +36,28 @@ pub struct CqeView {
 
 #[doc(hidden)]
 impl Card {
+    /// Whether the QP has left RESET.
+    pub fn has_qp(&self, qpn: Qpn) -> bool {
+        self.qps.find(&self.hca, qpn).is_some()
+    }
+
+    /// For QP0 and QP1, the number that the wire knows them by.
+    pub fn special_qp(&self, qpn: Qpn) -> Option<Qpn> {
+        self.qps.find(&self.hca, qpn)?.attributes().special
+    }
+
+    /// By number.
+    pub fn qp_views(&self) -> Vec<QpView> {
+        let mut views: Vec<_> = self.qps.views(&self.hca).collect();
+        views.sort_unstable_by_key(|view| view.context.qpn());
+        views
+    }
+
+    /// The oldest WQEs of each queue that are not complete, if the QP exists.
+    pub fn wqe_views(&self, qpn: Qpn, max: u16) -> Option<Vec<WqeView>> {
+        self.qps.wqe_views(&self.hca, qpn, max)
+    }
+
     /// By number.
     pub fn cq_contexts(&self) -> Vec<(u32, CqContext)> {
         self.hca.cqs.iter().map(|(cqn, cq)| (cqn, cq.peek_context(&self.hca.memory))).collect()
@@ -63,7 +81,7 @@ impl Card {
             let at = groups.table.address(index);
             let Ok(entry) = memory.read_icm::<GroupEntry>(at) else { continue };
             let places = (GroupEntry::SIZE as u64..).step_by(GroupMember::SIZE);
-            let places = places.take(entry.members().min(groups.most_members()) as usize);
+            let places = places.take(entry.members().min(groups.max_members()) as usize);
             let members = places.flat_map(|place| memory.read_icm::<GroupMember>(at.plus(place)));
             attachments.extend(members.map(|member| (entry.mgid(), member.qpn())));
         }

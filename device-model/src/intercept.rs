@@ -3,17 +3,18 @@
 //! An intercepted command or completion comes out as an [`Activity`] and waits until the owner
 //! hands it back. The handlers know nothing of this.
 
-use ib_protocol::Time;
 use ib_protocol::agent::Agent;
 use ib_protocol::layout::Span;
 use ib_protocol::mad::Counter;
+use ib_protocol::{Qpn, Time};
+use transport::{Adapter, Qp};
 
 use crate::abi::command::Status;
 use crate::abi::entry::{Cqe, Eqe, Event};
 use crate::abi::register::Hcr;
 use crate::hca::Hca;
 use crate::memory::BusAddr;
-use crate::transport::Qps;
+use crate::qp::Qps;
 use crate::{Card, Output};
 
 /// What the owner wants of a card. A reset does not change it.
@@ -66,11 +67,11 @@ pub enum Verdict {
 impl Hca {
     /// Writes a completion. Returns false if the CQ cannot take it, which is fatal to the QP.
     #[inline]
-    pub fn complete(&mut self, cqn: u32, cqe: Cqe, solicited: bool) -> bool {
+    pub fn post_completion(&mut self, completion: Completion) -> bool {
         if self.intercepts.completions || self.intercepts.report_completions {
-            return self.complete_in_view(Completion { cqn, cqe, solicited });
+            return self.complete_in_view(completion);
         }
-        self.write_cqe(cqn, cqe, solicited)
+        self.write_cqe(completion.cqn, completion.cqe, completion.solicited)
     }
 
     #[cold]
@@ -177,8 +178,17 @@ impl Card {
     pub fn write_completion(&mut self, completion: Completion, now: Time) {
         self.hca.now = now;
         if !self.hca.write_and_report(completion) {
-            self.qps.lose_completion(&mut self.hca, completion.cqe.qpn());
+            let slot = self.hca.slot(completion.cqe.qpn());
+            self.qps.engine.with(&mut self.hca, slot, Qp::lose_completion);
         }
+    }
+
+    /// Puts a QP in the state that an error leaves it in. An error in a send spares the receives
+    /// of an unreliable QP.
+    pub fn fail_qp(&mut self, qpn: Qpn, in_send: bool, now: Time) {
+        self.hca.now = now;
+        let slot = self.hca.slot(qpn);
+        self.qps.engine.with(&mut self.hca, slot, if in_send { Qp::fail_sends } else { Qp::abort });
     }
 
     pub fn write_event(&mut self, eqn: u32, eqe: Eqe, now: Time) {

@@ -17,20 +17,19 @@ pub mod inspect;
 #[doc(hidden)]
 pub mod intercept;
 mod memory;
-mod numbered;
 mod output;
 mod pci;
 mod ports;
 mod profile;
+mod qp;
 mod queue;
 mod refusal;
-mod timers;
 mod training;
-mod transport;
 
 pub use card::Card;
-pub use memory::{BusAddr, Dma, DmaError};
+pub use memory::{BusAddr, Dma, DmaError, Taker};
 pub use output::Output;
 pub use pci::Region;
 pub use ports::Guids;
 pub use profile::{Capability, Profile, ProfileError};
+pub use transport::Burst;

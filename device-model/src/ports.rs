@@ -67,7 +67,8 @@ impl Card {
                 // The driver relays a trap that seems to come from LID 0.
                 AgentEvent::Trap { port, mad } => {
                     let own_lid = self.hca.agent.port(port).lid();
-                    self.deliver(port, &mad.to_packet(&Address::smp(Lid(0), own_lid)), None);
+                    let packet = mad.to_packet(&Address::smp(Lid(0), own_lid));
+                    self.qps.engine.deliver(&mut self.hca, port, &packet, None);
                 }
                 event => self.hca.pass_on(&event),
             }

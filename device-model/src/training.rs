@@ -12,7 +12,7 @@ use ib_protocol::Time;
 use crate::Card;
 use crate::abi::command::Opcode;
 use crate::hca::Hca;
-use crate::timers::Timer;
+use crate::hca::Timer;
 
 /// However busy its driver is, a link trains for at most this many times the profile's time.
 const LONGEST_STRETCH: u32 = 10;

@@ -154,7 +154,7 @@ impl Fabric {
 
     /// Counts `times` more packets like one that [`Self::pass`] has just taken from a card's port.
     #[doc(hidden)]
-    pub fn count_again(&mut self, from: PortId, packet: &Packet, times: usize) {
+    pub fn count_again(&mut self, from: PortId, packet: &Packet, times: u32) {
         self.network.count_again(from, packet, times);
     }
 

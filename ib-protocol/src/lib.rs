@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agent;
+mod deadlines;
 pub mod diagnosis;
 #[doc(hidden)]
 pub mod layout;
@@ -15,6 +16,7 @@ pub mod text;
 mod time;
 mod types;
 
+pub use deadlines::Deadlines;
 pub use diagnosis::{Diagnosis, Severity};
 pub use packet::Packet;
 pub use time::Time;

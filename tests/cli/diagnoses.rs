@@ -6,13 +6,8 @@ use ib_protocol::Severity;
 
 #[test]
 fn every_code_is_listed_once_under_its_severity() {
-    let codes = [
-        device_model::codes::ALL,
-        fabric_sim::codes::ALL,
-        qemu_glue::codes::ALL,
-        runtime::umad::codes::ALL,
-    ];
-    let declared = codes.concat().into_iter().map(|code| (code.severity, code.name, code.meaning));
+    let declared =
+        scenarios::diagnosis_codes().map(|code| (code.severity, code.name, code.meaning));
 
     let (mut listed, mut section) = (BTreeSet::new(), None);
     for line in include_str!("../../docs/diagnoses.md").lines() {

@@ -258,6 +258,19 @@ impl Path {
     }
 }
 
+impl Route {
+    pub(crate) fn native(&self, sl: u8) -> transport::Route {
+        let global = self.global().then(|| transport::GlobalRoute {
+            dgid: self.dgid(),
+            gid_index: self.gid_index(),
+            traffic_class: self.traffic_class(),
+            hop_limit: self.hop_limit(),
+            flow_label: self.flow_label(),
+        });
+        transport::Route { dlid: self.dlid(), sl, path_bits: self.path_bits(), global }
+    }
+}
+
 impl Mtt {
     pub fn pointing_at(address: u64) -> Self {
         Self::default().with_address8(address >> 3).with_present(true)

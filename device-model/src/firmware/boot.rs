@@ -16,8 +16,8 @@ use crate::abi::register::Hcr;
 use crate::hca::Setup;
 use crate::memory::{IcmAddr, Table};
 use crate::profile::log2;
+use crate::qp::Qps;
 use crate::refusal::{Refusal, require};
-use crate::transport::Qps;
 
 /// The special QPs come in an aligned block of this many.
 const SPECIAL_BLOCK: u32 = 8;
@@ -94,6 +94,7 @@ impl Card {
         self.check_settings(&init)?;
         let limits = &self.hca.profile.limits;
         let setup = Setup {
+            special_qps: 0,
             settings: init,
             qps: table(
                 "QPs",
@@ -208,7 +209,7 @@ impl Card {
     pub(super) fn live_objects(&self) -> Option<String> {
         let hca = &self.hca;
         let alive = [
-            (self.qps.count(), "QPs"),
+            (self.qps.engine.qps().len(), "QPs"),
             (hca.cqs.len(), "CQs"),
             (hca.srqs.len(), "SRQs"),
             (hca.eqs.by_number.len(), "EQs"),
@@ -245,7 +246,7 @@ impl Card {
             )
             .into());
         }
-        self.qps.special_base = base;
+        self.hca.setup.special_qps = base;
         Ok(())
     }
 }

@@ -103,7 +103,7 @@ impl Card {
         let (hca, setup) = (&self.hca, &self.hca.setup);
         let mpts = hca.memory.keys.table.indexes_within(start, bytes);
         let casualty = [
-            ("QP", self.qps.any_within(setup.qps.indexes_within(start, bytes))),
+            ("QP", self.qps.engine.qps().first_within(setup.qps.indexes_within(start, bytes))),
             ("CQ", hca.cqs.first_within(setup.cqs.indexes_within(start, bytes))),
             ("SRQ", hca.srqs.first_within(setup.srqs.indexes_within(start, bytes))),
             ("EQ", hca.eqs.by_number.first_within(setup.eqs.indexes_within(start, bytes))),

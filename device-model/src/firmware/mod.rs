@@ -22,8 +22,8 @@ use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::Hcr;
 use crate::intercept::Verdict;
 use crate::memory::BusAddr;
+use crate::qp::Transition;
 use crate::refusal::Refusal;
-use crate::transport::Transition;
 
 /// How far the driver has brought the firmware up.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

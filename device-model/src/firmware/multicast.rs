@@ -35,7 +35,7 @@ impl Card {
         let address = groups.table.checked_address(command.modifier())?;
         let entry = &mut [0; MAILBOX][..groups.table.entry_bytes.into()];
         memory.bus.read(BusAddr(command.input()), entry)?;
-        let (header, most) = (GroupEntry::read(entry).unwrap_or_default(), groups.most_members());
+        let (header, most) = (GroupEntry::read(entry).unwrap_or_default(), groups.max_members());
         if header.members() > most || header.next() >= groups.table.entries {
             let (members, next) = (header.members(), header.next());
             return Err(diagnosis!(

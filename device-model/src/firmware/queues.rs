@@ -10,12 +10,12 @@ use crate::abi::command::{MODIFIER_FLAG, Opcode, opmod};
 use crate::abi::context::{CqContext, EqContext, SrqContext};
 use crate::abi::entry::Event;
 use crate::abi::register::Hcr;
+use crate::hca::Timer;
 use crate::memory::{IcmAddr, Table};
-use crate::numbered::Numbered;
 use crate::profile::log2;
 use crate::queue::{Cq, Eq, EventQueues, Srq};
 use crate::refusal::{Refusal, require};
-use crate::timers::Timer;
+use transport::Numbered;
 
 /// Of each kind. Linux's default tables have a quarter as many entries.
 const MAX_ALIVE: usize = 1 << 18;

@@ -5,6 +5,7 @@ use std::fmt;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 use ib_protocol::{Diagnosis, diagnosis};
+use transport::Extent;
 
 /// An address on the PCI bus: guest-physical, unless an IOMMU translates it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +47,21 @@ pub trait Dma: Send {
     fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<(), DmaError>;
     /// Copies to host memory.
     fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), DmaError>;
+
+    /// Shows `take` the `len` bytes at `at`, in order and in pieces of any size, until it fails.
+    /// Memory that can show them where they lie saves a long message one of its two copies.
+    fn lend(&self, at: BusAddr, len: usize, take: &mut Taker<'_>) -> Result<(), DmaError> {
+        let mut buffer = [0; 4096];
+        (0..len).step_by(buffer.len()).try_for_each(|done| {
+            let piece = &mut buffer[..(len - done).min(4096)];
+            self.read(at.plus(done as u64), piece)?;
+            take(piece)
+        })
+    }
 }
+
+/// What [`Dma::lend`] shows bytes to.
+pub type Taker<'a> = dyn FnMut(&[u8]) -> Result<(), DmaError> + 'a;
 
 struct NoMemory;
 
@@ -104,6 +119,31 @@ impl Bus {
         let mut value = L::default();
         self.read(at, value.as_bytes_mut())?;
         Ok(value)
+    }
+
+    /// Fills `places` from `extents` of another card's host. Returns how many bytes have arrived.
+    pub fn copy_from(&mut self, source: &dyn Dma, extents: &[Extent], places: &[Extent]) -> usize {
+        if self.state != BusState::Master {
+            return 0;
+        }
+        let (mut places, mut copied) = (places.iter().copied(), 0);
+        let mut place = Extent { address: 0, length: 0 };
+        let mut take = |mut bytes: &[u8]| {
+            while !bytes.is_empty() {
+                if place.length == 0 {
+                    place = places.next().ok_or(DmaError::Unmapped)?;
+                }
+                let (now, later) = bytes.split_at(place.length.min(bytes.len()));
+                self.dma.write(BusAddr(place.address), now)?;
+                place.address = place.address.wrapping_add(now.len() as u64);
+                (place.length, copied, bytes) =
+                    (place.length - now.len(), copied + now.len(), later);
+            }
+            Ok(())
+        };
+        let mut extents = extents.iter();
+        let _ = extents.try_for_each(|it| source.lend(BusAddr(it.address), it.length, &mut take));
+        copied
     }
 
     #[cold]

@@ -1,13 +1,13 @@
 //! The checks between a key and the memory behind it.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::Range;
 
 use ib_protocol::Qpn;
 use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::diagnosis::Result;
+use transport::Access;
 
 use super::pages::Place;
 use super::{BusAddr, Memory, Pages, Table};
@@ -55,8 +55,8 @@ impl Grant {
     }
 
     #[inline(always)]
-    fn admit(&self, key: u32, address: u64, len: u64, purpose: Use, pd: u32) -> Option<Place> {
-        if self.key != key || self.pd != pd || self.rights & purpose.right() == 0 {
+    fn admit(&self, key: u32, address: u64, len: u64, purpose: Access, pd: u32) -> Option<Place> {
+        if self.key != key || self.pd != pd || self.rights & right(purpose) == 0 {
             return None;
         }
         let offset = address.checked_sub(self.start)?;
@@ -73,55 +73,27 @@ pub(crate) struct Principal {
     pub may_use_reserved_lkey: bool,
 }
 
-/// What a key is presented for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Use {
-    Gather,
-    Scatter,
-    RemoteRead,
-    RemoteWrite,
-    Atomic,
-}
-
-impl Use {
-    fn right(self) -> u8 {
-        match self {
-            Self::Gather => access::LOCAL_READ,
-            Self::Scatter => access::LOCAL_WRITE,
-            Self::RemoteRead => access::REMOTE_READ,
-            Self::RemoteWrite => access::REMOTE_WRITE,
-            Self::Atomic => access::ATOMIC,
-        }
-    }
-
-    fn is_local(self) -> bool {
-        matches!(self, Self::Gather | Self::Scatter)
-    }
-
-    fn key_name(self) -> &'static str {
-        if self.is_local() { "lkey" } else { "rkey" }
-    }
-
-    fn action(self) -> &'static str {
-        match self {
-            Self::Gather => "the WQE reads",
-            Self::Scatter => "the WQE writes",
-            Self::RemoteRead => "the request reads",
-            Self::RemoteWrite => "the request writes",
-            Self::Atomic => "the atomic request reaches",
-        }
+fn right(purpose: Access) -> u8 {
+    match purpose {
+        Access::Gather => access::LOCAL_READ,
+        Access::Scatter => access::LOCAL_WRITE,
+        Access::RemoteRead => access::REMOTE_READ,
+        Access::RemoteWrite => access::REMOTE_WRITE,
+        Access::Atomic => access::ATOMIC,
     }
 }
 
-impl fmt::Display for Use {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Gather => "local read",
-            Self::Scatter => "local write",
-            Self::RemoteRead => "remote read",
-            Self::RemoteWrite => "remote write",
-            Self::Atomic => "atomic",
-        })
+fn is_local(purpose: Access) -> bool {
+    matches!(purpose, Access::Gather | Access::Scatter)
+}
+
+fn action(purpose: Access) -> &'static str {
+    match purpose {
+        Access::Gather => "the WQE reads",
+        Access::Scatter => "the WQE writes",
+        Access::RemoteRead => "the request reads",
+        Access::RemoteWrite => "the request writes",
+        Access::Atomic => "the atomic request reaches",
     }
 }
 
@@ -259,7 +231,7 @@ impl Memory {
         key: u32,
         address: u64,
         len: u64,
-        purpose: Use,
+        purpose: Access,
         who: Principal,
     ) -> Result<Place> {
         let grant = &self.keys.grants[self.keys.slot_of(key)];
@@ -278,11 +250,11 @@ impl Memory {
         key: u32,
         address: u64,
         len: u64,
-        purpose: Use,
+        purpose: Access,
         who: Principal,
     ) -> Result<Place> {
-        let key_name = purpose.key_name();
-        if key == self.keys.reserved_lkey && purpose.is_local() {
+        let key_name = if is_local(purpose) { "lkey" } else { "rkey" };
+        if key == self.keys.reserved_lkey && is_local(purpose) {
             if !who.may_use_reserved_lkey {
                 return Err(diagnosis!(
                     ACCESS_DENIED,
@@ -293,13 +265,13 @@ impl Memory {
         }
         let mpt = self.valid_entry(key, key_name)?;
         check_pd(&mpt, who, key_name)?;
-        if mpt.access() & purpose.right() == 0 {
+        if mpt.access() & right(purpose) == 0 {
             return Err(diagnosis!(
                 ACCESS_DENIED,
                 "{key_name} {key:#x} does not grant {purpose} access"
             ));
         }
-        check_bounds(&mpt, address, len, (key_name, purpose.action()))?;
+        check_bounds(&mpt, address, len, (key_name, action(purpose)))?;
         if mpt.region() {
             place_in_region(&mpt, address)
         } else {
@@ -312,11 +284,11 @@ impl Memory {
         window: &Mpt,
         address: u64,
         len: u64,
-        purpose: Use,
+        purpose: Access,
         who: Principal,
     ) -> Result<Place> {
         let key = key_from_stored(window.stored_key());
-        if purpose.is_local() {
+        if is_local(purpose) {
             return Err(diagnosis!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey"));
         }
         if window.tied_to_qp() && window.qpn() != who.qpn {
@@ -329,7 +301,7 @@ impl Memory {
         let address =
             if window.zero_based() { window.start().wrapping_add(address) } else { address };
         let region = self.valid_entry(window.region_key(), "the window's region")?;
-        check_bounds(&region, address, len, ("the window's region", purpose.action()))?;
+        check_bounds(&region, address, len, ("the window's region", action(purpose)))?;
         place_in_region(&region, address)
     }
 }

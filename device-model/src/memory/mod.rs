@@ -1,6 +1,7 @@
 //! The way from a key or a ring to guest memory: the bus, ICM, MTTs and MPTs.
 
 mod bus;
+mod groups;
 mod icm;
 mod key_changes;
 mod keys;
@@ -11,10 +12,11 @@ mod table;
 mod tests;
 
 pub(crate) use bus::{Bus, BusState};
-pub use bus::{BusAddr, Dma, DmaError};
+pub use bus::{BusAddr, Dma, DmaError, Taker};
+pub(crate) use groups::Groups;
 pub(crate) use icm::{Icm, IcmAddr};
-pub(crate) use keys::{Keys, Principal, Use};
-pub(crate) use pages::Pages;
+pub(crate) use keys::{Keys, Principal};
+pub(crate) use pages::{Pages, Place};
 pub(crate) use ring::Ring;
 pub(crate) use table::Table;
 

@@ -5,8 +5,9 @@ use std::ops::Range;
 use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use transport::Extent;
 
-use super::{BusAddr, Memory};
+use super::{BusAddr, BusState, Memory};
 use crate::abi::context::Mtt;
 
 /// A run of MTT entries: a buffer's pages, in order.
@@ -60,6 +61,22 @@ impl Memory {
                 Ok((page.plus(in_page), done..done + room.min(len - done)))
             }
         }
+    }
+
+    /// Appends where `len` bytes lie on the bus. Pages that follow each other there make one extent.
+    pub fn extents(&self, place: Place, len: usize, out: &mut Vec<Extent>) -> Result<()> {
+        let mut done = 0;
+        while done < len && self.bus.state == BusState::Master {
+            let (BusAddr(address), piece) = self.piece(place, done, len)?;
+            done = piece.end;
+            match out.last_mut() {
+                Some(last) if last.address.checked_add(last.length as u64) == Some(address) => {
+                    last.length += piece.len();
+                }
+                _ => out.push(Extent { address, length: piece.len() }),
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]

@@ -61,6 +61,12 @@ impl Ring {
         1 << self.log_stride
     }
 
+    /// How many entries a WQE of `bytes` takes.
+    #[inline]
+    pub fn places(&self, bytes: usize) -> u32 {
+        u32::try_from(bytes.saturating_sub(1) >> self.log_stride).unwrap_or(0) + 1
+    }
+
     /// The parity of the lap that `counter` is on.
     pub fn lap(&self, counter: u32) -> bool {
         counter & self.entries() != 0

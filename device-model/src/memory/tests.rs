@@ -3,6 +3,7 @@
 use ib_protocol::Qpn;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use transport::Access;
 
 use super::*;
 use crate::abi::context::{Mpt, Mtt, access};
@@ -78,7 +79,7 @@ proptest! {
         let mpt = Mpt::default().with_start(start).with_length(length).with_log_page_bytes(log_page);
         let mut memory = memory_with(mpt.with_access(access::REMOTE_WRITE), &pages);
 
-        let place = memory.resolve(KEY, address, len as u64, Use::RemoteWrite, principal(PD));
+        let place = memory.resolve(KEY, address, len as u64, Access::RemoteWrite, principal(PD));
         let inside = address >= start && u128::from(address - start) + len as u128 <= length.into();
         let Ok(place) = place else {
             prop_assert!(!inside);
@@ -108,7 +109,7 @@ proptest! {
     ) {
         let mpt = Mpt::default().with_length(PAGE).with_log_page_bytes(12).with_access(rights);
         let mut memory = memory_with(mpt, &[FIRST_DATA_PAGE]);
-        let uses = [Use::Gather, Use::Scatter, Use::RemoteRead, Use::RemoteWrite, Use::Atomic];
+        let uses = [Access::Gather, Access::Scatter, Access::RemoteRead, Access::RemoteWrite, Access::Atomic];
         let key = key_damage.map_or(KEY, |bit| KEY ^ 1 << bit);
         let expected = match () {
             () if key != KEY => Some(codes::BAD_KEY),
@@ -128,7 +129,7 @@ proptest! {
 fn an_overrun_is_put_in_words() {
     let mpt = Mpt::default().with_start(0x1000).with_length(0x1000).with_log_page_bytes(12);
     let mut memory = memory_with(mpt.with_access(access::LOCAL_READ), &[FIRST_DATA_PAGE]);
-    let diagnosis = memory.resolve(KEY, 0x1ff8, 16, Use::Gather, principal(PD)).err().unwrap();
+    let diagnosis = memory.resolve(KEY, 0x1ff8, 16, Access::Gather, principal(PD)).err().unwrap();
     let words = "lkey 0x10142 covers 0x1000..0x2000; the WQE reads 8 bytes past its end";
     assert_eq!(diagnosis.message, words);
 }

@@ -160,7 +160,11 @@ impl Card {
             // The ring holds the same WQE, so the dword that names the QP is doorbell enough.
             let in_buffer = at % (uar::BLUEFLAME_REGISTER / 2);
             if in_buffer == uar::BLUEFLAME_QPN && self.hca.profile.features.blueflame {
-                self.ring_send_doorbell(page - uar::PAGES, SendDoorbell(dword).qpn());
+                self.qps.handle_doorbell(
+                    &mut self.hca,
+                    page - uar::PAGES,
+                    SendDoorbell(dword).qpn(),
+                );
             }
         } else if page < uar::EQ_PAGES && at >= uar::EQ_DOORBELL {
             let slot = (at - uar::EQ_DOORBELL) / uar::EQ_DOORBELL_STRIDE;
@@ -170,7 +174,7 @@ impl Card {
                 self.hca.ring_eq_doorbell(page * uar::EQS_PER_PAGE + slot, ConsumerIndex(dword));
             }
         } else if at == uar::SEND_DOORBELL {
-            self.ring_send_doorbell(page, SendDoorbell(dword).qpn());
+            self.qps.handle_doorbell(&mut self.hca, page, SendDoorbell(dword).qpn());
         } else if at == uar::CQ_ARM_COMMAND {
             self.registers.arm_latches.insert(page, CqArm(dword));
         } else if at == uar::CQ_ARM_INDEX

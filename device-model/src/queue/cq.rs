@@ -15,10 +15,10 @@ use crate::abi::entry::{Cqe, Eqe, Event, cq_syndrome, cqe_opcode};
 use crate::abi::register::{ArmCommand, ConsumerIndex, CqArm};
 use crate::counters::{WHOLE_CARD, count};
 use crate::hca::Hca;
+use crate::hca::Timer;
 use crate::inspect::CqeView;
 use crate::memory::{BusAddr, Memory};
 use crate::refusal::Refusal;
-use crate::timers::Timer;
 
 pub(crate) struct Cq {
     pub context: CqContext,

@@ -13,7 +13,7 @@ use crate::abi::entry::{Eqe, Event};
 use crate::abi::register::ConsumerIndex;
 use crate::hca::Hca;
 use crate::memory::Memory;
-use crate::numbered::Numbered;
+use transport::Numbered;
 
 /// An emulated CPU drains a ring far more slowly than the card fills it, so events wait for room.
 const MAX_WAITING: usize = 4096;

@@ -1,7 +1,6 @@
 //! The rings that the card and the driver share, and the entries in them.
 
 mod cq;
-mod data_list;
 mod entry_ring;
 mod eq;
 mod receive;
@@ -9,7 +8,7 @@ mod send;
 
 pub(crate) use cq::Cq;
 pub(crate) use eq::{Eq, EventQueues};
-pub(crate) use receive::{ReceiveQueue, ReceiveWqe, Srq};
+pub(crate) use receive::{ReceiveQueue, Srq};
 pub(crate) use send::SendWqe;
 
 /// Producer and consumer indexes count in 24 bits.

@@ -1,14 +1,16 @@
 //! Receive queues, a QP's own and shared ones. Drivers post with no doorbell, only a record.
 
+use std::ops::Range;
+
 use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use transport::{RecvRequest, Segment, Sge};
 
-use super::data_list::DataList;
-use crate::abi::context::SrqContext;
+use crate::abi::context::{QpContext, Service, SrqContext};
 use crate::abi::entry::Event;
 use crate::abi::register::ReceiveRecord;
-use crate::abi::wqe::SrqLink;
+use crate::abi::wqe::{DataPointer, END_OF_LIST, SrqLink};
 use crate::hca::Hca;
 use crate::inspect::WqeView;
 use crate::memory::{BusAddr, Memory, Ring};
@@ -21,41 +23,30 @@ pub(crate) struct ReceiveQueue {
     pub consumed: u16,
 }
 
-/// A WQE taken from a queue, and where its completion goes.
-#[derive(Default)]
-pub(crate) struct ReceiveWqe {
-    bytes: Vec<u8>,
-    list_start: usize,
-    /// Whether it has been taken and not yet completed.
-    pub held: bool,
-    /// The running count in a QP's own queue, and the index in a shared one.
-    pub counter: u16,
-    pub cq: u32,
-    pub pd: u32,
-    pub srq: u32,
-}
-
-impl ReceiveWqe {
-    #[inline]
-    pub fn buffers(&self) -> DataList<'_> {
-        DataList::of_receive(self.bytes.get(self.list_start..).unwrap_or_default())
+/// Copies the WQE at `index`, whose scatter list starts `skip` bytes in.
+#[inline(always)]
+fn load(
+    ring: &Ring,
+    memory: &Memory,
+    (index, skip): (u16, usize),
+    out: &mut RecvRequest,
+) -> Result<()> {
+    let (data, stride) = (&mut out.data, ring.stride());
+    if data.bytes.len() != stride {
+        data.bytes.resize(stride, 0);
     }
-
-    #[inline(always)]
-    fn load(
-        &mut self,
-        ring: &Ring,
-        memory: &Memory,
-        counter: u16,
-        list_start: usize,
-    ) -> Result<()> {
-        if self.bytes.len() != ring.stride() {
-            self.bytes.resize(ring.stride(), 0);
-        }
-        ring.read(memory, counter.into(), 0, &mut self.bytes)?;
-        (self.counter, self.list_start, self.held) = (counter, list_start, true);
-        Ok(())
+    ring.read(memory, index.into(), 0, &mut data.bytes)?;
+    data.clear();
+    let mut at = skip;
+    while let Some(pointer) = data.bytes.get(at..).and_then(DataPointer::read)
+        && pointer.lkey() != END_OF_LIST
+    {
+        let (address, length, key) = (pointer.address(), pointer.length(), pointer.lkey());
+        data.push(Segment::Memory(Sge { address, length, key }));
+        at += DataPointer::SIZE;
     }
+    out.index = index.into();
+    Ok(())
 }
 
 impl ReceiveQueue {
@@ -85,13 +76,20 @@ impl ReceiveQueue {
 
     /// Takes the next WQE, if one is posted.
     #[inline]
-    pub fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<bool> {
+    pub fn take(&mut self, memory: &Memory, wqe: &mut RecvRequest) -> Result<bool> {
         if !self.has_wqe(memory)? {
             return Ok(false);
         }
-        wqe.load(&self.ring, memory, self.consumed, 0)?;
+        load(&self.ring, memory, (self.consumed, 0), wqe)?;
         self.consumed = self.consumed.wrapping_add(1);
         Ok(true)
+    }
+
+    /// Takes all that are posted, unread.
+    pub fn drain(&mut self, memory: &Memory) -> Result<Range<u32>> {
+        let (first, waiting) = (u32::from(self.consumed), self.refresh(memory)?);
+        self.consumed = self.posted;
+        Ok(first..first + u32::from(waiting))
     }
 }
 
@@ -121,16 +119,15 @@ impl Srq {
     }
 
     /// Returns whether a WQE was taken, and whether that took the queue below its limit.
-    fn take(&mut self, memory: &Memory, wqe: &mut ReceiveWqe) -> Result<(bool, bool)> {
+    fn take(&mut self, memory: &Memory, wqe: &mut RecvRequest) -> Result<(bool, bool)> {
         if !self.queue.has_wqe(memory)? {
             return Ok((false, false));
         }
         let limit = self.context.limit();
         let below_limit = limit != 0 && self.queue.refresh(memory)? <= limit;
-        wqe.load(&self.queue.ring, memory, self.next, SrqLink::SIZE)?;
-        (wqe.cq, wqe.pd) = (self.context.cq(), self.context.pd());
+        load(&self.queue.ring, memory, (self.next, SrqLink::SIZE), wqe)?;
         let last = u16::try_from(self.queue.ring.entries() - 1).unwrap_or(u16::MAX);
-        self.next = SrqLink::read(&wqe.bytes).unwrap_or_default().next() & last;
+        self.next = SrqLink::read(&wqe.data.bytes).unwrap_or_default().next() & last;
         self.queue.consumed = self.queue.consumed.wrapping_add(1);
         Ok((true, below_limit))
     }
@@ -138,11 +135,19 @@ impl Srq {
 
 impl Hca {
     /// Takes an SRQ's next WQE, if one is posted.
-    pub fn take_shared(&mut self, number: u32, wqe: &mut ReceiveWqe) -> Result<bool> {
+    pub fn take_shared(
+        &mut self,
+        number: u32,
+        qp: &QpContext,
+        wqe: &mut RecvRequest,
+    ) -> Result<bool> {
         let Some(srq) = self.srqs.get_mut(number).filter(|srq| !srq.broken) else {
             return Err(diagnosis!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed"));
         };
-        wqe.srq = number;
+        wqe.pd = srq.context.pd();
+        if qp.service() == Service::XRC {
+            wqe.cq = srq.context.cq();
+        }
         match srq.take(&self.memory, wqe) {
             Ok((taken, below_limit)) => {
                 if below_limit {
@@ -168,19 +173,16 @@ impl ReceiveQueue {
 
     pub fn peek(&self, memory: &Memory, most: u16) -> Vec<WqeView> {
         let (mut queue, mut wqe) =
-            (Self { ring: self.ring.clone(), ..*self }, ReceiveWqe::default());
+            (Self { ring: self.ring.clone(), ..*self }, RecvRequest::default());
         let next = || {
             queue.take(memory, &mut wqe).ok().filter(|&taken| taken)?;
-            let mut list = wqe.buffers();
-            let segments = std::iter::from_fn(|| list.next_segment());
-            let segments: Vec<_> = segments.map(|segment| segment.to_string()).collect();
             Some(WqeView {
                 is_send: false,
-                counter: wqe.counter.into(),
+                counter: wqe.index,
                 started: false,
                 opcode: "RECEIVE".to_owned(),
-                length: wqe.buffers().total(),
-                segments: segments.join(" "),
+                length: wqe.data.total(),
+                segments: wqe.data.to_string().trim_start().to_owned(),
             })
         };
         std::iter::from_fn(next).take(most.into()).collect()

@@ -57,15 +57,13 @@ impl Network {
     }
 
     /// Counts more packets at each switch on the way that `packet` took from one card to another.
-    pub fn count_again(&mut self, mut from: PortId, packet: &Packet, times: usize) {
+    pub fn count_again(&mut self, mut from: PortId, packet: &Packet, times: u32) {
         for _ in 0..HOP_LIMIT {
             let Some(at) = self.node(from.node).socket(from.port).neighbor else { return };
             let Node { agent, switch: Some(switch), .. } = self.node_mut(at.node) else { return };
             from = at.node.port(switch.route(packet.lrh().dlid()));
-            for _ in 0..times {
-                agent.port_mut(at.port).count_received(packet.wire_len(), false);
-                agent.port_mut(from.port).count_sent(packet.wire_len(), false);
-            }
+            agent.port_mut(at.port).count_unicast(0, times, packet.wire_len());
+            agent.port_mut(from.port).count_unicast(times, 0, packet.wire_len());
         }
     }
 

@@ -16,6 +16,11 @@ impl Traffic {
         let packets = &mut self.packets[usize::from(multicast)];
         *packets = packets.wrapping_add(1);
     }
+
+    pub fn count_many(&mut self, unicast: u32, wire_len: usize) {
+        self.dwords = self.dwords.wrapping_add(wire_len as u64 / 4 * u64::from(unicast));
+        self.packets[0] = self.packets[0].wrapping_add(unicast.into());
+    }
 }
 
 /// A packet touches only `sent` or `received`. Errors and resets are offsets from those totals,

@@ -208,6 +208,12 @@ impl Port {
         self.counters.received.count(wire_len, multicast);
     }
 
+    /// Counts many unicast packets of one size.
+    pub fn count_unicast(&mut self, sent: u32, received: u32, wire_len: usize) {
+        self.counters.sent.count_many(sent, wire_len);
+        self.counters.received.count_many(received, wire_len);
+    }
+
     /// Adds one to a counter, such as [`Counter::PortRcvErrors`], [`Counter::VL15Dropped`] or
     /// [`Counter::PortXmitDiscards`].
     #[cold]

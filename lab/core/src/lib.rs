@@ -17,7 +17,7 @@ mod options;
 mod schedule;
 mod virtual_time;
 
-pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region};
+pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region, Taker};
 #[doc(hidden)]
 pub use divert::Diverted;
 pub use event::{Event, EventKind, PacketSummary, Topic};

@@ -50,7 +50,8 @@ impl Lab {
 
     fn run_round(&mut self, limit: Time) {
         let next = if self.is_busy() {
-            self.step(self.busy_cards().max(1));
+            // Single steps make no bursts, so a capture changes nothing.
+            (0..self.busy_cards().max(1)).for_each(|_| self.step(1));
             self.now() + ROUND
         } else {
             self.next_deadline().unwrap_or(limit).max(self.now() + Duration::from_nanos(1))

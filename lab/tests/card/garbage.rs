@@ -295,8 +295,8 @@ impl Abuse {
 fn a_card_survives_garbage_and_works_again_after_a_reset() {
     let reached = abuse_with(0..200);
     // Garbage that the first check throws out would prove little.
-    let missed: Vec<_> = codes::ALL.iter().filter(|code| !reached.contains(code.name)).collect();
-    assert!(missed.len() <= codes::ALL.len() / 4, "{missed:?}");
+    let missed: Vec<_> = codes::all().filter(|code| !reached.contains(code.name)).collect();
+    assert!(missed.len() <= codes::all().count() / 4, "{missed:?}");
 }
 
 #[test]

@@ -88,11 +88,11 @@ fn compare(make: impl Fn() -> Case, work: impl Fn(&mut Case, usize)) -> (u64, Ve
             break;
         }
     }
-    assert_eq!(long.rig.bed.lab().streamed_packets(), 0);
+    assert_eq!(long.rig.bed.lab().burst_packets(), 0);
     let outcome = short.outcome();
     // Only the second card is ever broken.
     assert!(outcome == long.outcome() && outcome.2[0].is_some());
-    (short.rig.bed.lab().streamed_packets(), outcome.0.iter().map(|it| it.status).collect())
+    (short.rig.bed.lab().burst_packets(), outcome.0.iter().map(|it| it.status).collect())
 }
 
 fn at_first(work: impl Fn(&mut Case)) -> impl Fn(&mut Case, usize) {

@@ -139,13 +139,8 @@ fn attributes() -> impl Iterator<Item = &'static str> {
 
 /// The code of every diagnosis that a lab can make.
 pub fn diagnosis_codes() -> impl Iterator<Item = Code> {
-    let lists = [
-        device_model::codes::ALL,
-        fabric_sim::codes::ALL,
-        qemu_glue::codes::ALL,
-        runtime::umad::codes::ALL,
-    ];
-    lists.into_iter().flatten().copied()
+    let lists = [fabric_sim::codes::ALL, qemu_glue::codes::ALL, runtime::umad::codes::ALL];
+    device_model::codes::all().chain(lists.into_iter().flatten().copied())
 }
 
 impl Names {

@@ -239,6 +239,6 @@ impl Peer {
         if let Ok(view) = packet.parse() {
             self.server.grants.model().observe(&view);
         }
-        self.hosts.bed.lab().with_card(SERVER, |card, now| card.receive(port, packet, now));
+        self.hosts.bed.lab().with_card(SERVER, |card, now| card.handle_packet(port, &packet, now));
     }
 }

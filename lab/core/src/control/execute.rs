@@ -93,8 +93,8 @@ impl Lab {
 
     fn show_diagnoses(&self, node: Option<&str>, code: Option<String>) -> Outcome {
         let cards = node.map(|name| self.find_cards(name)).transpose()?;
-        let known = device_model::codes::ALL.iter().chain(fabric_sim::codes::ALL);
-        let known = known.chain(self.diagnoses().iter().map(|logged| &logged.diagnosis.code));
+        let known = device_model::codes::all().chain(fabric_sim::codes::ALL.iter().copied());
+        let known = known.chain(self.diagnoses().iter().map(|logged| logged.diagnosis.code));
         let known = known.map(|code| (code.name, code.name));
         let code = code.map(|word| super::setting::choose("code", &word, known)).transpose()?;
         let rows = self.diagnoses().iter().filter(|logged| {

@@ -120,7 +120,7 @@ impl Lab {
             Task::Cross(crossing) => self.release_packet(crossing),
             Task::ToSa(arrival) => self.fabric.resume_mad(*arrival, now),
             Task::ToCard(card, port, packet) => {
-                self.with_card(card, |card, now| card.receive(port, packet, now));
+                self.with_card(card, |card, now| card.handle_packet(port, &packet, now));
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The lab: its cards, fabric and clock, and what a host can do to a card.
 
-mod stream;
+mod burst;
 mod traffic;
 
 use std::collections::VecDeque;
 
-use device_model::{Card, Dma, Guids, Region};
+use device_model::{Burst, Card, Dma, Guids, Region};
 use fabric_sim::{Fabric, NodeId, PortId, Topology};
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Time};
@@ -60,7 +60,8 @@ pub struct Lab {
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
     tap: Option<Tap>,
-    streamed_packets: u64,
+    burst: Burst,
+    burst_packets: u64,
     pub(crate) rng: ChaCha8Rng,
     pub(crate) faults: FaultInjector,
     pub(crate) events: EventLog,
@@ -85,7 +86,8 @@ impl Lab {
             log: Log::default(),
             mads: VecDeque::new(),
             tap: None,
-            streamed_packets: 0,
+            burst: Burst::default(),
+            burst_packets: 0,
             rng: ChaCha8Rng::seed_from_u64(options.seed),
             faults: FaultInjector::new(nodes.len()),
             events: EventLog::default(),

@@ -87,7 +87,7 @@ impl Lab {
     fn transmit(&mut self, card: CardId, budget: usize) -> usize {
         let (slot, now) = (&mut self.slots[card.index()], self.now);
         let (mut arrival, mut exit, mut further) = (None, 0, 0);
-        if let Some((port, mut packet)) = slot.card.transmit(now) {
+        if let Some((port, mut packet)) = slot.card.poll_transmit(now) {
             tracing::trace!("{} port {port} sends {packet:?}", slot.name);
             let node = slot.node;
             if self.watches_packets() {
@@ -96,11 +96,11 @@ impl Lab {
             (arrival, exit) = (self.fabric.pass(node, port, packet, now), port);
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
-        let may_stream = budget > 0 && !self.slots[card.index()].card.has_output();
+        let may_burst = budget > 0 && !self.slots[card.index()].card.has_output();
         self.collect_output(card);
         match arrival {
-            Some((at, packet)) if may_stream && packet.is_middle() => {
-                further = self.deliver_stream((card, exit), (at, packet), budget);
+            Some((at, packet)) if may_burst && packet.is_middle() => {
+                further = self.deliver_burst((card, exit), (at, packet), budget);
             }
             Some((at, packet)) => self.deliver(at.node, at.port, packet),
             None => {}
@@ -180,7 +180,7 @@ impl Lab {
             packet = passed;
         }
         if !self.divert_packet(card, port, &packet) {
-            self.with_card(card, |card, now| card.receive(port, packet, now));
+            self.with_card(card, |card, now| card.handle_packet(port, &packet, now));
         }
     }
 

@@ -1,0 +1,146 @@
+//! What the engine needs of a card.
+
+use std::ops::Range;
+
+use ib_protocol::agent::Agent;
+use ib_protocol::diagnosis::Result;
+use ib_protocol::{Diagnosis, Gid, Qpn, Time};
+use rand::Rng;
+
+use crate::{Extent, RecvRequest, SendRequest, Sge, Status, WorkCompletion, WorkError};
+
+/// A card, apart from its QPs' protocol state.
+///
+/// The guest controls all that these methods read. Each copies once, checks, and only then answers.
+pub trait Adapter: Sized {
+    /// The card's own part of a QP, such as its rings.
+    type Queues;
+    /// Memory that has passed every check.
+    type Place: Copy;
+
+    fn now(&self) -> Time;
+    fn features(&self) -> Features;
+    /// The ports' addresses, tables and counters.
+    fn agent(&self) -> &Agent;
+    fn agent_mut(&mut self) -> &mut Agent;
+    fn rng(&mut self) -> &mut impl Rng;
+
+    /// The slot, below 2^24, that a QP has in the engine's table.
+    fn slot(&self, qpn: Qpn) -> u32;
+    /// The card's own number for QP0 or QP1 of a port.
+    fn special_qp(&self, wire_number: Qpn, port: u8) -> Option<Qpn>;
+    /// Appends the QPs that are attached to a multicast group.
+    fn group_members(&self, mgid: Gid, members: &mut Vec<GroupMember>) -> Result<()>;
+
+    /// Copies the WQE at `index` if the driver has handed it over, and sets the request's `places`
+    /// and `silent_when_flushed`. An error means that the queue itself is broken.
+    fn fetch_send(&self, queues: &Self::Queues, index: u32, out: &mut SendRequest) -> Result<bool>;
+    /// Checks the WQE that has just been fetched, and fills in the rest of the request.
+    fn decode_send(&self, queues: &Self::Queues, out: &mut SendRequest) -> Result<(), WorkError>;
+    /// Carries out an [`Opcode::Local`](crate::Opcode::Local), such as a bind.
+    fn run_local(&mut self, queues: &Self::Queues, request: &SendRequest) -> Result<()>;
+    /// Takes the next receive, if one is posted, from an SRQ or else from the QP's own queue.
+    fn take_recv(
+        &mut self,
+        queues: &mut Self::Queues,
+        srq: Option<u32>,
+        out: &mut RecvRequest,
+    ) -> Result<bool>;
+    /// Takes all receives from the QP's own queue unread, and gives their indexes.
+    fn drain_recv(&mut self, queues: &mut Self::Queues) -> Result<Range<u32>>;
+    /// The PD of an SRQ, if it is in the QP's XRC domain.
+    fn xrc_pd(&self, queues: &Self::Queues, srq: u32) -> Result<u32>;
+
+    /// Checks that the key grants this access to all of `sge`, and finds its first byte.
+    fn translate(
+        &mut self,
+        queues: &Self::Queues,
+        pd: u32,
+        sge: Sge,
+        access: Access,
+    ) -> Result<Self::Place>;
+    fn read(&self, place: Self::Place, into: &mut [u8]) -> Result<()>;
+    fn write(&mut self, place: Self::Place, from: &[u8]) -> Result<()>;
+    /// Appends where `length` bytes lie on the bus, up to the first that cannot be reached.
+    fn extents(&self, place: Self::Place, length: usize, out: &mut Vec<Extent>) -> Result<()>;
+    /// Invalidates a key at the peer's request.
+    fn invalidate(&mut self, queues: &Self::Queues, pd: u32, rkey: u32) -> Result<()>;
+
+    /// Returns false if the CQ cannot take the completion, which fails the QP.
+    fn complete(&mut self, queues: &Self::Queues, done: &WorkCompletion<'_>) -> bool;
+    fn raise(&mut self, queues: &mut Self::Queues, event: Event);
+    fn report(&mut self, diagnosis: Box<Diagnosis>);
+    fn count(&mut self, port: u8, counter: Counter);
+    /// Counts packets of one size.
+    fn count_traffic(&mut self, queues: &Self::Queues, traffic: Traffic, packets: u32, each: usize);
+}
+
+/// What a card's model and its driver have chosen for all QPs.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// A function that is disabled takes no packet.
+    pub is_enabled: bool,
+    pub max_message: u32,
+    /// Whether a connection can have both ends on the card.
+    pub loopback: bool,
+    /// Whether a packet's bytes land in ascending order.
+    pub in_order_dma: bool,
+    pub big_endian_atomics: bool,
+    /// Whether datagrams' IP checksums are checked.
+    pub verifies_checksums: bool,
+}
+
+/// What a key is presented for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Access {
+    #[strum(to_string = "local read")]
+    Gather,
+    #[strum(to_string = "local write")]
+    Scatter,
+    #[strum(to_string = "remote read")]
+    RemoteRead,
+    #[strum(to_string = "remote write")]
+    RemoteWrite,
+    Atomic,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GroupMember {
+    pub qpn: Qpn,
+    /// Whether it is spared its own packets.
+    pub blocks_loopback: bool,
+}
+
+/// An asynchronous event about a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    PathMigrated,
+    PathMigrationFailed,
+    CommunicationEstablished,
+    SqDrained,
+    LastWqe,
+    Catastrophic,
+    InvalidRequest,
+    AccessError,
+}
+
+/// Something that a port's transport counters count. `Sq` is the requester, and `Rq` the responder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    SqTimeout,
+    SqOutOfSequence,
+    SqRnrNak,
+    SqError(Status),
+    RqDuplicate,
+    RqOutOfSequence,
+    RqRnrNak,
+    RqDatagramDropped,
+    RqError(Status),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    Sent,
+    Received,
+}

@@ -1,0 +1,151 @@
+//! A QP's attributes, as the verbs have them.
+
+use ib_protocol::agent::Port;
+use ib_protocol::packet::{Bth, Grh, Lrh, Transport, Writer};
+use ib_protocol::{Gid, Lid, Packet, Qpn};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QpAttributes {
+    pub qpn: Qpn,
+    /// For QP0 and QP1, the number that the wire knows them by.
+    pub special: Option<Qpn>,
+    pub service: Service,
+    pub state: QpState,
+    pub pd: u32,
+    /// How many places the send queue has.
+    pub send_depth: u32,
+    pub has_receive_queue: bool,
+    pub srq: Option<u32>,
+    pub qkey: u32,
+
+    pub remote_qpn: Qpn,
+    /// In bytes, from 256 to 4096.
+    pub mtu: u32,
+    pub path: Path,
+    pub alternate_path: Path,
+    pub migration: Migration,
+
+    /// Every so many packets of a message ask for an ACK. It is a power of two, and 256 at most.
+    pub ack_interval: u32,
+    pub retries: u8,
+    /// With 7 they never run out.
+    pub rnr_retries: u8,
+    /// The IBA's code for the wait that an RNR NAK asks for.
+    pub rnr_timer: u8,
+    /// How many reads and atomics may be outstanding: at least one.
+    pub requester_reads: u8,
+    pub responder_reads: u8,
+    pub remote_read: bool,
+    pub remote_write: bool,
+    pub remote_atomic: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Service {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+    Xrc,
+}
+
+/// A QP in RESET is not in the engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum QpState {
+    #[default]
+    Init,
+    Rtr,
+    Rts,
+    SqDraining,
+    SqDrained,
+    SqError,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Migration {
+    #[default]
+    Migrated,
+    Rearm,
+    Armed,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path {
+    /// From 1. The card must have it.
+    pub port: u8,
+    pub pkey_index: u16,
+    /// The IBA's code, below 32. With 0 there is no time-out.
+    pub ack_timeout: u8,
+    pub route: Route,
+}
+
+/// The way to a destination, as an address handle has it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Route {
+    pub dlid: Lid,
+    pub sl: u8,
+    pub path_bits: u8,
+    pub global: Option<GlobalRoute>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GlobalRoute {
+    pub dgid: Gid,
+    pub gid_index: u8,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    pub flow_label: u32,
+}
+
+impl QpAttributes {
+    #[inline]
+    pub(crate) fn is_reliable(&self) -> bool {
+        matches!(self.service, Service::Rc | Service::Xrc)
+    }
+
+    #[inline]
+    pub(crate) fn transport(&self) -> Transport {
+        match self.service {
+            Service::Rc => Transport::RC,
+            Service::Uc => Transport::UC,
+            Service::Ud => Transport::UD,
+            Service::Xrc => Transport::XRC,
+        }
+    }
+
+    /// How many packets a message takes. An empty one takes one.
+    #[inline]
+    pub(crate) fn packets_for(&self, length: u32) -> u32 {
+        if length <= self.mtu { 1 } else { length.div_ceil(self.mtu) }
+    }
+}
+
+/// The low bits of a LID that choose among a port's paths.
+#[inline]
+pub(crate) fn path_mask(port: &Port) -> u16 {
+    (1 << port.lmc()) - 1
+}
+
+impl Route {
+    /// Starts a packet that leaves `port` this way.
+    #[inline(always)]
+    pub(crate) fn begin_packet(&self, port: &Port, bth: Bth) -> Writer {
+        let lrh = Lrh::default()
+            .with_vl(port.vl_for(self.sl))
+            .with_sl(self.sl)
+            .with_dlid(self.dlid)
+            .with_slid(Lid(port.lid().0 | u16::from(self.path_bits) & path_mask(port)));
+        let grh = self.global.as_ref().map(|global| {
+            Grh::default()
+                .with_traffic_class(global.traffic_class)
+                .with_flow_label(global.flow_label)
+                .with_hop_limit(global.hop_limit)
+                .with_sgid(port.gid(global.gid_index.into()).unwrap_or_default())
+                .with_dgid(global.dgid)
+        });
+        Packet::begin(lrh, grh, bth)
+    }
+}

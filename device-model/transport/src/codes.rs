@@ -1,0 +1,19 @@
+//! The codes of the diagnoses that the engine makes. Cards use them too.
+
+ib_protocol::diagnosis_codes! {
+    MALFORMED_WQE = DriverMistake("malformed-wqe", "A WQE or doorbell record cannot be decoded.");
+    UNSUPPORTED = ApplicationError("unsupported", "The request needs a feature that this card does not have.");
+    ACCESS_DENIED = ApplicationError("access-denied", "A region, window or QP does not grant this kind of access.");
+    BAD_LENGTH = ApplicationError("bad-length", "A message is too long for its buffer, its path or its operation.");
+    INVALID_REQUEST = ApplicationError("invalid-request", "A request from the wire breaks the transport's rules.");
+    BAD_RESPONSE = ApplicationError("bad-response", "A response does not match its request.");
+    REFUSED_BY_PEER = ApplicationError("refused-by-peer", "The responder refused a request with a NAK.");
+    RNR_EXHAUSTED = ApplicationError("rnr-retries-exceeded", "The responder had no receive posted for longer than the RNR retries allow.");
+    MIGRATION_REFUSED = ApplicationError("migration-refused", "The peer migrated to a path that is not this QP's alternate path.");
+    RETRIES_EXHAUSTED = Note("retries-exceeded", "The peer stopped answering.");
+    FLUSHED = Note("flushed", "Work requests were flushed from a QP in an error state.");
+    PATH_MIGRATED = Note("path-migrated", "A QP moved to its alternate path.");
+    PACKET_DROPPED = Note("packet-dropped", "A packet was dropped silently, as the architecture says.");
+    BAD_PKEY = Note("bad-pkey", "A packet was dropped for its P_Key.");
+    BAD_QKEY = Note("bad-qkey", "A packet was dropped for its Q_Key.");
+}

@@ -1,0 +1,91 @@
+//! What a QP's requester and responder share.
+
+use std::ops::Deref;
+
+use ib_protocol::agent::Port;
+use ib_protocol::diagnosis::Object;
+use ib_protocol::packet::{Bth, Operation, Writer};
+use ib_protocol::{Diagnosis, Psn, diagnosis};
+
+use crate::data::Owner;
+use crate::{Adapter, Event, Migration, QpAttributes, WorkCompletion};
+
+pub(crate) struct Common<A: Adapter> {
+    pub attributes: QpAttributes,
+    pub queues: A::Queues,
+    /// A CQ refused a completion. The QP fails once the step in hand is over.
+    pub lost_completion: bool,
+}
+
+impl<A: Adapter> Deref for Common<A> {
+    type Target = QpAttributes;
+
+    #[inline]
+    fn deref(&self) -> &QpAttributes {
+        &self.attributes
+    }
+}
+
+impl<A: Adapter> Common<A> {
+    #[inline]
+    pub fn port<'a>(&self, card: &'a A) -> &'a Port {
+        card.agent().port(self.path.port)
+    }
+
+    #[inline]
+    pub fn owner(&self, pd: u32) -> Owner<'_, A> {
+        Owner { queues: &self.queues, pd }
+    }
+
+    #[cold]
+    pub fn report(&self, card: &mut A, mut diagnosis: Box<Diagnosis>) {
+        diagnosis.objects.insert(0, Object::Qp(self.qpn));
+        card.report(diagnosis);
+    }
+
+    #[inline(always)]
+    pub fn complete(&mut self, card: &mut A, done: &WorkCompletion<'_>) {
+        self.lost_completion |= !card.complete(&self.queues, done);
+    }
+
+    /// The transport header of a packet to this QP's peer.
+    #[inline(always)]
+    pub fn bth(&self, card: &A, operation: Operation, psn: Psn) -> Bth {
+        Bth::default()
+            .with_transport(self.transport())
+            .with_operation(operation)
+            .with_migrated(self.migration == Migration::Migrated)
+            .with_pkey(self.port(card).pkey(self.path.pkey_index.into()))
+            .with_dest_qp(self.remote_qpn)
+            .with_psn(psn)
+    }
+
+    /// Starts a packet on the primary path.
+    #[inline(always)]
+    pub fn begin_packet(&self, card: &A, bth: Bth) -> Writer {
+        self.path.route.begin_packet(self.port(card), bth)
+    }
+
+    /// Moves to the alternate path (IBA 17.2.8). The requester then starts its retries anew.
+    #[cold]
+    pub fn migrate(&mut self, card: &mut A, cause: &str) {
+        (self.attributes.path, self.attributes.migration) =
+            (self.alternate_path, Migration::Migrated);
+        card.raise(&mut self.queues, Event::PathMigrated);
+        let (lid, port) = (self.path.route.dlid, self.path.port);
+        self.report(
+            card,
+            diagnosis!(PATH_MIGRATED, "the path is now LID {lid} on port {port}: {cause}"),
+        );
+    }
+
+    pub fn note_flushed(&self, card: &mut A, count: u32, kind: &str) {
+        if count > 0 {
+            let state = self.state;
+            self.report(
+                card,
+                diagnosis!(FLUSHED, "{count} {kind} WQEs are flushed, as the QP is in {state}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Work requests and their completions.
+
+use std::ops::Range;
+
+use ib_protocol::diagnosis::{Code, Failure};
+use ib_protocol::packet::{AtomicEth, AtomicMasks};
+use ib_protocol::{Lid, Qpn};
+
+use crate::{Checksums, DataList, Route};
+
+/// A send WQE. The engine keeps one and has it filled in again, so its buffers are reused.
+#[derive(Default)]
+pub struct SendRequest {
+    /// Its place in the queue, while the rest is valid.
+    pub(crate) index: Option<u32>,
+    /// How many places of the queue it takes: at least one.
+    pub places: u32,
+    pub silent_when_flushed: bool,
+    pub opcode: Opcode,
+    pub signaled: bool,
+    pub solicited: bool,
+    /// It waits for earlier reads and atomics.
+    pub fence: bool,
+    /// It waits for all earlier requests.
+    pub strong_order: bool,
+    pub force_loopback: bool,
+    /// Immediate data, or the key to invalidate.
+    pub immediate: u32,
+    /// For XRC.
+    pub remote_srq: u32,
+    pub operands: Operands,
+    /// Its total is at most the card's longest message, and 8 for an atomic.
+    pub data: DataList,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Opcode {
+    #[default]
+    Send,
+    SendImmediate,
+    SendInvalidate,
+    /// A TCP segment that the card cuts into datagrams.
+    LargeSend,
+    Write,
+    WriteImmediate,
+    Read,
+    CompareSwap,
+    FetchAdd,
+    MaskedCompareSwap,
+    MaskedFetchAdd,
+    /// It sends no packet. The number is the card's own.
+    Local(u8),
+}
+
+impl Opcode {
+    pub fn is_write(self) -> bool {
+        matches!(self, Self::Write | Self::WriteImmediate)
+    }
+
+    pub fn is_atomic(self) -> bool {
+        use Opcode::{CompareSwap, FetchAdd, MaskedCompareSwap, MaskedFetchAdd};
+        matches!(self, CompareSwap | FetchAdd | MaskedCompareSwap | MaskedFetchAdd)
+    }
+
+    /// Whether data comes back, so that no plain ACK can complete it.
+    pub fn fetches(self) -> bool {
+        self == Self::Read || self.is_atomic()
+    }
+}
+
+/// What a request has besides its data.
+#[derive(Clone, Default)]
+pub enum Operands {
+    #[default]
+    None,
+    Rdma {
+        address: u64,
+        rkey: u32,
+    },
+    Atomic(AtomicEth, AtomicMasks),
+    Datagram(Datagram),
+    /// The data is a whole packet, as QP0 and QP1 may give it. The card adds the lane and the CRCs.
+    Prebuilt {
+        keeps_slid: bool,
+        uses_vl15: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct Datagram {
+    pub route: Route,
+    pub qpn: Qpn,
+    /// With its top bit set, it stands for the sending QP's own.
+    pub qkey: u32,
+    pub ip_checksum: bool,
+    pub transport_checksum: bool,
+    /// For a large send: how much data each packet gets.
+    pub segment_bytes: u16,
+    /// For a large send: where the headers to repeat lie in [`DataList::bytes`].
+    pub headers: Range<usize>,
+}
+
+/// A receive WQE that has been taken from its queue.
+#[derive(Default)]
+pub struct RecvRequest {
+    pub index: u32,
+    /// The SRQ that it came from.
+    pub srq: Option<u32>,
+    pub cq: u32,
+    pub pd: u32,
+    pub data: DataList,
+}
+
+/// How a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Status {
+    LocalLength,
+    LocalQpOperation,
+    LocalProtection,
+    Flushed,
+    Bind,
+    BadResponse,
+    LocalAccess,
+    RemoteInvalidRequest,
+    RemoteAccess,
+    RemoteOperation,
+    RetriesExceeded,
+    RnrRetriesExceeded,
+}
+
+pub type WorkError = Failure<Status>;
+
+pub enum WorkCompletion<'a> {
+    Sent {
+        index: u32,
+        opcode: Opcode,
+        length: u32,
+    },
+    /// The `cause`, and whether the request `fetches`, are for vendor syndromes.
+    SendFailed {
+        index: u32,
+        status: Status,
+        cause: Code,
+        fetches: bool,
+    },
+    Received(&'a RecvRequest, Received),
+    /// With no request, it is the one at `index` of the QP's own queue.
+    ReceiveFailed {
+        request: Option<&'a RecvRequest>,
+        index: u32,
+        status: Status,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub arrival: Arrival,
+    /// With the room for a GRH, for a datagram.
+    pub length: u32,
+    pub solicited: bool,
+    pub source_qp: Qpn,
+    pub slid: Lid,
+    pub sl: u8,
+    pub path_bits: u8,
+    pub has_grh: bool,
+    pub pkey_index: u16,
+    pub checksums: Option<Checksums>,
+}
+
+/// What took a receive, with its immediate data or the key that it invalidated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    Send,
+    SendImmediate(u32),
+    SendInvalidate(u32),
+    WriteImmediate(u32),
+}
