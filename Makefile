@@ -55,10 +55,9 @@ test-install:
 	scripts/set-up build guests host-tools package
 	scripts/test-install
 
-# All-to-all traffic between up to 1,000 built-in hosts, and a ring of up to ten guests.
+# A ring of up to ten guests.
 bench-load:
 	scripts/set-up build guests
-	cargo bench --locked -p lab --bench load
 	cargo build --release --locked
 	scripts/bench-guests target/release/hcasim 1 8 10
 

@@ -29,6 +29,9 @@ pub struct BenchArgs {
     /// Only do the work that callgrind counts
     #[arg(long, hide = true)]
     counted_work: bool,
+    /// Only do the all-to-all work, among this many hosts
+    #[arg(long, hide = true)]
+    load: Option<u32>,
 }
 
 /// A lab and its guests as `exec` would make them.
@@ -41,23 +44,29 @@ struct Setup {
 }
 
 fn row_parser() -> impl TypedValueParser<Value = Row> {
-    let values = Row::ALL.map(|row| PossibleValue::new(row.name()).help(row.work()));
-    PossibleValuesParser::new(values)
-        .try_map(|name| Row::ALL.into_iter().find(|row| row.name() == name).ok_or("no such row"))
+    let values = Row::ALL.iter().map(|row| PossibleValue::new(row.name()).help(row.work()));
+    PossibleValuesParser::new(values).try_map(|name| {
+        Row::ALL.iter().copied().find(|row| row.name() == name).ok_or("no such row")
+    })
 }
 
 pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
     let effort = if args.quick { Effort::Quick } else { Effort::Full };
-    let chosen = Row::ALL.into_iter().filter(|row| args.rows.is_empty() || args.rows.contains(row));
+    let chosen =
+        Row::ALL.iter().copied().filter(|row| args.rows.is_empty() || args.rows.contains(row));
     if args.counted_work {
         ::bench::run_sends(effort, chosen.clone().any(|row| row == Row::ManyQps))?;
+        return Ok(Status::Success);
+    }
+    if let Some(hosts) = args.load {
+        println!("{}", ::bench::run_load(hosts)?);
         return Ok(Status::Success);
     }
     if cfg!(debug_assertions) {
         eprintln!("hcasim: this is a debug build, which is several times slower than a release");
     }
     let (mut report, mut status) = (Report::new(effort), Status::Success);
-    for place in [Place::NoGuest, Place::TwoGuests, Place::OneGuest] {
+    for place in [Place::NoGuest, Place::ManyHosts, Place::TwoGuests, Place::OneGuest] {
         let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
         if rows.is_empty() {
             continue;
@@ -66,6 +75,7 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         eprintln!("hcasim: measuring {}", names.join(", "));
         let measured = match place {
             Place::NoGuest => under_callgrind(&rows, effort),
+            Place::ManyHosts => under_load(&rows, effort),
             Place::OneGuest | Place::TwoGuests => in_guests(place, &rows, effort),
         };
         match measured {
@@ -87,6 +97,16 @@ fn under_callgrind(rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measureme
     sends.args(["bench", "--counted-work"]).args(rows.iter().map(|row| row.name()));
     sends.args((effort == Effort::Quick).then_some("--quick"));
     Ok(::bench::count_instructions(&sends, rows, effort)?)
+}
+
+fn under_load(rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    let program = std::env::current_exe().context("cannot find this program")?;
+    let load = |hosts| {
+        let mut load = Command::new(&program);
+        load.args(["bench", &format!("--load={hosts}")]);
+        load
+    };
+    Ok(::bench::measure_load(load, rows, effort)?)
 }
 
 fn in_guests(place: Place, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {

@@ -46,33 +46,39 @@ fn stream_rows(
     rows: &[Row],
     effort: Effort,
 ) -> Result<Vec<Measurement>, GuestError> {
-    let tools = [(Row::Write, "ib_write_bw"), (Row::Read, "ib_read_bw"), (Row::Send, "ib_send_bw")];
-    if !tools.iter().any(|(row, _)| rows.contains(row)) {
+    // Each has its tool, and how many streams of `count` messages that makes.
+    let tools = [
+        (Row::Write, "ib_write_bw", 1),
+        (Row::FourQps, "ib_write_bw -q 4", 4),
+        (Row::BothWays, "ib_write_bw -b", 2),
+        (Row::Read, "ib_read_bw", 1),
+        (Row::Send, "ib_send_bw", 1),
+    ];
+    if !tools.iter().any(|(row, ..)| rows.contains(row)) {
         return Ok(Vec::new());
     }
     // Writes are the baseline of the others.
-    let mut streams: Vec<_> = tools
-        .into_iter()
-        .filter(|(row, _)| *row == Row::Write || rows.contains(row))
-        .map(|(row, tool)| {
-            (row, tool, Series::new(tool), Series::new("by hcasim's processor time"))
-        })
-        .collect();
+    let wanted = tools.into_iter().filter(|(row, ..)| *row == Row::Write || rows.contains(row));
+    let series = || ["by perftest's clock", "by hcasim's processor time"].map(Series::new);
+    let mut streams: Vec<_> = wanted.map(|tool| (tool, series())).collect();
     let mut memcpy = Series::new("memcpy");
     for _ in 0..effort.samples() {
         memcpy.samples.push(host::memcpy(test.bytes, test.count));
-        for (_, tool, figure, by_own_time) in &mut streams {
+        for ((_, tool, parts), [by_clock, by_own_time]) in &mut streams {
             let before = host::processor_time();
-            figure.samples.push(test.bandwidth(tool)?);
+            by_clock.samples.push(Perftest { count: test.count / *parts, ..test }.bandwidth(tool)?);
             let used = host::processor_time() - before;
             by_own_time.samples.push(host::megabytes_a_second(test.bytes, test.count, used));
         }
     }
-    let writes = streams[0].2.clone();
-    let chosen = streams.into_iter().filter(|(row, ..)| rows.contains(row));
-    let measurements = chosen.map(|(row, _, figure, by_own_time)| {
-        let baseline = Some(if row == Row::Write { &memcpy } else { &writes }.clone());
-        Measurement { row, figure, baseline, details: vec![by_own_time] }
+    let writes = streams[0].1[1].named("ib_write_bw");
+    let chosen = streams.into_iter().filter(|((row, ..), _)| rows.contains(row));
+    let measurements = chosen.map(|((row, ..), [by_clock, by_own_time])| {
+        let (figure, baseline, detail) = match row {
+            Row::Write => (by_clock, &memcpy, by_own_time),
+            _ => (by_own_time, &writes, by_clock),
+        };
+        Measurement { row, figure, baseline: Some(baseline.clone()), details: vec![detail] }
     });
     Ok(measurements.collect())
 }
@@ -125,13 +131,10 @@ fn small_write_row(test: Perftest<'_>, effort: Effort) -> Result<Measurement, Gu
 }
 
 fn latency_row(test: Perftest<'_>, effort: Effort) -> Result<Measurement, GuestError> {
-    let names = ["hcasim", "without BlueFlame", "Soft-RoCE"];
-    let [mut figure, mut without, mut baseline] = names.map(Series::new);
+    let [mut figure, mut baseline] = ["hcasim", "Soft-RoCE"].map(Series::new);
     for _ in 0..effort.samples() {
-        figure.samples.push(test.latency("")?);
-        // rdma-core copies a send to the BlueFlame page only if it is inline.
-        without.samples.push(test.latency("--inline_size=0")?);
-        baseline.samples.push(Perftest { device: SOFT_ROCE, ..test }.latency("")?);
+        figure.samples.push(test.latency()?);
+        baseline.samples.push(Perftest { device: SOFT_ROCE, ..test }.latency()?);
     }
-    Ok(Measurement { row: Row::Latency, figure, baseline: Some(baseline), details: vec![without] })
+    Ok(Measurement::new(Row::Latency, figure, Some(baseline)))
 }

@@ -2,9 +2,11 @@
 //!
 //! This crate serves that command alone, and is not a stable API.
 
+mod all_to_all;
 mod guests;
 mod host;
 mod instructions;
+mod load;
 mod perftest;
 mod report;
 mod row;
@@ -12,6 +14,7 @@ mod sends;
 
 pub use guests::{measure_in_one_guest, measure_in_two_guests};
 pub use instructions::{CountError, count_instructions};
+pub use load::{measure_load, run_load};
 pub use report::{Measurement, Report};
 pub use row::{Place, Row};
 pub use sends::run_sends;

@@ -30,8 +30,8 @@ impl Perftest<'_> {
     }
 
     /// The median of half a round trip, in µs.
-    pub fn latency(self, options: &str) -> Result<f64, GuestError> {
-        self.run(&format!("ib_send_lat {options}"), TYPICAL_LATENCY)
+    pub fn latency(self) -> Result<f64, GuestError> {
+        self.run("ib_send_lat", TYPICAL_LATENCY)
     }
 
     fn run(self, tool: &str, column: usize) -> Result<f64, GuestError> {
@@ -71,9 +71,10 @@ fn failure(guest: &Guest, reason: String) -> GuestError {
 fn result_in(output: &str, bytes: u32, count: u32, column: usize) -> Option<f64> {
     output.lines().find_map(|line| {
         let mut words = line.split_whitespace();
-        let start = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+        let start: (u32, u32) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
         let value: f64 = words.nth(column)?.parse().ok()?;
-        (start == (bytes, count) && value.is_finite() && value > 0.0).then_some(value)
+        (start.0 == bytes && start.1.is_multiple_of(count) && value.is_finite() && value > 0.0)
+            .then_some(value)
     })
 }
 

@@ -182,11 +182,11 @@ mod tests {
     #[test]
     fn each_target_is_met_up_to_its_bound() {
         for (row, baseline, met, missed) in [
-            (Row::Write, Some(100.0), 20.0, 19.9),
+            (Row::Write, Some(100.0), 45.0, 44.9),
             (Row::Read, Some(100.0), 80.0, 79.9),
             (Row::Send, Some(100.0), 80.0, 79.9),
             (Row::SmallWrite, Some(100.0), 500.0, 499.0),
-            (Row::Latency, Some(40.0), 40.0, 40.1),
+            (Row::Latency, Some(40.0), 20.0, 20.1),
             (Row::Instructions, None, 4000.0, 4001.0),
             (Row::ManyQps, Some(4000.0), 6000.0, 6001.0),
             (Row::Idle, None, 0.99, 1.0),
@@ -207,9 +207,9 @@ mod tests {
         assert_eq!(
             table.lines().take(5).collect::<Vec<_>>(),
             [
-                "WORK                                MEDIAN        BASELINE          RATIO  TARGET        MET",
-                "ib_write_bw, 1 MiB, guest to guest  1000 MB/s     10000 MB/s, peer  0.10   at least 0.2  no",
-                "ib_send_lat, 64 B, in one guest     30.0 µs       120 µs, peer      0.25   at most 1     yes",
+                "WORK                                MEDIAN        BASELINE          RATIO  TARGET         MET",
+                "ib_write_bw, 1 MiB, guest to guest  1000 MB/s     10000 MB/s, peer  0.10   at least 0.45  no",
+                "ib_send_lat, 64 B, in one guest     30.0 µs       120 µs, peer      0.25   at most 0.5    yes",
                 "  with BlueFlame                    4.50 µs",
                 "A 64-byte RC send, no guest         not measured",
             ]

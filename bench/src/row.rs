@@ -1,17 +1,55 @@
 //! What is measured, and the target of each row.
 
-/// One row of the report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "`work` describes each")]
-pub enum Row {
-    Write,
-    Read,
-    Send,
-    SmallWrite,
-    Latency,
-    Instructions,
-    ManyQps,
-    Idle,
+macro_rules! rows {
+    ($($row:ident = $name:literal, $work:literal, $place:ident, $unit:literal, $target:expr;)*) => {
+        /// One row of the report.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Row { $(#[doc = $work] $row),* }
+
+        impl Row {
+            /// Every row, in the report's order.
+            pub const ALL: &[Self] = &[$(Self::$row),*];
+
+            /// Its name on the command line and in JSON.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$row => $name),* }
+            }
+
+            /// What it measures, in words.
+            pub fn work(self) -> &'static str {
+                match self { $(Self::$row => $work),* }
+            }
+
+            /// Where its work runs.
+            pub fn place(self) -> Place {
+                match self { $(Self::$row => Place::$place),* }
+            }
+
+            pub(crate) fn unit(self) -> &'static str {
+                match self { $(Self::$row => $unit),* }
+            }
+
+            pub(crate) fn target(self) -> Target {
+                use Target::{AtLeast, AtMost, Under};
+                match self { $(Self::$row => $target),* }
+            }
+        }
+    };
+}
+
+rows! {
+    Write = "write", "ib_write_bw, 1 MiB, guest to guest", TwoGuests, "MB/s", AtLeast(0.45);
+    FourQps = "four-qps", "That with four QPs, by hcasim's time", TwoGuests, "MB/s", AtLeast(0.8);
+    BothWays = "both-ways", "That both ways, by hcasim's time", TwoGuests, "MB/s", AtLeast(0.8);
+    Read = "read", "ib_read_bw, by hcasim's time", TwoGuests, "MB/s", AtLeast(0.8);
+    Send = "send", "ib_send_bw, by hcasim's time", TwoGuests, "MB/s", AtLeast(0.8);
+    SmallWrite = "small-write", "ib_write_bw, 4 KiB, in one guest", OneGuest, "MB/s", AtLeast(5.0);
+    Latency = "latency", "ib_send_lat, 64 B, in one guest", OneGuest, "µs", AtMost(0.5);
+    Instructions = "instructions", "A 64-byte RC send, no guest", NoGuest, "instructions", AtMost(4000.0);
+    ManyQps = "many-qps", "That send, beside idle QPs", NoGuest, "instructions", AtMost(1.5);
+    AllToAll = "all-to-all", "All-to-all over RC, no guest", ManyHosts, "s", AtMost(12.0);
+    QpMemory = "qp-memory", "Its memory for each QP", ManyHosts, "KB", AtMost(3.0);
+    Idle = "idle", "An idle lab with two guests", TwoGuests, "% of a core", Under(1.0);
 }
 
 /// Where a row's work runs. The rows of one place share its guests.
@@ -19,6 +57,8 @@ pub enum Row {
 pub enum Place {
     /// The built-in driver, under callgrind.
     NoGuest,
+    /// A built-in driver on each of many hosts.
+    ManyHosts,
     /// One guest with two CPUs.
     OneGuest,
     /// Two default guests on a switch.
@@ -47,78 +87,6 @@ impl Target {
             Self::AtLeast(bound) => ("at least", bound),
             Self::AtMost(bound) => ("at most", bound),
             Self::Under(bound) => ("under", bound),
-        }
-    }
-}
-
-impl Row {
-    /// Every row, in the report's order.
-    pub const ALL: [Self; 8] = [
-        Self::Write,
-        Self::Read,
-        Self::Send,
-        Self::SmallWrite,
-        Self::Latency,
-        Self::Instructions,
-        Self::ManyQps,
-        Self::Idle,
-    ];
-
-    /// Its name on the command line and in JSON.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Write => "write",
-            Self::Read => "read",
-            Self::Send => "send",
-            Self::SmallWrite => "small-write",
-            Self::Latency => "latency",
-            Self::Instructions => "instructions",
-            Self::ManyQps => "many-qps",
-            Self::Idle => "idle",
-        }
-    }
-
-    /// What it measures, in words.
-    pub fn work(self) -> &'static str {
-        match self {
-            Self::Write => "ib_write_bw, 1 MiB, guest to guest",
-            Self::Read => "ib_read_bw, 1 MiB, guest to guest",
-            Self::Send => "ib_send_bw, 1 MiB, guest to guest",
-            Self::SmallWrite => "ib_write_bw, 4 KiB, in one guest",
-            Self::Latency => "ib_send_lat, 64 B, in one guest",
-            Self::Instructions => "A 64-byte RC send, no guest",
-            Self::ManyQps => "That send, beside idle QPs",
-            Self::Idle => "An idle lab with two guests",
-        }
-    }
-
-    /// Where its work runs.
-    pub fn place(self) -> Place {
-        match self {
-            Self::Write | Self::Read | Self::Send | Self::Idle => Place::TwoGuests,
-            Self::SmallWrite | Self::Latency => Place::OneGuest,
-            Self::Instructions | Self::ManyQps => Place::NoGuest,
-        }
-    }
-
-    pub(crate) fn unit(self) -> &'static str {
-        match self {
-            Self::Write | Self::Read | Self::Send | Self::SmallWrite => "MB/s",
-            Self::Latency => "µs",
-            Self::Instructions | Self::ManyQps => "instructions",
-            Self::Idle => "% of a core",
-        }
-    }
-
-    pub(crate) fn target(self) -> Target {
-        match self {
-            Self::Write => Target::AtLeast(0.2),
-            Self::Read | Self::Send => Target::AtLeast(0.8),
-            Self::SmallWrite => Target::AtLeast(5.0),
-            Self::Latency => Target::AtMost(1.0),
-            Self::Instructions => Target::AtMost(4000.0),
-            Self::ManyQps => Target::AtMost(1.5),
-            Self::Idle => Target::Under(1.0),
         }
     }
 }

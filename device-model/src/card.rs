@@ -104,6 +104,12 @@ impl Card {
         self.hca.interrupts.masking_delegated = true;
     }
 
+    /// For a front end through which BlueFlame is slower than a doorbell: the card then has it only
+    /// if its profile's file asks for it.
+    pub fn prefer_doorbells(&mut self) {
+        self.hca.profile.features.blueflame &= self.hca.profile.names_blueflame;
+    }
+
     fn decodes(&self, region: Region, offset: u64, len: usize) -> bool {
         offset.checked_add(len as u64).is_some_and(|end| end <= Self::region_size(region))
             && (region == Region::Config || self.config.memory_enabled())

@@ -102,6 +102,10 @@ pub fn serve_cards(
     let on = |wanted| {
         cards.iter().filter(move |card| card.1 == wanted).map(|(card, _, path)| (*card, &**path))
     };
+    // QEMU forwards each 8 bytes of a BlueFlame copy as a message of its own.
+    for (card, _) in on(Transport::VfioUser) {
+        runtime.lab().with_card(card, |card, _| card.prefer_doorbells());
+    }
     for (card, _, path) in cards {
         runtime
             .lab()

@@ -42,5 +42,14 @@ fn says_that_it_needs_valgrind() {
 #[test]
 fn lists_the_rows_when_given_one_that_it_lacks() {
     let (_, said) = expect_status(&mut hcasim(&["bench", "writes"]), 2);
-    assert!(said.contains("write, read, send, small-write, latency"), "{said}");
+    assert!(said.contains("both-ways, read, send, small-write, latency"), "{said}");
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn measures_all_to_all_traffic_in_processes_of_its_own() {
+    let mut bench = hcasim(&["bench", "all-to-all", "qp-memory", "--quick", "--json"]);
+    let report: Value = serde_json::from_str(&expect_status(&mut bench, 0).0).unwrap();
+    assert!(report["rows"][0]["ratio"].as_f64().unwrap() > 1.0, "{report}");
+    assert!((0.5..50.0).contains(&report["rows"][1]["median"].as_f64().unwrap()), "{report}");
 }

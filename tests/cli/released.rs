@@ -37,7 +37,7 @@ fn documented_guests(
     server.run(Command::new(["serve-boot"]))?;
     let machine = launcher.start_ipxe(2, lab.sockets(1), ipxe)?;
     assert_eq!(machine.wait(None)?, IpxeEnding::LinuxBooted);
-    machine.guest().spawn(Command::new(["ibstat"]))?;
+    machine.guest().spawn(Command::new(["ibstat"]))?.wait()?;
     let _ = (server.kernel_log(), server.kernel_reports(), Launcher::user_mode);
     let _ = (qemu_glue::guest::Guest::wait_for_ports, qemu_glue::guest::Guest::reboot);
     let _ = qemu_glue::guest::Guest::qmp;

@@ -10,10 +10,12 @@ use crate::harness::cli::{expect_status, hcasim};
 fn every_guest_row_has_a_figure_and_its_baseline() {
     let expected = [
         ("write", Some("memcpy"), 1),
+        ("four-qps", Some("ib_write_bw"), 1),
+        ("both-ways", Some("ib_write_bw"), 1),
         ("read", Some("ib_write_bw"), 1),
         ("send", Some("ib_write_bw"), 1),
         ("small-write", Some("Soft-RoCE"), 0),
-        ("latency", Some("Soft-RoCE"), 1),
+        ("latency", Some("Soft-RoCE"), 0),
         ("idle", None, 0),
     ];
     let mut bench = hcasim(&["bench", "--quick", "--json"]);
@@ -35,9 +37,6 @@ fn every_guest_row_has_a_figure_and_its_baseline() {
             assert!((row["ratio"].as_f64().unwrap() / ratio - 1.0).abs() < 1e-9, "{row}");
         }
     }
-    let (writes, latency) = (&rows[0], &rows[4]);
-    assert!(rows[1..3].iter().all(|row| median(&row["baseline"]) == median(writes)), "{text}");
-    // The figure is that of perftest's defaults, and not that of the quicker setting beside it.
-    assert_eq!(latency["details"][0]["name"], "without BlueFlame");
-    assert_ne!(latency["samples"], latency["details"][0]["samples"]);
+    let writes = median(&rows[0]["details"][0]);
+    assert!(rows[1..5].iter().all(|row| median(&row["baseline"]) == writes), "{text}");
 }

@@ -2,7 +2,7 @@
 
 use lab::Profile;
 
-use crate::harness::{Node, Setup, assert_has, with_own, with_pair};
+use crate::harness::{Listener, Node, Setup, assert_has, client_and_server, with_own, with_pair};
 use crate::traffic;
 
 /// What `ibv_devinfo -v` shows on every model.
@@ -80,6 +80,24 @@ fn connectx3_reads_as_the_real_card() {
         "[18c v1] Secondary PCI Express",
     ];
     with_pair(|rig| assert_shows(&rig.nodes[0], &verbs, &pci));
+}
+
+#[test]
+fn the_stock_driver_uses_blueflame_if_a_profile_asks_for_it() {
+    let pages = "python3 -c \"from pyverbs.device import Context
+context = Context(name='mlx4_0'); print(open('/proc/self/maps').read().count('uverbs'))\"";
+    let count = |node: &Node| node.sh(pages).trim().parse::<u32>().unwrap();
+    let mut usual = 0;
+    with_pair(|rig| usual = count(&rig.nodes[0]));
+    let mut setup = Setup::default();
+    setup.lab.profile = Profile::from_toml(b"[features]\nblueflame = true").unwrap();
+    with_own(setup, |rig| {
+        assert_eq!(count(&rig.nodes[0]), usual + 1, "libmlx4 maps a BlueFlame page");
+        // It copies small inline sends to that page, and rings no doorbell for them.
+        let (one, two) = rig.pair();
+        let tool = "ib_send_lat -F -n 100 -s 64";
+        client_and_server((one, &format!("{tool} node2")), (two, tool), Listener::Tcp(18515));
+    });
 }
 
 #[test]

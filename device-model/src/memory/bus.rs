@@ -48,6 +48,14 @@ pub trait Dma: Send {
     /// Copies to host memory.
     fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), DmaError>;
 
+    /// Writes a queue's entry, which is aligned to its size. Its last byte hands it over, and so
+    /// must become visible last. Memory whose every write does so need not make two.
+    fn write_entry(&mut self, at: BusAddr, entry: &[u8]) -> Result<(), DmaError> {
+        let (body, last) = entry.split_at(entry.len().saturating_sub(1));
+        self.write(at, body)?;
+        self.write(at.plus(body.len() as u64), last)
+    }
+
     /// Shows `take` the `len` bytes at `at`, in order and in pieces of any size, until it fails.
     /// Memory that can show them where they lie saves a long message one of its two copies.
     fn lend(&self, at: BusAddr, len: usize, take: &mut Taker<'_>) -> Result<(), DmaError> {
@@ -115,6 +123,14 @@ impl Bus {
     }
 
     #[inline]
+    pub fn write_entry(&mut self, at: BusAddr, entry: &[u8]) -> Result<()> {
+        if self.state != BusState::Master {
+            return Err(self.not_master("write", at));
+        }
+        self.dma.write_entry(at, entry).map_err(|error| failed("write", at, entry.len(), error))
+    }
+
+    #[inline]
     pub fn load<L: Layout>(&self, at: BusAddr) -> Result<L> {
         let mut value = L::default();
         self.read(at, value.as_bytes_mut())?;
@@ -126,6 +142,7 @@ impl Bus {
         if self.state != BusState::Master {
             return 0;
         }
+        let room: usize = places.iter().map(|place| place.length).sum();
         let (mut places, mut copied) = (places.iter().copied(), 0);
         let mut place = Extent { address: 0, length: 0 };
         let mut take = |mut bytes: &[u8]| {
@@ -136,13 +153,17 @@ impl Bus {
                 let (now, later) = bytes.split_at(place.length.min(bytes.len()));
                 self.dma.write(BusAddr(place.address), now)?;
                 place.address = place.address.wrapping_add(now.len() as u64);
-                (place.length, copied, bytes) =
-                    (place.length - now.len(), copied + now.len(), later);
+                (place.length, bytes) = (place.length - now.len(), later);
             }
             Ok(())
         };
-        let mut extents = extents.iter();
-        let _ = extents.try_for_each(|it| source.lend(BusAddr(it.address), it.length, &mut take));
+        for extent in extents {
+            let length = extent.length.min(room - copied);
+            if source.lend(BusAddr(extent.address), length, &mut take).is_err() {
+                break;
+            }
+            copied += length;
+        }
         copied
     }
 

@@ -49,7 +49,7 @@ fn inline_bytes(wqe_bytes: usize) -> u64 {
 
 pub(super) fn list(profile: &Profile) -> Vec<(&'static str, Capability)> {
     use Capability::{Flag, Number};
-    let Profile { identity, limits, features } = profile;
+    let Profile { identity, limits, features, .. } = profile;
     let depth = u64::from(limits.qp_wqes) - SPARE_WQES;
     let entries = limits.send_entries.min(limits.receive_entries);
     let region = limits.region_bytes();

@@ -75,6 +75,7 @@ pub(super) fn parse(text: &str) -> Result<Profile, ProfileError> {
         .and_then(|()| file.features.apply(&mut profile.features, &mut places))
         .map_err(|((name, offset), why)| error_at(offset, format!("`{name}` {why}")))?;
 
+    profile.names_blueflame = places.iter().any(|&(name, _)| name == "blueflame");
     if let Some((names, cause)) = check::contradiction(&profile) {
         let involved = places.iter().filter(|(name, _)| names.contains(name));
         let last = involved.map(|&(_, offset)| offset).max();

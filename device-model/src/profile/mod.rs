@@ -25,6 +25,8 @@ pub struct Profile {
     pub(crate) identity: Identity,
     pub(crate) limits: Limits,
     pub(crate) features: Features,
+    /// Whether a file has asked for BlueFlame, which is otherwise left out where it is slow.
+    pub(crate) names_blueflame: bool,
 }
 
 impl Profile {

@@ -68,6 +68,12 @@ impl Adapter for Hca {
     }
 
     #[inline]
+    fn has_send(&self, queues: &Queues, index: u32) -> bool {
+        let is_posted = |ring| SendWqe::is_posted(ring, &self.memory, index).unwrap_or(true);
+        queues.send.as_ref().is_some_and(is_posted)
+    }
+
+    #[inline]
     fn fetch_send(&self, queues: &Queues, index: u32, out: &mut SendRequest) -> Result<bool> {
         queues
             .send

@@ -86,10 +86,9 @@ impl EntryRing {
     ) -> Result<()> {
         let slot = if collapsed { 0 } else { self.producer };
         let (at, _) = self.ring.locate(memory, slot, self.ring.stride() - ENTRY_BYTES)?;
-        let [body @ .., last] = entry;
-        let owner = if self.ring.lap(self.producer) { OWNER_BIT } else { 0 };
-        memory.bus.write(at, body)?;
-        memory.bus.write(at.plus(body.len() as u64), &[last & !OWNER_BIT | owner])?;
+        let (mut entry, owner) = (*entry, if self.ring.lap(self.producer) { OWNER_BIT } else { 0 });
+        entry[ENTRY_BYTES - 1] = entry[ENTRY_BYTES - 1] & !OWNER_BIT | owner;
+        memory.bus.write_entry(at, &entry)?;
         self.producer = self.producer.wrapping_add(1);
         Ok(())
     }

@@ -32,6 +32,8 @@ pub trait Adapter: Sized {
     /// Appends the QPs that are attached to a multicast group.
     fn group_members(&self, mgid: Gid, members: &mut Vec<GroupMember>) -> Result<()>;
 
+    /// False only if the driver has surely not handed over the WQE at `index`.
+    fn has_send(&self, queues: &Self::Queues, index: u32) -> bool;
     /// Copies the WQE at `index` if the driver has handed it over, and sets the request's `places`
     /// and `silent_when_flushed`. An error means that the queue itself is broken.
     fn fetch_send(&self, queues: &Self::Queues, index: u32, out: &mut SendRequest) -> Result<bool>;

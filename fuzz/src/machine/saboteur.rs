@@ -141,7 +141,7 @@ impl Saboteur {
                 }
             }
             Diverted::Event(eqn, eqe) => card.write_event(eqn, eqe, now),
-            Diverted::Mad(port, mad, from) => card.receive(port, mad.to_packet(&from), now),
+            Diverted::Mad(port, mad, from) => card.handle_packet(port, &mad.to_packet(&from), now),
         });
     }
 

@@ -1,23 +1,10 @@
-//! Many hosts, and the longest messages.
+//! The longest messages.
 
-use crate::all_to_all;
 use crate::rig::*;
 
 const GIB: u32 = 1 << 30;
 /// A prime, so that marks fall at every place in a page and in a packet.
 const MARK_SPACING: usize = 1_000_003;
-
-#[test]
-fn hosts_on_several_switches_talk_all_to_all() {
-    all_to_all::run(50, Service::Ud).unwrap();
-    all_to_all::run(50, Service::Rc).unwrap();
-}
-
-#[test]
-#[ignore = "slow; make test-full runs it"]
-fn a_thousand_hosts_talk_all_to_all() {
-    all_to_all::run(1000, Service::Ud).unwrap();
-}
 
 fn marks() -> impl Iterator<Item = u64> {
     (0..u64::from(GIB)).step_by(MARK_SPACING).chain([u64::from(GIB) - 8])

@@ -1,7 +1,7 @@
 //! The card, through the built-in driver on virtual time.
 
-mod all_to_all;
 mod atomics;
+mod bursts;
 mod caps;
 mod causes;
 mod commands;
@@ -32,7 +32,6 @@ mod rig;
 mod settings;
 mod shared_queues;
 mod states;
-mod streams;
 mod syndromes;
 mod training;
 mod uc;

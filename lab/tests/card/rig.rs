@@ -432,7 +432,9 @@ impl Rig {
         let mut writer: Writer =
             Packet::begin(Lrh::default().with_slid(slid).with_dlid(dlid), None, bth);
         writer.put(&rest.concat());
-        self.bed.lab().with_card(to.qp.card, |card, now| card.receive(1, writer.finish(), now));
+        self.bed
+            .lab()
+            .with_card(to.qp.card, |card, now| card.handle_packet(1, &writer.finish(), now));
     }
 
     /// Claims every diagnosis with this code so far, and returns the first one's text.

@@ -254,7 +254,7 @@ mod tests {
         }
         .finish();
         server.grants.model().observe(&packet.parse().unwrap());
-        hosts.bed.lab().with_card(SERVER, |card, now| card.receive(1, packet, now));
+        hosts.bed.lab().with_card(SERVER, |card, now| card.handle_packet(1, &packet, now));
         hosts.run(Duration::from_micros(20), 100).unwrap();
         server.retire()
     }

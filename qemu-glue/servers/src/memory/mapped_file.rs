@@ -95,6 +95,15 @@ impl MappedFile {
         })
     }
 
+    /// Shows `take` the bytes where they lie. It may write to another file meanwhile.
+    pub fn lend(&self, offset: usize, len: usize, take: impl FnOnce(&[u8])) -> Result<(), Lost> {
+        let memory = self.region.get_slice(offset, len).map_err(|_| Lost)?.ptr_guard();
+        // SAFETY: the range stays mapped while `self` lives. The guest may change it, but `take`
+        // only copies it, so that can do no more than change what arrives, as it would on a bus.
+        let bytes = unsafe { std::slice::from_raw_parts(memory.as_ptr(), len) };
+        Self::guard(std::slice::from_ref(self), || take(bytes))
+    }
+
     /// Writes become visible in order, and so does the last word of each: programs poll on it,
     /// and `memcpy` may store its bytes in any order.
     #[inline]

@@ -14,7 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use lab_core::{BusAddr, Dma, DmaError};
+use lab_core::{BusAddr, Dma, DmaError, Taker};
 use rustix::io::Errno;
 
 pub use self::mapped_file::{Lost, MappedFile};
@@ -282,6 +282,18 @@ impl Dma for CardSide {
 
     fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), DmaError> {
         self.transfer(at, from.len(), true, |file, offset, part| file.write(offset, &from[part]))
+    }
+
+    fn write_entry(&mut self, at: BusAddr, entry: &[u8]) -> Result<(), DmaError> {
+        self.write(at, entry)
+    }
+
+    fn lend(&self, at: BusAddr, len: usize, take: &mut Taker<'_>) -> Result<(), DmaError> {
+        let mut taken = Ok(());
+        self.transfer(at, len, false, |file, offset, part| {
+            file.lend(offset, part.len(), |bytes| taken = taken.and_then(|()| take(bytes)))
+        })?;
+        taken
     }
 }
 

@@ -98,6 +98,26 @@ fn a_truncated_file_is_an_error_and_no_crash() {
     assert_eq!(LOSSES.load(Ordering::Relaxed), 2);
 }
 
+#[test]
+fn one_guest_lends_to_another_and_either_file_may_be_cut_short() {
+    for cut in [None, Some(0), Some(1)] {
+        let files = [0x4000; 2].map(file_of);
+        files[0].write_all_at(&[7; 0x4000], 0).unwrap();
+        let memories = files.each_ref().map(|file| {
+            let mut memory = GuestMemory::new(|| ());
+            memory.map(0, 0x4000, true, at(file, 0)).unwrap();
+            memory
+        });
+        cut.into_iter().for_each(|cut| files[cut].set_len(0x1000).unwrap());
+        let [from, mut to] = memories.each_ref().map(GuestMemory::dma);
+        let lent = from.lend(BusAddr(8), 0x3000, &mut |bytes| to.write(BusAddr(0), bytes));
+        assert_eq!(lent.is_ok(), cut.is_none());
+        assert_eq!(memories.iter().position(GuestMemory::is_lost), cut);
+        let mut last = [0; 2];
+        assert!(cut.is_some() || to.read(BusAddr(0x2fff), &mut last).is_ok() && last == [7, 0]);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -1,6 +1,6 @@
-//! The short way for middle packets cannot be told from the long one.
+//! Bursts end as single packets do.
 //!
-//! Two like labs get the same work. One takes single steps, which leave no room for the short way.
+//! Two like labs get the same work. One takes single steps, which leave no room for a burst.
 
 use device_model::abi::query::InterfaceCounters;
 
@@ -74,17 +74,25 @@ impl Case {
     }
 }
 
-/// Returns how many packets took the short way, and how the work ended.
+/// Returns how many packets went in bursts, and how the work ended. While one QP alone sends, the
+/// labs must agree after every round. Among several, a burst changes the order of turns.
 #[track_caller]
-fn compare(make: impl Fn() -> Case, work: impl Fn(&mut Case, usize)) -> (u64, Vec<Status>) {
+fn compare(
+    make: impl Fn() -> Case,
+    is_alone: bool,
+    work: impl Fn(&mut Case, usize),
+) -> (u64, Vec<Status>) {
     let (mut short, mut long) = (make(), make());
     for (round, budget) in BUDGETS.into_iter().cycle().enumerate() {
         work(&mut short, round);
         work(&mut long, round);
         short.rig.bed.lab().step(budget);
         (0..budget).for_each(|_| long.rig.bed.lab().step(1));
-        assert_eq!(short.snapshot(), long.snapshot(), "round {round}");
-        if !long.rig.bed.lab().is_busy() {
+        let is_over = !long.rig.bed.lab().is_busy() && !short.rig.bed.lab().is_busy();
+        if is_alone || is_over {
+            assert_eq!(short.snapshot(), long.snapshot(), "round {round}");
+        }
+        if is_over {
             break;
         }
     }
@@ -112,7 +120,7 @@ type Start = fn(&mut Case);
 const KINDS: [Start; 3] = [Case::write, Case::send, Case::read];
 
 #[test]
-fn most_of_a_long_message_goes_the_short_way_to_the_same_end() {
+fn most_of_a_long_message_goes_in_bursts_to_the_same_end() {
     let mut far = LabOptions::new(Topology::generate("torus:3").unwrap(), 2);
     far.profile = Profile::from_toml(b"[features]\nin_order_dma = false").unwrap();
     let global = usual().path(Path::default().dgid(Gid::default()));
@@ -121,10 +129,12 @@ fn most_of_a_long_message_goes_the_short_way_to_the_same_end() {
         (two_port_lab(2), uc(), usual().mtu(Mtu::B2048), &KINDS[..2]),
         (far, rc(), global.mtu(Mtu::B1024), &KINDS[..]),
     ] {
-        for kind in kinds {
+        for (index, kind) in kinds.iter().enumerate() {
             let twice = at_first(|case| (0..2).for_each(|_| kind(case)));
-            let (streamed, statuses) = compare(|| Case::new(&lab, settings, attributes), twice);
-            assert!(streamed > u64::from(LONG / 4096), "{streamed}");
+            // The second read's request goes out during the first one's response.
+            let (in_bursts, statuses) =
+                compare(|| Case::new(&lab, settings, attributes), index < 2, twice);
+            assert!(in_bursts > u64::from(LONG / 4096), "{in_bursts}");
             assert!(!statuses.is_empty() && statuses.iter().all(|&it| it == Status::Success));
         }
     }
@@ -133,7 +143,7 @@ fn most_of_a_long_message_goes_the_short_way_to_the_same_end() {
 #[test]
 fn other_work_gets_its_turns() {
     for kind in KINDS {
-        let (streamed, statuses) = compare(usual_case, |case, round| {
+        let (in_bursts, statuses) = compare(usual_case, false, |case, round| {
             let [from, to] = [case.others[round % 2], case.others[1 - round % 2]];
             let ([a, b], [near, far]) = (case.ends, case.regions);
             match round {
@@ -147,8 +157,25 @@ fn other_work_gets_its_turns() {
                 _ => {}
             }
         });
-        assert!(streamed > 1000 && statuses.len() >= 5, "{streamed} {statuses:?}");
+        assert!(in_bursts > 1000 && statuses.len() >= 5, "{in_bursts} {statuses:?}");
     }
+}
+
+#[test]
+fn several_senders_all_burst_and_a_short_message_overtakes_them() {
+    let mut case = usual_case();
+    let ([a, b], [near, far], [from, to]) = (case.ends, case.regions, case.others);
+    case.rig.post(a, Work::write(&[near.slice(0, LONG / 2)], far.slice(0, LONG / 2)));
+    let back = u64::from(LONG / 2);
+    case.rig.post(b, Work::write(&[far.slice(back, LONG / 2)], near.slice(back, LONG / 2)));
+    case.rig.post(from, Work::write(&first(from, 8), to.region.slice(0, 8)));
+    case.rig.bed.lab().step(400);
+    assert!(case.rig.on(from).poll(from.cq).unwrap().is_some());
+    assert!(case.rig.on(a).poll(a.cq).unwrap().is_none());
+    case.rig.bed.lab().step(usize::MAX);
+    assert!(case.rig.bed.lab().burst_packets() > u64::from(LONG / 1024 * 9 / 10));
+    let (completions, bytes, _) = case.outcome();
+    assert!(completions.len() == 2 && bytes[0] == bytes[1]);
 }
 
 #[test]
@@ -178,8 +205,8 @@ fn an_error_in_the_middle_strikes_the_same_packet() {
         ),
     ];
     for (work, status) in cases {
-        let (streamed, statuses) = compare(usual_case, at_first(work));
-        assert!(streamed > 30 && statuses[0] == status, "{streamed} {statuses:?}");
+        let (in_bursts, statuses) = compare(usual_case, true, at_first(work));
+        assert!(in_bursts > 30 && statuses[0] == status, "{in_bursts} {statuses:?}");
     }
 }
 
@@ -192,12 +219,12 @@ fn faults_and_watchers_see_every_packet() {
             "inject link-down node2 1",
             "record all",
         ] {
-            let (streamed, _) = compare(usual_case, |case, round| match round {
+            let (in_bursts, _) = compare(usual_case, true, |case, round| match round {
                 0 => kind(case),
                 1 => case.rig.control(line),
                 _ => {}
             });
-            assert!(line != "record all" || streamed < 64, "{streamed}");
+            assert!(line != "record all" || in_bursts < 64, "{in_bursts}");
         }
     }
 }

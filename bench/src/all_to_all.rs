@@ -1,4 +1,4 @@
-//! Every host sends a message to every other, all at once. `benches/load.rs` times this too.
+//! Every host sends a message to every other, all at once.
 
 use ib_protocol::Severity;
 use lab::driver::*;
@@ -11,7 +11,7 @@ const SLOT: u32 = 64;
 
 /// Over RC each pair has a connection of its own; over UD each host has one QP.
 /// It panics unless each message arrives once, intact, at the right host.
-pub fn run(hosts: u32, service: Service) -> Result<()> {
+pub(crate) fn run(hosts: u32, service: Service) -> Result<()> {
     let mut bed = Testbed::new(hosts as usize)?;
     let peers = |own: u32| (1..hosts).map(move |step| (own + step) % hosts);
     let is_connected = service == Service::Rc;
@@ -96,4 +96,16 @@ impl Member {
 
 fn message(from: u32, to: u32) -> Vec<u8> {
     [from.to_be_bytes(), to.to_be_bytes()].concat()
+}
+
+#[test]
+fn hosts_on_several_switches_talk_all_to_all() {
+    run(50, Service::Ud).unwrap();
+    run(50, Service::Rc).unwrap();
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn a_thousand_hosts_talk_all_to_all() {
+    run(1000, Service::Ud).unwrap();
 }

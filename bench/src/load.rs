@@ -1,0 +1,48 @@
+//! Processor time and memory of all-to-all traffic over RC, each size in a process of its own.
+
+use std::io;
+use std::process::{Command, Stdio};
+
+use lab::driver::Service;
+
+use crate::report::Series;
+use crate::{Effort, Measurement, Row, all_to_all, host};
+
+/// Does the work in this process, and gives the line that [`measure_load`] reads.
+pub fn run_load(hosts: u32) -> io::Result<String> {
+    all_to_all::run(hosts, Service::Rc).map_err(io::Error::other)?;
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
+    Ok(format!("{} {}", host::processor_time().as_secs_f64(), peak.unwrap_or_default()))
+}
+
+/// Measures those of `rows` that run in [`Place::ManyHosts`](crate::Place::ManyHosts). `load` gives
+/// a program that prints what [`run_load`] gives for that many hosts.
+pub fn measure_load(
+    load: impl Fn(u32) -> Command,
+    rows: &[Row],
+    effort: Effort,
+) -> io::Result<Vec<Measurement>> {
+    let cost = |messages: u32| -> io::Result<[f64; 2]> {
+        let output = load(messages.isqrt()).stderr(Stdio::inherit()).output()?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let numbers: Vec<f64> = printed.split_whitespace().flat_map(str::parse).collect();
+        numbers
+            .try_into()
+            .map_err(|_| io::Error::other(format!("the load failed: {}", output.status)))
+    };
+    let qps = effort.scale(1_000_000);
+    let [mut time, mut tenth, mut memory] =
+        ["hcasim", "a tenth of the messages", "hcasim"].map(Series::new);
+    for _ in 0..effort.samples() {
+        tenth.samples.push(cost(qps / 10)?[0]);
+        let [seconds, kibibytes] = cost(qps)?;
+        time.samples.push(seconds);
+        memory.samples.push(kibibytes * 1.024 / f64::from(qps.isqrt().pow(2)));
+    }
+    let both = [
+        Measurement::new(Row::AllToAll, time, Some(tenth)),
+        Measurement::new(Row::QpMemory, memory, None),
+    ];
+    Ok(both.into_iter().filter(|one| rows.contains(&one.row)).collect())
+}
