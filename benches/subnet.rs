@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-const LEAST_SPEED_UP: f64 = 10.0;
+const MIN_SPEED_UP: f64 = 10.0;
 const MAX_MEGABYTES: f64 = 400.0;
 
 /// Where OpenSM runs, in both simulators.
@@ -158,9 +158,9 @@ fn main() -> Result<ExitCode> {
     let share = on_hcasim.seconds / on_ibsim.seconds;
     let targets = [
         (
-            speed_up >= LEAST_SPEED_UP,
+            speed_up >= MIN_SPEED_UP,
             format!(
-                "built-in is {speed_up:.1} times as fast as OpenSM on ibsim (at least {LEAST_SPEED_UP})"
+                "built-in is {speed_up:.1} times as fast as OpenSM on ibsim (at least {MIN_SPEED_UP})"
             ),
         ),
         (memory < MAX_MEGABYTES, format!("built-in takes {memory:.0} MB (under {MAX_MEGABYTES})")),

@@ -22,7 +22,7 @@ use crate::status::Status;
 use crate::strict_args::StrictArgs;
 use crate::topology::{self, RoutingName};
 
-const LARGEST_PROFILE: usize = 1 << 20;
+const MAX_PROFILE: usize = 1 << 20;
 const CAS_WITH_NO_HOSTS: usize = 2;
 
 #[derive(Args, Clone, Debug)]
@@ -239,7 +239,7 @@ pub fn load_profile(choice: &Path) -> anyhow::Result<Profile> {
     if let Some(profile) = choice.to_str().and_then(Profile::named) {
         return Ok(profile);
     }
-    let bytes = read_file(choice, LARGEST_PROFILE).with_context(|| {
+    let bytes = read_file(choice, MAX_PROFILE).with_context(|| {
         let names = Profile::names().collect::<Vec<_>>().join(", ");
         format!(
             "--profile {} is no built-in profile ({names}) and no readable file",

@@ -19,7 +19,6 @@ mod launchers;
 mod logging;
 mod manual;
 mod progress;
-mod quoting;
 mod run;
 mod serve;
 mod session;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use ib_protocol::text::shell_quoted;
 use qemu_glue::vfio::{device_arguments, memory_arguments};
 use qemu_glue::{ServedLab, Transport, vhost};
 use runtime::files::{Place, Sink};
@@ -13,7 +14,6 @@ use signal_hook::iterator::Signals;
 use crate::files::private_folder;
 use crate::guest_args::mebibytes;
 use crate::lab_args::LabArgs;
-use crate::quoting::shell_quoted;
 use crate::status::Status;
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ib_protocol::text::shell_quoted;
 use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError, Launcher};
 
@@ -11,7 +12,6 @@ use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;
 use crate::progress::Progress;
-use crate::quoting::shell_quoted;
 use crate::signals::catch_signals;
 use crate::status::Status;
 

@@ -1,7 +1,5 @@
 //! The options that tune the built-in subnet manager.
 
-use std::num::ParseIntError;
-
 use anyhow::ensure;
 use clap::{Args, value_parser};
 use fabric_sim::FabricOptions;
@@ -39,6 +37,6 @@ impl SmArgs {
     }
 }
 
-fn decimal_or_hexadecimal(text: &str) -> Result<u64, ParseIntError> {
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+fn decimal_or_hexadecimal(text: &str) -> Result<u64, &'static str> {
+    ib_protocol::text::number(text).ok_or("it must be a number of up to 64 bits")
 }

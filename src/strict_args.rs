@@ -3,7 +3,7 @@
 use anyhow::bail;
 use clap::Args;
 use ib_protocol::diagnosis::Code;
-use lab::control::{ControlError, choose};
+use lab::args::{ControlError, choose};
 use runtime::Strictness;
 
 #[derive(Args, Clone, Debug)]
@@ -36,10 +36,7 @@ impl StrictArgs {
     }
 
     pub fn strictness(&self) -> Strictness {
-        let mut strictness = Strictness::default();
-        strictness.strict = self.strict;
-        (strictness.allowed, strictness.fatal) = (self.allow.clone(), self.fail_on.clone());
-        strictness
+        Strictness { strict: self.strict, allowed: self.allow.clone(), fatal: self.fail_on.clone() }
     }
 
     /// These options, as words of a command line.

@@ -1,21 +1,17 @@
 //! The card as its surroundings see it.
 
-use ib_protocol::link::Link;
+use ib_protocol::agent::{Agent, Port};
 use ib_protocol::packet::View;
 use ib_protocol::{Guid, Packet, Time};
 use transport::Burst;
 
-use crate::abi::register::{bar0, uar};
-use crate::firmware::Firmware;
-use crate::hca::Hca;
-use crate::hca::Timer;
-use crate::memory::BusState;
-use crate::pci::{Aftermath, ConfigSpace, Registers};
-use crate::qp::Qps;
+use crate::aftermath::Aftermath;
+use crate::dma::BusState;
+use crate::intercept::{Activity, Disturbance, Edit, Intercepts, Message};
+use crate::mlx4::inspect::Inspector;
+use crate::mlx4::{BARS, Mlx4};
+use crate::pci::ConfigSpace;
 use crate::{Dma, Guids, Output, Profile, Region};
-
-/// A guest can make every CQ's timer due at once.
-const TIMERS_PER_CALL: usize = 64;
 
 /// One ConnectX card.
 ///
@@ -23,91 +19,86 @@ const TIMERS_PER_CALL: usize = 64;
 /// and a [diagnosis](Output::Diagnosis). After each call, drain [`poll_output`](Self::poll_output),
 /// and call [`poll_transmit`](Self::poll_transmit) while the card [has work](Self::has_work).
 pub struct Card {
-    pub(crate) config: ConfigSpace,
-    pub(crate) registers: Registers,
-    pub(crate) firmware: Firmware,
-    pub(crate) qps: Qps,
-    pub(crate) hca: Hca,
+    config: ConfigSpace,
+    model: Mlx4,
 }
 
 impl Card {
-    /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to rng.
+    /// A card just powered on, with no memory to reach. `seed` fixes whatever it leaves to chance.
     pub fn new(profile: Profile, guids: Guids, seed: u64) -> Self {
-        Self {
-            config: ConfigSpace::new(&profile, guids.node),
-            registers: Registers::default(),
-            firmware: Firmware::default(),
-            qps: Qps::default(),
-            hca: Hca::new(profile, guids, seed),
+        let config = ConfigSpace::new(&profile, &BARS, guids.node);
+        Self { config, model: Mlx4::new(profile, guids, seed) }
+    }
+
+    /// Runs `work` at the time `now`, and then acts on what the ports' agent has to say.
+    #[inline(always)]
+    fn at<R>(&mut self, now: Time, work: impl FnOnce(&mut Mlx4) -> R) -> R {
+        self.model.hca.now = now;
+        let result = work(&mut self.model);
+        if self.model.hca.agent.has_event() {
+            self.model.follow_agent();
         }
+        result
     }
 
     /// The size of a region in bytes.
     pub const fn region_size(region: Region) -> u64 {
         match region {
             Region::Config => ConfigSpace::SIZE,
-            Region::Bar0 => bar0::SIZE,
-            Region::Bar2 => uar::BAR_SIZE,
+            Region::Bar0 => BARS.bar0,
+            Region::Bar2 => BARS.bar2,
         }
     }
 
     /// The card's model.
     pub fn profile(&self) -> &Profile {
-        &self.hca.profile
+        &self.model.hca.profile
     }
 
     /// The node GUID.
     pub fn guid(&self) -> Guid {
-        self.hca.agent.node_guid()
+        self.model.hca.agent.node_guid()
     }
 
     /// A port's state, addresses and counters. Ports count from 1.
-    pub fn port(&self, number: u8) -> Option<&ib_protocol::agent::Port> {
-        self.hca.agent.has_port(number).then(|| self.hca.agent.port(number))
+    pub fn port(&self, number: u8) -> Option<&Port> {
+        self.model.hca.agent.has_port(number).then(|| self.model.hca.agent.port(number))
     }
 
-    /// When the ports that the driver has opened will all have offered their links, unless
-    /// it goes on setting the card up.
-    pub fn trained_at(&self) -> Option<Time> {
-        self.hca.training.iter().filter_map(|training| training.ends).max()
+    /// What silicon hides: queues, keys and groups.
+    pub fn inspect(&self) -> Inspector<'_> {
+        Inspector(&self.model)
     }
 
     /// Gives the card its host's memory.
     pub fn set_memory(&mut self, memory: Box<dyn Dma>) {
-        self.hca.memory.bus.dma = memory;
-    }
-
-    /// Says that the host has mapped more memory for the card. Behind an IOMMU, that is all that
-    /// shows of a driver that is filling its queues, and links wait for it as they train.
-    pub fn note_mapping(&mut self, now: Time) {
-        self.hca.now = now;
-        self.hca.stretch_training();
+        self.model.hca.memory.bus.dma = memory;
     }
 
     /// The host's memory.
     pub fn memory(&mut self) -> &mut dyn Dma {
-        self.hca.memory.bus.dma.as_mut()
+        self.model.hca.memory.bus.dma.as_mut()
     }
 
     /// How many MSI-X vectors the card has.
     pub fn msix_vectors(&self) -> u16 {
-        self.hca.profile.limits.msix_vectors
+        self.model.hca.profile.limits.msix_vectors
     }
 
     /// The address and data in a vector's entry of the MSI-X table.
     pub fn msix_message(&self, vector: u16) -> Option<(u64, u32)> {
-        self.hca.interrupts.message(vector)
+        self.model.hca.interrupts.message(vector)
     }
 
     /// For a front end that keeps the MSI-X table itself: vectors then fire whatever their masks.
     pub fn delegate_msix_masking(&mut self) {
-        self.hca.interrupts.masking_delegated = true;
+        self.model.hca.interrupts.masking_delegated = true;
     }
 
     /// For a front end through which BlueFlame is slower than a doorbell: the card then has it only
     /// if its profile's file asks for it.
     pub fn prefer_doorbells(&mut self) {
-        self.hca.profile.features.blueflame &= self.hca.profile.names_blueflame;
+        self.model.hca.profile.features.blueflame &= self.model.hca.profile.names_blueflame;
     }
 
     fn decodes(&self, region: Region, offset: u64, len: usize) -> bool {
@@ -115,119 +106,122 @@ impl Card {
             && (region == Region::Config || self.config.memory_enabled())
     }
 
+    /// The address in BAR 0 that an access to configuration space reaches, if any.
+    fn through_gateway(&self, offset: u64, len: usize) -> Option<u64> {
+        self.config.through_gateway(offset, len).filter(|&address| address < BARS.bar0)
+    }
+
     /// Reads registers. What the card does not decode reads as all ones.
     pub fn read(&mut self, region: Region, offset: u64, into: &mut [u8], now: Time) {
-        self.hca.now = now;
+        self.model.hca.now = now;
         if !self.decodes(region, offset, into.len()) {
             into.fill(0xff);
-        } else if region == Region::Config {
-            if let Some(address) = self.config.through_gateway(offset, into.len()) {
-                self.read_bar(Region::Bar0, address, into);
-                // Configuration space is little-endian.
-                return into.reverse();
-            }
-            let asserted = self.hca.interrupts.intx_asserted();
+        } else if region != Region::Config {
+            self.model.read_bar(region, offset, into);
+        } else if let Some(address) = self.through_gateway(offset, into.len()) {
+            self.model.read_bar(Region::Bar0, address, into);
+            // Configuration space is little-endian.
+            into.reverse();
+        } else {
+            let asserted = self.model.hca.interrupts.intx_asserted();
             for (at, byte) in (config_offset(offset)..).zip(into) {
                 *byte = self.config.read_byte(at, asserted);
             }
-        } else {
-            self.read_bar(region, offset, into);
         }
     }
 
     /// Writes registers. A firmware command completes within the write that starts it.
+    #[inline]
     pub fn write(&mut self, region: Region, offset: u64, bytes: &[u8], now: Time) {
-        self.hca.now = now;
+        self.model.hca.now = now;
         if !self.decodes(region, offset, bytes.len()) {
             tracing::debug!(?region, offset, "a write that the card does not decode");
         } else if region == Region::Config {
-            self.write_config(config_offset(offset), bytes);
+            self.write_config(offset, bytes);
         } else {
-            self.write_bar(region, offset, bytes);
+            self.model.write_bar(region, offset, bytes);
+        }
+        if std::mem::take(&mut self.model.registers.wants_reset) {
+            match self.model.hca.intercepts.resets {
+                true => self.model.hca.outbox.tell(Activity::WantsReset),
+                // Other threads of a driver may not yet know that the firmware has died.
+                false if self.model.registers.error.is_some() => self.reset(now),
+                false => self.reset_now(Aftermath::OwnReset),
+            }
         }
     }
 
     #[inline(never)]
-    fn write_config(&mut self, offset: usize, bytes: &[u8]) {
-        if let Some(address) = self.config.through_gateway(offset as u64, bytes.len()) {
-            return self.write_bar(
-                Region::Bar0,
-                address,
-                &[bytes[3], bytes[2], bytes[1], bytes[0]],
-            );
+    fn write_config(&mut self, offset: u64, bytes: &[u8]) {
+        if let Some(address) = self.through_gateway(offset, bytes.len()) {
+            let swapped = [bytes[3], bytes[2], bytes[1], bytes[0]];
+            return self.model.write_bar(Region::Bar0, address, &swapped);
         }
         let mut reset = false;
-        for (at, &byte) in (offset..).zip(bytes) {
+        for (at, &byte) in (config_offset(offset)..).zip(bytes) {
             reset |= self.config.write_byte(at, byte);
         }
         if reset { self.reset_now(Aftermath::OutsideReset) } else { self.follow_config() }
     }
 
-    pub(crate) fn follow_config(&mut self) {
-        self.hca.memory.bus.state = match (self.config.bus_master(), self.config.memory_enabled()) {
-            (true, _) if self.hca.intercepts.block_dma => BusState::Blocked,
+    fn follow_config(&mut self) {
+        let hca = &mut self.model.hca;
+        hca.memory.bus.state = match (self.config.bus_master(), self.config.memory_enabled()) {
+            (true, _) if hca.intercepts.block_dma => BusState::Blocked,
             (true, _) => BusState::Master,
             (false, true) => BusState::RegistersOnly,
             (false, false) => BusState::Disabled,
         };
-        self.hca.interrupts.configure(&self.config, &mut self.hca.outbox);
+        hca.interrupts.configure(&self.config, &mut hca.outbox);
     }
 
     /// A PCI reset: all DMA stops, the links drop, and everything is as at power-on.
     pub fn reset(&mut self, now: Time) {
-        self.hca.now = now;
+        self.model.hca.now = now;
         self.reset_now(Aftermath::OutsideReset);
     }
 
-    pub(crate) fn reset_now(&mut self, aftermath: Aftermath) {
-        self.begin_aftermath(aftermath);
+    #[cold]
+    fn reset_now(&mut self, aftermath: Aftermath) {
+        // A card that nobody has used leaves nothing behind.
+        if self.model.is_used() || self.model.hca.outbox.aftermath != Aftermath::None {
+            self.model.hca.outbox.aftermath = aftermath;
+        }
         tracing::debug!(guid = %self.guid(), "reset");
-        self.config = ConfigSpace::new(&self.hca.profile, self.guid());
-        self.registers = Registers::default();
-        self.firmware = Firmware::default();
-        self.qps = Qps::default();
-        self.hca.reset();
+        self.config = ConfigSpace::new(self.profile(), &BARS, self.guid());
+        self.model.reset();
         self.follow_config();
     }
 
-    /// Tells a port what its cable trained to, or that the link is down.
-    pub fn set_link(&mut self, port: u8, link: Option<Link>, now: Time) {
-        self.hca.now = now;
-        if self.hca.agent.has_port(port) {
-            self.hca.agent.set_link(port, link);
-            self.follow_agent();
-        }
+    /// Changes the ports' agent, as when a cable has trained.
+    pub fn change_agent(&mut self, change: impl FnOnce(&mut Agent), now: Time) {
+        self.at(now, |model| change(&mut model.hca.agent));
     }
 
     /// Takes a packet from a port's cable.
     #[inline]
     pub fn handle_packet(&mut self, port: u8, packet: &Packet, now: Time) {
-        self.hca.now = now;
-        if self.hca.agent.has_port(port) {
-            self.qps.engine.handle_packet(&mut self.hca, port, packet);
-            self.follow_agent();
+        if self.model.hca.agent.has_port(port) {
+            self.at(now, |Mlx4 { qps, hca, .. }| qps.engine.handle_packet(hca, port, packet));
         }
     }
 
     /// Whether [`poll_transmit`](Self::poll_transmit) can make progress.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.qps.engine.has_work()
+        self.model.qps.engine.has_work()
     }
 
     /// Does one packet's worth of work, taking the QPs in turn, and returns the packet with its
     /// port. A step may have none: loopback and memory operations stay inside the card.
     pub fn poll_transmit(&mut self, now: Time) -> Option<(u8, Packet)> {
-        self.hca.now = now;
-        let sent = self.qps.engine.poll_transmit(&mut self.hca);
-        self.follow_agent();
-        sent
+        self.at(now, |Mlx4 { qps, hca, .. }| qps.engine.poll_transmit(hca))
     }
 
     /// Offers up to `max` packets that would follow `first`, the middle packet that the card has
     /// just sent.
     pub fn offer_burst(&mut self, first: &View<'_>, max: u32, burst: &mut Burst) {
-        self.qps.engine.offer_burst(&mut self.hca, first, max, burst);
+        self.model.qps.engine.offer_burst(&mut self.model.hca, first, max, burst);
     }
 
     /// As [`handle_packet`](Self::handle_packet), and then takes what it can of the burst, from the
@@ -238,55 +232,69 @@ impl Card {
         (burst, source): (&Burst, &dyn Dma),
         now: Time,
     ) -> u32 {
-        self.hca.now = now;
-        if !self.hca.agent.has_port(port) {
+        if !self.model.hca.agent.has_port(port) {
             return 0;
         }
-        let copy =
-            |hca: &mut Hca, places: &[_]| hca.memory.bus.copy_from(source, &burst.extents, places);
-        let taken = self.qps.engine.handle_burst(&mut self.hca, arrival, burst, copy);
-        self.follow_agent();
-        taken
+        self.at(now, |Mlx4 { qps, hca, .. }| {
+            qps.engine.handle_burst(hca, arrival, burst, |hca, places| {
+                hca.memory.bus.copy_from(source, &burst.extents, places)
+            })
+        })
     }
 
     /// Counts the first `packets` of the burst that it has offered as sent.
     pub fn commit_burst(&mut self, first: (&Packet, &View<'_>), packets: u32) {
-        self.qps.engine.commit_burst(&mut self.hca, first, packets);
+        self.model.qps.engine.commit_burst(&mut self.model.hca, first, packets);
     }
 
     /// Whether [`poll_output`](Self::poll_output) has an output.
     #[inline]
     pub fn has_output(&self) -> bool {
-        !self.hca.outbox.is_empty()
+        !self.model.hca.outbox.is_empty()
     }
 
     /// The next interrupt, change of link offer or diagnosis.
-    #[inline]
     pub fn poll_output(&mut self) -> Option<Output> {
-        self.hca.outbox.pop()
+        self.model.hca.outbox.pop()
     }
 
     /// When to call [`handle_timeout`](Self::handle_timeout).
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
-        let own = Time::earliest(self.hca.timers.next(), self.hca.agent.next_deadline());
-        Time::earliest(self.qps.engine.next_deadline(), own)
+        let own =
+            Time::earliest(self.model.hca.timers.next(), self.model.hca.agent.next_deadline());
+        Time::earliest(self.model.qps.engine.next_deadline(), own)
     }
 
     /// Acts on timers that are due. If there are many, the next deadline has already passed.
     /// Deliver waiting packets first, or a retry may be false.
     pub fn handle_timeout(&mut self, now: Time) {
-        self.hca.now = now;
-        self.qps.engine.handle_timeout(&mut self.hca);
-        for _ in 0..TIMERS_PER_CALL {
-            let Some(timer) = self.hca.timers.pop_due(now) else { break };
-            match timer {
-                Timer::Moderation(cqn) => self.hca.end_moderation(cqn),
-                Timer::Training(port) => self.hca.end_training(port),
-            }
+        self.at(now, Mlx4::handle_timeout);
+    }
+
+    /// Chooses what waits for the card's owner, and what is reported to it.
+    pub fn intercept(&mut self, intercepts: Intercepts) {
+        let before = std::mem::replace(&mut self.model.hca.intercepts, intercepts);
+        if before.block_dma != intercepts.block_dma {
+            self.follow_config();
         }
-        self.hca.agent.handle_timeout(now);
-        self.follow_agent();
+    }
+
+    /// Lets a message that has waited go on to the driver.
+    pub fn release(&mut self, message: &Message, edits: &[Edit], now: Time) {
+        self.at(now, |model| model.release(message, edits));
+    }
+
+    /// Makes the card fail in a way that no message stands for.
+    pub fn disturb(&mut self, disturbance: Disturbance, now: Time) {
+        self.model.hca.now = now;
+        match disturbance {
+            Disturbance::FailQp { qpn, in_send } => self.model.fail_qp(qpn, in_send),
+            Disturbance::Raise(event) => self.model.raise(event),
+            Disturbance::Halt(error) => self.at(now, |model| model.halt(error)),
+            Disturbance::SeemGone if self.model.hca.outbox.aftermath != Aftermath::None => {}
+            Disturbance::SeemGone => self.model.hca.outbox.aftermath = Aftermath::Vanished,
+        }
     }
 }
 

@@ -5,31 +5,20 @@
 
 #![forbid(unsafe_code)]
 
-#[doc(hidden)]
-pub mod abi;
+mod aftermath;
 mod card;
 pub mod codes;
-mod counters;
-mod firmware;
-mod hca;
-#[doc(hidden)]
-pub mod inspect;
-#[doc(hidden)]
+pub mod connectx;
+mod dma;
 pub mod intercept;
-mod memory;
+pub mod mlx4;
 mod output;
 mod pci;
-mod ports;
 mod profile;
-mod qp;
-mod queue;
-mod refusal;
-mod training;
 
 pub use card::Card;
-pub use memory::{BusAddr, Dma, DmaError, Taker};
+pub use dma::{BusAddr, Dma, DmaError, Taker};
 pub use output::Output;
 pub use pci::Region;
-pub use ports::Guids;
-pub use profile::{Capability, Profile, ProfileError};
+pub use profile::{Capability, Guids, Profile, ProfileError};
 pub use transport::Burst;

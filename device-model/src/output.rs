@@ -6,11 +6,11 @@ use ib_protocol::Diagnosis;
 use ib_protocol::diagnosis::Object;
 use ib_protocol::link::LinkOffer;
 
-use crate::pci::Aftermath;
+use crate::aftermath::Aftermath;
+use crate::intercept::Activity;
 
 /// One thing for the caller to act on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Output {
     /// An MSI-X vector fired.
     Msix(u16),
@@ -25,8 +25,8 @@ pub enum Output {
     },
     /// Something went wrong, or is worth knowing.
     Diagnosis(Diagnosis),
-    #[doc(hidden)]
-    Activity(crate::intercept::Activity),
+    /// Something that the card's owner follows.
+    Activity(Activity),
 }
 
 /// One step can fail many objects at once; past this many outputs, diagnoses are left out.
@@ -41,6 +41,11 @@ pub(crate) struct Outbox {
 impl Outbox {
     pub fn push(&mut self, output: Output) {
         self.waiting.push_back(output);
+    }
+
+    #[cold]
+    pub fn tell(&mut self, activity: Activity) {
+        self.push(Output::Activity(activity));
     }
 
     #[inline]

@@ -5,22 +5,22 @@ mod inspect;
 mod programs;
 
 use ib_protocol::agent::Agent;
-use ib_protocol::link::{Link, LinkOffer};
-use ib_protocol::mad::{Address, Capabilities, Counter, Mad};
+use ib_protocol::link::LinkOffer;
+use ib_protocol::mad::{Capabilities, Counter};
 use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
 
 use crate::network::{Delivery, Network};
-use crate::sm::{Lids, Outgoing, SubnetManager};
+use crate::sm::{Lids, SubnetManager};
+use crate::subnet::Outgoing;
 use crate::topology::{Cable, NodeKind};
-use crate::{FabricOptions, NodeId, PortId, Topology, codes};
+use crate::{FabricOptions, NodeId, Output, PortId, Topology, codes};
 
 /// The most MADs that nodes answer in one poll.
 const MADS_PER_POLL: usize = 64;
 
 /// Why a fabric cannot do what was asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum FabricError {
     #[error("there is no node number {}", .0.0)]
@@ -39,24 +39,6 @@ pub enum FabricError {
     NoCable { name: String, port: u8 },
     #[error("the {what} is {value}, but can be at most {limit}")]
     OutOfRange { what: &'static str, value: usize, limit: usize },
-}
-
-/// Something that leaves the fabric.
-#[derive(Debug)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum Output {
-    /// A packet arrives at an attached card.
-    Deliver { node: NodeId, port: u8, packet: Packet },
-    /// An attached card's link has trained, or is lost.
-    Link { node: NodeId, port: u8, link: Option<Link> },
-    /// A MAD has reached a port that is [listened to](Fabric::listen), and is not for the node's
-    /// own agents or the built-in SM: an answer, a trap, SMInfo, or another class's request.
-    Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
-    /// Something went wrong, and this says why.
-    Diagnosis(Diagnosis),
-    #[doc(hidden)]
-    Activity(crate::intercept::Activity),
 }
 
 /// A running subnet.
@@ -140,7 +122,6 @@ impl Fabric {
     }
 
     /// As [`Self::send`], but a delivery that would be the next output is returned at once.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn pass(
         &mut self,
@@ -153,7 +134,6 @@ impl Fabric {
     }
 
     /// Counts `times` more packets like one that [`Self::pass`] has just taken from a card's port.
-    #[doc(hidden)]
     pub fn count_again(&mut self, from: PortId, packet: &Packet, times: u32) {
         self.network.count_again(from, packet, times);
     }

@@ -7,16 +7,17 @@
 
 pub mod codes;
 mod fabric;
+mod mgid;
 mod network;
 mod options;
 mod partitions;
 mod sa;
 mod sm;
+mod subnet;
 pub mod topology;
 
-pub use fabric::{Fabric, FabricError, Output};
-#[doc(hidden)]
-pub use network::intercept;
+pub use fabric::{Fabric, FabricError};
+pub use network::{Output, intercept};
 pub use options::{FabricOptions, Routing};
 pub use partitions::{PartitionError, Partitions};
 pub use topology::{NodeId, PortId, Topology};

@@ -7,7 +7,6 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a campaign or a trial could not go on.
 #[derive(Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub enum Error {
     /// An option or a stored input is wrong.
     #[error("{0}")]

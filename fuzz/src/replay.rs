@@ -13,7 +13,6 @@ use crate::trial::Trial;
 
 /// What came of a trial. Scripts get these fields.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Replay {
     /// The title of the kernel's report, if it made one.
     pub finding: Option<String>,

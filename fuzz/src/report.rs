@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// The driver's own messages often say what led up to a report.
 const LINES_BEFORE: usize = 30;
 const MAX_LINES: usize = 250;
-const LONGEST_TITLE: usize = 120;
+const MAX_TITLE: usize = 120;
 /// Functions with these prefixes name a finding, where its stack has one.
 const DRIVER_PREFIXES: &[&str] = &["mlx4_", "ib_", "rdma_", "ipoib_"];
 /// Starts the line that names the instruction at fault.
@@ -61,7 +61,7 @@ impl Report {
         let shown = lines[start.saturating_sub(LINES_BEFORE)..].iter().take(MAX_LINES);
         Some(Self {
             kind,
-            title: printable(&title).chars().take(LONGEST_TITLE).collect(),
+            title: printable(&title).chars().take(MAX_TITLE).collect(),
             text: shown.map(|line| printable(&line.replace('\t', " ")) + "\n").collect(),
         })
     }

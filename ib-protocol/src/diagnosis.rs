@@ -6,7 +6,6 @@ use crate::{Guid, Qpn};
 
 /// Whose fault a diagnosis is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Severity {
     /// Nobody's: a flush, a lost peer, work cut off by a reset.
     Note,
@@ -18,7 +17,6 @@ pub enum Severity {
 
 /// One kind of diagnosis. Its name never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct Code {
     /// The stable name, such as `cq-overrun`.
     pub name: &'static str,
@@ -29,14 +27,13 @@ pub struct Code {
 }
 
 impl Code {
-    #[doc(hidden)]
+    /// For `diagnosis_codes!`.
     pub const fn new(name: &'static str, severity: Severity, meaning: &'static str) -> Self {
         Self { name, severity, meaning }
     }
 }
 
 /// Declares a crate's diagnosis codes as constants, and `ALL` as their list.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! diagnosis_codes {
     ($($constant:ident = $severity:ident($name:literal, $meaning:literal);)*) => {
@@ -103,7 +100,6 @@ impl<T> Answered<T> for Result<T> {
 
 /// Something that a diagnosis is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Object {
     /// A node of the fabric.
     Node(Guid),
@@ -127,7 +123,6 @@ pub enum Object {
 
 /// One event, with its cause in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Diagnosis {
     /// What kind of event it is.
     pub code: Code,

@@ -1,4 +1,6 @@
-//! Big-endian bit layouts, declared once with named fields. Shared by hcasim's own crates only.
+//! Big-endian bit layouts, declared once with named fields.
+
+#![allow(missing_docs)]
 
 use std::ops::Range;
 
@@ -95,6 +97,25 @@ pub trait Field: Sized {
     fn store(self, bytes: &mut [u8], span: Span);
 }
 
+/// Lets layouts hold `bitflags` types, with the bits that have no name.
+#[macro_export]
+macro_rules! flag_fields {
+    ($($name:ident($int:ty)),*) => {$(
+        impl $crate::layout::Field for $name {
+            const BITS: usize = <$int>::BITS as usize;
+
+            #[inline(always)]
+            fn load(bytes: &[u8], span: $crate::layout::Span) -> Self {
+                Self::from_bits_retain($crate::layout::Field::load(bytes, span))
+            }
+
+            fn store(self, bytes: &mut [u8], span: $crate::layout::Span) {
+                $crate::layout::Field::store(self.bits(), bytes, span);
+            }
+        }
+    )*};
+}
+
 macro_rules! integer_fields {
     ($($int:ty),*) => {$(
         impl Field for $int {
@@ -171,7 +192,6 @@ pub trait Layout: Copy + Default {
 }
 
 /// Lets tuple structs around a [`Field`] be fields themselves.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! newtype_field {
     ($($name:ident($inner:ty)),* $(,)?) => {$(
@@ -192,7 +212,6 @@ macro_rules! newtype_field {
 }
 
 /// Declares byte arrays with a getter, `set_` and `with_` for each field. Layouts nest.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! layout {
     ($(
@@ -293,7 +312,6 @@ pub fn describe(
 }
 
 /// Declares a set of named values that keeps unknown ones, as the wire may hold any.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! wire_enum {
     ($(

@@ -7,7 +7,6 @@
 pub mod agent;
 mod deadlines;
 pub mod diagnosis;
-#[doc(hidden)]
 pub mod layout;
 pub mod link;
 pub mod mad;

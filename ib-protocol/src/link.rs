@@ -6,7 +6,6 @@ use crate::Mtu;
 
 /// How many lanes a link has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Width {
     X1,
@@ -50,7 +49,6 @@ impl Width {
 
 /// How fast each lane of a link signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Speed {
     Sdr,
@@ -193,7 +191,6 @@ impl Speeds {
 
 /// What one end of a cable is willing to train to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct LinkOffer {
     /// The widths that it has enabled.
     pub widths: Widths,
@@ -224,7 +221,6 @@ impl LinkOffer {
 
 /// A trained link, as one end sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Link {
     /// The active width.
     pub width: Width,

@@ -2,36 +2,18 @@
 
 use std::iter::Peekable;
 
-/// How much of a file is searched for the zero bytes that give UTF-16 away.
-const SAMPLE_BYTES: usize = 4096;
 const ESCAPE: char = '\x1b';
-/// What Windows-1252 puts at 0x80 to 0x9f; elsewhere it agrees with Unicode.
-const WINDOWS_1252: [char; 32] = [
-    '€', '\u{fffd}', '‚', 'ƒ', '„', '…', '†', '‡', 'ˆ', '‰', 'Š', '‹', 'Œ', '\u{fffd}', 'Ž',
-    '\u{fffd}', '\u{fffd}', '‘', '’', '“', '”', '•', '–', '—', '˜', '™', 'š', '›', 'œ', '\u{fffd}',
-    'ž', 'Ÿ',
-];
 
-/// Decodes a file however it was saved. It cannot fail, and lines keep their numbers.
+/// What to tell the user of a line in which [`decode`] has had to replace bytes.
+pub const NOT_UTF8: &str = "bytes that are not UTF-8 are read as \u{fffd}; save the file as UTF-8";
+
+/// Decodes a file. It cannot fail, and lines keep their numbers.
 ///
-/// It reads UTF-8, UTF-16 with or without a byte-order mark, and UTF-32 with one. Bytes that are
-/// not UTF-8 are read as Windows-1252. Every line end becomes `\n`, and a non-breaking space
-/// becomes a space. Byte-order marks, zero-width spaces, NULs, the DOS end-of-file mark and a
-/// terminal's escape sequences are dropped.
+/// It reads UTF-8, or UTF-16 after a byte-order mark, and other bytes become U+FFFD. Every line end
+/// becomes `\n`, and a non-breaking space becomes a space. Byte-order marks, zero-width spaces, NULs,
+/// the DOS end-of-file mark and a terminal's escape sequences are dropped.
 pub fn decode(bytes: &[u8]) -> String {
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] => from_utf32(bytes, u32::from_le_bytes),
-        [0, 0, 0xfe, 0xff, ..] => from_utf32(bytes, u32::from_be_bytes),
-        [0xff, 0xfe, ..] => from_utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] => from_utf16(bytes, u16::from_be_bytes),
-        _ => match (is_mostly_zero(bytes, 0), is_mostly_zero(bytes, 1)) {
-            (false, true) => from_utf16(bytes, u16::from_le_bytes),
-            (true, false) => from_utf16(bytes, u16::from_be_bytes),
-            _ => from_utf8(bytes),
-        },
-    };
-    let is_plain = |byte: u8| matches!(byte, b'\n' | b'\t' | b' '..=b'~');
-    if text.bytes().all(is_plain) { text } else { tidy(&text) }
+    tidy(&encoding_rs::UTF_8.decode(bytes).0)
 }
 
 /// Makes a user's or guest's text safe to show: whatever would move a terminal's cursor or reorder
@@ -50,32 +32,21 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Whether most of the even (`lane` 0) or odd (1) bytes at the start are zero.
-fn is_mostly_zero(bytes: &[u8], lane: usize) -> bool {
-    let (pairs, _) = bytes[..bytes.len().min(SAMPLE_BYTES)].as_chunks::<2>();
-    pairs.iter().filter(|pair| pair[lane] == 0).count() * 2 > pairs.len()
-}
-
-fn from_utf8(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|&byte| {
-            WINDOWS_1252.get(usize::from(byte & 0x7f)).copied().unwrap_or(char::from(byte))
-        }));
+/// A word for the user to paste into a shell.
+pub fn shell_quoted(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_=,./:+@%".contains(letter);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
-    text
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit))
-        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect()
-}
-
-fn from_utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> String {
-    let units = bytes.as_chunks().0.iter().copied().map(unit);
-    units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+/// A number in decimal, or in hexadecimal after `0x`.
+pub fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
 }
 
 fn tidy(text: &str) -> String {
@@ -127,16 +98,10 @@ mod tests {
     #[test]
     fn every_encoding_gives_the_same_text() {
         let marked = format!("\u{feff}{CLEAN}");
-        for text in [CLEAN, &marked] {
-            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big] {
-                assert_eq!(decode(bytes), CLEAN);
-            }
-        }
-        for order in [u32::to_le_bytes, u32::to_be_bytes] {
-            let bytes: Vec<u8> = marked.chars().map(u32::from).flat_map(order).collect();
-            assert_eq!(decode(&bytes), CLEAN);
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [CLEAN.as_bytes(), marked.as_bytes(), &little, &big] {
+            assert_eq!(decode(bytes), CLEAN);
         }
     }
 
@@ -148,8 +113,8 @@ mod tests {
     }
 
     #[test]
-    fn stray_bytes_are_windows_1252() {
-        assert_eq!(decode(b"B\xfcro\xa0\x96 \x80\x9f\x81 \xc3\xa9"), "Büro – €Ÿ\u{fffd} é");
+    fn stray_bytes_are_marked() {
+        assert_eq!(decode(b"B\xfcro \xc3\xa9"), "B\u{fffd}ro é");
     }
 
     #[test]

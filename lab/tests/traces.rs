@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::sync::Mutex;
 
-use device_model::abi::wqe::{ReliableDatagram, SendOpcode};
+use device_model::mlx4::abi::wqe::{ReliableDatagram, SendOpcode};
 use ib_protocol::Qpn;
 use lab::driver::*;
 

@@ -6,9 +6,7 @@ pub mod guest;
 pub mod kit;
 mod served;
 
-#[doc(hidden)]
 pub use child::end_with_this_thread;
-#[doc(hidden)]
 pub use confinement::Confinement;
 pub use served::{ServedLab, Transport, serve_cards};
 pub use servers::{codes, vfio, vhost};

@@ -104,12 +104,10 @@ pub fn serve_cards(
     };
     // QEMU forwards each 8 bytes of a BlueFlame copy as a message of its own.
     for (card, _) in on(Transport::VfioUser) {
-        runtime.lab().with_card(card, |card, _| card.prefer_doorbells());
+        runtime.lab().give(lab::Input::PreferDoorbells(card));
     }
     for (card, _, path) in cards {
-        runtime
-            .lab()
-            .with_card(*card, |card, _| card.gate_links(Box::new(link_gate(path.clone()))));
+        runtime.lab().give(lab::Input::GateLinks(*card, Box::new(link_gate(path.clone()))));
     }
     runtime.add(|watcher, _| VfioServer::bind(watcher, on(Transport::VfioUser)))?;
     runtime.add(|watcher, _| VhostServer::bind(watcher, on(Transport::VhostUser)))

@@ -2,10 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_short, c_uint, c_ulong, c_void};
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{io, ptr};
 
 pub const AT_FDCWD: c_int = -100;
 pub const O_ACCMODE: c_int = 3;

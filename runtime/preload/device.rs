@@ -10,16 +10,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::c::{self, EAGAIN, EINVAL, EIO, ENOMEM, ENOSPC, MSG_DONTWAIT, MSG_PEEK};
-use crate::c::{O_CLOEXEC, O_NONBLOCK, fail, on_behalf};
+use crate::c::{
+    self, EAGAIN, EINVAL, EIO, ENOMEM, ENOSPC, MSG_DONTWAIT, MSG_PEEK, O_CLOEXEC, O_NONBLOCK, fail,
+    on_behalf,
+};
 use crate::lab;
-use crate::protocol::{ATTACHED, IOCTL, LONGEST_INLINE, LONGEST_MESSAGE, SOCKET};
+use crate::protocol::{ATTACHED, IOCTL, MAX_INLINE, MAX_MESSAGE, SOCKET};
 
 /// The older, shorter header of a `read` or a `write`.
 const HEADER_LEN: usize = 56;
 const MAD_LEN: usize = 256;
 /// A MAD's common header and its RMPP header.
-const SHORTEST_MAD: usize = 36;
+const MIN_MAD: usize = 36;
 const IOCTL_TYPE: u8 = 0x1b;
 const ISSM_POLL: Duration = Duration::from_millis(100);
 
@@ -83,11 +85,11 @@ fn take(device: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
 }
 
 pub fn write(device: BorrowedFd, bytes: &[u8]) -> io::Result<()> {
-    if bytes.len() < HEADER_LEN + SHORTEST_MAD {
+    if bytes.len() < HEADER_LEN + MIN_MAD {
         fail(EINVAL)
-    } else if bytes.len() <= LONGEST_INLINE {
+    } else if bytes.len() <= MAX_INLINE {
         c::send(device, bytes, None)
-    } else if bytes.len() <= LONGEST_MESSAGE {
+    } else if bytes.len() <= MAX_MESSAGE {
         let mut file = c::memory_file(c"umad")?;
         file.write_all(bytes)?;
         c::send(device, &[ATTACHED], Some(file.as_fd()))

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::c::{self, ENODEV, fail};
-use crate::protocol::{LONGEST_INLINE, NODE_VARIABLE, SOCKET_VARIABLE, TREES_VARIABLE};
+use crate::protocol::{MAX_INLINE, NODE_VARIABLE, SOCKET_VARIABLE, TREES_VARIABLE};
 
 struct Places {
     socket: PathBuf,
@@ -46,7 +46,7 @@ pub fn ask(what: u8, number: u8, flags: c_int) -> io::Result<(UnixDatagram, Vec<
     let socket = UnixDatagram::from(c::packet_socket(flags)?);
     through_signals(|| socket.connect(&places()?.socket))?;
     let mut request = [&[what, number], node().as_bytes()].concat();
-    request.truncate(LONGEST_INLINE);
+    request.truncate(MAX_INLINE);
     c::send(socket.as_fd(), &request, None)?;
     let data = answer(socket.as_fd())?;
     Ok((socket, data))
@@ -54,7 +54,7 @@ pub fn ask(what: u8, number: u8, flags: c_int) -> io::Result<(UnixDatagram, Vec<
 
 /// Waits for an answer, and returns its data or its error.
 pub fn answer(socket: BorrowedFd) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; LONGEST_INLINE];
+    let mut bytes = vec![0; MAX_INLINE];
     match through_signals(|| c::receive(socket, &mut bytes, 0))? {
         (len, None) => bytes.truncate(len),
         (_, Some(file)) => {

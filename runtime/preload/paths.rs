@@ -1,11 +1,10 @@
 //! Which paths are the node's, and where they lead.
 
-use std::env;
 use std::ffi::{CStr, CString, OsStr, c_int};
-use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, io};
 
 use crate::c::{self, AT_FDCWD, EACCES, O_ACCMODE, fail, on_behalf};
 use crate::protocol::{ISSM, UMAD};

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{self, Duration};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 
 static CLOCK: LazyLock<Mutex<Clock>> = LazyLock::new(|| {
     let watcher = thread::Builder::new().name("clock".into()).spawn(|| {
@@ -36,7 +36,7 @@ impl Clock {
 
     fn look(&mut self, wall: time::Instant) -> Instant {
         let gap = wall - std::mem::replace(&mut self.last_look, wall);
-        if gap >= SHORTEST_PAUSE && self.is_watched {
+        if gap >= MIN_PAUSE && self.is_watched {
             self.last_pause = Some((self.now, gap));
         } else {
             self.now.0 += gap;

@@ -3,11 +3,9 @@ use std::path::PathBuf;
 
 /// Why a lab could not start, or did not end well.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Error {
     #[error("cannot write the capture {}: {cause}", path.display())]
-    #[non_exhaustive]
     Capture { path: PathBuf, cause: io::Error },
     #[error("cannot listen on {}: {cause}", path.display())]
     Listen { path: PathBuf, cause: io::Error },

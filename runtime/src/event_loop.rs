@@ -36,7 +36,6 @@ type FailureHook = Box<dyn FnOnce(&Error) + Send>;
 
 /// What a [`Runtime`] does besides running its lab.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct RuntimeOptions {
     /// Where to capture packets.
     pub pcap: Option<PathBuf>,
@@ -133,7 +132,6 @@ impl Runtime {
     }
 
     /// Takes one turn on the caller's thread, with no wait, and says whether any input was ready.
-    #[doc(hidden)]
     pub fn step(&mut self) -> Result<bool, Error> {
         let at_once = Timespec::default();
         let mut loop_itself = [PollFd::new(&*self.epoll, PollFlags::IN)];

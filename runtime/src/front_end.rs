@@ -32,7 +32,6 @@ pub trait FrontEnd: Send {
 
 /// What to wait for on a descriptor. A hang-up or an error always counts as ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Interest {
     /// Input.
     Read,

@@ -7,13 +7,11 @@
 
 mod alarm;
 mod capture;
-#[doc(hidden)]
 pub mod clock;
 pub mod control;
 mod entrance;
 mod error;
 mod event_loop;
-#[doc(hidden)]
 pub mod files;
 mod front_end;
 mod handle;

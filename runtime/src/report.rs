@@ -9,7 +9,8 @@ use lab::fault::FaultStatus;
 use lab::{CardId, Lab, LoggedDiagnosis};
 use rustc_hash::FxHashMap;
 
-use crate::strictness::WRONG_PARTITIONS;
+/// A lab whose partitions are not as their file says tests something else than was meant.
+pub(crate) const WRONG_PARTITIONS: &str = "partition-file";
 
 /// How many diagnoses of one code from one card are printed.
 const PRINTED_OF_EACH: u64 = 3;
@@ -70,7 +71,6 @@ impl Default for Printer {
 
 /// What a lab diagnosed over its whole life.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Summary {
     /// The first of each kind, with its count, in order of appearance.
     pub diagnoses: Vec<LoggedDiagnosis>,

@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::Error;
 
 /// `sun_path` holds 108 bytes, and most clients want the last for a NUL.
-const LONGEST_PATH: usize = 107;
+const MAX_PATH: usize = 107;
 const BACKLOG: i32 = 128;
 
 /// A non-blocking Unix stream socket with mode 0600, whose file goes away with it.
@@ -39,9 +39,9 @@ impl PrivateListener {
 
     fn try_bind(kind: SocketType, path: &Path) -> io::Result<Self> {
         let len = path.as_os_str().len();
-        if len > LONGEST_PATH {
+        if len > MAX_PATH {
             return Err(io::Error::other(format!(
-                "the path has {len} bytes and a socket's can have {LONGEST_PATH}; \
+                "the path has {len} bytes and a socket's can have {MAX_PATH}; \
                  choose a shorter directory"
             )));
         }

@@ -4,13 +4,10 @@ use ib_protocol::Severity;
 use ib_protocol::diagnosis::Code;
 
 use crate::Summary;
-
-/// A lab whose partitions are not as their file says tests something else than was meant.
-pub(crate) const WRONG_PARTITIONS: &str = "partition-file";
+use crate::report::WRONG_PARTITIONS;
 
 /// Which diagnoses fail a run. By default none does.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Strictness {
     /// Whether every driver mistake does, and a mistake in the partitions file.
     pub strict: bool,

@@ -1,10 +1,11 @@
 //! Results as JUnit XML, which CI systems read.
 
-use std::fmt::Write as _;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
+use maud::html;
 use tempfile::SpooledTempFile;
 
+use crate::markup::Text;
 use crate::{Run, Verdict};
 
 /// Past this, test cases wait in a temporary file, as a sweep may print more than memory holds.
@@ -43,14 +44,12 @@ impl Junit {
     /// Adds one error for a script's runs that were planned and not made.
     pub fn add_unmade(&mut self, name: &str, count: usize) -> io::Result<()> {
         (self.totals.tests, self.totals.errors) = (self.totals.tests + 1, self.totals.errors + 1);
-        let name = escape(name);
-        let case = format!(
-            r#"    <testcase classname="{name}" name="{name} (not run)" time="0.000">
-      <error message="interrupted: {count} of its runs not made"/>
-    </testcase>
-"#
-        );
-        self.push(usize::MAX, &case)
+        let case = html! {
+            testcase classname=(Text(name)) name={ (Text(name)) " (not run)" } time="0.000" {
+                error message={ "interrupted: " (count) " of its runs not made" } {}
+            } "\n"
+        };
+        self.push(usize::MAX, &case.0)
     }
 
     fn push(&mut self, place: usize, case: &str) -> io::Result<()> {
@@ -92,7 +91,7 @@ impl Totals {
 
     /// Counts a run, and returns its test case.
     fn case(&mut self, run: &Run) -> String {
-        let (name, seed, time) = (escape(&run.name), run.seed, run.duration.as_secs_f64());
+        let (name, time) = (Text(&run.name), run.duration.as_secs_f64());
         self.tests += 1;
         self.time += time;
         match run.verdict {
@@ -100,42 +99,18 @@ impl Totals {
             Verdict::Failed => self.failures += 1,
             _ => self.errors += 1,
         }
-        let mut xml = String::new();
-        let _ = writeln!(
-            xml,
-            r#"    <testcase classname="{name}" name="{name} (seed {seed})" assertions="{}" time="{time:.3}">"#,
-            run.checks
-        );
-        if let Some(failure) = &run.failure {
-            let tag = if run.verdict == Verdict::Failed { "failure" } else { "error" };
-            let message = escape(failure.lines().next().unwrap_or_default());
-            let text = escape(&format!("{failure}\nto repeat: {}", run.repeat));
-            let _ = writeln!(xml, r#"      <{tag} message="{message}">{text}</{tag}>"#);
-        }
-        if !run.output.is_empty() {
-            let _ = writeln!(xml, "      <system-out>{}</system-out>", escape(&run.output));
-        }
-        if !run.diagnoses.is_empty() {
-            let diagnoses = escape(&run.diagnoses.join("\n"));
-            let _ = writeln!(xml, "      <system-err>{diagnoses}</system-err>");
-        }
-        xml + "    </testcase>\n"
+        let case = html! {
+            testcase classname=(name) name={ (name) " (seed " (run.seed) ")" } assertions=(run.checks) time=(format!("{time:.3}")) {
+                @if let Some(failure) = &run.failure {
+                    @let message = Text(failure.lines().next().unwrap_or_default());
+                    @let text = html! { (Text(failure)) "\nto repeat: " (Text(&run.repeat)) };
+                    @if run.verdict == Verdict::Failed { failure message=(message) { (text) } }
+                    @else { error message=(message) { (text) } }
+                }
+                @if !run.output.is_empty() { system-out { (Text(&run.output)) } }
+                @if !run.diagnoses.is_empty() { system-err { (Text(&run.diagnoses.join("\n"))) } }
+            } "\n"
+        };
+        case.0
     }
-}
-
-/// XML cannot hold most control characters in any form, so they are written out.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for letter in text.chars() {
-        match letter {
-            '&' => escaped += "&amp;",
-            '<' => escaped += "&lt;",
-            '>' => escaped += "&gt;",
-            '"' => escaped += "&quot;",
-            '\n' | '\t' => escaped.push(letter),
-            ..' ' | '\u{fffe}' | '\u{ffff}' => escaped.extend(letter.escape_unicode()),
-            _ => escaped.push(letter),
-        }
-    }
-    escaped
 }

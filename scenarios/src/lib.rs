@@ -15,7 +15,8 @@ mod functions;
 mod inputs;
 mod junit;
 mod language;
-mod library;
+mod markup;
+mod options;
 mod record;
 mod report;
 mod runner;
@@ -25,13 +26,11 @@ mod value;
 mod world;
 
 pub use batch::{Batch, Shard};
-#[doc(hidden)]
-pub use functions::{Trials, diagnosis_codes};
-#[doc(hidden)]
+pub use functions::diagnosis_codes;
 pub use inputs::guest_inputs;
 pub use junit::{Junit, junit};
-pub use library::library;
+pub use options::{RunOptions, Trials};
 pub use record::{Card, LabRecord, LinkState, Run, Verdict};
 pub use report::Report;
-pub use runner::{RunOptions, run};
-pub use script::{Script, ScriptError};
+pub use runner::run;
+pub use script::{Script, ScriptError, library};

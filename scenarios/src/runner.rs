@@ -2,72 +2,19 @@
 
 use std::cell::RefCell;
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ib_protocol::text::printable;
-use qemu_glue::guest::GuestOptions;
-use runtime::Strictness;
+use ib_protocol::text::{NOT_UTF8, printable, shell_quoted};
 
-use crate::language::{Located, interpret};
-use crate::stop::Stop;
+use crate::language::interpret;
+use crate::stop::{Located, Stop};
 use crate::world::{MAX_PRINTED, World};
-use crate::{Run, Script, Trials, Verdict};
+use crate::{Run, RunOptions, Script, Verdict};
 
 /// Room for the deepest calls and values that the limits allow. Only what is used takes memory.
 const STACK_BYTES: usize = 256 << 20;
-const LONGEST_SHOWN_LINE: usize = 200;
-
-/// How a script is run.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunOptions {
-    /// The source of every random choice.
-    pub seed: u64,
-    /// With `false`, `fault()` injects nothing, and no fault has to fire.
-    pub faults: bool,
-    /// Which diagnoses fail the run.
-    pub strictness: Strictness,
-    /// Whether [`Run::diagnoses`] has every note too.
-    pub notes: bool,
-    /// How long the run may take on the wall clock.
-    pub timeout: Duration,
-    /// Where to capture packets.
-    pub pcap: Option<PathBuf>,
-    /// Where to write every event, as a line of JSON.
-    pub event_log: Option<PathBuf>,
-    /// What guests are like, unless the script says. Its `cancel` ends any run.
-    pub guest: GuestOptions,
-    /// More arguments for [`Run::repeat`], such as those that gave the guests' options.
-    pub repeat_arguments: Vec<String>,
-    /// Told of slow steps, such as building the guest kit.
-    pub on_progress: fn(&str),
-    /// Told of each file that the script is about to read. An error makes the run invalid.
-    pub on_input: fn(&Path) -> Result<(), String>,
-    #[doc(hidden)]
-    pub trials: Option<Arc<dyn Trials>>,
-}
-
-impl Default for RunOptions {
-    fn default() -> Self {
-        Self {
-            seed: 0,
-            faults: true,
-            strictness: Strictness::default(),
-            notes: false,
-            timeout: Duration::from_secs(900),
-            pcap: None,
-            event_log: None,
-            guest: GuestOptions::default(),
-            repeat_arguments: Vec::new(),
-            on_progress: |_| {},
-            on_input: |_| Ok(()),
-            trials: None,
-        }
-    }
-}
+const MAX_SHOWN_LINE: usize = 200;
 
 impl Run {
     /// A run that has failed before anything was known of it.
@@ -123,6 +70,11 @@ fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
         }
     }
     (run.output, run.lab, run.diagnoses) = (remains.printed, remains.lab, remains.diagnoses);
+    if let Some(index) =
+        script.text().lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER))
+    {
+        run.diagnoses.insert(0, format!("warning: line {}: {NOT_UTF8}", index + 1));
+    }
     run.checks = world.borrow().expectations;
     run.skipped_lines = world.borrow().skipped_lines.clone();
     let Err(located) = remains.outcome else {
@@ -143,8 +95,7 @@ fn explain(script: &Script, Located { stop, position }: &Located) -> String {
     let mut text = headline.to_owned();
     if let Some(number) = position.line() {
         let line = script.text().lines().nth(number - 1).unwrap_or_default();
-        let line: String =
-            line.trim().replace('\t', " ").chars().take(LONGEST_SHOWN_LINE).collect();
+        let line: String = line.trim().replace('\t', " ").chars().take(MAX_SHOWN_LINE).collect();
         let _ = write!(text, "\n{}:{number}: {line}", script.name());
     }
     if !details.is_empty() {
@@ -159,12 +110,5 @@ fn repeat_command(script: &Script, options: &RunOptions) -> String {
         vec![format!("{dot}{}", script.name()), "--seed".into(), options.seed.to_string()];
     words.extend((!options.faults).then(|| "--no-faults".to_owned()));
     words.extend(options.repeat_arguments.iter().cloned());
-    let quote = |word: &String| {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:,+@%".contains(c);
-        match !word.is_empty() && word.chars().all(is_plain) {
-            true => word.clone(),
-            false => format!("'{}'", word.replace('\'', r"'\''")),
-        }
-    };
-    format!("hcasim run {}", words.iter().map(quote).collect::<Vec<_>>().join(" "))
+    format!("hcasim run {}", Vec::from_iter(words.iter().map(|it| shell_quoted(it))).join(" "))
 }

@@ -1,16 +1,19 @@
 //! Scripts, and finding them.
 
-use std::collections::{HashSet, VecDeque};
-use std::fs::{self, File};
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use ib_protocol::text::{decode, printable};
+use regex_lite::Regex;
+use walkdir::{DirEntry, WalkDir};
 
-use crate::library;
 use crate::value::unknown;
 
-const LARGEST_SCRIPT: usize = 4 << 20;
+const MAX_SCRIPT: usize = 4 << 20;
 const EXTENSION: &str = "rhai";
 /// The name for all of the library.
 const WHOLE_LIBRARY: &str = "library";
@@ -41,7 +44,7 @@ impl Script {
 
     /// Reads a file, in any usual encoding and with any line ends.
     pub fn open(path: &Path) -> Result<Self, ScriptError> {
-        let bytes = read_file(path, LARGEST_SCRIPT).map_err(|error| refusal(path, error))?;
+        let bytes = read_file(path, MAX_SCRIPT).map_err(|error| refusal(path, error))?;
         let mut text = decode(&bytes);
         if text.starts_with("#!") {
             text.replace_range(..2, "//");
@@ -99,9 +102,25 @@ impl Script {
         comment.split_inclusive(". ").next().unwrap_or_default().trim().to_owned()
     }
 
+    /// The files that its text names for loading, whether or not a run gets that far.
+    pub fn named_files(&self) -> impl Iterator<Item = PathBuf> {
+        static FIELD: LazyLock<Regex> = LazyLock::new(|| {
+            let field = r#"\b(?:topology|partitions|profile|kernel|image)"?\s*:\s*["`]([^"`\n]+)"#;
+            Regex::new(field).expect("the expression is valid")
+        });
+        FIELD.captures_iter(self.text()).map(|found| self.folder().join(&found[1]))
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.path().and_then(Path::parent).unwrap_or(Path::new(""))
     }
+}
+
+const LIBRARY: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/library.rs"));
+
+/// The scenarios that ship with hcasim, under names such as `quick/path-migration`.
+pub fn library() -> impl Iterator<Item = Script> {
+    LIBRARY.iter().map(|&(name, text)| Script::new(name, text))
 }
 
 fn refusal(path: &Path, cause: impl std::fmt::Display) -> ScriptError {
@@ -110,30 +129,32 @@ fn refusal(path: &Path, cause: impl std::fmt::Display) -> ScriptError {
 
 /// Each folder is searched once, and under its own name if it has one below `top`.
 fn list_scripts(top: &Path) -> Result<Vec<PathBuf>, ScriptError> {
-    let real = |folder: &Path| folder.canonicalize().map_err(|error| refusal(folder, error));
-    // A link to a folder above is a loop too.
-    let mut seen: HashSet<_> = real(top)?.ancestors().skip(1).map(Path::to_owned).collect();
-    let (mut folders, mut files) = (VecDeque::from([top.to_owned()]), Vec::new());
-    while let Some(folder) = folders.pop_front() {
-        if !seen.insert(real(&folder)?) {
-            continue;
-        }
-        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = entries.map_err(|error| refusal(&folder, error))?;
-        // Editors leave hidden files.
-        entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        entries.sort_by_key(fs::DirEntry::file_name);
-        for path in entries.iter().map(fs::DirEntry::path) {
-            if path.is_dir() && path.is_symlink() {
-                folders.push_back(path);
-            } else if path.is_dir() {
-                folders.push_front(path);
-            } else if path.extension().is_some_and(|found| found.eq_ignore_ascii_case(EXTENSION)) {
-                files.push(path);
-            }
+    let (real_top, mut seen) = (top.canonicalize().map_err(|it| refusal(top, it))?, HashSet::new());
+    // Editors leave hidden files.
+    let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+    let is_wanted = |entry: &DirEntry| {
+        let real = entry.path().canonicalize().unwrap_or_default();
+        let has_own_name = real.strip_prefix(&real_top).is_ok_and(|it| !it.iter().any(is_hidden));
+        let is_detour = entry.path_is_symlink() && (has_own_name || real_top.starts_with(&real));
+        !is_hidden(entry.file_name())
+            && (entry.file_type().is_file() || !is_detour && seen.insert(real))
+    };
+    let walk = WalkDir::new(top).min_depth(1).follow_links(true).sort_by_file_name();
+    let mut files = Vec::new();
+    for entry in walk.into_iter().filter_entry(is_wanted) {
+        let path = match entry {
+            Ok(entry) => entry.into_path(),
+            Err(error) => match (error.path().unwrap_or(top), error.io_error()) {
+                (path, Some(cause)) if path.is_dir() => return Err(refusal(path, cause)),
+                // A loop, or a link to nothing.
+                (path, _) => path.to_owned(),
+            },
+        };
+        let is_script = path.extension().is_some_and(|it| it.eq_ignore_ascii_case(EXTENSION));
+        if is_script && !path.is_dir() && !path.file_name().is_some_and(is_hidden) {
+            files.push(path);
         }
     }
-    files.sort();
     Ok(files)
 }
 

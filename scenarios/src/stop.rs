@@ -1,8 +1,22 @@
 //! Why a script stops early.
 
 use qemu_glue::guest::GuestError;
+use rhai::Position;
 
 use crate::Verdict;
+
+/// A stop, and where in the script it happened.
+#[derive(Clone, Debug)]
+pub(crate) struct Located {
+    pub stop: Stop,
+    pub position: Position,
+}
+
+impl From<Stop> for Located {
+    fn from(stop: Stop) -> Self {
+        Self { stop, position: Position::NONE }
+    }
+}
 
 pub(crate) type Result<T, E = Stop> = std::result::Result<T, E>;
 
@@ -37,6 +51,12 @@ impl From<lab::driver::Error> for Stop {
             Invalid(_) | NoSuch(_) => Self::invalid(error),
             _ => Self::failed(error),
         }
+    }
+}
+
+impl From<lab::args::ControlError> for Stop {
+    fn from(error: lab::args::ControlError) -> Self {
+        Self::invalid(error)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::files::read_at_most;
 use crate::status::Status;
 
 const LAB_VARIABLE: &str = "HCASIM_LAB";
-const LARGEST_FILE: usize = 1 << 20;
+const MAX_FILE: usize = 1 << 20;
 const EXAMPLES: &str = "\
 Examples:
   hcasim ctl help                  every command and fault
@@ -92,7 +92,7 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
         true => Box::new(io::stdin()),
         false => Box::new(std::fs::File::open(path).with_context(|| name.to_string())?),
     };
-    let bytes = read_at_most(source, LARGEST_FILE).with_context(|| name.to_string())?;
+    let bytes = read_at_most(source, MAX_FILE).with_context(|| name.to_string())?;
     let text = ib_protocol::text::decode(&bytes);
     let lines = text.lines().map(str::trim).zip(1..);
     let parse = |(line, number): (&str, u32)| {

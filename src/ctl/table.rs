@@ -88,13 +88,8 @@ fn help_for_one(entry: &Value) -> String {
 }
 
 fn align(lines: Vec<Vec<String>>) -> String {
-    let mut widths = vec![0; lines.first().map_or(0, Vec::len)];
-    for (column, cell) in lines.iter().flat_map(|line| line.iter().enumerate()) {
-        widths[column] = widths[column].max(cell.chars().count());
-    }
-    let pad = |(cell, width): (&String, &usize)| {
-        format!("{cell}{}", " ".repeat(width - cell.chars().count() + 2))
-    };
-    let join = |line: &Vec<String>| line.iter().zip(&widths).map(pad).collect::<String>();
-    lines.iter().map(|line| join(line).trim_end().to_owned() + "\n").collect()
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).add_rows(lines);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().map(|line| line.trim_end().to_owned() + "\n").collect()
 }

@@ -12,7 +12,7 @@ use crate::status::Status;
 const MAX_EXPLAINED: usize = 10;
 /// How many diagnoses are kept in mind, so that other seeds do not repeat them.
 const MAX_REMEMBERED: usize = 10_000;
-const LONGEST_HEADLINE: usize = 1000;
+const MAX_HEADLINE: usize = 1000;
 
 pub struct Summary {
     started: Instant,
@@ -85,7 +85,7 @@ impl Summary {
             format!("\n---- {title} ----\n{failure}{output}\n{repeat}{caveat}")
         } else {
             let headline = failure.lines().next().unwrap_or_default();
-            let shown = &headline[..headline.floor_char_boundary(LONGEST_HEADLINE)];
+            let shown = &headline[..headline.floor_char_boundary(MAX_HEADLINE)];
             let more = if shown.len() < headline.len() { "…" } else { "" };
             format!("\n---- {title} ----\n{shown}{more}\n{repeat}")
         };

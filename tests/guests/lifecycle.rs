@@ -26,7 +26,7 @@ pub fn assert_link_waits_for_probe(rig: &crate::harness::Rig) {
     let look = || {
         let card = |lab: &mut Lab| {
             let card = lab.card(CardId(1));
-            (card.trained_at().is_some(), card.port(1).unwrap().link().is_some())
+            (lab.trained_at(CardId(1)).is_some(), card.port(1).unwrap().link().is_some())
         };
         rig.lab.call(card).unwrap()
     };

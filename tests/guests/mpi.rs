@@ -8,7 +8,7 @@ use crate::harness::{assert_has, with_pair};
 /// Debian's Open MPI leaves UCX out unless told, and then takes it only for newer cards.
 const OVER_VERBS_ALONE: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
     --mca btl self -x UCX_TLS=rc_verbs,ud_verbs,self -x UCX_NET_DEVICES=mlx4_0:1";
-const LARGEST_VECTOR: u64 = 8_000_000;
+const MAX_VECTOR: u64 = 8_000_000;
 
 #[test]
 #[ignore = "slow; make test-full runs it"]
@@ -33,9 +33,6 @@ fn allreduce_over_verbs() {
             ["rank 0 of 2 on node1: sums are right", "rank 1 of 2 on node2: sums are right"];
         assert_has(&output, &right);
         let [on_the_wire, as_ip] = [0, 1].map(|which| after[which] - before[which]);
-        assert!(
-            on_the_wire > LARGEST_VECTOR && as_ip < LARGEST_VECTOR / 10,
-            "{before:?} {after:?}"
-        );
+        assert!(on_the_wire > MAX_VECTOR && as_ip < MAX_VECTOR / 10, "{before:?} {after:?}");
     });
 }

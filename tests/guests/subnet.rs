@@ -226,10 +226,8 @@ fn ibqueryerrors_finds_the_one_bad_port() {
         let one = &rig.nodes[0];
         one.run(Command::new(["ibqueryerrors", "--clear-errors"]));
         assert_has(&one.sh("ibqueryerrors"), &["14 nodes checked, 0 bad", "32 ports checked"]);
-        let port = id("leaf3").port(4);
-        let spoil = move |lab: &mut lab::Lab| {
-            lab.fabric_mut().set_counter(port, Counter::SymbolErrorCounter, 70_000)
-        };
+        let fault = "counter-set leaf3 port=4 counter=SymbolErrorCounter value=65535";
+        let spoil = |lab: &mut lab::Lab| lab.inject(fault.parse()?);
         rig.lab.call(spoil).unwrap().unwrap();
         let found = one.run(Command::new(["ibqueryerrors", "--clear-errors"]));
         let parts = ["\"leaf3\"", "port 4: [SymbolErrorCounter == 65535", "1 bad nodes"];

@@ -4,7 +4,14 @@ use ib_protocol::Guid;
 
 use super::vpd::Vpd;
 use crate::Profile;
-use crate::abi::register::{bar0, uar};
+
+/// The sizes of a model's BARs, and where in BAR 0 its MSI-X structures lie.
+pub(crate) struct Bars {
+    pub bar0: u64,
+    pub bar2: u64,
+    pub msix_table: u64,
+    pub msix_pending: u64,
+}
 
 const MELLANOX: u32 = 0x15b3;
 
@@ -91,7 +98,7 @@ impl ConfigSpace {
     pub const SIZE: u64 = 4096;
 
     #[expect(clippy::cast_possible_truncation, reason = "64-bit values are split into dwords")]
-    pub fn new(profile: &Profile, guid: Guid) -> Self {
+    pub fn new(profile: &Profile, bars: &Bars, guid: Guid) -> Self {
         let identity = &profile.identity;
         let speed = u32::from(identity.pcie_generation);
         let third_generation = speed >= 3;
@@ -105,9 +112,9 @@ impl ConfigSpace {
             (COMMAND, HAS_CAPABILITIES, command_bits),
             (CLASS, identity.class_code << 8 | u32::from(identity.revision), 0),
             (CACHE_LINE, 0, 0xff),
-            (BAR0, BAR_64_BIT, !(bar0::SIZE as u32 - 1)),
+            (BAR0, BAR_64_BIT, !(bars.bar0 as u32 - 1)),
             (BAR0 + BAR_HIGH, 0, !0),
-            (BAR2, BAR_64_BIT | BAR_PREFETCHABLE, !(uar::BAR_SIZE as u32 - 1)),
+            (BAR2, BAR_64_BIT | BAR_PREFETCHABLE, !(bars.bar2 as u32 - 1)),
             (BAR2 + BAR_HIGH, 0, !0),
             (SUBSYSTEM, MELLANOX | u32::from(identity.subsystem_id) << 16, 0),
             (FIRST_CAPABILITY, POWER as u32, 0),
@@ -120,8 +127,8 @@ impl ConfigSpace {
             (VPD_DATA, 0, !0),
             (GATEWAY_ADDRESS, 0, !0),
             (MSIX, capability(0x11, EXPRESS, vectors - 1), MSIX_ENABLE | MSIX_MASKED),
-            (MSIX_TABLE, bar0::MSIX_TABLE as u32, 0),
-            (MSIX_PENDING, bar0::MSIX_PENDING as u32, 0),
+            (MSIX_TABLE, bars.msix_table as u32, 0),
+            (MSIX_PENDING, bars.msix_pending as u32, 0),
             (EXPRESS, capability(0x10, 0, 2), 0),
             // Payloads of 256 bytes, and reads of 512.
             (DEVICE_CAPABILITIES, 0x8e01 | flr, 0),
@@ -181,7 +188,7 @@ impl ConfigSpace {
     /// The offset in BAR 0 that an access stands for, if it is to the gateway's data.
     pub fn through_gateway(&self, offset: u64, len: usize) -> Option<u64> {
         let address = u64::from(self.registers[GATEWAY_ADDRESS / 4].value & !3);
-        (offset == GATEWAY_DATA && len == 4 && address < bar0::SIZE).then_some(address)
+        (offset == GATEWAY_DATA && len == 4).then_some(address)
     }
 
     pub fn read_byte(&self, offset: usize, intx_asserted: bool) -> u8 {

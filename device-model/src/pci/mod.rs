@@ -1,19 +1,15 @@
-//! The card as a PCI function: configuration space, interrupts and the two BARs.
+//! The card as a PCI function: configuration space and interrupts.
 
-mod aftermath;
-mod bars;
 mod config;
 mod interrupts;
 mod vpd;
 
-pub(crate) use aftermath::Aftermath;
-pub(crate) use bars::Registers;
-pub(crate) use config::ConfigSpace;
+pub(crate) use config::{Bars, ConfigSpace};
 pub(crate) use interrupts::Interrupts;
 
 /// One of the function's address spaces.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Region {
     /// PCI Express configuration space.
     Config,

@@ -3,13 +3,11 @@
 use std::fmt;
 
 use super::Profile;
-use crate::abi::wqe::{INLINE_BOUNDARY, UNIT};
-use crate::ports::MELLANOX_OUI;
+use crate::connectx::{INLINE_BOUNDARY, MELLANOX_OUI, UNIT};
 
 /// The value of one property.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(untagged)]
-#[non_exhaustive]
 pub enum Capability {
     /// A count, a size in bytes or an identifier.
     Number(u64),

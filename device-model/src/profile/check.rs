@@ -1,8 +1,7 @@
 //! Settings that are each valid, but not together.
 
 use super::Profile;
-use crate::abi::stored_key;
-use crate::abi::wqe::UNIT;
+use crate::connectx::UNIT;
 
 /// The settings that disagree, and how.
 pub(super) type Contradiction = (&'static [&'static str], &'static str);
@@ -42,7 +41,7 @@ pub(super) fn contradiction(profile: &Profile) -> Option<Contradiction> {
             (&["reserved_mpts", "mpts"], "`mpts` must be more than `reserved_mpts`"),
         ),
         (
-            stored_key(limits.reserved_lkey) >= limits.reserved_mpts,
+            limits.reserved_lkey.rotate_right(8) >= limits.reserved_mpts,
             (
                 &["reserved_lkey", "reserved_mpts"],
                 "`reserved_lkey` must be 256 times the index of one of the `reserved_mpts`",

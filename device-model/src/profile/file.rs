@@ -13,7 +13,6 @@ const MAX_BYTES: usize = 1 << 20;
 /// Why a profile was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
-#[non_exhaustive]
 pub struct ProfileError {
     /// The line at fault, from 1.
     pub line: usize,

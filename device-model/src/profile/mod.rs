@@ -9,6 +9,8 @@ mod settings;
 pub use caps::Capability;
 pub(crate) use caps::MAX_READ_ENTRIES;
 pub use file::ProfileError;
+use ib_protocol::link::{LinkOffer, Speed, Speeds, Widths};
+use ib_protocol::{Guid, Mtu};
 pub(crate) use settings::{Features, Identity, Limits};
 
 /// The models that differ from the default, as the files that a user would write.
@@ -59,6 +61,28 @@ impl Profile {
     pub fn ports(&self) -> u8 {
         self.limits.ports
     }
+
+    /// How long a link trains once the driver has opened its port.
+    pub fn link_training(&self) -> std::time::Duration {
+        std::time::Duration::from_millis(self.limits.link_training_ms.into())
+    }
+
+    pub(crate) fn link(&self) -> LinkOffer {
+        let speed = Speed::from_name(&self.limits.speed).unwrap_or(Speed::Sdr);
+        let mtu = Mtu::from_code(log2(self.limits.mtu / 128)).unwrap_or(Mtu::B256);
+        LinkOffer::new(Widths::USUAL, Speeds::up_to(speed), mtu, self.limits.vls)
+    }
+}
+
+/// The GUIDs in a card's flash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guids {
+    /// The node GUID.
+    pub node: Guid,
+    /// The system image GUID; by default the node GUID plus 3.
+    pub system: Option<Guid>,
+    /// Those of ports 1 and 2.
+    pub ports: [Guid; 2],
 }
 
 /// The exponent of a limit that is a power of two.

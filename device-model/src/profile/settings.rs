@@ -5,8 +5,6 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::abi::register::uar;
-
 /// A setting's name, and where in a file its value starts.
 pub(super) type Place = (&'static str, usize);
 
@@ -185,6 +183,7 @@ impl Limits {
 
     /// The EQs whose doorbells lie on the reserved UARs.
     pub fn reserved_eqs(&self) -> u32 {
-        u32::from(self.reserved_uars) * uar::EQS_PER_PAGE
+        // Each UAR has the doorbells of four EQs.
+        u32::from(self.reserved_uars) * 4
     }
 }

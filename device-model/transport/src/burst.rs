@@ -8,14 +8,7 @@
 use ib_protocol::packet::View;
 use ib_protocol::{Packet, Psn};
 
-use crate::{Adapter, Engine, Qp, Traffic};
-
-/// Bytes that are contiguous on a host's bus.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
-    pub address: u64,
-    pub length: usize,
-}
+use crate::{Adapter, Engine, Extent, Qp, Traffic};
 
 /// The payloads of the packets that would follow a middle packet, with the PSNs after its own.
 #[derive(Debug, Default)]

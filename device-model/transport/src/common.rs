@@ -7,7 +7,7 @@ use ib_protocol::diagnosis::Object;
 use ib_protocol::packet::{Bth, Operation, Writer};
 use ib_protocol::{Diagnosis, Psn, diagnosis};
 
-use crate::data::Owner;
+use crate::transfer::Owner;
 use crate::{Adapter, Event, Migration, QpAttributes, WorkCompletion};
 
 pub(crate) struct Common<A: Adapter> {

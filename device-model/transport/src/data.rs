@@ -1,12 +1,13 @@
 //! A request's gather or scatter list.
 
 use std::fmt;
-use std::ops::Range;
 
-use ib_protocol::diagnosis;
-use ib_protocol::diagnosis::Result;
-
-use crate::{Access, Adapter, Extent};
+/// Bytes that are contiguous on a host's bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub address: u64,
+    pub length: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sge {
@@ -29,14 +30,8 @@ pub enum Segment {
 pub struct DataList {
     /// The card's one copy of the WQE.
     pub bytes: Vec<u8>,
-    segments: Vec<Segment>,
+    pub(crate) segments: Vec<Segment>,
     total: u64,
-}
-
-/// Whose keys a list has.
-pub(crate) struct Owner<'a, A: Adapter> {
-    pub queues: &'a A::Queues,
-    pub pd: u32,
 }
 
 impl Sge {
@@ -51,14 +46,14 @@ impl Sge {
     }
 
     #[inline]
-    fn take(self, bytes: usize) -> Self {
+    pub(crate) fn take(self, bytes: usize) -> Self {
         Self { length: u32::try_from(bytes).unwrap_or(u32::MAX), ..self }
     }
 }
 
 impl Segment {
     #[inline]
-    fn length(self) -> u32 {
+    pub(crate) fn length(self) -> u32 {
         match self {
             Self::Memory(sge) => sge.length,
             Self::Inline { length, .. } => length.into(),
@@ -86,105 +81,6 @@ impl DataList {
     #[inline]
     pub fn total(&self) -> u64 {
         self.total
-    }
-
-    /// Calls `act` with each segment that `len` bytes from `offset` touch, how far into the
-    /// segment they start, and which of the bytes they are.
-    #[inline(always)]
-    fn walk(
-        &self,
-        mut offset: u32,
-        len: usize,
-        mut act: impl FnMut(Segment, u32, Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let (mut segments, mut done) = (self.segments.iter(), 0);
-        while done < len {
-            let Some(&segment) = segments.next() else {
-                let short = len - done;
-                return Err(diagnosis!(BAD_LENGTH, "the WQE's buffers end {short} bytes too soon"));
-            };
-            if offset >= segment.length() {
-                offset -= segment.length();
-                continue;
-            }
-            let step = ((segment.length() - offset) as usize).min(len - done);
-            act(segment, std::mem::take(&mut offset), done..done + step)?;
-            done += step;
-        }
-        Ok(())
-    }
-
-    /// Copies from the message, starting `offset` bytes in.
-    #[inline(always)]
-    pub(crate) fn gather<A: Adapter>(
-        &self,
-        card: &mut A,
-        Owner { queues, pd }: Owner<'_, A>,
-        offset: u32,
-        into: &mut [u8],
-    ) -> Result<()> {
-        self.walk(
-            offset,
-            into.len(),
-            #[inline(always)]
-            |segment, skip, piece| match segment {
-                // The whole rest of the entry is checked, so that a bad one sends nothing.
-                Segment::Memory(sge) => {
-                    let place = card.translate(queues, pd, sge.skip(skip), Access::Gather)?;
-                    card.read(place, &mut into[piece])
-                }
-                Segment::Inline { start, .. } => {
-                    let from = &self.bytes[usize::from(start) + skip as usize..][..piece.len()];
-                    into[piece].copy_from_slice(from);
-                    Ok(())
-                }
-            },
-        )
-    }
-
-    /// Copies into the buffers, starting `offset` bytes in.
-    #[inline(always)]
-    pub(crate) fn scatter<A: Adapter>(
-        &self,
-        card: &mut A,
-        Owner { queues, pd }: Owner<'_, A>,
-        offset: u32,
-        from: &[u8],
-    ) -> Result<()> {
-        self.walk(
-            offset,
-            from.len(),
-            #[inline(always)]
-            |segment, skip, piece| {
-                let sge = in_memory(segment)?.skip(skip).take(piece.len());
-                let place = card.translate(queues, pd, sge, Access::Scatter)?;
-                card.write(place, &from[piece])
-            },
-        )
-    }
-
-    /// Appends where `len` bytes from `offset` lie on the bus, up to the first that would fail.
-    pub(crate) fn extents<A: Adapter>(
-        &self,
-        card: &mut A,
-        (Owner { queues, pd }, access): (Owner<'_, A>, Access),
-        (offset, len): (u32, usize),
-        out: &mut Vec<Extent>,
-    ) {
-        let _ = self.walk(offset, len, |segment, skip, piece| {
-            let rest = in_memory(segment)?.skip(skip);
-            let sge = if access == Access::Gather { rest } else { rest.take(piece.len()) };
-            let place = card.translate(queues, pd, sge, access)?;
-            card.extents(place, piece.len(), out)
-        });
-    }
-}
-
-#[inline]
-fn in_memory(segment: Segment) -> Result<Sge> {
-    match segment {
-        Segment::Memory(sge) => Ok(sge),
-        Segment::Inline { .. } => Err(diagnosis!(MALFORMED_WQE, "inline data has no address")),
     }
 }
 

@@ -22,13 +22,14 @@ mod offload;
 mod qp;
 mod requester;
 mod responder;
+mod transfer;
 mod wire;
 mod work;
 
 pub use adapter::{Access, Adapter, Counter, Event, Features, GroupMember, Traffic};
 pub use attributes::{GlobalRoute, Migration, Path, QpAttributes, QpState, Route, Service};
-pub use burst::{Burst, Extent};
-pub use data::{DataList, Segment, Sge};
+pub use burst::Burst;
+pub use data::{DataList, Extent, Segment, Sge};
 pub use engine::Engine;
 pub use numbered::Numbered;
 pub use offload::Checksums;

@@ -5,77 +5,17 @@
 
 use std::ops::Range;
 
-use ib_protocol::layout::Layout;
+use etherparse::checksum::Sum16BitWords;
+use etherparse::{EtherType, IpNumber, Ipv4Header, Ipv6Header, TcpHeader, UdpHeader};
 
-ib_protocol::layout! {
-    struct Ipoib[4] {
-        ethertype: u16 = bytes(0, 2),
-    }
+const IP_START: usize = 4;
+/// Where each header has its checksum.
+const IPV4_CHECKSUM: usize = 10;
+const TCP_CHECKSUM: usize = 16;
+const UDP_CHECKSUM: usize = 6;
 
-    /// RFC 791.
-    struct Ipv4[20] {
-        version: u8 = bits(0, 4),
-        header_dwords: u8 = bits(4, 4),
-        length: u16 = bytes(2, 2),
-        id: u16 = bytes(4, 2),
-        /// The more-fragments flag and the offset.
-        fragment: u16 = bits(50, 14),
-        protocol: u8 = bytes(9, 1),
-        checksum: u16 = bytes(10, 2),
-        addresses: [u8; 8] = bytes(12, 8),
-    }
-
-    /// RFC 8200.
-    struct Ipv6[40] {
-        payload_length: u16 = bytes(4, 2),
-        protocol: u8 = bytes(6, 1),
-        addresses: [u8; 32] = bytes(8, 32),
-    }
-
-    /// RFC 9293.
-    struct Tcp[20] {
-        sequence: u32 = bytes(4, 4),
-        window_reduced: bool = byte(13, 7, 7),
-        push: bool = byte(13, 3, 3),
-        finish: bool = byte(13, 0, 0),
-        checksum: u16 = bytes(16, 2),
-    }
-
-    /// RFC 768.
-    struct Udp[8] {
-        checksum: u16 = bytes(6, 2),
-    }
-}
-
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
-const TCP: u8 = 6;
-const UDP: u8 = 17;
-const IP_START: usize = Ipoib::SIZE;
-
-/// The ones' complement sum (RFC 1071), on top of `start`.
-fn sum(bytes: &[u8], start: u64) -> u16 {
-    let (dwords, rest) = bytes.as_chunks();
-    let mut last = [0; 4];
-    last[..rest.len()].copy_from_slice(rest);
-    let mut total = start
-        + dwords
-            .iter()
-            .chain([&last])
-            .map(|&dword| u64::from(u32::from_be_bytes(dword)))
-            .sum::<u64>();
-    loop {
-        match u16::try_from(total) {
-            Ok(folded) => return folded,
-            Err(_) => total = (total & 0xffff) + (total >> 16),
-        }
-    }
-}
-
-fn edit<L: Layout>(frame: &mut [u8], at: usize, change: impl FnOnce(L) -> L) {
-    if let Some(header) = frame.get(at..).and_then(L::read) {
-        frame[at..at + L::SIZE].copy_from_slice(change(header).as_bytes());
-    }
+fn ether_type(frame: &[u8]) -> Option<EtherType> {
+    frame.first_chunk::<IP_START>().map(|&[high, low, ..]| u16::from_be_bytes([high, low]).into())
 }
 
 /// Where the parts of a frame lie.
@@ -83,90 +23,105 @@ struct Parts {
     is_ipv4: bool,
     /// The TCP or UDP header and data; the IP header ends where it starts.
     transport: Range<usize>,
-    /// None for a fragment, and for other protocols.
-    protocol: Option<u8>,
-    pseudo_header: u64,
+    /// It is `None` for a fragment, and for other protocols.
+    protocol: Option<IpNumber>,
+    pseudo_header: Sum16BitWords,
 }
 
 fn parts(frame: &[u8]) -> Option<Parts> {
-    let ip = frame.get(IP_START..)?;
-    let (is_ipv4, header, length, protocol, addresses) = match Ipoib::read(frame)?.ethertype() {
-        IPV4 => {
-            let ip = Ipv4::read(ip).filter(|ip| ip.version() == 4 && ip.header_dwords() >= 5)?;
-            let protocol = (ip.fragment() == 0).then(|| ip.protocol());
+    let (kind, sum) = (ether_type(frame)?, Sum16BitWords::new());
+    let (header, carried, protocol, sum) = match kind {
+        EtherType::IPV4 => {
+            let (ip, _) = Ipv4Header::from_slice(&frame[IP_START..]).ok()?;
+            let protocol = (!ip.is_fragmenting_payload()).then_some(ip.protocol);
             (
-                true,
-                usize::from(ip.header_dwords()) * 4,
-                ip.length().into(),
+                ip.header_len(),
+                ip.payload_len().ok()?,
                 protocol,
-                sum(&ip.addresses(), 0),
+                sum.add_slice(&ip.source).add_slice(&ip.destination),
             )
         }
-        IPV6 => {
-            let ip = Ipv6::read(ip)?;
-            let length = Ipv6::SIZE + usize::from(ip.payload_length());
-            (false, Ipv6::SIZE, length, Some(ip.protocol()), sum(&ip.addresses(), 0))
+        EtherType::IPV6 => {
+            let (ip, _) = Ipv6Header::from_slice(&frame[IP_START..]).ok()?;
+            (
+                Ipv6Header::LEN,
+                ip.payload_length,
+                Some(ip.next_header),
+                sum.add_slice(&ip.source).add_slice(&ip.destination),
+            )
         }
         _ => return None,
     };
-    let transport = IP_START + header..IP_START + length;
-    let carried = frame.get(transport.clone())?.len();
-    let protocol = protocol.filter(|&protocol| {
-        (protocol == TCP && carried >= Tcp::SIZE) || (protocol == UDP && carried >= Udp::SIZE)
+    let transport = IP_START + header..IP_START + header + usize::from(carried);
+    frame.get(transport.clone())?;
+    let protocol = protocol.filter(|&protocol| match protocol {
+        IpNumber::TCP => transport.len() >= TcpHeader::MIN_LEN,
+        _ => protocol == IpNumber::UDP && transport.len() >= UdpHeader::LEN,
     });
-    let pseudo_header = u64::from(addresses) + u64::from(protocol.unwrap_or(0)) + carried as u64;
-    Some(Parts { is_ipv4, transport, protocol, pseudo_header })
+    let pseudo_header =
+        sum.add_2bytes([0, protocol.map_or(0, u8::from)]).add_2bytes(carried.to_be_bytes());
+    Some(Parts { is_ipv4: kind == EtherType::IPV4, transport, protocol, pseudo_header })
 }
 
+/// Each checksum is zero over a header that is right.
 impl Parts {
-    fn ip_sum(&self, frame: &[u8]) -> u16 {
-        sum(&frame[IP_START..self.transport.start], 0)
+    fn ip_checksum(&self, frame: &[u8]) -> u16 {
+        Sum16BitWords::new()
+            .add_slice(&frame[IP_START..self.transport.start])
+            .ones_complement()
+            .to_be()
     }
 
-    fn transport_sum(&self, frame: &[u8]) -> u16 {
-        sum(&frame[self.transport.clone()], self.pseudo_header)
+    fn transport_checksum(&self, frame: &[u8]) -> u16 {
+        self.pseudo_header
+            .clone()
+            .add_slice(&frame[self.transport.clone()])
+            .ones_complement()
+            .to_be()
     }
+}
+
+fn store(frame: &mut [u8], at: usize, checksum: impl FnOnce(&[u8]) -> u16) {
+    frame[at..at + 2].fill(0);
+    let checksum = checksum(frame);
+    frame[at..at + 2].copy_from_slice(&checksum.to_be_bytes());
 }
 
 pub(crate) fn insert_checksums(frame: &mut [u8], ip: bool, transport: bool) {
     let Some(parts) = (ip || transport).then(|| parts(frame)).flatten() else { return };
     if ip && parts.is_ipv4 {
-        edit(frame, IP_START, |ip: Ipv4| ip.with_checksum(0));
-        let checksum = !parts.ip_sum(frame);
-        edit(frame, IP_START, |ip: Ipv4| ip.with_checksum(checksum));
+        store(frame, IP_START + IPV4_CHECKSUM, |frame| parts.ip_checksum(frame));
     }
-    let store = |frame: &mut [u8], checksum: u16| match parts.protocol {
-        Some(TCP) => edit(frame, parts.transport.start, |tcp: Tcp| tcp.with_checksum(checksum)),
-        _ => edit(frame, parts.transport.start, |udp: Udp| udp.with_checksum(checksum)),
-    };
-    if transport && parts.protocol.is_some() {
-        store(frame, 0);
-        let checksum = !parts.transport_sum(frame);
+    let (start, checksum) = (parts.transport.start, |frame: &[u8]| parts.transport_checksum(frame));
+    match parts.protocol.filter(|_| transport) {
+        Some(IpNumber::TCP) => store(frame, start + TCP_CHECKSUM, checksum),
         // To UDP, zero means that there is no checksum.
-        store(frame, if checksum == 0 && parts.protocol == Some(UDP) { 0xffff } else { checksum });
+        Some(_) => store(frame, start + UDP_CHECKSUM, |it| {
+            Some(checksum(it)).filter(|&sum| sum != 0).unwrap_or(0xffff)
+        }),
+        None => {}
     }
 }
 
 /// Turns a copy of a large send's headers, and the data `offset` bytes in, into segment `index`.
 #[expect(clippy::cast_possible_truncation, reason = "a frame fits an MTU, and IDs wrap")]
 pub(crate) fn finish_segment(frame: &mut [u8], index: u32, offset: u32, last: bool) {
-    let length = frame.len().saturating_sub(IP_START);
-    match Ipoib::read(frame).map(|header| header.ethertype()) {
-        Some(IPV4) => edit(frame, IP_START, |ip: Ipv4| {
-            ip.with_length(length as u16).with_id(ip.id().wrapping_add(index as u16))
-        }),
-        Some(IPV6) => edit(frame, IP_START, |ip: Ipv6| {
-            ip.with_payload_length(length.saturating_sub(Ipv6::SIZE) as u16)
-        }),
-        _ => return,
+    let Some(kind) = ether_type(frame) else { return };
+    let ip = &mut frame[IP_START..];
+    if let (EtherType::IPV4, Ok((mut header, _))) = (kind, Ipv4Header::from_slice(ip)) {
+        header.total_len = ip.len() as u16;
+        header.identification = header.identification.wrapping_add(index as u16);
+        ip[..header.header_len()].copy_from_slice(&header.to_bytes());
+    } else if let (EtherType::IPV6, Ok((mut header, rest))) = (kind, Ipv6Header::from_slice(ip)) {
+        header.payload_length = rest.len() as u16;
+        ip[..Ipv6Header::LEN].copy_from_slice(&header.to_bytes());
     }
-    if let Some(Parts { transport, protocol: Some(TCP), .. }) = parts(frame) {
-        edit(frame, transport.start, |tcp: Tcp| {
-            tcp.with_sequence(tcp.sequence().wrapping_add(offset))
-                .with_window_reduced(tcp.window_reduced() && index == 0)
-                .with_push(tcp.push() && last)
-                .with_finish(tcp.finish() && last)
-        });
+    if let Some(Parts { transport, protocol: Some(IpNumber::TCP), .. }) = parts(frame)
+        && let Ok((mut tcp, _)) = TcpHeader::from_slice(&frame[transport.clone()])
+    {
+        tcp.sequence_number = tcp.sequence_number.wrapping_add(offset);
+        (tcp.cwr, tcp.psh, tcp.fin) = (tcp.cwr && index == 0, tcp.psh && last, tcp.fin && last);
+        frame[transport][..tcp.header_len()].copy_from_slice(&tcp.to_bytes());
     }
     insert_checksums(frame, true, true);
 }
@@ -185,8 +140,8 @@ pub(crate) fn verify_checksums(frame: &[u8]) -> Option<Checksums> {
     let parts = parts(frame)?;
     Some(Checksums {
         is_ipv4: parts.is_ipv4,
-        ip_ok: !parts.is_ipv4 || parts.ip_sum(frame) == 0xffff,
-        is_tcp: parts.protocol == Some(TCP),
-        transport_sum: parts.protocol.map(|_| parts.transport_sum(frame)),
+        ip_ok: !parts.is_ipv4 || parts.ip_checksum(frame) == 0,
+        is_tcp: parts.protocol == Some(IpNumber::TCP),
+        transport_sum: parts.protocol.map(|_| !parts.transport_checksum(frame)),
     })
 }

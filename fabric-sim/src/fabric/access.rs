@@ -10,7 +10,7 @@ use crate::intercept::{Arrival, Crossing, Intercepts, Restriction};
 use crate::network::Delivery;
 use crate::{NodeId, PortId, topology};
 
-#[doc(hidden)]
+#[allow(missing_docs, reason = "see `intercept`")]
 impl Fabric {
     pub fn intercept(&mut self, wanted: Intercepts) {
         self.network.intercept(wanted);

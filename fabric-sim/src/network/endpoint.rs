@@ -186,10 +186,7 @@ impl Network {
         let node = &mut self.nodes[id.index()];
         let deadline = node.agent.next_deadline();
         if deadline != node.deadline {
-            if let Some(old) = std::mem::replace(&mut node.deadline, deadline) {
-                self.timers.remove(&(old, id));
-            }
-            self.timers.extend(deadline.map(|deadline| (deadline, id)));
+            self.timers.set(id, &mut node.deadline, deadline);
         }
     }
 }

@@ -10,16 +10,33 @@ mod node;
 mod reach;
 mod switch;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
+use ib_protocol::link::Link;
 use ib_protocol::mad::{Address, Mad};
-use ib_protocol::{Diagnosis, Time};
+use ib_protocol::{Deadlines, Diagnosis, Packet, Time};
+use node::Node;
 use rustc_hash::FxHashSet;
-
 pub(crate) use switch::{LINEAR_BLOCK, MAX_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
 
-use crate::{NodeId, Output, PortId, Topology};
-use node::Node;
+use crate::{NodeId, PortId, Topology};
+
+/// Something that leaves the fabric.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum Output {
+    /// A packet arrives at an attached card.
+    Deliver { node: NodeId, port: u8, packet: Packet },
+    /// An attached card's link has trained, or is lost.
+    Link { node: NodeId, port: u8, link: Option<Link> },
+    /// A MAD has reached a port that is [listened to](crate::Fabric::listen), and is not for the node's
+    /// own agents or the built-in SM: an answer, a trap, SMInfo, or another class's request.
+    Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
+    /// Something went wrong, and this says why.
+    Diagnosis(Diagnosis),
+    /// Something that the owner follows.
+    Activity(crate::intercept::Activity),
+}
 
 /// A MAD that has reached a light node or a switch's port 0.
 pub(crate) struct Delivery {
@@ -36,7 +53,7 @@ pub(crate) struct Network {
     pub outputs: VecDeque<Output>,
     deliveries: VecDeque<Delivery>,
     /// When each node's agent may have a trap to send again.
-    timers: BTreeSet<(Time, NodeId)>,
+    timers: Deadlines<NodeId>,
     /// Numbers multicast packets, so that a switch can tell one that it has seen.
     floods: u64,
     /// Discards already diagnosed, so that a stream of them gives one diagnosis.
@@ -53,7 +70,7 @@ impl Network {
             nodes: Node::all_of(topology),
             outputs: VecDeque::new(),
             deliveries: VecDeque::new(),
-            timers: BTreeSet::new(),
+            timers: Deadlines::default(),
             floods: 0,
             diagnosed: FxHashSet::default(),
             watched: None,
@@ -89,11 +106,12 @@ impl Network {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(deadline, _)| deadline)
+        self.timers.next()
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        while let Some(&(_, id)) = self.timers.first().filter(|&&(deadline, _)| deadline <= now) {
+        while let Some(id) = self.timers.pop_due(now) {
+            self.node_mut(id).deadline = None;
             self.node_mut(id).agent.handle_timeout(now);
             self.follow_agent(id, now);
         }

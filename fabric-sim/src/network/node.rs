@@ -1,8 +1,7 @@
-use ib_protocol::Time;
 use ib_protocol::agent::{Agent, NodeSpec};
 use ib_protocol::link::{LinkOffer, Speed, Speeds, Width, Widths};
 use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
-use ib_protocol::{Lid, Mtu};
+use ib_protocol::{Lid, Mtu, Time};
 
 use super::switch::Switch;
 use crate::topology::{self, NodeKind, Rating};

@@ -15,7 +15,6 @@ use crate::codes::PARTITION_FILE;
 /// What is wrong with a line of a partition file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
-#[non_exhaustive]
 pub struct PartitionError {
     /// The line, from 1.
     pub line: usize,

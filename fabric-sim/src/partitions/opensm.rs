@@ -1,18 +1,17 @@
 //! What OpenSM makes of a file that was not saved as plain text with Unix line ends.
 
+use super::parse::THROWN_AWAY;
 use super::{PartitionError, Partitions, parse};
 
 /// OpenSM takes the rest of a longer line for the next.
-const LONGEST_LINE: usize = 4094;
-pub(super) const THROWN_AWAY: &str =
-    "throws the whole file away, and makes every port a full member of the default partition";
+const MAX_LINE: usize = 4094;
 
 /// Says so if OpenSM, which takes each byte as it is, does not get `meant` from the file.
 pub(super) fn misreading(bytes: &[u8], meant: &Partitions) -> Option<PartitionError> {
     let lines = || (1..).zip(bytes.split(|&byte| byte == b'\n'));
     let (first, oddity) = lines().find_map(|(number, line)| Some((number, oddity(line)?)))?;
     let pieces = lines().flat_map(|(number, line)| {
-        line.chunks(LONGEST_LINE).map(move |piece| {
+        line.chunks(MAX_LINE).map(move |piece| {
             let text = piece.iter().take_while(|&&byte| byte != 0);
             (number, text.copied().map(char::from).collect())
         })
@@ -41,7 +40,7 @@ fn oddity(line: &[u8]) -> Option<(&'static str, &'static str)> {
         ("CRLF or CR line ends", "save it with LF line ends")
     } else if !code.iter().all(is_plain) {
         ("a character such as a non-breaking space", as_ascii)
-    } else if line.len() > LONGEST_LINE {
+    } else if line.len() > MAX_LINE {
         ("a line of more than 4,094 bytes", "break it after a comma")
     } else {
         return None;

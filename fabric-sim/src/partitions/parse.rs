@@ -9,10 +9,12 @@ use ib_protocol::mad::sa::{JoinState, McMemberRecord, Rate};
 use ib_protocol::{Gid, Guid, Mtu, PKey};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::opensm::THROWN_AWAY;
 use super::{PartitionError, Partitions, Ports, Rule, opensm_order};
+use crate::mgid::{self, LINK_LOCAL};
 use crate::network::MAX_GROUPS;
-use crate::sa::mgid::{self, LINK_LOCAL};
+
+pub(super) const THROWN_AWAY: &str =
+    "throws the whole file away, and makes every port a full member of the default partition";
 
 const IPOIB_QKEY: u32 = 0x0b1b;
 const MAX_WARNINGS: usize = 100;

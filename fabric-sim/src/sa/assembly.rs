@@ -6,7 +6,7 @@ use ib_protocol::mad::Address;
 use ib_protocol::mad::sa::{RmppType, SaMad};
 
 use super::rmpp::{Transaction, reply, transaction};
-use crate::sm::Outgoing;
+use crate::subnet::Outgoing;
 
 /// Room for the longest MultiPathRecord, which has 510 GIDs.
 const MAX_SEGMENTS: u32 = 41;

@@ -9,7 +9,7 @@ use ib_protocol::{Gid, Guid, Lid};
 use super::limits::{Limit, Quantity};
 use super::query::{Query, Refusal, Table};
 use crate::network::MAX_GROUPS;
-use crate::sm::LIFETIME;
+use crate::subnet::LIFETIME;
 
 /// The join states that keep a group alive.
 pub(super) const KEEPING: u8 = JoinState::FULL | JoinState::SEND_ONLY_FULL;

@@ -9,8 +9,7 @@ use ib_protocol::mad::sa::{
 use ib_protocol::{Guid, Lid};
 
 use super::query::{Query, Refusal, Table, refuse};
-use crate::sm::subnet::{OWN, Station};
-use crate::sm::{PKEYS_PER_BLOCK, lanes, pkey_block};
+use crate::subnet::{OWN, PKEYS_PER_BLOCK, Station, lanes, pkey_block};
 
 /// Each record's components, as widths in bits.
 const NODE: &[usize] = &[16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 512];

@@ -7,10 +7,10 @@ use ib_protocol::mad::sa::{McMemberRecord as Record, Rate};
 
 use super::groups::{Group, Groups, KEEPING, Member, exactly, given_limits};
 use super::limits::{Limit, Quantity};
-use super::mgid::{self, LINK_LOCAL};
 use super::query::{Query, Refusal, Table, refuse};
+use crate::mgid::{self, LINK_LOCAL};
 use crate::network::MAX_GROUPS;
-use crate::sm::subnet::Station;
+use crate::subnet::Station;
 
 const TO_JOIN: u64 = Record::MGID | Record::PORT_GID | Record::JOIN_STATE;
 const TO_CREATE: u64 =

@@ -5,7 +5,6 @@ mod groups;
 mod inventory;
 mod join;
 mod limits;
-pub(crate) mod mgid;
 mod multipath;
 mod paths;
 mod query;
@@ -24,11 +23,10 @@ use ib_protocol::mad::{
     Address, Attribute, ClassPortInfo, GSI_QKEY, Mad, Method, Notice, SmInfo, Status,
 };
 use ib_protocol::{Diagnosis, Gid, Qpn, Time};
-
-use crate::sm::subnet::{Station, Subnet};
-use crate::sm::{Outgoing, SM_KEY};
-use crate::{Partitions, codes};
 use query::{Query, Refusal, Table, refuse};
+
+use crate::subnet::{Outgoing, SM_KEY, Station, Subnet};
+use crate::{Partitions, codes};
 
 /// Requests past this many are dropped, as a busy SA would; their senders try again.
 const MAX_WAITING: usize = 4096;

@@ -7,11 +7,10 @@ use ib_protocol::{Gid, Lid, PKey};
 
 use super::groups::{Group, Groups};
 use super::limits::{Limit, Quantity};
-use super::mgid::{self, LINK_LOCAL};
 use super::query::{Query, Refusal, Table, refuse};
+use crate::mgid::{self, LINK_LOCAL};
 use crate::partitions::opensm_order;
-use crate::sm::LIFETIME;
-use crate::sm::subnet::{Place, Station, Subnet};
+use crate::subnet::{LIFETIME, Place, Station, Subnet};
 
 /// The most pairs of LIDs that one request may ask about: all those of 512 ports.
 pub(super) const MAX_PAIRS: usize = 1 << 18;

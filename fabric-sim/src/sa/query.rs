@@ -7,7 +7,7 @@ use ib_protocol::layout::{Layout, bits};
 use ib_protocol::mad::sa::{self, Record, SaMad};
 use ib_protocol::mad::{Address, Attribute, Method, Status};
 
-use crate::sm::subnet::{Station, Subnet};
+use crate::subnet::{Station, Subnet};
 
 /// Room for every forwarding table of a subnet of 12,000 hosts.
 const MAX_TABLE_BYTES: usize = 32 << 20;

@@ -8,8 +8,7 @@ use ib_protocol::mad::{Address, Mad, Method, Notice, TrapNumber};
 use ib_protocol::{Gid, Guid, Lid, Time};
 
 use super::query::{Query, Refusal, Table, refuse};
-use crate::sm::subnet::{OWN, Station, Subnet};
-use crate::sm::{Outgoing, TID_HIGH};
+use crate::subnet::{OWN, Outgoing, Station, Subnet, TID_HIGH};
 
 const MAX_SUBSCRIPTIONS: usize = 4096;
 /// Reports past this many unanswered ones are dropped.

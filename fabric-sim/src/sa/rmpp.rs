@@ -8,7 +8,7 @@ use ib_protocol::mad::{Address, Status};
 use ib_protocol::{Lid, Qpn, Time};
 
 use super::query::{Refusal, refuse};
-use crate::sm::Outgoing;
+use crate::subnet::Outgoing;
 
 const VERSION: u8 = 1;
 const NO_RESPONSE_TIME: u8 = 0x1f;

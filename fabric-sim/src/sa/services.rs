@@ -8,7 +8,7 @@ use ib_protocol::mad::sa::ServiceRecord as Record;
 use ib_protocol::{Gid, PKey, Time};
 
 use super::query::{Query, Refusal, Table, refuse};
-use crate::sm::subnet::Station;
+use crate::subnet::Station;
 
 const MAX_SERVICES: usize = 65_536;
 const FOR_EVER: u32 = u32::MAX;

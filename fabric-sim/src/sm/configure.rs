@@ -3,14 +3,10 @@
 use ib_protocol::Gid;
 use ib_protocol::mad::{Attribute, Capabilities, Mad, Method, PortInfo, PortState, SwitchInfo};
 
-use super::pkeys::pkey_block;
-use super::requests::Request;
-use super::subnet::Place;
-use super::{SubnetManager, lanes};
-use crate::network::MulticastBlock;
+use super::SubnetManager;
+use super::requests::{Request, Write};
+use crate::subnet::{LIFETIME, Place, lanes, pkey_block};
 
-/// The subnet timeout and every packet's lifetime: 4.096 µs × 2¹⁸, about a second.
-pub(crate) const LIFETIME: u8 = 18;
 /// In an SL-to-VL modifier: the table is for packets from every port.
 const ALL_INPUTS: u32 = 1 << 17;
 /// Anyone may read a port, but not its M_Key.
@@ -36,26 +32,6 @@ impl Stage {
         use Stage::*;
         [Addresses, Arm, ActivateSwitches, ActivateEndNodes, Check].get(self as usize).copied()
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Write {
-    Switch,
-    Linear(u16),
-    Multicast(MulticastBlock),
-    Port(u8, PortState),
-    PKeys {
-        port: u8,
-        block: u16,
-    },
-    SlToVl(u8),
-    Arbitration {
-        port: u8,
-        block: u8,
-    },
-    /// These two only read.
-    CheckLinks,
-    CheckName,
 }
 
 impl SubnetManager {

@@ -5,28 +5,13 @@ use ib_protocol::mad::{
     Attribute, Capabilities, Mad, Method, NodeInfo, NodeType, PortState, SmState, SwitchInfo,
 };
 
+use super::SubnetManager;
 use super::election::own_info;
-use super::pkeys::{MAX_PKEYS, PKEYS_PER_BLOCK, take_pkeys};
-use super::requests::Request;
-use super::subnet::{OWN, Place, Port, Station, Subnet};
-use super::tables::Tables;
-use super::{Outgoing, SubnetManager};
+use super::pkeys::{MAX_PKEYS, take_pkeys};
+use super::requests::{Read, Request};
+use crate::subnet::tables::Tables;
+use crate::subnet::{OWN, Outgoing, PKEYS_PER_BLOCK, Place, Port, Station, Subnet};
 use crate::{Topology, codes};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Read {
-    /// The SM's own node, which has no station yet.
-    OwnNode,
-    /// The node beyond a port.
-    Neighbor(u8),
-    Description,
-    Port(u8),
-    PKeys(u16),
-    Switch,
-    /// Clears PortStateChange before the ports are read, so that it shows any later change.
-    ClearChange,
-    Manager,
-}
 
 impl SubnetManager {
     pub(super) fn start_discovery(&mut self) {

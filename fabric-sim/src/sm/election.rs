@@ -6,13 +6,11 @@ use std::time::Duration;
 use ib_protocol::mad::{Address, Attribute, Capabilities, Mad, Method, SmInfo, SmState, Status};
 use ib_protocol::{Diagnosis, Guid, Time};
 
-use super::requests::Request;
-use super::subnet::{OWN, Subnet};
-use super::{Outgoing, Phase, SubnetManager};
+use super::requests::{Call, Request};
+use super::{Phase, SubnetManager};
 use crate::codes;
+use crate::subnet::{OWN, Outgoing, SM_KEY, Subnet};
 
-/// OpenSM's default, for SMInfo and for the SA.
-pub(crate) const SM_KEY: u64 = 1;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_MISSED_POLLS: u32 = 3;
 
@@ -22,13 +20,6 @@ const ACKNOWLEDGE: u32 = 2;
 const DISABLE: u32 = 3;
 const STANDBY: u32 = 4;
 const DISCOVER: u32 = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Call {
-    Poll,
-    Handover,
-    Acknowledge,
-}
 
 #[derive(Default)]
 pub(super) struct Election {

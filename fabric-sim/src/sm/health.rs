@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ib_protocol::{Guid, Time};
 
-use super::subnet::{Place, Subnet};
+use crate::subnet::{Place, Subnet};
 
 /// A port is unhealthy once it has sent more traps than this in a row.
 const MAX_TRAPS: u32 = 10;

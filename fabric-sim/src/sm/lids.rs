@@ -6,7 +6,7 @@ use ib_protocol::mad::PortState;
 use ib_protocol::{Guid, Lid};
 use rustc_hash::FxHashMap;
 
-use super::subnet::Station;
+use crate::subnet::Station;
 use crate::{PortId, Topology};
 
 const END: usize = Lid::FIRST_MULTICAST.0 as usize;

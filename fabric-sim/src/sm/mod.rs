@@ -5,45 +5,43 @@ mod console;
 mod discovery;
 mod election;
 mod health;
-pub(crate) mod lanes;
 mod lids;
 mod pkeys;
 mod requests;
 mod routing;
-pub(crate) mod subnet;
 mod sweep;
-mod tables;
 mod traps;
-mod trees;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use configure::Stage;
 use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmState, Status};
-use ib_protocol::{Diagnosis, Guid, Time};
+use ib_protocol::{Guid, Time};
+pub(crate) use lids::Lids;
+use requests::{Request, Requests};
+use routing::Router;
 use rustc_hash::FxHashSet;
 
-pub(crate) use configure::LIFETIME;
-pub(crate) use election::SM_KEY;
-pub(crate) use lids::Lids;
-pub(crate) use pkeys::{PKEYS_PER_BLOCK, pkey_block};
-pub(crate) use requests::TID_HIGH;
-
 use crate::sa::Administrator;
+use crate::subnet::{Outgoing, Subnet, TID_HIGH, trees};
 use crate::{FabricOptions, Partitions};
-use requests::{Request, Requests};
-use subnet::Subnet;
-use sweep::Phase;
+
+enum Phase {
+    Idle,
+    Discovering,
+    Routing(Box<Router>),
+    /// With the next station to plan for.
+    Writing(Stage, usize),
+}
+
+impl Phase {
+    pub fn is_routing(&self) -> bool {
+        matches!(self, Self::Routing(_))
+    }
+}
 
 /// The most SMPs that one step starts.
 const SMPS_PER_STEP: usize = 64;
-
-/// What the SM and the SA give out.
-pub(crate) enum Outgoing {
-    Request(Mad, Address),
-    /// With the address on the request.
-    Answer(Mad, Address),
-    Diagnosis(Diagnosis),
-}
 
 pub(crate) struct SubnetManager {
     options: FabricOptions,

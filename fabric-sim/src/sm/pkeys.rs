@@ -4,11 +4,10 @@ use ib_protocol::PKey;
 use ib_protocol::mad::Mad;
 
 use super::SubnetManager;
-use super::configure::Write;
-use super::subnet::{OWN, Station};
+use super::requests::Write;
 use crate::codes;
+use crate::subnet::{OWN, PKEYS_PER_BLOCK, Station, pkey_block};
 
-pub(crate) const PKEYS_PER_BLOCK: u16 = 32;
 /// Real ports have 128 P_Keys at most.
 pub(super) const MAX_PKEYS: u16 = 256;
 
@@ -71,17 +70,6 @@ pub(super) fn take_pkeys(station: &mut Station, block: u16, answer: &Mad) {
     }
     let len = table.iter().rposition(|key| key.0 != 0).map_or(0, |last| last + 1);
     station.ports[0].pkeys = table[..len].to_vec();
-}
-
-pub(crate) fn pkey_block(table: &[PKey], block: u16) -> [u8; 64] {
-    let mut data = [0; 64];
-    let keys = table.iter().skip(usize::from(block * PKEYS_PER_BLOCK));
-    data.as_chunks_mut()
-        .0
-        .iter_mut()
-        .zip(keys)
-        .for_each(|(bytes, key)| *bytes = key.0.to_be_bytes());
-    data
 }
 
 /// A table of `wanted` in which keys keep their indexes, since QPs hold those. Only a change of

@@ -4,13 +4,52 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use ib_protocol::Time;
+use ib_protocol::mad::PortState;
 
-use super::configure::Write;
-use super::discovery::Read;
-use super::election::Call;
+use crate::network::MulticastBlock;
+use crate::subnet::TID_HIGH;
 
-/// The upper half of the SM's and the SA's transaction IDs.
-pub(crate) const TID_HIGH: u32 = 0x6863_6173;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Call {
+    Poll,
+    Handover,
+    Acknowledge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Read {
+    /// The SM's own node, which has no station yet.
+    OwnNode,
+    /// The node beyond a port.
+    Neighbor(u8),
+    Description,
+    Port(u8),
+    PKeys(u16),
+    Switch,
+    /// Clears PortStateChange before the ports are read, so that it shows any later change.
+    ClearChange,
+    Manager,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Write {
+    Switch,
+    Linear(u16),
+    Multicast(MulticastBlock),
+    Port(u8, PortState),
+    PKeys {
+        port: u8,
+        block: u16,
+    },
+    SlToVl(u8),
+    Arbitration {
+        port: u8,
+        block: u8,
+    },
+    /// These two only read.
+    CheckLinks,
+    CheckName,
+}
 
 /// Short, as a driver may not be listening yet when its link comes up. Each later wait is twice
 /// the one before, and a late answer still counts.

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use ib_protocol::Lid;
 
-use super::subnet::Subnet;
 use crate::Routing;
 use crate::network::NO_PORT;
+use crate::subnet::Subnet;
 
 const UNREACHED: u16 = u16::MAX;
 /// About how many ports one step looks at.

@@ -6,32 +6,16 @@ use ib_protocol::Time;
 use ib_protocol::mad::{SmState, Status};
 
 use super::configure::Stage;
-use super::discovery::Read;
-use super::election::Call;
-use super::requests::Request;
+use super::requests::{Call, Read, Request};
 use super::routing::Router;
-use super::subnet::OWN;
-use super::{SMPS_PER_STEP, SubnetManager};
+use super::{Phase, SMPS_PER_STEP, SubnetManager};
 use crate::codes;
+use crate::subnet::OWN;
 
 /// The wait before a sweep that failed in part is tried again. It doubles up to 32 times this.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// A booting guest misses a sweep or two, which is worth no diagnosis.
 const QUIET_RETRIES: u32 = 3;
-
-pub(super) enum Phase {
-    Idle,
-    Discovering,
-    Routing(Box<Router>),
-    /// With the next station to plan for.
-    Writing(Stage, usize),
-}
-
-impl Phase {
-    pub fn is_routing(&self) -> bool {
-        matches!(self, Self::Routing(_))
-    }
-}
 
 impl SubnetManager {
     pub(super) fn can_advance(&self) -> bool {

@@ -4,8 +4,9 @@ use ib_protocol::diagnosis::Object;
 use ib_protocol::mad::{Address, Mad, Notice, Status, TrapNumber};
 use ib_protocol::{Diagnosis, Time};
 
-use super::{Outgoing, SubnetManager};
+use super::SubnetManager;
 use crate::codes;
+use crate::subnet::Outgoing;
 
 impl SubnetManager {
     pub(super) fn take_trap(&mut self, trap: &Mad, from: &Address, now: Time) {

@@ -5,7 +5,6 @@ use super::{Cable, Node, NodeId, PortAddress, PortId, Topology};
 
 /// Why nodes and cables do not make a topology.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum TopologyError {
     #[error("a topology has at most {limit} {what}")]

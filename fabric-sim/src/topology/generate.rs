@@ -14,7 +14,6 @@ const MAX_PORTS: usize = Topology::MAX_PORTS as usize;
 
 /// Why a description names no topology.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum GenerateError {
     /// It is not written as a generator is.
     #[error("{0}")]

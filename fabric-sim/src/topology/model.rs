@@ -33,7 +33,6 @@ pub struct PortId {
 
 /// What a node does with packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum NodeKind {
     /// A channel adapter.
     Ca,
@@ -45,7 +44,6 @@ pub enum NodeKind {
 
 /// What is known of a CA's or router's port, or of a switch's port 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PortAddress {
     /// The port GUID, if it is not the node GUID plus the port's number.
     pub guid: Option<Guid>,
@@ -57,7 +55,6 @@ pub struct PortAddress {
 
 /// A CA, switch or router. Start from [`Node::new`] and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Node {
     /// What it is.
     pub kind: NodeKind,
@@ -122,7 +119,6 @@ impl Node {
 
 /// A cable between two ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Cable {
     /// The ports that it joins.
     pub ends: [PortId; 2],

@@ -4,7 +4,6 @@ use ib_protocol::Guid;
 use ib_protocol::text::printable;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::parse::guid_in;
 use super::{Node, NodeId, Topology};
 
 /// Goes before the name of a node that has had to give it up to a card.
@@ -114,4 +113,10 @@ impl Topology {
         };
         self.nodes.iter().map(label).collect()
     }
+}
+
+/// The GUID in one of `ibnetdiscover`'s names, such as `H-0002c90300a1b2c0`.
+pub fn guid_in(name: &str) -> Option<Guid> {
+    let digits = name.strip_prefix(['S', 'H', 'R'])?.strip_prefix('-')?;
+    u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16).map(Guid)
 }

@@ -7,7 +7,7 @@ use ib_protocol::link::{Speed, Width};
 use super::{Cable, Node, Topology};
 
 /// So many slow nodes, if they are also a tenth of their model, were sold that way.
-const FEWEST_OF_A_VARIANT: usize = 8;
+const MIN_OF_A_VARIANT: usize = 8;
 /// A switch with more ports than this has split its sockets into two ports of two lanes.
 const MAX_WHOLE_PORTS: u8 = 65;
 
@@ -87,7 +87,7 @@ impl<T: Copy + Ord> Census<T> {
     /// What half of the nodes reach, unless `own` is better or is a variant's.
     fn raise(&self, own: T) -> T {
         let (total, alike) = (self.0.values().sum::<usize>(), self.0[&own]);
-        if alike >= FEWEST_OF_A_VARIANT && 10 * alike >= total {
+        if alike >= MIN_OF_A_VARIANT && 10 * alike >= total {
             return own;
         }
         let mut reaching = 0;

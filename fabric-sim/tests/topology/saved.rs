@@ -6,12 +6,10 @@ use crate::{IBSIM, PLAIN, PORTS, clean, edit, read};
 fn encodings_and_spacing_change_nothing() {
     for text in [PLAIN, PORTS, IBSIM] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        let latin1 = text.chars().map(|c| u8::try_from(c).unwrap()).collect();
-        let forms: [Vec<u8>; 12] = [
+        let forms: [Vec<u8>; 11] = [
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             windows.into(),
-            latin1,
             text.replace('\n', "\r").into(),
             text.replace('\t', "").into(),
             text.replace('\t', "    ").into(),
@@ -64,4 +62,12 @@ fn a_flood_of_noise_gives_few_notices_that_count_it_all() {
     assert_eq!(parsed.notices.len(), 21);
     assert_eq!(parsed.notices.iter().map(|notice| notice.count).sum::<usize>(), 1000);
     assert_eq!(parsed.notices[0].to_string(), r"f:1: skipped `noise \u{7}\u{202e}`");
+}
+
+#[test]
+fn bytes_that_are_not_utf8_are_named_and_change_no_cable() {
+    let latin1: Vec<u8> = PLAIN.chars().map(|c| u8::try_from(c).unwrap()).collect();
+    let (topology, notices) = read(latin1);
+    assert_eq!(topology.cables(), clean(PLAIN).cables());
+    assert!(matches!(&notices[..], [one] if one.contains("save the file as UTF-8")), "{notices:?}");
 }

@@ -10,7 +10,7 @@ use libafl::monitors::NopMonitor;
 use libafl_bolts::llmp::{Listener, LlmpBroker};
 use libafl_bolts::tuples::tuple_list;
 
-use super::executor::Candidate;
+use super::scheduler::Candidate;
 use super::shared_memory::{Pages, Unlinked};
 use super::summary::{Summary, Tally};
 use super::{Plan, relay};

@@ -5,42 +5,18 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use libafl::executors::{Executor, ExitKind, HasObservers};
-use libafl::inputs::Input;
 use libafl::observers::StdMapObserver;
 use libafl::state::HasExecutions;
 use libafl_bolts::tuples::RefIndexable;
-use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::scheduler::Notes;
+use super::scheduler::{Candidate, Notes};
 use super::summary::Tally;
 use super::triage::Triage;
 use crate::error::Error;
 use crate::machine::Rig;
-use crate::trial::Trial;
 
 pub(super) type Observers = (StdMapObserver<'static, u8, false>, ());
-
-/// It travels as JSON, so that one from another machine is checked like a file.
-#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub(super) struct Candidate(pub Trial);
-
-impl Input for Candidate {}
-
-impl From<Candidate> for String {
-    fn from(candidate: Candidate) -> Self {
-        candidate.0.to_json()
-    }
-}
-
-impl TryFrom<String> for Candidate {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        Trial::from_json(&text).map(Self)
-    }
-}
 
 pub(super) struct KernelExecutor<'a> {
     pub plan: &'a Plan,

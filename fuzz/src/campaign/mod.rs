@@ -34,7 +34,6 @@ const MAX_JOBS: usize = 256;
 
 /// What to fuzz, and for how long.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Campaign {
     /// Holds `corpus/` and `findings/`.
     pub folder: PathBuf,

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use device_model::abi::command::Status;
-use device_model::abi::entry::{Event, Syndrome, subtype};
+use device_model::mlx4::abi::command::Status;
+use device_model::mlx4::abi::entry::{Event, Syndrome, subtype};
 use ib_protocol::mad::{Attribute, Class, Method};
 use libafl::Error;
 use libafl::corpus::CorpusId;
@@ -18,11 +18,10 @@ use libafl::state::HasRand;
 use libafl_bolts::Named;
 use libafl_bolts::rands::Rand;
 
-use super::executor::Candidate;
-use super::scheduler::Notes;
+use super::scheduler::{Candidate, Notes};
 use crate::trial::{Change, Deviation, Mode, Site, Sites, Trial, Workload, named_fields};
 
-const LONGEST_LIST: usize = 8;
+const MAX_LIST: usize = 8;
 /// Of this many random deviations, the one whose sort has had least time is taken.
 const RIVALS: usize = 24;
 /// From a slow answer to one that comes after the driver's time-out.
@@ -93,10 +92,10 @@ impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
         if count > 0 && rand.coinflip(0.2) {
             vary(rand, &mut trial.deviations, self.mode);
         } else {
-            if count >= LONGEST_LIST || (count > 1 && rand.coinflip(0.3)) {
+            if count >= MAX_LIST || (count > 1 && rand.coinflip(0.3)) {
                 trial.deviations.remove(rand.below_or_zero(count));
             }
-            for _ in 0..rand.between(1, 3).min(LONGEST_LIST.saturating_sub(count)).max(1) {
+            for _ in 0..rand.between(1, 3).min(MAX_LIST.saturating_sub(count)).max(1) {
                 self.add(rand, trial, sites);
             }
         }
@@ -219,7 +218,7 @@ fn named(rand: &mut impl Rand, name: impl Fn(u8) -> Option<&'static str>) -> u8 
 
 #[cfg(test)]
 mod tests {
-    use device_model::abi::command::Opcode;
+    use device_model::mlx4::abi::command::Opcode;
     use libafl_bolts::rands::StdRand;
 
     use super::*;

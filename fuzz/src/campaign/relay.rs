@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-const LONGEST_MESSAGE: u32 = 1 << 20;
+const MAX_MESSAGE: u32 = 1 << 20;
 const GREETING_WAIT: Duration = Duration::from_secs(10);
 const MAX_PEERS: usize = 256;
 
@@ -92,7 +92,7 @@ fn message(from: &mut TcpStream) -> io::Result<Vec<u8>> {
     let mut length = [0; size_of::<u32>()];
     from.read_exact(&mut length)?;
     let bytes = u32::from_be_bytes(length);
-    if bytes > LONGEST_MESSAGE {
+    if bytes > MAX_MESSAGE {
         return Err(io::Error::other("it does not speak LibAFL's protocol"));
     }
     let mut message = length.to_vec();

@@ -8,12 +8,34 @@ use std::time::Duration;
 
 use libafl::Error;
 use libafl::corpus::{Corpus, CorpusId};
+use libafl::inputs::Input;
 use libafl::schedulers::Scheduler;
 use libafl::state::{HasCorpus, HasRand};
 use libafl_bolts::rands::Rand;
+use serde::{Deserialize, Serialize};
 
-use super::executor::Candidate;
 use crate::trial::{Deviation, Sites, Trial, Workload};
+
+/// It travels as JSON, so that one from another machine is checked like a file.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(super) struct Candidate(pub Trial);
+
+impl Input for Candidate {}
+
+impl From<Candidate> for String {
+    fn from(candidate: Candidate) -> Self {
+        candidate.0.to_json()
+    }
+}
+
+impl TryFrom<String> for Candidate {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Trial::from_json(&text).map(Self)
+    }
+}
 
 /// How often a workload's clean input is chosen. Most faults need only one deviation.
 const CLEAN_SHARE: f64 = 0.5;

@@ -12,7 +12,7 @@ use crate::error::{Result, at};
 use crate::report::Report;
 use crate::trial::{Mode, Trial};
 
-const LARGEST_INPUT: u64 = 1 << 20;
+const MAX_INPUT: u64 = 1 << 20;
 /// The lines at the top of a finding that say what it is.
 const KIND: &str = "// Kind: ";
 const MODE: &str = "// Needs: ";
@@ -127,8 +127,8 @@ fn files(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
 
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|it| it.take(LARGEST_INPUT + 1).read_to_end(&mut bytes));
-    match read.map_err(at(path))? as u64 > LARGEST_INPUT {
+    let read = File::open(path).and_then(|it| it.take(MAX_INPUT + 1).read_to_end(&mut bytes));
+    match read.map_err(at(path))? as u64 > MAX_INPUT {
         true => Err(at(path)("it is larger than 1 MiB")),
         false => Ok(decode(&bytes)),
     }

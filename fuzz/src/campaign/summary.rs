@@ -31,7 +31,6 @@ pub(super) struct Effort {
 
 /// A saved finding.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct FindingSummary {
     /// What the kernel reported, and where.
     pub title: String,
@@ -45,7 +44,6 @@ pub struct FindingSummary {
 
 /// A campaign's counts. docs/fuzzing.md describes them.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Summary {
     pub executions: u64,

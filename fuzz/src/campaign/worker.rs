@@ -18,9 +18,9 @@ use libafl_bolts::tuples::tuple_list;
 use rustix::net::RecvFlags;
 use rustix::process::{Pid, Signal};
 
-use super::executor::{Candidate, KernelExecutor};
+use super::executor::KernelExecutor;
 use super::mutator::DeviationMutator;
-use super::scheduler::FairScheduler;
+use super::scheduler::{Candidate, FairScheduler};
 use super::shared_memory::Pages;
 use super::summary::Tally;
 use super::{Plan, triage};

@@ -30,7 +30,7 @@ const ARGUMENTS: &[&str] = &[
     "kasan.fault=panic",
 ];
 /// Processor time, so that a busy or stopped host never looks like a hang.
-const LONGEST_SPIN: Duration = Duration::from_secs(10);
+const MAX_SPIN: Duration = Duration::from_secs(10);
 /// Of seconds in which the kernel does not run at all. That is the host's fault, and no finding.
 const MAX_SILENT_SECONDS: u32 = 300;
 /// Past this, the middle of the console's text is dropped.
@@ -95,7 +95,7 @@ impl Kernel {
             }
             if is_quiet || self.text.len() > MAX_CONSOLE / 2 {
                 let used = self.processor_time();
-                if used.saturating_sub(*spin_began.get_or_insert(used)) > LONGEST_SPIN {
+                if used.saturating_sub(*spin_began.get_or_insert(used)) > MAX_SPIN {
                     self.end_spin();
                     return Ok(None);
                 }

@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 
 const CARD: CardId = CardId(0);
 /// On the virtual clock. A command's time-out is one minute.
-const LONGEST_STEP: Duration = Duration::from_secs(600);
+const MAX_STEP: Duration = Duration::from_secs(600);
 /// Fifty times what a probe takes. An interrupt storm lets no time pass.
 const MAX_STOPS_IN_A_STEP: u32 = 250_000;
 /// Of packets and timers between two stops, so that endless traffic cannot hold the kernel.
@@ -69,7 +69,7 @@ impl Machine {
             Lab::new(&options)
         };
         let mut lab = build().map_err(|error| Error::BadInput(error.to_string()))?;
-        lab.divert(CARD);
+        lab.give(lab::Input::Divert(CARD));
         let folder = Confinement::make_folder()?;
         let socket = folder.path().join("card.sock");
         let device = Stepped::listen(&socket, CARD)?;
@@ -83,12 +83,12 @@ impl Machine {
     fn step(&mut self, step: Step) -> Result<bool, Halt> {
         self.saboteur.before_step(&mut self.lab);
         self.settle()?;
-        self.resume(step, Duration::ZERO, self.lab.now() + LONGEST_STEP);
+        self.resume(step, Duration::ZERO, self.lab.now() + MAX_STEP);
         self.finish_step()
     }
 
     fn finish_step(&mut self) -> Result<bool, Halt> {
-        let (deadline, mut idle_accesses) = (self.lab.now() + LONGEST_STEP, 0);
+        let (deadline, mut idle_accesses) = (self.lab.now() + MAX_STEP, 0);
         for stops in 0.. {
             let news = self.kernel.receive()?.ok_or(Halt::Died)?;
             self.advance_to(news.now)?;
@@ -107,17 +107,14 @@ impl Machine {
 
     fn resume(&mut self, step: Step, stall: Duration, deadline: Time) {
         let busy = self.lab.is_busy().then(|| self.lab.now() + SOON);
-        let wake_at = Time::earliest(busy, self.next_deadline()).unwrap_or(deadline).min(deadline);
+        let wake_at =
+            Time::earliest(busy, self.lab.next_deadline()).unwrap_or(deadline).min(deadline);
         self.kernel.send(&step.encode(stall, wake_at));
-    }
-
-    fn next_deadline(&self) -> Option<Time> {
-        Time::earliest(self.lab.next_deadline(), self.saboteur.next_deadline())
     }
 
     fn advance_to(&mut self, now: Time) -> Result<()> {
         for _ in 0..MAX_ROUNDS {
-            let Some(due) = self.next_deadline().filter(|&due| due <= now) else { break };
+            let Some(due) = self.lab.next_deadline().filter(|&due| due <= now) else { break };
             self.lab.set_time(due);
             self.lab.handle_timeout();
             self.settle()?;
@@ -136,7 +133,7 @@ impl Machine {
             self.lab.step(1);
             told |= self.saboteur.pass_on(&mut self.lab);
         }
-        for interrupt in self.saboteur.interrupts.drain(..) {
+        while let Some(interrupt) = self.lab.poll_interrupt(CARD) {
             // It fails if the kernel has died, which the next stop shows.
             let _ = self.device.interrupt(&mut self.lab, interrupt);
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use device_model::Profile;
-use device_model::abi::command::{Opcode, Status};
+use device_model::mlx4::abi::command::{Opcode, Status};
 
 use super::link::{Step, Verbs};
 use super::{Halt, Machine};
@@ -189,7 +189,7 @@ fn wait_for_quiet(machine: &mut Machine) -> Result<bool, Halt> {
             fault.state == lab::fault::FaultState::Active
                 && fault.injection.timing.duration.is_some()
         };
-        machine.saboteur.next_deadline().is_none() && !machine.lab.faults().any(is_active)
+        !machine.lab.holds_any() && !machine.lab.faults().any(is_active)
     };
     for _ in 0..20 {
         machine.step(Step::Sleep(NOTICE_WAIT))?;

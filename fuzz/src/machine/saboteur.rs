@@ -1,26 +1,17 @@
-//! Stands between the card and its driver, and makes a trial's deviations.
+//! The policy that makes a trial's deviations, as verdicts on what the lab holds for it.
 
 use std::time::Duration;
 
-use device_model::abi::command::{Opcode, Status};
-use device_model::abi::entry::{Eqe, Event, Syndrome, cqe_opcode};
-use device_model::abi::register::Hcr;
-use device_model::intercept::Verdict;
-use ib_protocol::layout::Span;
+use device_model::connectx::{Event, Syndrome};
+use device_model::intercept::{AsyncEvent, Command, Disturbance, Edit, Message};
+use device_model::mlx4::abi::command::Opcode;
+use ib_protocol::Lid;
 use ib_protocol::mad::{Address, Attribute, Class, Mad, Method};
-use ib_protocol::{Lid, Time};
-use lab::{BusAddr, Diverted, Dma, Interrupt, Lab};
+use lab::hold::{Held, Release, Verdict, mad_of};
+use lab::{Input, Interrupt, Lab};
 
 use super::CARD;
 use crate::trial::{Change, Deviation, Site, Sites, span};
-
-#[derive(Clone, Copy)]
-#[allow(clippy::large_enum_variant, reason = "few are kept")]
-enum Message {
-    Card(Diverted),
-    Interrupt(Interrupt),
-    Step,
-}
 
 /// The numbers of the objects that the driver made last.
 #[derive(Default)]
@@ -38,9 +29,6 @@ pub(super) struct Saboteur {
     pub sites: Sites,
     /// Whether it has done something that the driver may notice only later.
     pub has_lasting_effect: bool,
-    /// Interrupts that are ready for the kernel.
-    pub interrupts: Vec<Interrupt>,
-    held: Vec<(Time, Message, Vec<Change>)>,
     latest: Latest,
 }
 
@@ -57,92 +45,60 @@ impl Saboteur {
         self.is_armed = false;
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.held.iter().map(|held| held.0).min()
-    }
-
     pub fn before_step(&mut self, lab: &mut Lab) {
-        self.meet(lab, Message::Step);
+        self.decide(lab, Site::Step);
     }
 
     /// Passes on all that the card has to tell, and says whether there was any.
     pub fn pass_on(&mut self, lab: &mut Lab) -> bool {
         let mut any = false;
-        while let Some(at) = self.held.iter().position(|held| held.0 <= lab.now()) {
-            let (_, message, changes) = self.held.remove(at);
-            self.deliver(lab, message, &changes);
-        }
-        while let Some(message) = (lab.poll_diverted().map(Message::Card))
-            .or_else(|| lab.poll_interrupt(CARD).map(Message::Interrupt))
-        {
-            self.meet(lab, message);
+        while let Some(held) = lab.poll_diverted() {
+            self.meet(lab, held);
             any = true;
         }
         any
     }
 
-    fn meet(&mut self, lab: &mut Lab, message: Message) {
-        let changes = self.changes_for(lab, &message);
-        let (mut copies, mut delay) = (1, None);
-        for &change in &changes {
+    fn meet(&mut self, lab: &mut Lab, held: Held) {
+        let verdict = site_of(lab, &held).map_or(Verdict::PASS, |site| self.decide(lab, site));
+        if let Held::Message(_, Message::Command(command)) = &held {
+            self.latest.follow(command);
+        }
+        lab.give(Input::Verdict(held, verdict));
+    }
+
+    /// Counts that a trial has come to a site, and makes the deviations that are due there.
+    fn decide(&mut self, lab: &mut Lab, site: Site) -> Verdict {
+        let mut verdict = Verdict::PASS;
+        if !self.is_armed {
+            return verdict;
+        }
+        let count = *self.sites.entry(site).and_modify(|count| *count += 1).or_insert(1);
+        for index in 0..self.deviations.len() {
+            let Deviation { at, nth, change } = self.deviations[index];
+            if (at, nth) != (site, count) {
+                continue;
+            }
+            self.fired[index] = true;
             match change {
-                Change::Lose => copies = 0,
-                Change::Repeat => copies += 1,
-                Change::DelayUs(micros) => delay = Some(Duration::from_micros(micros.into())),
+                Change::Lose => verdict.copies = 0,
+                Change::Repeat => verdict.copies = verdict.copies.saturating_add(1),
+                Change::DelayUs(micros) => {
+                    verdict.release = Release::After(Duration::from_micros(micros.into()));
+                }
+                Change::Fail(code) => {
+                    let vendor = Syndrome(code).vendor_syndrome();
+                    verdict.edits.extend([Edit::Fail(code, vendor), Edit::FailQp]);
+                }
+                Change::Output(value) => verdict.edits.push(Edit::Output(value.cast_unsigned())),
+                Change::Set { bit, width, value } => {
+                    verdict.edits.push(Edit::Set(span(bit, width), value.cast_unsigned()));
+                }
                 _ => self.cause(lab, change),
             }
         }
-        self.has_lasting_effect |= copies == 0 || delay.is_some();
-        for _ in 0..copies {
-            match delay {
-                Some(delay) => self.held.push((lab.now() + delay, message, changes.clone())),
-                None => self.deliver(lab, message, &changes),
-            }
-        }
-    }
-
-    fn changes_for(&mut self, lab: &mut Lab, message: &Message) -> Vec<Change> {
-        if !self.is_armed {
-            return Vec::new();
-        }
-        let site = site_of(lab, message);
-        let count = self.sites.entry(site).or_default();
-        *count += 1;
-        let aimed = (self.deviations.iter().zip(&mut self.fired))
-            .filter(|(deviation, _)| (deviation.at, deviation.nth) == (site, *count));
-        aimed
-            .map(|(deviation, fired)| {
-                *fired = true;
-                deviation.change
-            })
-            .collect()
-    }
-
-    fn deliver(&mut self, lab: &mut Lab, message: Message, changes: &[Change]) {
-        let mut diverted = match message {
-            Message::Card(diverted) => diverted,
-            Message::Interrupt(interrupt) => return self.interrupts.push(interrupt),
-            Message::Step => return,
-        };
-        let mut verdict = Verdict::Run;
-        changes.iter().for_each(|&change| alter(&mut diverted, &mut verdict, change));
-        let fails = changes.iter().any(|change| matches!(change, Change::Fail(_)));
-        lab.with_card(CARD, |card, now| match diverted {
-            Diverted::Command(command) => {
-                self.latest.follow(&command);
-                card.finish_command(verdict, now);
-                // The kernel stands still, so it never sees the mailbox as the card wrote it.
-                changes.iter().for_each(|&change| alter_mailbox(card.memory(), &command, change));
-            }
-            Diverted::Completion(completion) => {
-                card.write_completion(completion, now);
-                if fails && card.has_qp(completion.cqe.qpn()) {
-                    card.fail_qp(completion.cqe.qpn(), completion.cqe.is_send(), now);
-                }
-            }
-            Diverted::Event(eqn, eqe) => card.write_event(eqn, eqe, now),
-            Diverted::Mad(port, mad, from) => card.handle_packet(port, &mad.to_packet(&from), now),
-        });
+        self.has_lasting_effect |= verdict.copies == 0 || verdict.release != Release::Now;
+        verdict
     }
 
     /// Brings about a change that is not one to a message.
@@ -161,10 +117,18 @@ impl Saboteur {
                 self.has_lasting_effect = true;
                 lab.reset(CARD);
             }
-            Change::Interrupt(vector) => self.interrupts.push(Interrupt::Msix(vector)),
+            Change::Interrupt(vector) => {
+                lab.give(Input::Verdict(
+                    Held::Interrupt(CARD, Interrupt::Msix(vector)),
+                    Verdict::PASS,
+                ));
+            }
             Change::Raise { event, subtype } => {
-                let eqe = self.latest.event(Event(event)).with_subtype(subtype);
-                lab.with_card(CARD, |card, now| card.raise_event(eqe, now));
+                let (event, object) = (Event(event), self.latest.object_of(Event(event)));
+                lab.give(Input::Disturb(
+                    CARD,
+                    Disturbance::Raise(AsyncEvent { event, subtype, object }),
+                ));
             }
             Change::Receive { class, method, attribute } => {
                 let mad = Mad::request(Class(class), Method(method), Attribute(attribute), 0);
@@ -176,7 +140,7 @@ impl Saboteur {
                     _ => Address::gmp(from, to),
                 };
                 // It is met like any other, so that a second deviation can set its fields.
-                self.meet(lab, Message::Card(Diverted::Mad(1, mad, address)));
+                self.meet(lab, Held::Mad(CARD, 1, mad.to_packet(&address)));
             }
             _ => {}
         }
@@ -184,70 +148,41 @@ impl Saboteur {
 }
 
 impl Latest {
-    fn follow(&mut self, command: &Hcr) {
-        match command.opcode() {
-            Opcode::RST2INIT_QP => self.qp = command.modifier(),
-            Opcode::SW2HW_CQ => self.cq = command.modifier(),
-            Opcode::SW2HW_SRQ => self.srq = command.modifier(),
+    fn follow(&mut self, command: &Command) {
+        match Opcode(command.opcode.number) {
+            Opcode::RST2INIT_QP => self.qp = command.modifier,
+            Opcode::SW2HW_CQ => self.cq = command.modifier,
+            Opcode::SW2HW_SRQ => self.srq = command.modifier,
             _ => {}
         }
     }
 
-    fn event(&self, event: Event) -> Eqe {
-        let eqe = Eqe::default().with_event(event);
+    fn object_of(&self, event: Event) -> u32 {
         match event {
-            Event::PORT_CHANGE => eqe.with_changed_port(1),
-            Event::PORT_MANAGEMENT => eqe.with_managed_port(1),
-            Event::COMPLETION | Event::CQ_ERROR => eqe.with_object(self.cq),
-            Event::SRQ_LIMIT | Event::SRQ_CATASTROPHIC => eqe.with_object(self.srq),
-            _ => eqe.with_object(self.qp),
+            Event::PORT_CHANGE | Event::PORT_MANAGEMENT => 1,
+            Event::COMPLETION | Event::CQ_ERROR => self.cq,
+            Event::SRQ_LIMIT | Event::SRQ_CATASTROPHIC => self.srq,
+            _ => self.qp,
         }
     }
 }
 
-fn site_of(lab: &mut Lab, message: &Message) -> Site {
-    match message {
-        Message::Card(Diverted::Command(command)) if command.opcode() == Opcode::MAD_IFC => {
-            let mut mad = Mad::default();
-            let _ = lab.memory(CARD).read(BusAddr(command.input()), &mut mad.0);
-            Site::Query(mad.class(), mad.attribute())
+fn site_of(lab: &mut Lab, held: &Held) -> Option<Site> {
+    Some(match held {
+        Held::Message(_, Message::Command(command)) => match Opcode(command.opcode.number) {
+            Opcode::MAD_IFC => {
+                let mut mad = Mad::default();
+                let _ = lab.memory(CARD).read(command.input, &mut mad.0);
+                Site::Query(mad.class(), mad.attribute())
+            }
+            opcode => Site::Command(opcode),
+        },
+        Held::Message(_, Message::Completion(it)) => Site::Completion { is_send: it.is_send },
+        Held::Message(_, Message::Event { about, .. }) => Site::Event(about.event),
+        Held::Mad(_, _, packet) => {
+            mad_of(packet).map(|(mad, _)| Site::Mad(mad.class(), mad.attribute()))?
         }
-        Message::Card(Diverted::Command(command)) => Site::Command(command.opcode()),
-        Message::Card(Diverted::Completion(it)) => Site::Completion { is_send: it.cqe.is_send() },
-        Message::Card(Diverted::Event(_, eqe)) => Site::Event(eqe.event()),
-        Message::Card(Diverted::Mad(_, mad, _)) => Site::Mad(mad.class(), mad.attribute()),
-        Message::Interrupt(_) => Site::Interrupt,
-        Message::Step => Site::Step,
-    }
-}
-
-fn alter(message: &mut Diverted, verdict: &mut Verdict, change: Change) {
-    match (change, message) {
-        (Change::Fail(code), Diverted::Completion(it)) => {
-            it.cqe = it.cqe.with_opcode(cqe_opcode::ERROR).with_syndrome(Syndrome(code));
-        }
-        (Change::Fail(code), _) => *verdict = Verdict::Fail(Status(code)),
-        (Change::Output(value), _) => *verdict = Verdict::AlterImmediate(value.cast_unsigned()),
-        (Change::Set { bit, width, value }, message) => {
-            let bytes: &mut [u8] = match message {
-                Diverted::Completion(completion) => &mut completion.cqe.0,
-                Diverted::Event(_, eqe) => &mut eqe.0,
-                Diverted::Mad(_, mad, _) => &mut mad.0,
-                Diverted::Command(_) => return,
-            };
-            span(bit, width).set(bytes, value.cast_unsigned());
-        }
-        _ => {}
-    }
-}
-
-fn alter_mailbox(memory: &mut dyn Dma, command: &Hcr, change: Change) {
-    let (Change::Set { bit, width, value }, 1..) = (change, command.output()) else { return };
-    let span = span(bit, width);
-    let at = BusAddr(command.output().wrapping_add(span.range().start as u64));
-    let bytes = &mut [0; size_of::<u64>()][..span.range().len()];
-    if memory.read(at, bytes).is_ok() {
-        Span { start: span.start % 8, ..span }.set(bytes, value.cast_unsigned());
-        let _ = memory.write(at, bytes);
-    }
+        Held::Interrupt(..) => Site::Interrupt,
+        _ => return None,
+    })
 }

@@ -1,6 +1,6 @@
 //! The named fields at each site, from the layouts that the card and the fabric use.
 
-use device_model::abi::entry::{Cqe, Eqe};
+use device_model::mlx4::abi::entry::{Cqe, Eqe};
 use ib_protocol::layout::{Layout, Span};
 use ib_protocol::mad::sa::{McMemberRecord, PathRecord, Record, SaMad};
 use ib_protocol::mad::{Attribute, Class, ExtendedPortInfo, Mad, NodeInfo, PortInfo};

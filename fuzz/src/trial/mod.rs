@@ -7,8 +7,8 @@ mod site;
 mod stored;
 
 use device_model::Profile;
-use device_model::abi::command::{MAILBOX, Status};
-use device_model::abi::entry::Syndrome;
+use device_model::mlx4::abi::command::{MAILBOX, Status};
+use device_model::mlx4::abi::entry::Syndrome;
 use ib_protocol::layout::Span;
 use ib_protocol::text::printable;
 use serde::{Deserialize, Serialize};
@@ -93,7 +93,6 @@ pub(crate) enum Change {
 /// Which deviations a campaign makes. Each allows all that those before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Mode {
     /// None: the workloads alone.
     Clean,

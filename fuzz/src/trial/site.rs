@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use device_model::abi::command::Opcode;
-use device_model::abi::entry::{ENTRY_BYTES, Event};
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::entry::{ENTRY_BYTES, Event};
 use ib_protocol::mad::{Attribute, Class, Mad};
-use ib_protocol::text::printable;
+use ib_protocol::text::{number, printable};
 use serde::{Deserialize, Serialize};
 
 /// How often a trial came to each.
@@ -63,14 +63,14 @@ impl Site {
     }
 }
 
-/// A value up to `most`, from its name or in hexadecimal.
+/// A value up to `most`, from its name or its number.
 fn code<T>(word: &str, most: T, name: impl Fn(T) -> Option<&'static str>) -> Option<T>
 where
     T: Copy + Into<u32> + TryFrom<u32>,
 {
     let value = |number: u32| T::try_from(number).ok().filter(|_| number <= most.into());
-    match word.strip_prefix("0x") {
-        Some(digits) => value(u32::from_str_radix(digits, 16).ok()?),
+    match number(word) {
+        Some(number) => value(number.try_into().ok()?),
         None => (0..).map_while(value).find(|&value| name(value) == Some(word)),
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use device_model::abi::command::Status;
-use device_model::abi::entry::{Event, Syndrome};
+use device_model::mlx4::abi::command::Status;
+use device_model::mlx4::abi::entry::{Event, Syndrome};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -2,7 +2,6 @@ use crate::mad::Mad;
 
 /// Something that an agent's owner must act on or pass to the driver.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum AgentEvent {
     /// The SM made the port Active.
@@ -26,7 +25,6 @@ pub enum AgentEvent {
 
 /// What a PortInfo Set changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct PortChanges {
     /// The LID or the LMC.

@@ -23,7 +23,6 @@ use crate::{Guid, Lid, Mtu, Time};
 
 /// How a MAD reached the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Arrival {
     /// The port that it came in through.
     pub port: u8,
@@ -155,7 +154,6 @@ impl Agent {
     }
 
     /// Gives the node another GUID, and each port that has a LID the one that stands for it.
-    #[doc(hidden)]
     pub fn replace_guids(&mut self, node: Guid, ports: &[Guid]) {
         self.info.set_node_guid(node);
         self.ports.iter_mut().zip(ports).for_each(|(port, &guid)| port.guid = guid);

@@ -28,6 +28,12 @@ pub struct Port {
 }
 
 impl Port {
+    /// Whether the arbiter never gives this lane a turn. A link with one lane has no arbiter.
+    #[inline]
+    pub fn starves(&self, vl: u8) -> bool {
+        self.tables.starved >> (vl & 0xf) & 1 != 0 && self.info.operational_vls() > 1
+    }
+
     pub(super) fn new(spec: &NodeSpec, number: u8) -> Self {
         let is_end_port = spec.node_type != NodeType::SWITCH || number == 0;
         let guid = spec.port_guids.get(usize::from(number.saturating_sub(1))).copied();

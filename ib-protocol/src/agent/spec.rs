@@ -4,7 +4,6 @@ use crate::{Guid, Mtu};
 
 /// What a node is made of. Start from [`NodeSpec::new`] and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct NodeSpec {
     /// CA, switch or router.
     pub node_type: NodeType,

@@ -1,6 +1,6 @@
 //! A port's P_Key, GUID, SL-to-VL and arbitration tables. Each takes memory only once it is used.
 
-use super::{Agent, AgentEvent, Port};
+use super::{Agent, AgentEvent};
 use crate::mad::Status;
 use crate::{Guid, PKey};
 
@@ -18,7 +18,7 @@ pub(super) struct Tables {
     pkey_cap: u16,
     sl_to_vl: SlToVl,
     /// A bit for each lane that neither arbitration table gives a weight.
-    starved: u16,
+    pub starved: u16,
     rare: Option<Box<RareTables>>,
 }
 
@@ -59,14 +59,6 @@ impl Tables {
     pub fn sl_to_vl(&self, input: u8) -> &SlToVl {
         let own = self.rare.as_ref().and_then(|rare| rare.sl_to_vl.get(usize::from(input)));
         own.unwrap_or(&self.sl_to_vl)
-    }
-}
-
-impl Port {
-    /// Whether the arbiter never gives this lane a turn. A link with one lane has no arbiter.
-    #[inline]
-    pub fn starves(&self, vl: u8) -> bool {
-        self.tables.starved >> (vl & 0xf) & 1 != 0 && self.info.operational_vls() > 1
     }
 }
 

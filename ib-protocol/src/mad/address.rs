@@ -9,7 +9,6 @@ pub const GSI_QKEY: u32 = 0x8001_0000;
 
 /// Where a MAD comes from and goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct Address {
     pub slid: Lid,

@@ -24,7 +24,6 @@ macro_rules! counters {
         /// A counter of a port, by the name that `perfquery` prints. The `Extended` ones and the
         /// unicast and multicast ones are 64 bits wide.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
         #[allow(missing_docs)]
         pub enum Counter {
             $($($name,)*)*

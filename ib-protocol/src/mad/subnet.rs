@@ -160,7 +160,6 @@ crate::wire_enum! {
 
 /// Bits of PortInfo's capability mask.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Capabilities;
 
 #[allow(missing_docs)]

@@ -7,6 +7,7 @@ mod opcode;
 mod view;
 mod writer;
 
+use buffer::Buffer;
 pub use headers::{
     AckKind, Aeth, AtomicAckEth, AtomicEth, AtomicMasks, Bth, Deth, Grh, Immediate, Lrh, NakCode,
     Reth, XrcEth,
@@ -16,7 +17,6 @@ pub use view::View;
 pub use writer::Writer;
 
 use crate::layout::Layout;
-use buffer::Buffer;
 
 const ICRC_LEN: usize = 4;
 const VCRC_LEN: usize = 2;
@@ -24,7 +24,6 @@ const CRC_LEN: usize = ICRC_LEN + VCRC_LEN;
 
 /// Why bytes are not a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Malformed {
     #[error("the packet ends inside its headers")]
@@ -89,7 +88,6 @@ impl Packet {
     }
 
     /// Whether it says that it is neither the first nor the last packet of its message.
-    #[doc(hidden)]
     #[inline]
     pub fn is_middle(&self) -> bool {
         matches!(
@@ -127,7 +125,6 @@ impl Packet {
     }
 
     /// [`Self::parse`] into a blank view. Returning one would cost more than filling it in.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn parse_into<'a>(&'a self, blank: &mut View<'a>) -> Result<(), Malformed> {
         self.check_crcs()?;

@@ -8,7 +8,6 @@ use crate::layout::Layout;
 
 /// A checked packet. An extended header that its opcode does not call for reads as zeros.
 #[derive(Clone, Copy, Default)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub struct View<'a> {
     pub lrh: Lrh,

@@ -5,26 +5,25 @@
 
 #![forbid(unsafe_code)]
 
+mod agenda;
+pub mod args;
+mod cluster;
 pub mod control;
-mod divert;
 mod event;
 pub mod fault;
-mod interrupt;
+pub mod hold;
 mod lab;
 mod log;
-mod names;
 mod options;
 mod schedule;
-mod virtual_time;
+mod training;
+mod vocabulary;
 
+pub use cluster::{CardId, Cluster, Interrupt};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Profile, Region, Taker};
-#[doc(hidden)]
-pub use divert::Diverted;
 pub use event::{Event, EventKind, PacketSummary, Topic};
-#[doc(hidden)]
-pub use fabric_sim::topology::guid_named;
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
-pub use interrupt::Interrupt;
-pub use lab::{CardId, Lab};
+pub use lab::{Input, Lab, Reply};
 pub use log::LoggedDiagnosis;
 pub use options::{LabError, LabOptions, Placement};
+pub use training::LinkGate;

@@ -11,13 +11,10 @@ use rustc_hash::FxHashMap;
 #[allow(missing_docs)]
 pub enum LabError {
     #[error("the topology has no CA left for the card {card}")]
-    #[non_exhaustive]
     NoFreeCa { card: String },
     #[error("the card {card} is placed on a node that is not a CA")]
-    #[non_exhaustive]
     NotACa { card: String },
     #[error("the cards {first} and {second} are placed on the same CA")]
-    #[non_exhaustive]
     SameCa { first: String, second: String },
     #[error(transparent)]
     Topology(#[from] TopologyError),

@@ -1,6 +1,6 @@
 //! A QP's states and attributes, and how a context holds them.
 
-use device_model::abi::context::{self, QpContext, QpMailbox, Route, optional};
+use device_model::mlx4::abi::context::{self, Optional, QpContext, QpMailbox, Route};
 use ib_protocol::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::ring::log_size;
@@ -182,24 +182,25 @@ impl QpAttributes {
         Ok(QpMailbox::default().with_optional(self.mask()).with_context(context))
     }
 
-    fn mask(&self) -> u32 {
-        let rights = optional::REMOTE_READ | optional::REMOTE_WRITE | optional::REMOTE_ATOMIC;
+    fn mask(&self) -> Optional {
+        let rights = Optional::REMOTE_READ | Optional::REMOTE_WRITE | Optional::REMOTE_ATOMIC;
         [
-            (self.path.is_some(), optional::ROUTE | optional::SCHEDULE | optional::COUNTER_SET),
-            (self.alternate_path.is_some(), optional::ALTERNATE_PATH),
-            (self.migration.is_some(), optional::MIGRATION),
-            (self.pkey_index.is_some(), optional::PKEY_INDEX),
-            (self.qkey.is_some(), optional::QKEY),
+            (self.path.is_some(), Optional::ROUTE | Optional::SCHEDULE | Optional::COUNTER_SET),
+            (self.alternate_path.is_some(), Optional::ALTERNATE_PATH),
+            (self.migration.is_some(), Optional::MIGRATION),
+            (self.pkey_index.is_some(), Optional::PKEY_INDEX),
+            (self.qkey.is_some(), Optional::QKEY),
             (self.access.is_some(), rights),
-            (self.ack_timeout.is_some(), optional::ACK_TIMEOUT),
-            (self.retries.is_some(), optional::RETRIES),
-            (self.rnr_retries.is_some(), optional::RNR_RETRIES),
-            (self.rnr_timer.is_some(), optional::RNR_TIMER),
-            (self.requester_reads.is_some(), optional::REQUESTER_READS),
-            (self.responder_reads.is_some(), optional::RESPONDER_READS),
+            (self.ack_timeout.is_some(), Optional::ACK_TIMEOUT),
+            (self.retries.is_some(), Optional::RETRIES),
+            (self.rnr_retries.is_some(), Optional::RNR_RETRIES),
+            (self.rnr_timer.is_some(), Optional::RNR_TIMER),
+            (self.requester_reads.is_some(), Optional::REQUESTER_READS),
+            (self.responder_reads.is_some(), Optional::RESPONDER_READS),
         ]
         .into_iter()
-        .fold(0, |mask, (given, bits)| if given { mask | bits } else { mask })
+        .filter_map(|(given, bits)| given.then_some(bits))
+        .collect()
     }
 
     pub(crate) fn decode(context: &QpContext) -> Self {

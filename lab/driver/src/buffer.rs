@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use device_model::abi::{LOG_PAGE, PAGE};
+use device_model::mlx4::abi::{LOG_PAGE, PAGE};
 use ib_protocol::layout::Layout;
+use lab_core::CardId;
 
 use crate::ram::pieces;
 use crate::settings::settings;
 use crate::{Driver, Error, Host, Result};
-use lab_core::CardId;
 
 /// Where buffers' virtual addresses start: far from every bus address.
 const VIRTUAL_BASE: u64 = 0x7000 << 32;

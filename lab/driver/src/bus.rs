@@ -7,7 +7,7 @@ use device_model::Region;
 use crate::{Error, Host, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 impl Host<'_> {
     /// Reads the card's configuration space or one of its BARs.
@@ -34,7 +34,7 @@ impl Host<'_> {
                 None if self.lab.now() >= deadline => return Err(Error::TimedOut(what)),
                 None => self.lab.run_for(pause),
             }
-            pause = LONGEST_PAUSE.min(2 * pause);
+            pause = MAX_PAUSE.min(2 * pause);
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use device_model::Region::Bar0;
-use device_model::abi::command::{MAILBOX, Opcode, Status};
-use device_model::abi::register::{Hcr, bar0};
+use device_model::mlx4::abi::command::{MAILBOX, Opcode, Status};
+use device_model::mlx4::abi::register::{Hcr, bar0};
 use ib_protocol::layout::Layout;
 
 use crate::{Error, Host, Result, ram};

@@ -1,7 +1,7 @@
 //! What a completion says.
 
-use device_model::abi::entry::{Cqe, Syndrome, cqe_opcode};
-use device_model::abi::wqe::SendOpcode;
+use device_model::mlx4::abi::entry::{Cqe, Syndrome, cqe_opcode};
+use device_model::mlx4::abi::wqe::SendOpcode;
 use ib_protocol::{Lid, Qpn};
 
 use crate::settings::named_codes;

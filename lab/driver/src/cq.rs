@@ -3,19 +3,18 @@
 use std::collections::VecDeque;
 
 use device_model::Region::Bar2;
-use device_model::abi::PAGE;
-use device_model::abi::command::{Opcode, opmod};
-use device_model::abi::context::CqContext;
-use device_model::abi::entry::{Cqe, cqe_opcode};
-use device_model::abi::register::{ArmCommand, ConsumerIndex, CqArm, uar};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::command::{Opcode, opmod};
+use device_model::mlx4::abi::context::CqContext;
+use device_model::mlx4::abi::entry::{Cqe, cqe_opcode};
+use device_model::mlx4::abi::register::{ArmCommand, ConsumerIndex, CqArm, uar};
 use ib_protocol::Qpn;
+use lab_core::CardId;
 
 use crate::icm::{Kind, Mapped};
-use crate::probe::UAR;
 use crate::ring::{EntryRing, log_size, ring_bytes};
 use crate::settings::settings;
-use crate::{Command, Completion, Error, Host, Result};
-use lab_core::CardId;
+use crate::{Command, Completion, Error, Host, Result, UAR};
 
 const LOG_MOST_ENTRIES: u8 = 24;
 

@@ -1,4 +1,4 @@
-use device_model::abi::command::{Opcode, Status};
+use device_model::mlx4::abi::command::{Opcode, Status};
 
 /// Why the driver could not do what it was asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

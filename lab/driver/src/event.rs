@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 
 use device_model::Region::{Bar0, Bar2};
-use device_model::abi::PAGE;
-use device_model::abi::command::{MODIFIER_FLAG, Opcode, opmod};
-use device_model::abi::context::{ArmState, EqContext};
-use device_model::abi::entry::{self, Eqe, cq_syndrome, subtype};
-use device_model::abi::register::{ConsumerIndex, uar};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, Opcode, opmod};
+use device_model::mlx4::abi::context::{ArmState, EqContext};
+use device_model::mlx4::abi::entry::{self, Eqe, cq_syndrome, subtype};
+use device_model::mlx4::abi::register::{ConsumerIndex, uar};
 use ib_protocol::Qpn;
+use lab_core::Interrupt;
 
 use crate::icm::Kind;
 use crate::ring::{EntryRing, ring_bytes};
 use crate::{Command, Error, Host, Result};
-use lab_core::Interrupt;
 
 const LOG_EQ_SIZE: u8 = 8;
 /// How many events or MADs wait to be taken, before the oldest are dropped.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use device_model::abi::command::Opcode;
-use device_model::abi::context::Mtt;
-use device_model::abi::mailbox::MapEntry;
-use device_model::abi::{LOG_PAGE, PAGE};
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::context::Mtt;
+use device_model::mlx4::abi::mailbox::MapEntry;
+use device_model::mlx4::abi::{LOG_PAGE, PAGE};
 use ib_protocol::layout::Layout;
 
 use crate::pool::Pool;

@@ -2,13 +2,13 @@
 
 use std::ops::BitOr;
 
-use device_model::abi::command::{Opcode, opmod};
-use device_model::abi::context::{Mpt, MptStatus, Mtt, access};
-use device_model::abi::{key_from_stored, stored_key, wqe};
+use device_model::mlx4::abi::command::{Opcode, opmod};
+use device_model::mlx4::abi::context::{Mpt, MptStatus, Mtt, Rights};
+use device_model::mlx4::abi::{key_from_stored, stored_key};
 use ib_protocol::layout::Layout;
 
 use crate::icm::{Kind, Mapped};
-use crate::{Buffer, Command, Error, Host, Paging, Result, Work};
+use crate::{Buffer, Command, Error, Host, Paging, Result};
 
 /// A protection domain: a QP can use only the keys of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,32 +17,32 @@ pub struct Pd(pub(crate) u32);
 /// Rights to memory, joined with `|`. Local reads are always allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
-    pub(crate) rights: u8,
-    bind: bool,
+    pub(crate) rights: Rights,
+    pub(crate) bind: bool,
 }
 
 impl Access {
     /// Local reads only.
-    pub const NONE: Self = Self::of(0);
+    pub const NONE: Self = Self::of(Rights::empty());
     /// Receives, and the answers to reads and atomics.
-    pub const LOCAL_WRITE: Self = Self::of(access::LOCAL_WRITE);
+    pub const LOCAL_WRITE: Self = Self::of(Rights::LOCAL_WRITE);
     /// RDMA reads by a peer.
-    pub const REMOTE_READ: Self = Self::of(access::REMOTE_READ);
+    pub const REMOTE_READ: Self = Self::of(Rights::REMOTE_READ);
     /// RDMA writes by a peer.
-    pub const REMOTE_WRITE: Self = Self::of(access::REMOTE_WRITE);
+    pub const REMOTE_WRITE: Self = Self::of(Rights::REMOTE_WRITE);
     /// Atomic operations by a peer.
-    pub const ATOMIC: Self = Self::of(access::ATOMIC);
+    pub const ATOMIC: Self = Self::of(Rights::ATOMIC);
     /// Windows may be bound to the region.
-    pub const BIND: Self = Self { rights: 0, bind: true };
+    pub const BIND: Self = Self { rights: Rights::empty(), bind: true };
     /// All of these.
-    pub const ALL: Self = Self { rights: access::LOCAL_WRITE | access::REMOTE, bind: true };
+    pub const ALL: Self = Self { rights: Rights::LOCAL_WRITE.union(Rights::REMOTE), bind: true };
 
-    const fn of(rights: u8) -> Self {
+    const fn of(rights: Rights) -> Self {
         Self { rights, bind: false }
     }
 
     pub(crate) fn allows(self, other: Self) -> bool {
-        self.rights & other.rights != 0
+        self.rights.intersects(other.rights)
     }
 }
 
@@ -122,14 +122,14 @@ pub(crate) struct KeyState {
     is_window: bool,
     pages: Option<Mapped>,
     /// Where a fast registration's list of pages is put for the card.
-    page_list: Option<Buffer>,
+    pub page_list: Option<Buffer>,
 }
 
 fn region_entry(pd: Pd, access: Access) -> Mpt {
     Mpt::default()
         .with_status(MptStatus::SOFTWARE)
         .with_region(true)
-        .with_access(access.rights | access::LOCAL_READ)
+        .with_access(access.rights | Rights::LOCAL_READ)
         .with_bindable(access.bind)
         .with_local_invalidate(true)
         .with_remote_invalidate(true)
@@ -185,14 +185,14 @@ impl Host<'_> {
         self.driver.ram.load(at, &mut entry.0);
         let entry = covering(entry, pages)
             .with_pd(pd.0)
-            .with_access(access.rights | access::LOCAL_READ)
+            .with_access(access.rights | Rights::LOCAL_READ)
             .with_bindable(access.bind);
         self.driver.ram.store(at, &entry.with_status(MptStatus::VALID).0);
         self.run(Opcode::SYNC_TPT, 0)?;
         Ok(Region { buffer, key: region.key })
     }
 
-    /// Creates an unbound window of type 1 or 2, for [`Work::bind`].
+    /// Creates an unbound window of type 1 or 2, for [`Work::bind`](crate::Work::bind).
     pub fn create_window(&mut self, pd: Pd, type_2: bool) -> Result<Window> {
         let entry = Mpt::default()
             .with_pd(pd.0)
@@ -218,33 +218,6 @@ impl Host<'_> {
             .with_mtt_entries(pages);
         let state = KeyState { pages: Some(room), page_list: Some(list), is_window: false };
         self.create_key(entry, state).inspect_err(|_| self.free_ring(room))
-    }
-
-    /// The work request that registers `buffer` under the key after `key`, and the region that
-    /// it makes. Post it before preparing another for the same key.
-    pub fn fast_registration(
-        &mut self,
-        key: u32,
-        buffer: Buffer,
-        access: Access,
-    ) -> Result<(Work, Region)> {
-        self.driver.check_buffer(buffer, 0, 0)?;
-        let list = self.key_state(key)?.1.page_list.ok_or(Error::NoSuch("fast key"))?;
-        // Pages that do not fit are left out, and the card refuses the request.
-        for page in 0..buffer.page_count().min(list.length() / Mtt::SIZE as u64) {
-            let entry = Mtt::pointing_at(buffer.page_address(page));
-            self.driver.store(list, page * Mtt::SIZE as u64, &entry.0);
-        }
-        let segment = wqe::FastRegistration::default()
-            .with_access(access.rights | access::LOCAL_READ)
-            .with_bindable(access.bind)
-            .with_key(next_key(key))
-            .with_page_list(list.bus_address(0))
-            .with_start(buffer.address())
-            .with_length(buffer.length())
-            .with_log_page_bytes(buffer.paging.log_page.into());
-        let work = Work::raw(wqe::SendOpcode::FAST_REGISTER, &segment.0);
-        Ok((work, Region { buffer, key: segment.key() }))
     }
 
     /// Destroys the region, window or fast key that has this key. A region's buffer stays.
@@ -286,7 +259,7 @@ impl Host<'_> {
         })
     }
 
-    fn key_state(&self, key: u32) -> Result<(u32, KeyState)> {
+    pub(crate) fn key_state(&self, key: u32) -> Result<(u32, KeyState)> {
         let index = self.driver.state.icm.index(Kind::Mpt, stored_key(key));
         let state = self.driver.state.keys.get(&index).ok_or(Error::NoSuch("key"))?;
         Ok((index, *state))

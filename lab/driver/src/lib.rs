@@ -52,28 +52,30 @@ mod wqe;
 
 use std::collections::BTreeMap;
 
-use device_model::abi::query::{QueryDevCap, QueryFw};
-use ib_protocol::Qpn;
-
 pub use attributes::{Migration, Path, QpAttributes, QpState};
 pub use buffer::{Buffer, Paging};
 #[doc(hidden)]
 pub use command::Command;
 pub use completion::{Completion, Operation, Status};
 pub use cq::{Cq, CqSettings};
+use device_model::mlx4::abi::query::{QueryDevCap, QueryFw};
+use device_model::mlx4::abi::register::uar;
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use event::Event;
+use ib_protocol::Qpn;
 pub use key::{Access, Pd, Region, Slice, Window};
+use lab_core::{CardId, Lab};
 pub use mad::ReceivedMad;
+use pool::Pool;
 pub use qp::{Qp, QpSettings, Service};
 pub use srq::{Srq, SrqSettings, XrcDomain};
 pub use testbed::Testbed;
 pub use transition::DEFAULT_QKEY;
 pub use work::Work;
 
-use lab_core::{CardId, Lab};
-use pool::Pool;
+/// The page of BAR2 through which the driver rings QPs and arms CQs.
+pub(crate) const UAR: u32 = uar::EQ_PAGES;
 
 settings::settings! {
     /// How a driver uses its card.

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use device_model::abi::command::{self, Opcode, opmod};
-use device_model::abi::mailbox::MadModifier;
-use device_model::abi::wqe::{Control, MlxControl};
+use device_model::mlx4::abi::command::{self, Opcode, opmod};
+use device_model::mlx4::abi::mailbox::MadModifier;
+use device_model::mlx4::abi::wqe::{Control, MlxControl};
 use ib_protocol::layout::Layout;
 use ib_protocol::mad::{Address, Attribute, Class, GSI_QKEY, Mad, Method, PortInfo, Status};
 use ib_protocol::packet::{Bth, Deth, Grh, Lrh};

@@ -1,7 +1,7 @@
 //! The card's table of multicast groups: a hash table whose collisions chain in its upper half.
 
-use device_model::abi::command::Opcode;
-use device_model::abi::mailbox::{GroupEntry, GroupMember};
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::mailbox::{GroupEntry, GroupMember};
 use ib_protocol::Gid;
 use ib_protocol::layout::Layout;
 

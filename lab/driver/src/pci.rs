@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use device_model::Region::{self, Bar0, Config};
-use device_model::abi::register::bar0;
+use device_model::mlx4::abi::register::bar0;
 
 use crate::{Error, Host, Result, State};
 

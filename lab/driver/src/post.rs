@@ -1,17 +1,16 @@
 //! Putting work on a QP's queues, and taking it off when it completes.
 
 use device_model::Region::Bar2;
-use device_model::abi::PAGE;
-use device_model::abi::entry::Cqe;
-use device_model::abi::register::{ReceiveRecord, SendDoorbell, uar};
-use device_model::abi::wqe::Control;
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::entry::Cqe;
+use device_model::mlx4::abi::register::{ReceiveRecord, SendDoorbell, uar};
+use device_model::mlx4::abi::wqe::Control;
 
-use crate::probe::UAR;
 use crate::wqe::Wqe;
-use crate::{Error, Host, Qp, Result, Service, Slice, Work};
+use crate::{Error, Host, Qp, Result, Service, Slice, UAR, Work};
 
 /// The most that a control segment can give as the size.
-const LARGEST_WQE: u64 = 63 * 16;
+const MAX_WQE: u64 = 63 * 16;
 const BLUEFLAME_BUFFER: u64 = uar::BLUEFLAME_REGISTER / 2;
 const BLUEFLAME_BLOCK: usize = 64;
 const BLUEFLAME_STORE: usize = 8;
@@ -86,7 +85,7 @@ impl Host<'_> {
         if usize::from(queue.outstanding()) == queue.ids.len() {
             return Err(Error::Full("the send queue"));
         }
-        let room = if work.blueflame { BLUEFLAME_BUFFER } else { LARGEST_WQE };
+        let room = if work.blueflame { BLUEFLAME_BUFFER } else { MAX_WQE };
         let (mut wqe, mut control) = (Wqe::new(queue.stride().min(room)), work.control);
         wqe.put(&control.0)?;
         lay_out(&mut wqe)?;

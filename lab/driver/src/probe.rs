@@ -1,11 +1,11 @@
 //! Starting the card, and stopping it.
 
 use device_model::Region::Bar0;
-use device_model::abi::PAGE;
-use device_model::abi::command::Opcode;
-use device_model::abi::mailbox::InitHca;
-use device_model::abi::query::{QueryAdapter, QueryDevCap, QueryFw};
-use device_model::abi::register::{bar0, uar};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::mailbox::InitHca;
+use device_model::mlx4::abi::query::{QueryAdapter, QueryDevCap, QueryFw};
+use device_model::mlx4::abi::register::{bar0, uar};
 
 use crate::icm::Kind;
 use crate::pool::Pool;
@@ -22,8 +22,6 @@ const LOG_PDS: u8 = 15;
 /// How many reads each QP has room to answer; as many as Linux gives.
 pub(crate) const LOG_READS: u8 = 4;
 const LOG_RECORDS: u8 = 18;
-/// The page of BAR2 through which the driver rings QPs and arms CQs.
-pub(crate) const UAR: u32 = uar::EQ_PAGES;
 /// A CQ's doorbell record has two dwords, and a receive queue's one.
 const RECORD_BYTES: u64 = 8;
 

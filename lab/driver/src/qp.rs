@@ -1,15 +1,14 @@
 //! Queue pairs: their rings, and their making and unmaking.
 
-use device_model::abi::context::{self, QpContext};
-use device_model::abi::wqe::UNIT;
+use device_model::mlx4::abi::context::{self, QpContext};
+use device_model::mlx4::abi::wqe::UNIT;
 use ib_protocol::Qpn;
+use lab_core::CardId;
 
 use crate::icm::{Kind, Mapped};
-use crate::probe::UAR;
 use crate::ring::log_size;
 use crate::settings::{named_codes, settings};
-use crate::{Cq, Error, Host, Pd, QpAttributes, QpState, Result, Srq, XrcDomain};
-use lab_core::CardId;
+use crate::{Cq, Error, Host, Pd, QpAttributes, QpState, Result, Srq, UAR, XrcDomain};
 
 type ServiceCode = context::Service;
 

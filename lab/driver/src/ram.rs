@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use device_model::abi::PAGE;
+use device_model::mlx4::abi::PAGE;
 use device_model::{BusAddr, Dma, DmaError};
 use rustc_hash::FxHashMap;
 use spin::Mutex;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use ib_protocol::mad::sa::{JoinState, McMemberRecord, SaMad};
 use ib_protocol::mad::{Mad, Method, Status};
 use ib_protocol::{Gid, PKey};
+use lab_core::CardId;
 
 use crate::{Error, Path, Result, Testbed};
-use lab_core::CardId;
 
 const ATTEMPTS: usize = 4;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(1);

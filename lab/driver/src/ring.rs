@@ -1,6 +1,6 @@
 //! The consumer's side of a ring that the card fills: a CQ or an EQ.
 
-use device_model::abi::entry::{ENTRY_BYTES, OWNER_BIT};
+use device_model::mlx4::abi::entry::{ENTRY_BYTES, OWNER_BIT};
 
 use crate::icm::Mapped;
 use crate::{Driver, Error, Result};

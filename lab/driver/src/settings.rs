@@ -74,4 +74,5 @@ macro_rules! named_codes {
     };
 }
 
-pub(crate) use {named_codes, settings};
+pub(crate) use named_codes;
+pub(crate) use settings;

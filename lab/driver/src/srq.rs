@@ -1,16 +1,16 @@
 //! Shared receive queues, and XRC domains.
 
-use device_model::abi::command::{Opcode, opmod};
-use device_model::abi::context::SrqContext;
-use device_model::abi::register::ReceiveRecord;
-use device_model::abi::wqe::{SrqLink, UNIT};
+use device_model::mlx4::abi::command::{Opcode, opmod};
+use device_model::mlx4::abi::context::SrqContext;
+use device_model::mlx4::abi::register::ReceiveRecord;
+use device_model::mlx4::abi::wqe::{SrqLink, UNIT};
+use lab_core::CardId;
 
 use crate::icm::{Kind, Mapped};
 use crate::ring::log_size;
 use crate::settings::settings;
 use crate::wqe::Wqe;
 use crate::{Command, Cq, Error, Host, Pd, Result, Slice};
-use lab_core::CardId;
 
 /// A shared receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

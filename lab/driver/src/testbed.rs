@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ib_protocol::mad::PortState;
+use lab_core::{CardId, Lab, LabOptions};
 
 use crate::{
     Completion, Cq, Driver, Error, Host, Options, Path, Qp, QpAttributes, QpState, Result,
 };
-use lab_core::{CardId, Lab, LabOptions};
 
 /// How much virtual time a wait takes before it gives up.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -137,7 +137,7 @@ impl Testbed {
     }
 
     fn wait_for_training(&mut self) -> Result<()> {
-        let trained_at = self.lab.cards().filter_map(|card| self.lab.card(card).trained_at()).max();
+        let trained_at = self.lab.cards().filter_map(|card| self.lab.trained_at(card)).max();
         self.run_for(trained_at.unwrap_or_default() - self.lab.now())?;
         // Training that takes no time is due now, and no round has run to notice.
         self.lab.handle_timeout();

@@ -1,7 +1,7 @@
 //! Moving a QP from state to state.
 
-use device_model::abi::command::{MODIFIER_FLAG, Opcode, opmod};
-use device_model::abi::context::QpMailbox;
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, Opcode, opmod};
+use device_model::mlx4::abi::context::QpMailbox;
 use ib_protocol::Mtu;
 
 use crate::probe::LOG_READS;

@@ -1,13 +1,16 @@
 //! Requests for a send queue.
 
-use device_model::abi::wqe::{
+use device_model::mlx4::abi::context::{Mtt, Rights};
+use device_model::mlx4::abi::wqe;
+use device_model::mlx4::abi::wqe::{
     Atomic, Bind, Control, Datagram, LargeSend, LocalInvalidate, RemoteAddress, SendOpcode,
 };
 use ib_protocol::Qpn;
+use ib_protocol::layout::Layout;
 
 use crate::key::next_key;
 use crate::wqe::Wqe;
-use crate::{Access, Path, Pd, Result, Slice, Window};
+use crate::{Access, Buffer, Error, Host, Path, Pd, Region, Result, Slice, Window};
 
 /// A work request for a send queue. It asks for a completion unless it is [`Self::unsignaled`].
 ///
@@ -119,7 +122,7 @@ impl Work {
     pub fn bind(window: &mut Window, to: Slice, access: Access) -> Self {
         window.key = next_key(window.key);
         let segment = Bind::default()
-            .with_access(access.rights & device_model::abi::context::access::REMOTE)
+            .with_access(access.rights & Rights::REMOTE)
             .with_type_2(window.type_2)
             .with_new_key(window.key)
             .with_region_key(to.key)
@@ -205,5 +208,34 @@ impl Work {
         wqe.inline(&self.inline)?;
         // In a send WQE, a length of zero would stand for 2 GiB.
         self.slices.iter().filter(|slice| slice.length != 0).try_for_each(|&s| wqe.pointer(s))
+    }
+}
+
+impl Host<'_> {
+    /// The work request that registers `buffer` under the key after `key`, and the region that
+    /// it makes. Post it before preparing another for the same key.
+    pub fn fast_registration(
+        &mut self,
+        key: u32,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<(Work, Region)> {
+        self.driver.check_buffer(buffer, 0, 0)?;
+        let list = self.key_state(key)?.1.page_list.ok_or(Error::NoSuch("fast key"))?;
+        // Pages that do not fit are left out, and the card refuses the request.
+        for page in 0..buffer.page_count().min(list.length() / Mtt::SIZE as u64) {
+            let entry = Mtt::pointing_at(buffer.page_address(page));
+            self.driver.store(list, page * Mtt::SIZE as u64, &entry.0);
+        }
+        let segment = wqe::FastRegistration::default()
+            .with_access(access.rights | Rights::LOCAL_READ)
+            .with_bindable(access.bind)
+            .with_key(next_key(key))
+            .with_page_list(list.bus_address(0))
+            .with_start(buffer.address())
+            .with_length(buffer.length())
+            .with_log_page_bytes(buffer.paging.log_page.into());
+        let work = Work::raw(SendOpcode::FAST_REGISTER, &segment.0);
+        Ok((work, Region { buffer, key: segment.key() }))
     }
 }

@@ -1,22 +1,22 @@
 //! Lays segments out as a WQE.
 
-use device_model::abi::wqe::{DataPointer, END_OF_LIST, INLINE_BOUNDARY, InlineHeader, UNIT};
+use device_model::mlx4::abi::wqe::{DataPointer, END_OF_LIST, INLINE_BOUNDARY, InlineHeader, UNIT};
 use ib_protocol::layout::Layout;
 
 use crate::{Error, Result, Slice};
 
-const LARGEST_STRIDE: usize = 1024;
+const MAX_STRIDE: usize = 1024;
 
 pub(crate) struct Wqe {
-    bytes: [u8; LARGEST_STRIDE],
+    bytes: [u8; MAX_STRIDE],
     len: usize,
     room: usize,
 }
 
 impl Wqe {
     pub fn new(room: u64) -> Self {
-        let room = usize::try_from(room).unwrap_or(usize::MAX).min(LARGEST_STRIDE);
-        Self { bytes: [0; LARGEST_STRIDE], len: 0, room }
+        let room = usize::try_from(room).unwrap_or(usize::MAX).min(MAX_STRIDE);
+        Self { bytes: [0; MAX_STRIDE], len: 0, room }
     }
 
     pub fn bytes(&self) -> &[u8] {

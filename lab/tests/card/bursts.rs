@@ -2,7 +2,7 @@
 //!
 //! Two like labs get the same work. One takes single steps, which leave no room for a burst.
 
-use device_model::abi::query::InterfaceCounters;
+use device_model::mlx4::abi::query::InterfaceCounters;
 
 use crate::rig::*;
 

@@ -2,8 +2,8 @@
 
 use device_model::Capability;
 use device_model::Region::Config;
-use device_model::abi::context::{Mpt, MptStatus, access};
-use device_model::abi::wqe::{Bind, SendOpcode};
+use device_model::mlx4::abi::context::{Mpt, MptStatus, Rights};
+use device_model::mlx4::abi::wqe::{Bind, SendOpcode};
 use ib_protocol::mad::{Attribute, Class, Mad, Method, NodeInfo};
 
 use crate::rig::*;
@@ -301,7 +301,7 @@ fn max_window_size() {
         let bind = |length| {
             Work::raw(
                 SendOpcode::BIND,
-                &bind.with_access(access::REMOTE_READ).with_length(length).0,
+                &bind.with_access(Rights::REMOTE_READ).with_length(length).0,
             )
         };
         rig.run(a, bind(most));

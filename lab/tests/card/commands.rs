@@ -1,11 +1,11 @@
 //! The command register, and the statuses that commands fail with.
 
 use device_model::Region::Bar0;
-use device_model::abi::context::{CqContext, EqContext, Mpt, Mtt};
-use device_model::abi::mailbox::{InitHca, WriteMtt};
-use device_model::abi::query::{QueryFw, QueryPort};
-use device_model::abi::register::{Hcr, bar0};
-use device_model::abi::stored_key;
+use device_model::mlx4::abi::context::{CqContext, EqContext, Mpt, Mtt};
+use device_model::mlx4::abi::mailbox::{InitHca, WriteMtt};
+use device_model::mlx4::abi::query::{QueryFw, QueryPort};
+use device_model::mlx4::abi::register::{Hcr, bar0};
+use device_model::mlx4::abi::stored_key;
 use ib_protocol::mad::{Attribute, Class, Mad, Method, NodeDescription};
 
 use crate::rig::*;

@@ -1,8 +1,8 @@
 //! Ownership, arming, resizing, moderation, overrun and timestamps.
 
 use device_model::Region::Bar0;
-use device_model::abi::query::Diagnostics;
-use device_model::abi::register::bar0;
+use device_model::mlx4::abi::query::Diagnostics;
+use device_model::mlx4::abi::register::bar0;
 
 use crate::rig::*;
 

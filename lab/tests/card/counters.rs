@@ -1,7 +1,7 @@
 //! DIAG_RPRT's transport counters, and the interface counters.
 
-use device_model::abi::command::{MODIFIER_FLAG, opmod};
-use device_model::abi::query::{Diagnostics, InterfaceCounters};
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, opmod};
+use device_model::mlx4::abi::query::{Diagnostics, InterfaceCounters};
 
 use crate::rig::*;
 

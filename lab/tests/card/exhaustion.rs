@@ -1,6 +1,6 @@
 //! Guests that try to make the card work, or hold memory, without end.
 
-use device_model::abi::mailbox::GroupEntry;
+use device_model::mlx4::abi::mailbox::GroupEntry;
 
 use crate::rig::*;
 
@@ -59,7 +59,7 @@ fn timers_that_are_due_together_fire_in_bounded_steps() {
     }
     let later = rig.now() + Duration::from_secs(1);
     rig.bed.lab().set_time(later);
-    rig.bed.lab().with_card(a.qp.card, lab::Card::handle_timeout);
+    rig.bed.lab().handle_timeout();
     let flushed = std::iter::from_fn(|| rig.on(a).poll(a.cq).unwrap()).count();
     assert!((1..QPS / 2).contains(&flushed), "{flushed}");
     rig.pass(Duration::from_micros(1));

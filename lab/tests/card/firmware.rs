@@ -1,10 +1,10 @@
 //! Every firmware command: the stages in which it may come, and the objects that it may name.
 
-use device_model::abi::command::{MODIFIER_FLAG, opmod};
-use device_model::abi::context::{CqContext, EqContext, Mpt, Mtt, QpMailbox, SrqContext};
-use device_model::abi::mailbox::{GroupEntry, InitHca, MapEntry, SetPort, StaticConfig};
-use device_model::abi::query::{QueryAdapter, QueryPort};
-use device_model::abi::stored_key;
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, opmod};
+use device_model::mlx4::abi::context::{CqContext, EqContext, Mpt, Mtt, QpMailbox, SrqContext};
+use device_model::mlx4::abi::mailbox::{GroupEntry, InitHca, MapEntry, SetPort, StaticConfig};
+use device_model::mlx4::abi::query::{QueryAdapter, QueryPort};
+use device_model::mlx4::abi::stored_key;
 use ib_protocol::mad::PortState;
 
 use crate::rig::*;

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::PAGE;
-use device_model::abi::context::{CqContext, EqContext, Mpt, Mtt, QpMailbox, SrqContext};
-use device_model::abi::register::{bar0, uar};
-use device_model::abi::stored_key;
-use device_model::abi::wqe::{Bind, DataPointer, FastRegistration, RemoteAddress, SendOpcode};
+use device_model::mlx4::abi::context::{
+    CqContext, EqContext, Mpt, Mtt, QpMailbox, Rights, SrqContext,
+};
+use device_model::mlx4::abi::register::{bar0, uar};
+use device_model::mlx4::abi::wqe::{
+    Bind, DataPointer, FastRegistration, RemoteAddress, SendOpcode,
+};
+use device_model::mlx4::abi::{PAGE, stored_key};
 use ib_protocol::mad::{Attribute, Class, Mad, Method};
 use ib_protocol::packet::Reth;
 use rand::seq::IndexedRandom;
@@ -199,9 +202,10 @@ impl Abuse {
         let (window, fast) =
             (host.create_window(a.pd, type_2)?.key, host.create_fast_key(a.pd, 4)?);
         let start = a.region.buffer.address();
-        let bind = Bind::default().with_type_2(type_2).with_access(0x1f).with_new_key(window);
+        let bind =
+            Bind::default().with_type_2(type_2).with_access(Rights::all()).with_new_key(window);
         let bind = bind.with_region_key(a.region.key).with_start(start).with_length(4096);
-        let register = FastRegistration::default().with_access(0x1f).with_key(fast);
+        let register = FastRegistration::default().with_access(Rights::all()).with_key(fast);
         let register = register.with_page_list(a.region.buffer.bus_address(0));
         let register = register.with_start(start).with_length(8192).with_log_page_bytes(12);
         let (key, work) = match self.rng.random_range(0..3) {

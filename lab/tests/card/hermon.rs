@@ -1,7 +1,7 @@
 //! The commands of illumos's hermon driver, where they differ from Linux's.
 
-use device_model::abi::command::{MODIFIER_FLAG, opmod};
-use device_model::abi::context::{CqContext, EqContext, QpMailbox};
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, opmod};
+use device_model::mlx4::abi::context::{CqContext, EqContext, Optional, QpMailbox};
 use ib_protocol::mad::{PortInfo, PortState};
 
 use crate::rig::*;
@@ -82,7 +82,7 @@ fn rts2sqd_reads_no_mailbox() {
     let (a, b) = rig.pair(rc(), usual());
     let before = rig.attributes(a);
     let drain = Command::new(Opcode::RTS2SQD_QP, a.qp.number.0 | MODIFIER_FLAG);
-    let garbage = QpMailbox::default().with_optional(0x1_77ff);
+    let garbage = QpMailbox::default().with_optional(Optional::from_bits_retain(0x1_77ff));
     for command in [drain, drain.mailbox(&garbage.0)] {
         rig.on(a).command(command).unwrap();
         assert_eq!(rig.events(a), [Event::SqDrained(a.qp.number)]);

@@ -1,7 +1,7 @@
 //! MSI-X and INTx.
 
 use device_model::Region::{Bar0, Config};
-use device_model::abi::register::bar0;
+use device_model::mlx4::abi::register::bar0;
 use lab::Interrupt;
 
 use crate::rig::*;

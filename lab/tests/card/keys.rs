@@ -1,6 +1,6 @@
 //! Key, domain, bounds and access checks, and address translation.
 
-use device_model::abi::context::{Mpt, MptStatus, access};
+use device_model::mlx4::abi::context::{Mpt, MptStatus, Rights};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -138,7 +138,7 @@ fn a_physical_region_can_cover_the_whole_address_space() {
     let (mut rig, a, b) = Rig::connected(rc(), usual());
     let entry = Mpt::default().with_status(MptStatus::SOFTWARE).with_region(true);
     let entry = entry.with_physical(true).with_whole_address_space(true);
-    let rights = access::LOCAL_READ | access::LOCAL_WRITE | access::REMOTE_WRITE;
+    let rights = Rights::LOCAL_READ | Rights::LOCAL_WRITE | Rights::REMOTE_WRITE;
     let key = rig.on(b).create_raw_key(b.pd, entry.with_access(rights)).unwrap();
     let to = Slice::new(b.region.buffer.bus_address(5000), 0, key);
     rig.run(a, Work::write(&[], to).inline(b"physical"));

@@ -1,8 +1,8 @@
 //! Probe, unload and reset.
 
 use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::PAGE;
-use device_model::abi::register::{ArmCommand, CqArm, Hcr, SendDoorbell, bar0, uar};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::register::{ArmCommand, CqArm, Hcr, SendDoorbell, bar0, uar};
 use ib_protocol::mad::PortState;
 
 use crate::rig::*;

@@ -1,6 +1,6 @@
 //! The SMA and PMA behind QP0 and QP1, port events and traps.
 
-use device_model::abi::mailbox::SetPort;
+use device_model::mlx4::abi::mailbox::SetPort;
 use ib_protocol::mad::{
     self, Attribute, Capabilities, Class, Counter, CounterSelect, Mad, Method, NodeInfo, NodeType,
     Notice, PortInfo, PortState, TrapNumber,

@@ -1,11 +1,11 @@
 //! Driver mistakes that silicon hides.
 
 use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::context::{CqContext, Mpt, MptStatus, access};
-use device_model::abi::mailbox::InitHca;
-use device_model::abi::register::{ArmCommand, CqArm, SendDoorbell, bar0, uar};
-use device_model::abi::wqe::{InlineHeader, SendOpcode};
-use device_model::abi::{PAGE, stored_key};
+use device_model::mlx4::abi::context::{CqContext, Mpt, MptStatus, Rights};
+use device_model::mlx4::abi::mailbox::InitHca;
+use device_model::mlx4::abi::register::{ArmCommand, CqArm, SendDoorbell, bar0, uar};
+use device_model::mlx4::abi::wqe::{InlineHeader, SendOpcode};
+use device_model::mlx4::abi::{PAGE, stored_key};
 
 use crate::rig::*;
 
@@ -104,7 +104,7 @@ fn a_region_whose_pages_were_never_written() {
     let (mut rig, a, _) = Rig::connected(rc(), usual());
     let entry = Mpt::default().with_status(MptStatus::SOFTWARE).with_region(true).with_length(4096);
     let entry =
-        entry.with_access(access::LOCAL_READ).with_log_page_bytes(12).with_mtt_offset(0x8000);
+        entry.with_access(Rights::LOCAL_READ).with_log_page_bytes(12).with_mtt_offset(0x8000);
     let key = rig.on(a).create_raw_key(a.pd, entry).unwrap();
     assert_eq!(rig.attempt(a, Work::send(&[Slice::new(0, 8, key)])), Status::LocalProtection);
     rig.diagnosed(codes::MISSING_MTT);

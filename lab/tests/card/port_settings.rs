@@ -1,6 +1,6 @@
 //! SET_PORT: each setting takes effect or is refused.
 
-use device_model::abi::mailbox::SetPort;
+use device_model::mlx4::abi::mailbox::SetPort;
 use ib_protocol::Guid;
 use ib_protocol::link::{Link, Speed, Width};
 use ib_protocol::mad::{Attribute, Class, Mad, Method, NodeInfo, PortInfo, PortState};

@@ -1,7 +1,7 @@
 //! The card models, and the limits and features that a profile sets.
 
 use device_model::Region::Config;
-use device_model::abi::query::QueryFw;
+use device_model::mlx4::abi::query::QueryFw;
 use ib_protocol::mad::{Attribute, Class, Mad, Method, NodeInfo};
 
 use crate::rig::*;

@@ -1,12 +1,11 @@
 //! A testbed whose calls panic on failure, and which fails a test over any unclaimed driver mistake.
 
 use std::sync::{Arc, Mutex};
-
 pub use std::time::Duration;
 
-pub use device_model::abi::command::{Opcode, Status as Refusal};
-use device_model::abi::context::{Mtt, QpMailbox};
 pub use device_model::codes;
+pub use device_model::mlx4::abi::command::{Opcode, Status as Refusal};
+use device_model::mlx4::abi::context::{Mtt, QpMailbox};
 use ib_protocol::diagnosis::Code;
 pub use ib_protocol::packet::{AckKind, NakCode, Operation as Op, Transport};
 use ib_protocol::packet::{Bth, Lrh, View, Writer};
@@ -432,9 +431,7 @@ impl Rig {
         let mut writer: Writer =
             Packet::begin(Lrh::default().with_slid(slid).with_dlid(dlid), None, bth);
         writer.put(&rest.concat());
-        self.bed
-            .lab()
-            .with_card(to.qp.card, |card, now| card.handle_packet(1, &writer.finish(), now));
+        self.bed.lab().give(lab::Input::Packet(to.qp.card, 1, &writer.finish()));
     }
 
     /// Claims every diagnosis with this code so far, and returns the first one's text.

@@ -1,8 +1,8 @@
 //! No command succeeds with a setting that it ignores.
 
-use device_model::abi::command::opmod;
-use device_model::abi::context::{ArmState, CqContext, EqContext, Mpt, QpMailbox, optional};
-use device_model::abi::mailbox::StaticConfig;
+use device_model::mlx4::abi::command::opmod;
+use device_model::mlx4::abi::context::{ArmState, CqContext, EqContext, Mpt, Optional, QpMailbox};
+use device_model::mlx4::abi::mailbox::StaticConfig;
 use ib_protocol::Guid;
 
 use crate::rig::*;
@@ -20,7 +20,7 @@ fn what_the_card_cannot_do_is_refused() {
         [region.with_zero_based(true), region.with_block_list(true), region.with_mtt_copies(1)];
     let plain = QpMailbox::default();
     let qps =
-        [plain.with_optional(optional::RSS), plain.with_context(plain.context().with_rss(true))];
+        [plain.with_optional(Optional::RSS), plain.with_context(plain.context().with_rss(true))];
 
     let new = Command::new;
     let mut cases = vec![

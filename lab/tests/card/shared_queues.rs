@@ -1,6 +1,6 @@
 //! SRQs, and XRC.
 
-use device_model::abi::context::SrqContext;
+use device_model::mlx4::abi::context::SrqContext;
 
 use crate::rig::*;
 

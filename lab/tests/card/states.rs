@@ -1,6 +1,6 @@
 //! The QP state machine.
 
-use device_model::abi::wqe::{ReliableDatagram, SendOpcode};
+use device_model::mlx4::abi::wqe::{ReliableDatagram, SendOpcode};
 
 use crate::rig::*;
 

@@ -40,7 +40,10 @@ fn a_slow_driver_gets_four_times_what_it_took() {
 
 #[test]
 fn a_driver_that_only_maps_its_buffers_is_still_at_work() {
-    assert_eq!(training_ms(100, 2000, |rig| rig.bed.lab().note_mapping(CardId(0))), 8000);
+    assert_eq!(
+        training_ms(100, 2000, |rig| rig.bed.lab().give(lab::Input::Mapped(CardId(0)))),
+        8000
+    );
 }
 
 #[test]
@@ -57,7 +60,7 @@ fn polling_for_the_link_does_not_put_it_off() {
             host.command(Command::new(opcode, 2)).unwrap();
         }
         let query = Command::new(Opcode::QUERY_PORT, 2);
-        host.query::<device_model::abi::query::QueryPort>(query).unwrap();
+        host.query::<device_model::mlx4::abi::query::QueryPort>(query).unwrap();
     };
     assert_eq!(training_ms(100, u64::MAX, poll), 1500);
 }
@@ -66,7 +69,7 @@ fn polling_for_the_link_does_not_put_it_off() {
 fn a_gate_holds_a_trained_link_for_as_long_as_it_is_shut() {
     let shut_for_50_s = |rig: &mut Rig| {
         let gate = Box::new(|opened: Time, now: Time| now - opened > Duration::from_millis(49_950));
-        rig.bed.lab().with_card(CardId(0), |card, _| card.gate_links(gate));
+        rig.bed.lab().give(lab::Input::GateLinks(CardId(0), gate));
     };
     assert_eq!(training_ms(100, 100, shut_for_50_s), 50_000);
 }

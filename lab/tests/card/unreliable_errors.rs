@@ -1,7 +1,7 @@
 //! The IBA's classes of responder errors, on UC and UD.
 
-use device_model::abi::command::opmod;
-use device_model::abi::query::Diagnostics;
+use device_model::mlx4::abi::command::opmod;
+use device_model::mlx4::abi::query::Diagnostics;
 use ib_protocol::packet::{Bth, Immediate};
 
 use crate::rig::*;

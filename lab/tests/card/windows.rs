@@ -1,7 +1,7 @@
 //! Memory windows, fast registration and invalidation.
 
-use device_model::abi::context::access;
-use device_model::abi::wqe::{Bind, SendOpcode};
+use device_model::mlx4::abi::context::Rights;
+use device_model::mlx4::abi::wqe::{Bind, SendOpcode};
 
 use crate::rig::*;
 
@@ -182,7 +182,7 @@ fn a_zero_based_window_counts_from_its_own_start() {
     let (mut rig, a, b) = Rig::connected(rc(), usual());
     let key = rig.on(b).create_window(b.pd, true).unwrap().key;
     let bind = Bind::default().with_type_2(true).with_zero_based(true).with_new_key(key);
-    let bind = bind.with_access(access::REMOTE_WRITE).with_region_key(b.region.key);
+    let bind = bind.with_access(Rights::REMOTE_WRITE).with_region_key(b.region.key);
     let bind = bind.with_start(b.region.slice(5000, 0).address).with_length(100);
     rig.run(b, Work::raw(SendOpcode::BIND, &bind.0));
     rig.run(a, poke(Slice::new(96, 4, key)));

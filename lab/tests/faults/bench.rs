@@ -2,7 +2,8 @@
 
 pub use std::time::Duration;
 
-pub use device_model::abi::command::Opcode;
+pub use device_model::mlx4::abi::command::Opcode;
+use lab::args::Word;
 pub use lab::driver::*;
 pub use lab::{LabOptions, Topic, Topology};
 pub use serde_json::{Value, json};

@@ -36,8 +36,8 @@ fn nonsense_is_refused_with_its_cause_and_changes_nothing() {
     let mut bench = Bench::new();
     for (line, cause) in [
         ("inject link-down", "the field `node` is missing"),
-        ("inject link-down node1 for=2", "for: expected a time"),
-        ("inject link-down node1 for=-1s", "for: expected a time"),
+        ("inject link-down node1 for=2", "`for` must be a time"),
+        ("inject link-down node1 for=-1s", "`for` must be a time"),
         ("inject link-down node1 for=1s duration=1s", "given twice"),
         ("inject link-down node1 rate=0.5", "no field `rate`"),
         ("inject link-down node1 3", "node1 has no port 3"),

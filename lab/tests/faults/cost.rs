@@ -83,7 +83,7 @@ fn services_and_groups_that_come_and_go() {
         let lab = bench.bed.lab();
         let port = lab.find_node("node3").unwrap().port(1);
         let (gid, sm) = lab.port(port).map(|port| (port.gid(0).unwrap(), port.sm_lid())).unwrap();
-        lab.fabric_mut().listen(port, true).unwrap();
+        lab.apply(lab::Input::Listen(port, true)).unwrap();
         let service = ServiceRecord::default().with_gid(gid).with_lease(99);
         let group = McMemberRecord::default().with_port_gid(gid).with_pkey(PKey::DEFAULT);
         let group = group.with_join_state(JoinState::FULL);
@@ -107,7 +107,8 @@ fn services_and_groups_that_come_and_go() {
                     ),
                     SaMad::request(method, &group.with_mgid(mgid), components),
                 ] {
-                    lab.send_mad(port, &request.mad(), Address::gmp(Lid(0), sm)).unwrap();
+                    lab.apply(lab::Input::Mad(port, &request.mad(), Address::gmp(Lid(0), sm)))
+                        .unwrap();
                     while lab.is_busy() {
                         lab.step(64);
                     }

@@ -1,7 +1,7 @@
 use device_model::Region::Bar0;
-use device_model::abi::command::Status as Refusal;
-use device_model::abi::query::QueryFw;
-use device_model::abi::register::{Hcr, bar0};
+use device_model::mlx4::abi::command::Status as Refusal;
+use device_model::mlx4::abi::query::QueryFw;
+use device_model::mlx4::abi::register::{Hcr, bar0};
 
 use crate::bench::*;
 

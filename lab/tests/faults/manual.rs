@@ -1,5 +1,6 @@
 //! The manual names every command, fault and field, and its examples work.
 
+use lab::args::Word;
 use lab::control::{Command as Control, Entry};
 use lab::fault::{Injection, PacketKind};
 

@@ -1,6 +1,6 @@
 use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::PAGE;
-use device_model::abi::register::{bar0, uar};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::register::{bar0, uar};
 use lab::{CardId, Interrupt};
 
 use crate::bench::*;

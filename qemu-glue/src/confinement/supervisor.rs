@@ -24,7 +24,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-const LONGEST_PATH: usize = 4096;
+const MAX_PATH: usize = 4096;
 /// `SECCOMP_USER_NOTIF_FLAG_CONTINUE`: the kernel carries the call out as it was made.
 const CONTINUE: u32 = 1;
 
@@ -130,7 +130,7 @@ fn target(call: &Call, request: &seccomp_notif) -> io::Result<PathBuf> {
     let Some(address) = argument(call.path).filter(|&address| address != 0) else {
         return Ok(start);
     };
-    let mut bytes = [0; LONGEST_PATH];
+    let mut bytes = [0; MAX_PATH];
     let length = File::open(caller.join("mem"))?.read_at(&mut bytes, address)?;
     let path = CStr::from_bytes_until_nul(&bytes[..length]).or(Err(Errno::NAMETOOLONG))?;
     let path = Path::new(OsStr::from_bytes(path.to_bytes()));

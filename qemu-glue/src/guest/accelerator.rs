@@ -69,7 +69,6 @@ impl Accelerator {
 }
 
 /// Why guests will be emulated, as far as can be told without the trial.
-#[doc(hidden)]
 pub fn why_emulated() -> Result<Option<String>, GuestError> {
     match (Accelerator::forced()?, why_no_kvm()) {
         (Some(Accelerator::Tcg), _) => Ok(Some("HCASIM_ACCEL=tcg asks for it".to_owned())),

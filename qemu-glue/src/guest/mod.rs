@@ -25,6 +25,7 @@ mod kernel;
 mod launcher;
 mod link;
 mod machine;
+mod options;
 mod probes;
 mod process;
 mod protocol;
@@ -38,18 +39,17 @@ mod window;
 use std::io;
 use std::path::{Path, PathBuf};
 
-#[doc(hidden)]
 pub use accelerator::why_emulated;
 pub use command::{Command, Output};
 pub use console::{ConsoleLine, KernelReport};
 pub use error::GuestError;
 pub use handle::Guest;
 pub use ipxe::{Ipxe, IpxeEnding, IpxeGuest, IpxeImage, IpxeScript};
-pub use launcher::{GuestOptions, Launcher, MAX_GUESTS};
+pub use launcher::{Launcher, MAX_GUESTS};
+pub use options::GuestOptions;
 pub(crate) use probes::link_gate;
 pub use process::Process;
 pub use protocol::TerminalSize;
-#[doc(hidden)]
 pub use running::with_guests_stopped;
 
 /// Names the file in an I/O error.

@@ -44,7 +44,6 @@ pub(super) fn guest_on(socket: &Path) -> Option<(Arc<Link>, Boots)> {
 
 /// Does `work` while every QEMU guest stands still, clocks and all. One that a debugger has
 /// stopped stays so afterwards.
-#[doc(hidden)]
 pub fn with_guests_stopped(work: impl FnOnce()) {
     let ask = |socket: &Path, command| qmp::execute(socket, command, &json!({})).ok();
     let mut sockets: Vec<_> = entries().iter().map(|entry| entry.qmp.clone()).collect();

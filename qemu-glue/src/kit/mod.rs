@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use packages::Package;
+use sha2::{Digest, Sha256};
 pub use store::KitStore;
 pub use uml::UmlKernel;
 
@@ -97,4 +98,9 @@ impl Kit {
         command.arg(self.tree().join(path_in_tree));
         command
     }
+}
+
+/// Twelve hexadecimal digits.
+fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -83,8 +83,7 @@ impl PackageList {
                 let content = fs::read(path).map_err(at(path))?;
                 let plain = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
                 let name = package.name().replace(|c| !plain(c), "-");
-                let copy =
-                    self.copies.join(format!("{name}_{}.deb", super::recipe::digest(&content)));
+                let copy = self.copies.join(format!("{name}_{}.deb", crate::kit::digest(&content)));
                 fs::create_dir_all(&self.copies).map_err(at(&self.copies))?;
                 replace_file(&copy, &content)?;
                 Package::File(copy)

@@ -1,7 +1,6 @@
 //! What goes into a kit. A kit's folder is named by a digest of all of it.
 
-use sha2::{Digest, Sha256};
-
+use super::digest;
 use super::packages::{self, Package};
 
 pub(super) const SUITE: &str = "trixie";
@@ -54,9 +53,4 @@ impl Recipe {
         parts.extend(extra.iter().map(String::as_str));
         digest(parts.join("\0").as_bytes())
     }
-}
-
-/// Twelve hexadecimal digits.
-pub(super) fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }

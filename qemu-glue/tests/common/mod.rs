@@ -25,8 +25,8 @@ impl Bench {
     /// A host for each of `transports`.
     pub fn on(transports: &[Transport]) -> Self {
         let directory = TempDir::new().unwrap();
-        let mut options = RuntimeOptions::default();
-        options.printer = Printer::new(std::io::sink(), false);
+        let options =
+            RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
         let lab = Lab::new(&LabOptions::star(transports.len()).unwrap()).unwrap();
         let runtime = Runtime::new(lab, options).unwrap();
         let lab = ServedLab::start_with(runtime, directory.path(), 1, |host| transports[host]);

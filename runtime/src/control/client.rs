@@ -12,7 +12,7 @@ use super::{FOLLOW, Reply, SOCKET};
 
 /// A lab answers at once, unless its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_REPLY: u64 = 256 << 20;
+const MAX_REPLY: u64 = 256 << 20;
 const STOPPED: &str = "it has stopped";
 
 /// Why a command sent to a running lab has no answer.
@@ -72,7 +72,7 @@ impl Client {
     /// `None` if the lab has hung up.
     fn receive(&mut self) -> io::Result<Option<Reply>> {
         let mut line = Vec::new();
-        (&mut self.0).take(LONGEST_REPLY).read_until(b'\n', &mut line)?;
+        (&mut self.0).take(MAX_REPLY).read_until(b'\n', &mut line)?;
         Ok(line.ends_with(b"\n").then(|| serde_json::from_slice(&line)).transpose()?)
     }
 }

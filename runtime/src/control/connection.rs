@@ -9,11 +9,11 @@ use rustix::net::SendFlags;
 use serde_json::Value;
 
 use super::feed::EventFeed;
-use super::{FOLLOW, Reply};
+use super::{FOLLOW, Reply, line};
 use crate::{Interest, Watched};
 
 /// Hundreds of times the longest real command.
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE: usize = 64 << 10;
 const READ_BYTES: usize = 4096;
 
 pub(super) struct Connection {
@@ -33,12 +33,6 @@ pub(super) fn refusal(error: &ControlError) -> Vec<u8> {
         error: error.to_string(),
         suggestion: error.suggestion().map(Into::into),
     })
-}
-
-pub(super) fn line(reply: &Reply) -> Vec<u8> {
-    let mut line = serde_json::to_vec(reply).unwrap_or_default();
-    line.push(b'\n');
-    line
 }
 
 /// The command, and whether its events are to be followed.
@@ -163,8 +157,8 @@ impl Connection {
             self.has_ended = count == 0;
             self.input.extend(&bytes[..count]);
         }
-        if self.line_end().unwrap_or(self.input.len()) > LONGEST_LINE {
-            let error = format!("a line has {LONGEST_LINE} bytes at most; closing the connection");
+        if self.line_end().unwrap_or(self.input.len()) > MAX_LINE {
+            let error = format!("a line has {MAX_LINE} bytes at most; closing the connection");
             self.output = refusal(&ControlError::new(error));
             (self.input, self.has_ended) = (Vec::new(), true);
         }

@@ -3,8 +3,7 @@
 use lab::Lab;
 use lab::control::EventCursor;
 
-use super::Reply;
-use super::connection::line;
+use super::{Reply, line};
 
 /// About a millisecond of work.
 const EVENTS_A_PIECE: usize = 256;
@@ -26,19 +25,19 @@ impl EventFeed {
     }
 
     pub fn has_piece(&self, lab: &Lab) -> bool {
-        !self.has_begun || self.cursor.is_behind(lab)
+        !self.has_begun || self.cursor.is_behind(lab.event_log())
     }
 
     /// Adds the next piece to `output`, and says whether there will be more.
     pub fn write_piece(&mut self, lab: &Lab, output: &mut Vec<u8>) -> std::io::Result<bool> {
         let is_first = !std::mem::replace(&mut self.has_begun, true);
-        let dropped = self.cursor.skip_dropped(lab);
+        let dropped = self.cursor.skip_dropped(lab.event_log());
         if dropped > 0 && self.follows {
             output.extend(line(&Reply::Dropped { dropped }));
         } else if dropped > 0 && !is_first {
             return Err(std::io::Error::other("the list would have a hole"));
         }
-        let rows = self.cursor.read(lab, EVENTS_A_PIECE);
+        let rows = self.cursor.read(lab.event_log(), EVENTS_A_PIECE);
         if self.follows && !is_first && rows.is_empty() {
             return Ok(true);
         }
@@ -50,7 +49,7 @@ impl EventFeed {
             output.extend(std::mem::replace(&mut self.has_rows, true).then_some(b','));
             serde_json::to_writer(&mut *output, &row)?;
         }
-        let has_more = self.cursor.is_behind(lab);
+        let has_more = self.cursor.is_behind(lab.event_log());
         if self.follows || !has_more {
             output.extend(b"]}\n");
         }

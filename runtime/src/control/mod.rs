@@ -34,3 +34,9 @@ enum Reply {
         end: bool,
     },
 }
+
+fn line(reply: &Reply) -> Vec<u8> {
+    let mut line = serde_json::to_vec(reply).unwrap_or_default();
+    line.push(b'\n');
+    line
+}

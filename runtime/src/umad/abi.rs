@@ -1,19 +1,16 @@
 //! What a program and a umad device exchange (Linux's `rdma/ib_user_mad.h`, ABI version 5).
 
-use std::ops::RangeInclusive;
-
 use ib_protocol::layout::{Field, Layout, Span};
 use ib_protocol::mad::{Class, Mad, Method};
 use ib_protocol::{Gid, Lid, Qpn};
 use rustix::io::Errno;
 
 use super::rmpp;
+use super::rmpp::OUI_CLASSES;
 
 pub const VERSION: u32 = 5;
 /// [`Header`] without the P_Key index, as a device has it until the program asks for that.
 pub const OLD_HEADER_LEN: usize = 56;
-/// The vendors' classes whose MADs carry an OUI.
-pub const OUI_CLASSES: RangeInclusive<u8> = 0x30..=0x4f;
 const OUI: usize = 37;
 /// The first class that no agent can have, directed SMPs aside, and the first such version.
 const CLASS_LIMIT: u8 = 0x50;

@@ -9,7 +9,7 @@ use ib_protocol::mad::{Address, Class, Mad};
 use rustix::io::Errno;
 
 use super::abi::{Header, Native, Registration};
-use super::protocol::LONGEST_MESSAGE;
+use super::protocol::MAX_MESSAGE;
 use super::rmpp::{self, Receiver, Sender, status};
 
 /// OpenSM has 1,000 open.
@@ -164,7 +164,7 @@ impl Agent {
             }
             _ => drop(self.remove(key)),
         }
-        if self.sends.len() == MAX_SENDS || self.bytes_to_send + bytes.len() > LONGEST_MESSAGE {
+        if self.sends.len() == MAX_SENDS || self.bytes_to_send + bytes.len() > MAX_MESSAGE {
             let (count, size) = (self.sends.len(), self.bytes_to_send);
             let cause = format!("{count} sends with {size} bytes of data are still open");
             return Err(Refusal(Errno::NOMEM, cause));
@@ -317,7 +317,7 @@ impl Agent {
             return Err(status::BAD_SEGMENT);
         }
         self.receptions.retain(|reception| reception.forgotten_at > now);
-        if self.receptions.iter().map(|one| one.receiver.len()).sum::<usize>() > LONGEST_MESSAGE {
+        if self.receptions.iter().map(|one| one.receiver.len()).sum::<usize>() > MAX_MESSAGE {
             return Err(status::RESOURCES_EXHAUSTED);
         }
         let index = match self.receptions.iter().rposition(|reception| reception.key == key) {

@@ -15,12 +15,12 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags,
 };
 
-use super::protocol::{ATTACHED, IOCTL, LONGEST_INLINE, LONGEST_MESSAGE};
+use super::protocol::{ATTACHED, IOCTL, MAX_INLINE, MAX_MESSAGE};
 use crate::{Interest, Watched};
 
 /// Past either, what comes for a program is dropped. Linux keeps as many.
 const MAX_UNREAD: usize = 200_000;
-const MAX_UNREAD_BYTES: usize = 2 * LONGEST_MESSAGE;
+const MAX_UNREAD_BYTES: usize = 2 * MAX_MESSAGE;
 const AT_ONCE: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
 
 pub enum Incoming {
@@ -48,7 +48,7 @@ impl Channel {
 
     /// Takes what has come, if anything has. An error says how the protocol was broken.
     pub fn receive(&self) -> Result<Option<Incoming>, String> {
-        let (mut buffer, flags) = ([0; LONGEST_INLINE], RecvFlags::TRUNC | RecvFlags::CMSG_CLOEXEC);
+        let (mut buffer, flags) = ([0; MAX_INLINE], RecvFlags::TRUNC | RecvFlags::CMSG_CLOEXEC);
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut extras = RecvAncillaryBuffer::new(&mut space);
         let into = &mut [IoSliceMut::new(&mut buffer)];
@@ -122,7 +122,7 @@ pub fn answer(outcome: Result<Vec<u8>, Errno>) -> Vec<u8> {
 
 /// Sends one message, with no wait.
 pub fn pass(socket: BorrowedFd, message: &[u8]) -> io::Result<()> {
-    if message.len() <= LONGEST_INLINE {
+    if message.len() <= MAX_INLINE {
         rustix::net::send(socket, message, AT_ONCE)?;
         return Ok(());
     }
@@ -146,8 +146,8 @@ fn read_whole(file: &File) -> Result<Vec<u8>, String> {
         // Only a file in memory has seals, and any other could keep the lab waiting.
         fcntl_get_seals(file)?;
         let len = usize::try_from(file.metadata()?.len()).unwrap_or(usize::MAX);
-        if len > LONGEST_MESSAGE {
-            return Err(io::Error::other(format!("it is over {} MiB", LONGEST_MESSAGE >> 20)));
+        if len > MAX_MESSAGE {
+            return Err(io::Error::other(format!("it is over {} MiB", MAX_MESSAGE >> 20)));
         }
         let mut bytes = vec![0; len];
         file.read_exact_at(&mut bytes, 0).map(|()| bytes)

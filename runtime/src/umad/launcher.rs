@@ -15,7 +15,7 @@ use super::place;
 use crate::Watched;
 
 pub(super) const SOCKET: &str = "tools.sock";
-const LONGEST_MESSAGE: usize = 8192;
+const MAX_MESSAGE: usize = 8192;
 
 /// To the lab: the node wanted, or nothing for the default.
 const WISH: u8 = b'w';
@@ -51,7 +51,7 @@ impl Launcher {
             }
             self.input.drain(..=end);
         }
-        self.input.len() < LONGEST_MESSAGE
+        self.input.len() < MAX_MESSAGE
     }
 
     pub fn answer_wish(&mut self, lab: &Lab) {
@@ -77,7 +77,7 @@ impl Launcher {
 }
 
 fn message(letter: u8, text: &[u8]) -> Vec<u8> {
-    [&[letter], &text[..text.len().min(LONGEST_MESSAGE - 2)], &[0]].concat()
+    [&[letter], &text[..text.len().min(MAX_MESSAGE - 2)], &[0]].concat()
 }
 
 /// A place in a running lab, for programs that this process starts.
@@ -121,7 +121,7 @@ fn messages(stream: &UnixStream) -> impl Iterator<Item = (u8, String)> {
     let mut reader = BufReader::new(stream);
     std::iter::from_fn(move || {
         let mut bytes = Vec::new();
-        reader.by_ref().take(LONGEST_MESSAGE as u64).read_until(0, &mut bytes).ok()?;
+        reader.by_ref().take(MAX_MESSAGE as u64).read_until(0, &mut bytes).ok()?;
         let [letter, text @ .., 0] = bytes.as_slice() else { return None };
         Some((*letter, String::from_utf8_lossy(text).into_owned()))
     })

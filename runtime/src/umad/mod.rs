@@ -14,7 +14,6 @@ mod opening;
 mod place;
 mod process;
 mod program;
-#[doc(hidden)]
 #[allow(missing_docs)]
 pub mod protocol;
 mod rmpp;

@@ -2,7 +2,7 @@
 
 use ib_protocol::Diagnosis;
 use ib_protocol::mad::{Class, Method};
-use lab::{Lab, PortId};
+use lab::{Input, Lab, PortId};
 use rustix::io::Errno;
 
 use super::abi::{Registration, ioctl};
@@ -34,7 +34,7 @@ impl ToolServer {
         // The process may be gone by the time that it has to be named.
         self.origin(number);
         let opened = if *kind == UMAD {
-            lab.fabric_mut().listen(port, true).map_err(|_| Errno::NODEV)?;
+            lab.apply(Input::Listen(port, true)).map_err(|_| Errno::NODEV)?;
             Opened::Umad(Device::new(number, port))
         } else {
             self.set_is_sm(port, lab)
@@ -46,16 +46,14 @@ impl ToolServer {
     }
 
     pub(super) fn close(&mut self, number: u16, lab: &mut Lab) {
-        let (now, fabric) = (lab.now(), lab.fabric_mut());
-        // Each worked for this port when it was opened.
-        let _ = match self.connections.remove(&number).map(|connection| connection.opened) {
-            Some(Opened::IsSm(port)) => fabric.set_is_sm(port, false, now),
+        match self.connections.remove(&number).map(|connection| connection.opened) {
+            Some(Opened::IsSm(port)) => lab.give(Input::IsSm(port, false)),
             Some(Opened::Umad(Device { port, .. })) => {
                 let mut devices = self.connections.values().filter_map(Connection::device);
-                fabric.listen(port, devices.any(|other| other.port == port))
+                lab.give(Input::Listen(port, devices.any(|other| other.port == port)));
             }
-            _ => Ok(()),
-        };
+            _ => {}
+        }
     }
 
     /// Returns the start of the argument, as the ioctl leaves it.
@@ -108,8 +106,7 @@ impl ToolServer {
             return Err(format!("{holder} is the SM at its port; choose another node"));
         }
         check_no_built_in_sm(port, lab)?;
-        let now = lab.now();
-        lab.fabric_mut().set_is_sm(port, true, now).map_err(|error| error.to_string())
+        lab.apply(Input::IsSm(port, true)).map(drop).map_err(|error| error.to_string())
     }
 
     /// Only one agent at a port can take a class's requests of one method.

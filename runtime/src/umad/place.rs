@@ -2,8 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use fabric_sim::topology::guid_named;
 use ib_protocol::agent::Agent;
-use lab::{Lab, NodeId, PortId, guid_named};
+use lab::{Lab, NodeId, PortId};
 use rustc_hash::FxHashSet;
 
 /// libibumad rejects a whole card that shows a port with a higher number.

@@ -21,7 +21,6 @@ const KEEPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/keeper"));
 
 /// How a program ended by itself.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct ToolEnding {
     /// The program's own status.
     pub status: ExitStatus,

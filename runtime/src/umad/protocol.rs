@@ -20,8 +20,8 @@ pub const UMAD: u8 = b'u';
 pub const ISSM: u8 = b'i';
 
 /// A longer message is in a memory file, which comes with the one byte [`ATTACHED`].
-pub const LONGEST_INLINE: usize = 4096;
-pub const LONGEST_MESSAGE: usize = 128 << 20;
+pub const MAX_INLINE: usize = 4096;
+pub const MAX_MESSAGE: usize = 128 << 20;
 pub const ATTACHED: u8 = b'a';
 /// Followed by the request's number and its argument. It comes with a socket for the answer.
 pub const IOCTL: u8 = b'c';

@@ -3,11 +3,13 @@
 //! Every class has its RMPP header where the SA has, so [`SaMad`] reads it for all.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use ib_protocol::mad::sa::{RmppType, SaMad};
 use ib_protocol::mad::{Class, Mad, Method};
 
-use super::abi::OUI_CLASSES;
+/// The vendors' classes whose MADs carry an OUI.
+pub const OUI_CLASSES: RangeInclusive<u8> = 0x30..=0x4f;
 
 pub const VERSION: u8 = 1;
 const NO_RESPONSE_TIME: u8 = 0x1f;

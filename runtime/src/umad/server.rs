@@ -204,7 +204,7 @@ impl ToolServer {
         let mut outcome = work(device, port, lab.now(), &mut effects);
         for (mad, to) in effects.packets {
             // What cannot be sent comes back as unanswered.
-            let _ = lab.send_mad(device.port, &mad, to);
+            lab.give(lab::Input::Mad(device.port, &mad, to));
         }
         for (header, mad) in effects.messages {
             outcome = outcome.and(channel.send(device.readable(header, &mad)));
@@ -224,10 +224,7 @@ impl ToolServer {
                 device.receive((mad, from), port, now, effects);
                 Ok(())
             }),
-            None => {
-                let now = lab.now();
-                let _ = lab.fabric_mut().decline(port, mad, from, now);
-            }
+            None => lab.give(lab::Input::Decline(port, mad, from)),
         }
     }
 

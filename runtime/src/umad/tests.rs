@@ -21,7 +21,7 @@ use rustix::net::{
 use tempfile::TempDir;
 
 use super::abi::{Header, Native, Register2, ioctl};
-use super::protocol::{IOCTL, ISSM, LONGEST_INLINE, SOCKET, UMAD};
+use super::protocol::{IOCTL, ISSM, MAX_INLINE, SOCKET, UMAD};
 use super::{ToolServer, channel};
 use crate::{Printer, Runtime, RuntimeOptions};
 
@@ -115,7 +115,7 @@ impl Bench {
 
     fn take(&mut self, socket: &OwnedFd) -> Option<Vec<u8>> {
         self.settle();
-        let mut bytes = vec![0; LONGEST_INLINE];
+        let mut bytes = vec![0; MAX_INLINE];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut extras = RecvAncillaryBuffer::new(&mut space);
         let into = &mut [IoSliceMut::new(&mut bytes)];

@@ -56,8 +56,10 @@ fn an_idle_lab_sleeps_until_its_deadline() {
 #[test]
 fn a_panic_fails_every_caller() {
     let (report, reported) = mpsc::channel();
-    let mut options = RuntimeOptions::default();
-    options.on_failure = Some(Box::new(move |error| report.send(error.to_string()).unwrap()));
+    let options = RuntimeOptions {
+        on_failure: Some(Box::new(move |error| report.send(error.to_string()).unwrap())),
+        ..Default::default()
+    };
     let (running, ..) = start(options, None);
     assert!(running.handle().call::<()>(|_| panic!("on purpose")).is_err());
     assert!(reported.recv_timeout(PATIENCE).unwrap().ends_with("a bug in hcasim: on purpose"));

@@ -1,7 +1,7 @@
 //! A card's registers and firmware commands.
 
-use device_model::abi::command::{MAILBOX, Opcode, Status};
-use device_model::abi::query::{QueryAdapter, QueryDevCap, QueryFw, QueryPort};
+use device_model::mlx4::abi::command::{MAILBOX, Opcode, Status};
+use device_model::mlx4::abi::query::{QueryAdapter, QueryDevCap, QueryFw, QueryPort};
 use lab::Region;
 use lab::driver::{Command, Error};
 use serde_json::{Value, json};
@@ -70,7 +70,7 @@ fn firmware(world: &mut World, call: Call<'_>) -> Result<Value> {
     let names = named_numbers(0..=LAST_OPCODE, |number| Opcode(number).name());
     let opcode = Opcode(call.at("opcode").code(&names)?);
     if opcode.0 > LAST_OPCODE {
-        return Err(call.at("opcode").must_be("at most 0xfff"));
+        return Err(call.at("opcode").must_be("at most 0xfff").into());
     }
     let options = call.at("options").options(&["modifier", "opmod", "input", "mailbox", "read"])?;
     let (modifier, input) = (options.at("modifier").or(0)?, options.at("input").or(0)?);

@@ -187,7 +187,7 @@ fn wait_ipxe(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (index, within) = (world.host(call.at("host"))?, call.within()?);
     world.expectations += 1;
     let Machine::Ipxe(ipxe) = &world.hosts[index].machine else {
-        return Err(call.at("host").must_be("a host from ipxe() that has been booted"));
+        return Err(call.at("host").must_be("a host from ipxe() that has been booted").into());
     };
     match ipxe.wait(Some(within.min(world.limits.time_left()))) {
         Ok(_) => Ok(Value::Null),

@@ -23,7 +23,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("random_text(length)", random_text),
 ];
 
-const LONGEST_TEXT: u32 = 16 << 20;
+const MAX_TEXT: u32 = 16 << 20;
 
 fn seed(world: &mut World, _: Call<'_>) -> Result<Value> {
     world.uses_seed = true;
@@ -33,14 +33,14 @@ fn seed(world: &mut World, _: Call<'_>) -> Result<Value> {
 fn random(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (least, most): (u32, u32) = (call.at("least").get()?, call.at("most").get()?);
     if most < least {
-        return Err(call.at("most").must_be(&format!("at least {least}")));
+        return Err(call.at("most").must_be(&format!("at least {least}")).into());
     }
     world.uses_seed = true;
     Ok(world.rng.random_range(least..=most).into())
 }
 
 fn random_text(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let length = call.at("length").between(0, LONGEST_TEXT)?.unwrap_or(0);
+    let length = call.at("length").between(0, MAX_TEXT)?.unwrap_or(0);
     world.uses_seed = true;
     let letters = (0..length).map(|_| char::from(world.rng.random_range(b'a'..=b'z')));
     Ok(letters.collect::<String>().into())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lab::args::Word;
 use lab::{CardId, Topic, driver};
 use qemu_glue::guest::{GuestOptions, IpxeScript, MAX_GUESTS};
 use serde_json::Value;
@@ -37,7 +38,7 @@ fn lab(world: &mut World, call: Call<'_>) -> Result<Value> {
 }
 
 fn host_options<'a>(call: Call<'a>, own: &[&str]) -> Result<Options<'a>> {
-    call.at("options").options(&[&EVERY_HOST, own].concat())
+    Ok(call.at("options").options(&[&EVERY_HOST, own].concat())?)
 }
 
 fn declare(world: &mut World, options: Options<'_>, software: Software) -> Result<Value> {

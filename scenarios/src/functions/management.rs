@@ -29,7 +29,7 @@ const MAX_SEGMENTS: u32 = 1 << 16;
 
 fn method(given: Argument<'_>) -> Result<Method> {
     let names = named_numbers(0..=u8::MAX, |code| Method(code).name());
-    given.given().map_or(Ok(Method::GET), |given| given.code(&names).map(Method))
+    given.given().map_or(Ok(Method::GET), |given| Ok(Method(given.code(&names)?)))
 }
 
 /// One request, and the answers that it gets.
@@ -139,7 +139,7 @@ fn mad(world: &mut World, call: Call<'_>) -> Result<Value> {
     let room = if class.is_subnet() { SMP_DATA_BYTES } else { mad.data_bytes().len() };
     let Bytes(data) = request.at("data").or(Bytes(Vec::new()))?;
     if data.len() > room {
-        return Err(request.at("data").must_be(&format!("at most {room} bytes")));
+        return Err(request.at("data").must_be(&format!("at most {room} bytes")).into());
     }
     mad.set_m_key(request.at("m_key").or(0)?);
     mad.data_bytes_mut()[..data.len()].copy_from_slice(&data);

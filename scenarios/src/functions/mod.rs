@@ -20,7 +20,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub use self::trial::Trials;
 pub(crate) use self::vocabulary::Names;
 pub use self::vocabulary::diagnosis_codes;
 use crate::stop::Result;
@@ -90,7 +89,7 @@ impl<'a> Call<'a> {
 
     /// A wait's deadline.
     pub fn within(self) -> Result<Duration> {
-        self.at("within").or(PATIENCE)
+        Ok(self.at("within").or(PATIENCE)?)
     }
 }
 

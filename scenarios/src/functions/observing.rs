@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 
 use ib_protocol::agent::Port;
 use ib_protocol::mad::Counter;
+use lab::args::Word;
 use lab::{Event, Lab, Topic};
 use serde_json::{Map, Value, json};
 
@@ -35,7 +36,7 @@ const BATCH: usize = 1024;
 const SHOWN: usize = 5;
 
 fn topic(call: Call<'_>) -> Result<Topic> {
-    call.at("kind").get::<String>()?.parse().map_err(Stop::invalid)
+    Ok(call.at("kind").get()?)
 }
 
 fn event_value(event: &Event) -> Value {

@@ -66,7 +66,7 @@ pub(super) fn find<'a>(
     let key = world.host(given.field("node")).ok().zip(given.field("number").get().ok());
     let key = key.map(|(host, number)| (world.hosts[host].card, Qpn(number)));
     let found = key.and_then(|key| Some((key, world.queue_pairs.get_mut(&key)?)));
-    found.ok_or_else(|| given.must_be("a QP, from qp() since its host's last boot"))
+    found.ok_or_else(|| given.must_be("a QP, from qp() since its host's last boot").into())
 }
 
 fn rights(given: Argument<'_>) -> Result<Option<Access>> {

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use device_model::abi::command::Opcode;
+use device_model::mlx4::abi::command::Opcode;
 use lab::Topic;
+use lab::args::Word;
 
 use super::attributes::{mad_attributes, sa_records};
 use super::card::output_fields;

@@ -5,15 +5,8 @@ use serde_json::Value;
 use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
 use crate::world::World;
-use crate::{RunOptions, Verdict};
 
 pub(super) const FUNCTIONS: &[Function] = &[function("trial(input)", trial)];
-
-/// Runs a script's trials. The fuzzer's crate, which depends on this one, supplies it.
-#[doc(hidden)]
-pub trait Trials: std::fmt::Debug + Send + Sync {
-    fn run(&self, input: &Value, options: &RunOptions) -> Result<Value, (Verdict, String)>;
-}
 
 fn trial(world: &mut World, call: Call<'_>) -> Result<Value> {
     let Some(trials) = &world.options.trials else {

@@ -4,14 +4,15 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use device_model::abi::command::{Opcode, Status};
-use device_model::abi::context;
-use device_model::abi::entry::{Event, Syndrome};
+use device_model::mlx4::abi::command::{Opcode, Status};
+use device_model::mlx4::abi::context;
+use device_model::mlx4::abi::entry::{Event, Syndrome};
 use ib_protocol::diagnosis::Code;
 use ib_protocol::link::{Speed, Width};
 use ib_protocol::mad::{self, Attribute, Class, Method};
 use ib_protocol::packet::{NakCode, Operation, Transport};
 use lab::Topic;
+use lab::args::Word;
 use lab::control::Command;
 use lab::fault::{Injection, attribute_name};
 use serde_json::{Value, json};
@@ -185,7 +186,7 @@ impl Names {
 
     /// The names themselves.
     pub fn in_world(self, world: &mut World) -> Result<Rc<Vocabulary>> {
-        if let Some(known) = world.vocabularies.get(&self) {
+        if let Some(known) = world.vocabularies.get(&(self as u8)) {
             return Ok(Rc::clone(known));
         }
         let mut vocabulary = self.vocabulary();
@@ -194,7 +195,7 @@ impl Names {
             Self::Card => vocabulary.names.extend(world.hosts.iter().map(|it| it.name.clone())),
             _ => {}
         }
-        Ok(Rc::clone(world.vocabularies.entry(self).or_insert(Rc::new(vocabulary))))
+        Ok(Rc::clone(world.vocabularies.entry(self as u8).or_insert(Rc::new(vocabulary))))
     }
 }
 

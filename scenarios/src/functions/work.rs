@@ -1,6 +1,6 @@
 //! Work requests, their completions, and the memory that a QP shares with its peer.
 
-use device_model::abi::entry::Syndrome;
+use device_model::mlx4::abi::entry::Syndrome;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::Grh;
 use ib_protocol::{Lid, Qpn};

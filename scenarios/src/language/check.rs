@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use rhai::{AST, ASTNode, Engine, Expr, ParseError, ParseErrorType, Position, Stmt};
 
-use super::Located;
 use crate::functions;
-use crate::stop::Stop;
+use crate::stop::{Located, Stop};
 use crate::value::unknown;
 
 /// The functions that Rhai's interpreter has in itself.

@@ -11,7 +11,7 @@ use crate::stop::{Result, Stop};
 use crate::value::Vocabulary;
 use crate::world::World;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// A control command's answer that the lab's state allows no other. Patterns see a map of `error`.
 /// It is no map to Rhai, so that a script that takes it for a list of rows cannot count it.
@@ -31,11 +31,11 @@ impl Refusal {
 }
 
 pub(super) fn to_data(value: &Dynamic) -> Result<Value> {
-    to_data_within(value, DEEPEST)
+    to_data_within(value, MAX_DEPTH)
 }
 
 fn to_data_within(value: &Dynamic, depth: usize) -> Result<Value> {
-    let too_deep = || Stop::invalid(format!("a value is nested more than {DEEPEST} deep"));
+    let too_deep = || Stop::invalid(format!("a value is nested more than {MAX_DEPTH} deep"));
     let depth = depth.checked_sub(1).ok_or_else(too_deep)?;
     Ok(if value.is_unit() {
         Value::Null

@@ -22,13 +22,13 @@ use self::convert::{Given, Refusal, to_data};
 use self::outline::{Leeway, Outline};
 use crate::Verdict;
 use crate::functions::{self, Body, Call, Function};
-use crate::stop::{Result, Stop};
+use crate::stop::{Located, Result, Stop};
 use crate::value::{Argument, unknown};
 use crate::world::{Limits, PATIENCE, World};
 
 const MAX_STEPS: u64 = 20_000_000;
-const DEEPEST_CALLS: usize = 64;
-const DEEPEST_EXPRESSION: usize = 128;
+const MAX_CALL_DEPTH: usize = 64;
+const MAX_EXPRESSION_DEPTH: usize = 128;
 const MAX_TEXT: usize = 64 << 20;
 const MAX_ITEMS: usize = 1 << 20;
 const MAX_VARIABLES: usize = 1024;
@@ -37,19 +37,6 @@ const STEPS_BETWEEN_CLOCK_CHECKS: u64 = 64;
 const RECORDS: &str = "records";
 /// `wait_until` pauses for longer each time, between these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(100)];
-
-/// A stop, and where in the script it happened.
-#[derive(Clone, Debug)]
-pub(crate) struct Located {
-    pub stop: Stop,
-    pub position: Position,
-}
-
-impl From<Stop> for Located {
-    fn from(stop: Stop) -> Self {
-        Self { stop, position: Position::NONE }
-    }
-}
 
 #[derive(Default)]
 struct Notes {
@@ -122,8 +109,8 @@ fn engine(session: &Rc<Session>, limits: Limits) -> Engine {
         .set_strict_variables(true)
         .set_fail_on_invalid_map_property(true)
         .set_max_operations(MAX_STEPS)
-        .set_max_call_levels(DEEPEST_CALLS)
-        .set_max_expr_depths(DEEPEST_EXPRESSION, DEEPEST_EXPRESSION)
+        .set_max_call_levels(MAX_CALL_DEPTH)
+        .set_max_expr_depths(MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_DEPTH)
         .set_max_variables(MAX_VARIABLES)
         .disable_symbol("eval")
         // `try` would hide a misspelt field, and `curry` can double a value unmeasured.
@@ -265,7 +252,7 @@ impl Session {
                 Stop::failed(format!("the script has taken its limit of {MAX_STEPS} steps"))
             }
             EvalAltResult::ErrorStackOverflow(_) => Stop::failed(format!(
-                "the script's calls are nested more than {DEEPEST_CALLS} deep"
+                "the script's calls are nested more than {MAX_CALL_DEPTH} deep"
             )),
             // It depends on what the lab gave, as with the first of no records.
             bounds @ EvalAltResult::ErrorArrayBounds(..) => Stop::failed(bounds),

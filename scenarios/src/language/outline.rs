@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rhai::{AST, ASTFlags, ASTNode, Expr, FnCallExpr, FnPtr, Module, Position, Stmt};
 
-use super::Located;
 use crate::functions;
-use crate::stop::{Result, Stop};
+use crate::stop::{Located, Result, Stop};
 
 const COMPARISONS: [&str; 8] = ["==", "!=", "<", "<=", ">", ">=", "!", "contains"];
 /// The functions, ours and Rhai's, that do nothing but give a value.

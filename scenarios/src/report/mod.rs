@@ -9,10 +9,12 @@ use std::fmt::{self, Display, Formatter, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ib_protocol::text::printable;
+use lab::args::Word;
+use lab::{Event, EventKind};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::folder::{Folder, INDEX, list_name, page_name};
-use self::page::Page;
+use crate::markup::Text;
 use crate::{Run, Shard, Verdict};
 
 /// In a sweep, this many runs that pass get a page, and as many that do not.
@@ -65,7 +67,7 @@ impl Report {
 
     /// A run's page.
     pub fn page(run: &Run) -> String {
-        document(&run.name, &Page(run))
+        document(&run.name, &page::page(run).0)
     }
 
     /// Whether the next run that passes, or the next that does not, gets a page.
@@ -94,15 +96,14 @@ impl Report {
         let file = page_name(self.shard, place);
         self.folder.write(&file, &page())?;
         let cause = run.failure.as_deref().and_then(|failure| failure.lines().next());
-        let row = format!(
-            r#"<tr><td>{}<td><a href="{file}">{}</a><td>{}<td>{:.2} s<td>{}"#,
-            Badge(run.verdict),
-            Text(&run.name),
-            run.seed,
-            run.duration.as_secs_f64(),
-            Text(cause.unwrap_or_default())
-        );
-        self.rows.push((place, row));
+        let row = html! { tr {
+            td { (badge(run.verdict)) }
+            td { a href=(file) { (Text(&run.name)) } }
+            td { (run.seed) }
+            td { (format!("{:.2} s", run.duration.as_secs_f64())) }
+            td { (Text(cause.unwrap_or_default())) }
+        } };
+        self.rows.push((place, row.0));
         Ok(())
     }
 
@@ -171,54 +172,40 @@ fn index_of_shards(mut pages: Vec<(Shard, String)>, count: usize) -> String {
     document("Scenarios", &format!("<h1>{all}{missing}</h1>\n{lists}"))
 }
 
-fn document(title: &str, body: &dyn Display) -> String {
+fn document(title: &str, body: &str) -> String {
     const POLICY: &str =
         "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">{MARK}
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="{POLICY}">
-<title>{} - hcasim</title>
-<style>{}</style></head>
-<body>
-{body}
-</body></html>
-"#,
-        Text(title),
-        include_str!("style.css")
-    )
-}
-
-/// Text that HTML will not take for markup, in an element or in a quoted attribute.
-struct Text<'a>(&'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (index, line) in self.0.lines().enumerate() {
-            f.write_str(if index == 0 { "" } else { "\n" })?;
-            printable(line).chars().try_for_each(|letter| match letter {
-                '&' => f.write_str("&amp;"),
-                '<' => f.write_str("&lt;"),
-                '>' => f.write_str("&gt;"),
-                '"' => f.write_str("&quot;"),
-                _ => f.write_char(letter),
-            })?;
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                (PreEscaped(MARK))
+                meta name="viewport" content="width=device-width";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { (Text(title)) " - hcasim" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { (PreEscaped(body)) }
         }
-        Ok(())
-    }
+    };
+    page.0
 }
 
-struct Badge(Verdict);
+fn badge(verdict: Verdict) -> Markup {
+    let (class, word) = match verdict {
+        Verdict::Passed => ("good", "passed"),
+        Verdict::Failed => ("bad", "failed"),
+        Verdict::Invalid => ("bad", "invalid"),
+        Verdict::NeverBooted => ("bad", "no boot"),
+    };
+    html! { span.badge.(class) { (word) } }
+}
 
-impl Display for Badge {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (class, word) = match self.0 {
-            Verdict::Passed => ("good", "passed"),
-            Verdict::Failed => ("bad", "failed"),
-            Verdict::Invalid => ("bad", "invalid"),
-            Verdict::NeverBooted => ("bad", "no boot"),
-        };
-        write!(f, r#"<span class="badge {class}">{word}</span>"#)
+/// An event's kind for the filter and the colours, in which MADs stand apart from other packets.
+fn kind_of(event: &Event) -> &'static str {
+    match &event.kind {
+        EventKind::Packet(packet) if packet.attribute.is_some() => "mad",
+        other => other.topic().name(),
     }
 }

@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fmt::{self, Display, Formatter};
 
 use lab::{Event, EventKind};
+use maud::{Markup, html};
 
-use super::Text;
-use super::page::kind_of;
+use super::{Text, kind_of};
 
 const MAX_LIFELINES: usize = 6;
 
@@ -42,34 +41,20 @@ impl<'a> Sequence<'a> {
     fn column(&self, node: &str) -> usize {
         self.lifelines.iter().position(|&name| name == node).unwrap_or(self.lifelines.len())
     }
-}
 
-impl Display for Sequence<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    pub fn render(&self) -> Markup {
         let names = self.lifelines.iter().copied().chain(self.has_others.then_some("others"));
-        write!(f, r#"<div class="sequence" style="--lifelines:{}">"#, names.clone().count())?;
-        write!(f, r#"<header><time></time><div>"#)?;
-        for name in names {
-            write!(f, r#"<span title="{0}">{0}</span>"#, Text(name))?;
-        }
-        writeln!(f, "</div></header>")?;
-        for event in self.events {
-            let [from, to] = ends(event).map(|node| self.column(node));
-            let shape = match from.cmp(&to) {
-                std::cmp::Ordering::Less => "right",
-                std::cmp::Ordering::Equal => "dot",
-                std::cmp::Ordering::Greater => "left",
-            };
-            let (first, span) = (from.min(to), from.abs_diff(to));
-            write!(f, r#"<section id="event-{}" class="{}">"#, event.sequence, kind_of(event))?;
-            write!(f, r#"<time>{}</time><div><i class="{shape}" "#, event.time)?;
-            let words = format!("{} {}", event.node, event.kind);
-            writeln!(
-                f,
-                r#"style="--from:{first};--span:{span}"></i></div><p>{}</p></section>"#,
-                Text(&words)
-            )?;
-        }
-        writeln!(f, "</div>")
+        html! { div.sequence style={ "--lifelines:" (names.clone().count()) } {
+            header { time {} div { @for name in names { span title=(Text(name)) { (Text(name)) } } } }
+            @for event in self.events {
+                @let [from, to] = ends(event).map(|node| self.column(node));
+                @let shape = if from < to { "right" } else if from > to { "left" } else { "dot" };
+                section id={ "event-" (event.sequence) } class=(kind_of(event)) {
+                    time { (event.time.to_string()) }
+                    div { i class=(shape) style={ "--from:" (from.min(to)) ";--span:" (from.abs_diff(to)) } {} }
+                    p { (Text(&format!("{} {}", event.node, event.kind))) }
+                } "\n"
+            }
+        } }
     }
 }

@@ -90,7 +90,7 @@ pub(crate) fn write_fields(fields: &Fields, map: Argument<'_>, bytes: &mut [u8])
             _ => {
                 let (Bytes(content), place) = (given.get()?, &mut bytes[span.range()]);
                 if content.len() > place.len() {
-                    return Err(given.must_be(&format!("at most {} bytes", place.len())));
+                    return Err(given.must_be(&format!("at most {} bytes", place.len())).into());
                 }
                 place.fill(0);
                 place[..content.len()].copy_from_slice(&content);

@@ -1,19 +1,19 @@
 //! What passes between a script and the lab. It is all plain data, held as JSON values.
 
-mod argument;
+mod bytes;
 mod fields;
 mod names;
 mod pattern;
-mod shape;
 
 use std::fmt::Write;
 
-pub(crate) use argument::{Argument, Bytes, Options};
+pub(crate) use bytes::Bytes;
 pub(crate) use fields::{Fields, read_fields, write_fields};
+pub(crate) use lab::args::{Argument, Options};
 pub(crate) use names::{capitals, choose, named_numbers, unknown};
+pub(crate) use pattern::shape::{Shape, Vocabulary};
 pub(crate) use pattern::{Pattern, Test};
 use serde_json::Value;
-pub(crate) use shape::{Shape, Vocabulary};
 
 /// Longer text and lists are cut short in messages.
 const SHOWN_CHARS: usize = 600;

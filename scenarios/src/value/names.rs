@@ -32,7 +32,7 @@ pub(crate) fn choose<S: AsRef<str>, T: Copy>(
     choices: &[(S, T)],
 ) -> Result<T> {
     let choices = choices.iter().map(|(name, choice)| (name, *choice));
-    lab::control::choose(what, given, choices).map_err(Stop::invalid)
+    lab::args::choose(what, given, choices).map_err(Stop::invalid)
 }
 
 /// The numbers that have a name.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ib_protocol::Time;
+use lab::args::Word;
 use lab::driver::{Driver, Host};
 use lab::{CardId, Lab, Topic};
 use qemu_glue::Transport;
@@ -21,7 +22,7 @@ use crate::RunOptions;
 use crate::stop::{Result, Stop};
 
 /// The longest jump of virtual time between two looks at a wait's condition.
-const LONGEST_JUMP: Duration = Duration::from_millis(10);
+const MAX_JUMP: Duration = Duration::from_millis(10);
 /// The time between two looks on the wall clock.
 const POLL: Duration = Duration::from_millis(3);
 
@@ -127,7 +128,7 @@ impl Bench {
             std::thread::sleep(POLL.min(deadline - now));
             return self.with(|lab, _| Ok(lab.now()));
         };
-        lab.advance(deadline.min(lab.now() + LONGEST_JUMP));
+        lab.advance(deadline.min(lab.now() + MAX_JUMP));
         for _ in lab.cards() {
             let Some(card) = lab.poll_interrupted_card() else { break };
             self.attendant.interrupted(card, lab);
@@ -149,8 +150,8 @@ impl Bench {
             (card, transport, socket_of(folder.path(), lab.name(card)))
         };
         let sockets: Vec<_> = self.guest_cards.iter().map(place).collect();
-        let mut options = RuntimeOptions::default();
-        options.printer = Printer::new(std::io::sink(), false);
+        let options =
+            RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
         let mut runtime = Runtime::new(*lab, options)?;
         qemu_glue::serve_cards(&mut runtime, &sockets)?;
         runtime.add(|watcher, _| ToolServer::bind(watcher, folder.path()))?;

@@ -8,8 +8,7 @@ use runtime::Summary;
 use super::hosts::Host;
 use super::job::Job;
 use super::{PATIENCE, World};
-use crate::language::Located;
-use crate::stop::Stop;
+use crate::stop::{Located, Stop};
 use crate::{Card, LabRecord, LinkState};
 
 /// How many events of each kind a run's record keeps.

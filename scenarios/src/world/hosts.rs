@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::World;
 use super::bench::socket_of;
 use super::stream::Stream;
+use crate::inputs::{announce, guest_inputs};
 use crate::stop::{Result, Stop};
 use crate::value::Argument;
 
@@ -225,4 +226,14 @@ impl World {
             self.sleep(PORT_POLL)?;
         }
     }
+}
+
+/// Announces what the hosts will boot.
+pub(crate) fn announce_images(hosts: &[Host]) -> Result<()> {
+    let files = hosts.iter().flat_map(|host| match &host.software {
+        Software::Linux(options) | Software::UserMode(options) => guest_inputs(options),
+        Software::Ipxe { image: Image::File(path), .. } => vec![path.clone()],
+        _ => Vec::new(),
+    });
+    files.into_iter().try_for_each(|path| announce(&path)).map_err(Stop::invalid)
 }

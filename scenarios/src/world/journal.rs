@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use lab::args::Word;
 use lab::{Event, EventKind, Topic};
 
 use super::stream::Stream;

@@ -30,7 +30,6 @@ use self::hosts::{Host, Machine};
 use self::job::Job;
 use self::plan::Plan;
 use self::queue_pair::QueuePair;
-use crate::functions::Names;
 use crate::stop::{Result, Stop};
 use crate::value::Vocabulary;
 use crate::{RunOptions, Script};
@@ -104,7 +103,7 @@ pub(crate) struct World {
     pub uses_seed: bool,
     /// Whether `--no-faults` could.
     pub asks_about_faults: bool,
-    pub vocabularies: BTreeMap<Names, Rc<Vocabulary>>,
+    pub vocabularies: BTreeMap<u8, Rc<Vocabulary>>,
     pub rng: ChaCha8Rng,
     printed: String,
 }
@@ -151,7 +150,7 @@ impl World {
         let bench = match self.bench.take() {
             Some(bench) => bench,
             None => {
-                crate::inputs::announce_images(&self.hosts)?;
+                hosts::announce_images(&self.hosts)?;
                 let lab =
                     self.plan.get_or_insert_default().build(&self.hosts, self.options.seed)?;
                 let guests =

@@ -10,9 +10,9 @@ use crate::script::read_file;
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Options, unknown};
 
-const LARGEST_SETTINGS: usize = 16 << 20;
+const MAX_SETTINGS: usize = 16 << 20;
 /// The default topology has this many CAs at least, so that host programs have somewhere to run.
-const FEWEST_CAS: usize = 2;
+const MIN_CAS: usize = 2;
 const ROUTINGS: [(&str, Routing); 2] = [("min-hop", Routing::MinHop), ("up-down", Routing::UpDown)];
 
 pub(crate) struct Plan {
@@ -60,7 +60,7 @@ impl Plan {
         fabric.m_key = options.at("m_key").or(0)?;
         fabric.suppress_multicast_traps = options.at("suppress_multicast_traps").or(true)?;
         fabric.partitions = match source(options, ["partitions", "partitions_text"], folder)? {
-            Some(source) => Some(source.parse(LARGEST_SETTINGS, Partitions::parse)?),
+            Some(source) => Some(source.parse(MAX_SETTINGS, Partitions::parse)?),
             None => None,
         };
         let mut notices = Vec::new();
@@ -84,9 +84,7 @@ impl Plan {
     pub fn build(&self, hosts: &[Host], seed: u64) -> Result<Lab> {
         let topology = match &self.topology {
             Some(topology) => topology.clone(),
-            None => {
-                Topology::star(hosts.len().max(FEWEST_CAS), self.ports).map_err(Stop::invalid)?
-            }
+            None => Topology::star(hosts.len().max(MIN_CAS), self.ports).map_err(Stop::invalid)?,
         };
         let mut options = LabOptions::new(topology, 0);
         options.cards = hosts.iter().map(|host| Placement::named(&host.name)).collect();
@@ -182,6 +180,6 @@ pub(crate) fn profile(options: Options<'_>, folder: &Path) -> Result<Option<Prof
             let profile = Profile::named(&given);
             profile.map(Some).ok_or_else(|| unknown("profile", &given, Profile::names()))
         }
-        Some(source) => source.parse(LARGEST_SETTINGS, Profile::from_toml).map(Some),
+        Some(source) => source.parse(MAX_SETTINGS, Profile::from_toml).map(Some),
     }
 }

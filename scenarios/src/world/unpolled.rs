@@ -7,8 +7,7 @@ use lab::{CardId, Event, EventKind};
 use rhai::Position;
 
 use super::World;
-use crate::language::Located;
-use crate::stop::{Result, Stop};
+use crate::stop::{Located, Result, Stop};
 
 /// The error completions that each of the script's QPs has had and the script has not seen, by
 /// their sequence numbers. They come from events, so they outlast a reset of the QP or its card.

@@ -224,3 +224,12 @@ fn no_single_step_hangs_grows_without_bound_or_hides_a_mistake() {
         assert!(failure.lines().next().unwrap().contains(words), "{failure}");
     }
 }
+
+#[test]
+fn a_script_that_is_not_utf8_runs_with_a_warning() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, b"expect(true);\n// B\xfcro\n").unwrap();
+    let run = scenarios::run(&scenarios::Script::open(file.path()).unwrap(), &Default::default());
+    assert_eq!(run.verdict, scenarios::Verdict::Passed);
+    assert!(run.diagnoses[0].starts_with("warning: line 2: bytes that are not UTF-8"));
+}

@@ -66,8 +66,8 @@ impl<'a> Client<'a> {
             let port = lab.fabric().agent(at.node).unwrap().port(1);
             let mut to = Address::gmp(port.lid(), port.sm_lid());
             to.pkey = *port.pkeys().iter().find(|key| key.partition() == 0x7fff).unwrap();
-            lab.fabric_mut().listen(at, true).unwrap();
-            lab.send_mad(at, &mad, to).unwrap();
+            lab.apply(lab::Input::Listen(at, true)).unwrap();
+            lab.apply(lab::Input::Mad(at, &mad, to)).unwrap();
         };
         self.lab.call(send).unwrap();
     }

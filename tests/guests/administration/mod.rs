@@ -58,11 +58,7 @@ fn setup() -> Setup {
 }
 
 fn hand_over_to_opensm(rig: &Rig) -> qemu_glue::guest::Process {
-    let stop = |lab: &mut Lab| {
-        let now = lab.now();
-        lab.fabric_mut().stop_sm(now);
-    };
-    rig.lab.call(stop).unwrap();
+    rig.lab.call(|lab| lab.inject("sm-down".parse()?)).unwrap().unwrap();
     let node = &rig.nodes[0];
     node.put("/tmp/partitions.conf", PARTITIONS);
     let run = "exec opensm -P /tmp/partitions.conf --lmc 1 --sweep 0 -f /tmp/opensm.log -d2";

@@ -6,9 +6,8 @@ mod rig;
 
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use qemu_glue::kit::{Kit, KitStore, UmlKernel};
-
 pub use node::{Listener, Node, assert_has, client_and_server};
+use qemu_glue::kit::{Kit, KitStore, UmlKernel};
 pub use rig::{Rig, Setup};
 
 /// Two guests that poll for completions starve on a host that is busy with more. So a test with

@@ -8,7 +8,7 @@ use ib_protocol::{Psn, fail};
 
 use super::{InFlight, Requester, Wait, ack_wait, reload};
 use crate::common::Common;
-use crate::responder::operand_bytes;
+use crate::transfer::operand_bytes;
 use crate::{Adapter, Counter, Migration, Opcode, Operands, QpAttributes, Status, WorkError};
 
 /// An RNR retry count that never runs out.

@@ -6,12 +6,8 @@ use ib_protocol::packet::{Operation, View};
 
 use super::{Outcome, Verdict, pd_for};
 use crate::common::Common;
+use crate::transfer::operand_bytes;
 use crate::{Access, Adapter, Sge};
-
-/// An operand as it lies in the host's memory.
-pub(crate) fn operand_bytes(card: &impl Adapter, value: u64) -> [u8; 8] {
-    if card.features().big_endian_atomics { value.to_be_bytes() } else { value.to_le_bytes() }
-}
 
 /// Adds fields side by side: no carry leaves a bit that is set in `boundaries`.
 fn add_fields(a: u64, b: u64, boundaries: u64) -> u64 {

@@ -11,7 +11,6 @@ use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::{NakCode, Operation, Reth, View};
 use ib_protocol::{Packet, Psn, Time, fail};
 
-pub(crate) use self::atomic::operand_bytes;
 use self::errors::FlushPoll;
 pub(crate) use self::errors::{Rejection, Verdict};
 use self::replies::Replies;

@@ -8,7 +8,6 @@ mod other_output;
 mod port_report;
 mod rate;
 mod report;
-mod sightings;
 
 use std::borrow::Cow;
 
@@ -16,7 +15,6 @@ use ib_protocol::text;
 
 use self::draft::Draft;
 use self::net_line::NetLine;
-pub(super) use self::net_line::guid_in;
 use self::net_records::NetRecords;
 use self::port_report::{PortLine, PortReport};
 pub(super) use self::rate::parse_width;
@@ -31,7 +29,6 @@ const MAX_FILES: usize = 4096;
 
 /// A topology, and what was skipped or assumed to get it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Parsed {
     /// The nodes and cables, in the file's order.
     pub topology: Topology,
@@ -109,6 +106,9 @@ impl Reader {
             self.lines_read += 1;
             if self.lines_read > MAX_LINES {
                 return Err(place.fault(format!("a topology has at most {MAX_LINES} lines")));
+            }
+            if line.contains(char::REPLACEMENT_CHARACTER) {
+                self.report.note(report::Topic::NotUtf8, place, || text::NOT_UTF8.to_owned());
             }
             let Some(included) = self.read_line(place, line)? else { continue };
             if depth == MAX_INCLUDE_DEPTH {

@@ -5,6 +5,7 @@ use ib_protocol::Guid;
 use super::cursor::Cursor;
 use super::draft::{Lids, port_number};
 use super::rate::{Mask, split_rate};
+use crate::topology::names::guid_in;
 use crate::topology::{NodeKind, Topology};
 
 const BRACKETS: [&str; 2] = ["[", "]"];
@@ -242,10 +243,4 @@ fn read_port_details(cursor: &mut Cursor) -> Option<Guid> {
 
 fn read_lids(cursor: &mut Cursor) -> Lids {
     Lids { lid: cursor.labelled("lid").unwrap_or(0), lmc: cursor.labelled("lmc").unwrap_or(0) }
-}
-
-/// The GUID in one of `ibnetdiscover`'s names, such as `H-0002c90300a1b2c0`.
-pub fn guid_in(name: &str) -> Option<Guid> {
-    let digits = name.strip_prefix(['S', 'H', 'R'])?.strip_prefix('-')?;
-    u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16).map(Guid)
 }

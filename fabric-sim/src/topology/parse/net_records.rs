@@ -2,11 +2,12 @@
 
 use ib_protocol::Guid;
 
+use super::draft::sightings::Sighting;
 use super::draft::{CableEnd, Draft, FarEnd};
-use super::net_line::{Header, NetLine, Port, guid_in};
+use super::net_line::{Header, NetLine, Port};
 use super::rate::{Masks, Rate};
 use super::report::{Fault, Place, Report, Topic, excerpt};
-use super::sightings::Sighting;
+use crate::topology::names::guid_in;
 use crate::topology::{Node, NodeId, NodeKind};
 
 const MAX_NAME_BYTES: usize = 255;

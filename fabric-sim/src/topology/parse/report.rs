@@ -10,7 +10,6 @@ const EXCERPT_CHARS: usize = 72;
 
 /// Why a file is no topology.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 #[error("{}: {}", Location(.file, *.line), printable(.cause))]
 pub struct ParseError {
     /// The file's name.
@@ -23,7 +22,6 @@ pub struct ParseError {
 
 /// Something in a file that was skipped, or taken to mean something else.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Notice {
     /// The file's name.
     pub file: String,
@@ -86,6 +84,7 @@ impl Fault {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Topic {
     Command,
+    NotUtf8,
     UnknownRate,
     EndsDisagree,
     BadLid,

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use ib_protocol::text::printable;
 
-use super::fold::Group;
+use super::fold::{Group, name_of, order_of};
 use crate::topology::{Node, NodeId, NodeKind, Topology};
 
 /// How many characters of the monospaced font fit each line of a box.
@@ -57,18 +57,8 @@ fn name_range(topology: &Topology, nodes: &[NodeId]) -> String {
     }
 }
 
-/// A key that sorts `node9` before `node10`.
-pub fn order_of(name: &str) -> Vec<(usize, &[u8])> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect()
-}
-
 pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
-}
-
-pub fn name_of(node: &Node) -> &str {
-    if node.description.trim().is_empty() { &node.name } else { &node.description }
 }
 
 /// The first word of an unmanaged switch's description is no host name.
@@ -92,7 +82,6 @@ pub struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let text = printable(self.0);
-        f.write_str(&text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+        f.write_str(&maud::Render::render(&printable(self.0)).0)
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use ib_protocol::link::{Speed, Width};
 
-use super::captions::{Text, captions, census, count, name_of, shorten};
-use super::fold::{Bundle, Diagram};
+use super::captions::{Text, captions, census, count, shorten};
+use super::fold::{Bundle, Diagram, name_of};
 use super::layout::Layout;
 use crate::topology::{Levels, Topology};
 

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ib_protocol::link::{Speed, Width};
 
-use super::captions::{name_of, order_of};
 use crate::topology::levels::is_host_of;
-use crate::topology::{Levels, NodeId, Topology};
+use crate::topology::{Levels, Node, NodeId, Topology};
 
 /// The most hosts that are drawn one by one, and the most boxes of switches in a column.
 const MAX_BOXES: usize = 48;
@@ -158,4 +157,14 @@ fn cluster(row: &[NodeId], peers: impl Fn(NodeId) -> BTreeSet<usize>) -> Option<
         }
     }
     Some(clusters.into_iter().map(|(_, members)| members).collect())
+}
+
+/// A key that sorts `node9` before `node10`.
+pub fn order_of(name: &str) -> Vec<(usize, &[u8])> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect()
+}
+
+pub fn name_of(node: &Node) -> &str {
+    if node.description.trim().is_empty() { &node.name } else { &node.description }
 }

@@ -17,7 +17,6 @@ impl Topology {
 
     /// A picture of the running subnet. `links` has what each cable has trained to, in the
     /// cables' order, and `names` replaces the descriptions of some nodes.
-    #[doc(hidden)]
     pub fn to_live_svg(
         &self,
         title: &str,

@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use device_model::abi::PAGE;
-use device_model::abi::context::access::{ATOMIC, REMOTE_READ, REMOTE_WRITE};
+use device_model::mlx4::abi::PAGE;
+use device_model::mlx4::abi::context::Rights;
 use ib_protocol::Qpn;
 use ib_protocol::packet::{Operation, View};
 use lab::driver::{Buffer, Slice};
@@ -19,7 +19,7 @@ pub(super) struct Key {
     pub buffer: Buffer,
     pub covers: Slice,
     /// What it allows the host's QPs' peers.
-    pub rights: u8,
+    pub rights: Rights,
     /// The only QP that a window of type 2 serves.
     pub only_qp: Option<Qpn>,
 }
@@ -29,7 +29,7 @@ struct Opening {
     qp: Option<Qpn>,
     key: u32,
     bus: Range<u64>,
-    rights: u8,
+    rights: Rights,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(super) struct Model {
     pub guarded: Vec<Range<u64>>,
     pub keys: Vec<Key>,
     /// What each QP allows its peer.
-    pub qps: Vec<(Qpn, u8)>,
+    pub qps: Vec<(Qpn, Rights)>,
     openings: Vec<Opening>,
     /// How many DMAs to guarded RAM were in order.
     pub allowed: u64,
@@ -65,20 +65,22 @@ impl Model {
         let reth = Slice::new(packet.reth.address(), packet.reth.length(), packet.reth.rkey());
         let word = Slice::new(packet.atomic.address(), 8, packet.atomic.rkey());
         let (asked, needs, opens) = match operation {
-            Operation::READ_REQUEST => (reth, REMOTE_READ, REMOTE_READ),
-            _ if operation.has_reth() => (reth, REMOTE_WRITE, REMOTE_WRITE),
-            _ if operation.is_atomic() => (word, ATOMIC, REMOTE_READ | REMOTE_WRITE),
+            Operation::READ_REQUEST => (reth, Rights::REMOTE_READ, Rights::REMOTE_READ),
+            _ if operation.has_reth() => (reth, Rights::REMOTE_WRITE, Rights::REMOTE_WRITE),
+            _ if operation.is_atomic() => {
+                (word, Rights::ATOMIC, Rights::REMOTE_READ | Rights::REMOTE_WRITE)
+            }
             _ => return,
         };
         let allows = |key: &&Key| {
             let offset = asked.address.checked_sub(key.covers.address);
             let end = offset.and_then(|offset| offset.checked_add(asked.length.into()));
             key.covers.key == asked.key
-                && key.rights & needs != 0
+                && key.rights.intersects(needs)
                 && key.only_qp.is_none_or(|only| only == qp)
                 && end.is_some_and(|end| end <= key.covers.length.into())
         };
-        if self.qps.iter().any(|&(known, rights)| known == qp && rights & needs != 0)
+        if self.qps.iter().any(|&(known, rights)| known == qp && rights.intersects(needs))
             && let Some(key) = self.keys.iter().find(allows)
         {
             self.open(Some(qp), key.buffer, asked, opens);
@@ -86,7 +88,7 @@ impl Model {
     }
 
     /// Opens a slice of `buffer` until `qp` is reset or the slice's key is revoked.
-    pub fn open(&mut self, qp: Option<Qpn>, buffer: Buffer, slice: Slice, rights: u8) {
+    pub fn open(&mut self, qp: Option<Qpn>, buffer: Buffer, slice: Slice, rights: Rights) {
         let (mut at, end) = (slice.address, slice.address + u64::from(slice.length));
         while at < end {
             let length = (PAGE - at % PAGE).min(end - at);
@@ -105,15 +107,15 @@ impl Model {
         self.openings.retain(|opening| opening.key != key);
     }
 
-    fn check(&mut self, start: u64, length: usize, right: u8) {
+    fn check(&mut self, start: u64, length: usize, right: Rights) {
         let end = start.saturating_add(length as u64);
         if length == 0 || !self.guarded.iter().any(|ram| ram.start < end && start < ram.end) {
             return;
         }
         let covers = |open: &Opening| {
-            open.rights & right != 0 && open.bus.start <= start && end <= open.bus.end
+            open.rights.intersects(right) && open.bus.start <= start && end <= open.bus.end
         };
-        let verb = if right == REMOTE_READ { "reads" } else { "writes" };
+        let verb = if right == Rights::REMOTE_READ { "reads" } else { "writes" };
         assert!(
             self.openings.iter().rev().any(covers),
             "the card {verb} {length} bytes at {start:#x}, which nothing grants"
@@ -129,12 +131,12 @@ struct Watched {
 
 impl Dma for Watched {
     fn read(&self, at: BusAddr, into: &mut [u8]) -> Result<(), DmaError> {
-        self.grants.model().check(at.0, into.len(), REMOTE_READ);
+        self.grants.model().check(at.0, into.len(), Rights::REMOTE_READ);
         self.ram.read(at, into)
     }
 
     fn write(&mut self, at: BusAddr, from: &[u8]) -> Result<(), DmaError> {
-        self.grants.model().check(at.0, from.len(), REMOTE_WRITE);
+        self.grants.model().check(at.0, from.len(), Rights::REMOTE_WRITE);
         self.ram.write(at, from)
     }
 }

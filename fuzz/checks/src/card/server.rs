@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use device_model::abi::context::access::{ATOMIC, REMOTE, REMOTE_READ, REMOTE_WRITE};
+use device_model::mlx4::abi::context::Rights;
 use ib_protocol::{Gid, Mtu, Qpn};
 use lab::driver::{
     Access, Buffer, Cq, CqSettings, Host, Migration, Paging, Path, Pd, Qp, QpAttributes,
@@ -67,8 +67,8 @@ impl Server {
             settings.xrc_domain = (index == XRC).then_some(domain);
             let qp = host.create_qp(pd, cq, settings.receive_depth(8))?;
             let is_open = index != CLOSED && index != DATAGRAM;
-            let rights = if service == Service::Uc { REMOTE_WRITE } else { REMOTE };
-            grants.model().qps.push((qp.number, if is_open { rights } else { 0 }));
+            let rights = if service == Service::Uc { Rights::REMOTE_WRITE } else { Rights::REMOTE };
+            grants.model().qps.push((qp.number, if is_open { rights } else { Rights::empty() }));
             qps.push(qp);
         }
         host.attach(qps[DATAGRAM], GROUP, true)?;
@@ -90,20 +90,20 @@ impl Server {
         let (other_pd, local) = (host.create_pd()?, Access::LOCAL_WRITE);
         let mut last = self.own;
         for (pd, access, rights) in [
-            (pd, Access::ALL, REMOTE),
-            (pd, Access::REMOTE_READ, REMOTE_READ),
-            (pd, local | Access::REMOTE_WRITE, REMOTE_WRITE),
-            (pd, local | Access::ATOMIC, ATOMIC),
-            (other_pd, Access::ALL, 0),
-            (pd, local | Access::BIND, 0),
+            (pd, Access::ALL, Rights::REMOTE),
+            (pd, Access::REMOTE_READ, Rights::REMOTE_READ),
+            (pd, local | Access::REMOTE_WRITE, Rights::REMOTE_WRITE),
+            (pd, local | Access::ATOMIC, Rights::ATOMIC),
+            (other_pd, Access::ALL, Rights::empty()),
+            (pd, local | Access::BIND, Rights::empty()),
         ] {
             let buffer = guarded_buffer(&mut host, &self.grants)?;
             last = host.register_buffer(pd, buffer, access)?;
             self.add_key(buffer, last.slice(0, BUFFER_BYTES), rights, None);
         }
         for (part, access, rights, only_qp) in [
-            (last.slice(1024, 3000), Access::REMOTE_READ, REMOTE_READ, None),
-            (last.slice(5000, 3000), Access::ALL, REMOTE, Some(binder.number)),
+            (last.slice(1024, 3000), Access::REMOTE_READ, Rights::REMOTE_READ, None),
+            (last.slice(5000, 3000), Access::ALL, Rights::REMOTE, Some(binder.number)),
         ] {
             let mut window = host.create_window(pd, only_qp.is_some())?;
             host.post_send(binder, &Work::bind(&mut window, part, access))?;
@@ -113,7 +113,7 @@ impl Server {
             (host.create_fast_key(pd, 4)?, guarded_buffer(&mut host, &self.grants)?);
         let (work, fast) = host.fast_registration(key, buffer, Access::ALL)?;
         host.post_send(binder, &work)?;
-        self.add_key(buffer, fast.slice(0, BUFFER_BYTES), REMOTE, None);
+        self.add_key(buffer, fast.slice(0, BUFFER_BYTES), Rights::REMOTE, None);
         // The reserved L_Key takes bus addresses, and must never work as an R_Key.
         let reserved = host.capabilities().reserved_lkey();
         self.targets.push(Slice::new(buffer.bus_address(0), 512, reserved));
@@ -125,7 +125,7 @@ impl Server {
         Ok(())
     }
 
-    fn add_key(&mut self, buffer: Buffer, covers: Slice, rights: u8, only_qp: Option<Qpn>) {
+    fn add_key(&mut self, buffer: Buffer, covers: Slice, rights: Rights, only_qp: Option<Qpn>) {
         self.targets.push(covers);
         self.grants.model().keys.push(Key { buffer, covers, rights, only_qp });
     }
@@ -158,7 +158,13 @@ impl Server {
     }
 
     /// Some of the host's own bytes, opened for work that it is about to post.
-    fn own_slice(&self, choose: &mut Choices, qp: Option<Qpn>, length: u32, right: u8) -> Slice {
+    fn own_slice(
+        &self,
+        choose: &mut Choices,
+        qp: Option<Qpn>,
+        length: u32,
+        right: Rights,
+    ) -> Slice {
         let slice = self.own.slice(16 * u64::from(choose.any::<u8>()), length);
         self.grants.model().open(qp, self.own.buffer, slice, right);
         slice
@@ -172,7 +178,8 @@ impl Server {
     ) -> Result<()> {
         let (qp, length) = (self.qps[index], choose.pick(&[2048, 2048, 256, 300, 7]));
         let owner = (index != WITH_SRQ && index != XRC).then_some(qp.number);
-        let into = [length, 40].map(|length| self.own_slice(choose, owner, length, REMOTE_WRITE));
+        let into =
+            [length, 40].map(|length| self.own_slice(choose, owner, length, Rights::REMOTE_WRITE));
         match index {
             WITH_SRQ => hosts.on(SERVER).post_shared_receive(self.srq, 0, &into),
             XRC => hosts.on(SERVER).post_shared_receive(self.xrc_srq, 0, &into),
@@ -190,7 +197,7 @@ impl Server {
     ) -> Result<u32> {
         let (qp, kind) = (self.qps[index], choose.below(5));
         let length = if kind == 4 { 8 } else { choose.pick(&[8, 256, 600, 1024]) };
-        let right = if kind < 2 { REMOTE_READ } else { REMOTE_WRITE };
+        let right = if kind < 2 { Rights::REMOTE_READ } else { Rights::REMOTE_WRITE };
         let here = self.own_slice(choose, Some(qp.number), length, right);
         let work = match kind {
             0 => Work::send(&[here]),
@@ -254,7 +261,7 @@ mod tests {
         }
         .finish();
         server.grants.model().observe(&packet.parse().unwrap());
-        hosts.bed.lab().with_card(SERVER, |card, now| card.handle_packet(1, &packet, now));
+        hosts.bed.lab().give(lab::Input::Packet(SERVER, 1, &packet));
         hosts.run(Duration::from_micros(20), 100).unwrap();
         server.retire()
     }
@@ -262,7 +269,7 @@ mod tests {
     #[test]
     fn what_a_key_grants_is_seen_and_allowed() {
         assert_eq!(request(Operation::WRITE_ONLY, |key| key.covers.length = 16), 1);
-        assert_eq!(request(Operation::READ_REQUEST, |key| key.rights = REMOTE_READ), 1);
+        assert_eq!(request(Operation::READ_REQUEST, |key| key.rights = Rights::REMOTE_READ), 1);
     }
 
     #[test]
@@ -274,6 +281,6 @@ mod tests {
     #[test]
     #[should_panic(expected = "the card reads 16 bytes")]
     fn a_read_with_no_right_is_noticed() {
-        request(Operation::READ_REQUEST, |key| key.rights = REMOTE_WRITE);
+        request(Operation::READ_REQUEST, |key| key.rights = Rights::REMOTE_WRITE);
     }
 }

@@ -1,7 +1,7 @@
 //! Packets and MADs from a peer that keeps no rule, into a card whose driver keeps them all.
 
-use device_model::abi::command::Opcode;
-use device_model::abi::context::{self, QpContext, QpMailbox};
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::context::{self, QpContext, QpMailbox};
 use ib_protocol::mad::{Address, Class};
 use ib_protocol::packet::{
     AckKind, Aeth, AtomicEth, Bth, Deth, Grh, Lrh, Operation, Reth, Transport, XrcEth,
@@ -239,6 +239,6 @@ impl Peer {
         if let Ok(view) = packet.parse() {
             self.server.grants.model().observe(&view);
         }
-        self.hosts.bed.lab().with_card(SERVER, |card, now| card.handle_packet(port, &packet, now));
+        self.hosts.bed.lab().give(lab::Input::Packet(SERVER, port, &packet));
     }
 }

@@ -14,11 +14,11 @@ use ib_protocol::mad::{
     TrapNumber,
 };
 use ib_protocol::{Gid, Guid, Lid, PKey, Qpn};
+use subnet::{Fate, Subnet};
 
 use crate::Reached;
 use crate::choices::{Choices, steps};
 use crate::packets::{Draft, M_KEY, SMP_HEADER_BYTES, agent_change, agent_get, directed};
-use subnet::{Fate, Subnet};
 
 const PARTITIONS: &str =
     "Default=0x7fff, ipoib : ALL=full ; b=0x10, ipoib : ALL_CAS=limited, SELF=full ;";

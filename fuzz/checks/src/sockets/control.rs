@@ -79,7 +79,7 @@ fn start_driver(host: &mut Host) -> Result<(Driver, Endpoint)> {
     let lab = host.lab();
     let mut driver = Driver::new(lab, CardId(0), Options::default())?;
     driver.on(lab).probe()?;
-    lab.run_for(lab.card(CardId(0)).trained_at().unwrap_or_default() - lab.now());
+    lab.run_for(lab.trained_at(CardId(0)).unwrap_or_default() - lab.now());
     for _ in 0..200 {
         lab.run_for(Duration::from_micros(2));
         driver.on(lab).service()?;

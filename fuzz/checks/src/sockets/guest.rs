@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 
-use device_model::abi::command::Opcode;
-use device_model::abi::query::QueryFw;
-use device_model::abi::register::{Hcr, bar0, uar};
+use device_model::mlx4::abi::command::Opcode;
+use device_model::mlx4::abi::query::QueryFw;
+use device_model::mlx4::abi::register::{Hcr, bar0, uar};
 use lab::Region;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{MemfdFlags, memfd_create};

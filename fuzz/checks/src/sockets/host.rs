@@ -29,8 +29,8 @@ impl Host {
     pub fn new() -> Self {
         let topology = Topology::star(3, 1).expect("a small star");
         let lab = Lab::new(&LabOptions::new(topology, 2)).expect("a valid lab");
-        let mut options = RuntimeOptions::default();
-        options.printer = Printer::new(std::io::sink(), false);
+        let options =
+            RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
         let runtime = Runtime::new(lab, options).expect("an event loop");
         Self { runtime, directory: TempDir::new().expect("a folder"), patience: PATIENCE }
     }

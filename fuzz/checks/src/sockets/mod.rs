@@ -7,9 +7,10 @@ mod umad;
 mod vfio;
 mod vhost;
 
+use host::Host;
+
 use crate::choices::steps;
 use crate::{Reached, diagnosed};
-use host::Host;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let ((mut scene, steps), mut host) = (steps(input), Host::new());

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use device_model::abi::command::Opcode;
+use device_model::mlx4::abi::command::Opcode;
 use lab::{CardId, Region};
 use qemu_glue::vfio::VfioServer;
 

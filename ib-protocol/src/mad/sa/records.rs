@@ -277,7 +277,6 @@ crate::wire_enum! {
 
 /// The bits of a join state.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct JoinState;
 
 impl JoinState {

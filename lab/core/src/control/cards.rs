@@ -1,52 +1,43 @@
 //! Looking into cards: QPs, CQs, their entries, and regions.
 
-use device_model::abi::context::{Mpt, access};
-use device_model::abi::entry::cqe_opcode;
-use device_model::abi::key_from_stored;
-use device_model::abi::wqe::SendOpcode;
-use device_model::inspect::{CqeView, QpView, WqeView};
+use device_model::mlx4::abi::context::Mpt;
+use device_model::mlx4::abi::entry::cqe_opcode;
+use device_model::mlx4::abi::key_from_stored;
+use device_model::mlx4::abi::wqe::SendOpcode;
+use device_model::mlx4::inspect::{CqeView, QpView, WqeView};
 use ib_protocol::Qpn;
 use serde_json::{Value, json};
 
-use super::ControlError;
-use super::error::refuse;
-use super::execute::Outcome;
-use crate::event::record::status_of;
-use crate::{CardId, Lab};
+use super::{Outcome, Viewer};
+use crate::CardId;
+use crate::args::ControlError;
+use crate::args::error::refuse;
 
-const RIGHTS: [(u8, &str); 5] = [
-    (access::LOCAL_READ, "local-read"),
-    (access::LOCAL_WRITE, "local-write"),
-    (access::REMOTE_READ, "remote-read"),
-    (access::REMOTE_WRITE, "remote-write"),
-    (access::ATOMIC, "atomic"),
-];
-
-impl Lab {
+impl Viewer<'_> {
     fn chosen_cards(&self, node: Option<&str>) -> Result<Vec<CardId>, ControlError> {
         node.map_or_else(|| Ok(self.cards().collect()), |name| self.find_cards(name))
     }
 
-    pub(super) fn show_qps(&self, node: Option<&str>, qp: Option<u32>) -> Outcome {
+    pub fn show_qps(&self, node: Option<&str>, qp: Option<u32>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            let views = self.card(card).qp_views().into_iter();
+            let views = self.card(card).inspect().qp_views().into_iter();
             let views = views.filter(move |view| qp.is_none_or(|qp| view.context.qpn().0 == qp));
             views.map(move |view| qp_row(self.name(card), &view))
         });
         Ok(rows.collect())
     }
 
-    pub(super) fn show_wqes(&self, node: &str, qp: u32, most: u16) -> Outcome {
+    pub fn show_wqes(&self, node: &str, qp: u32, most: u16) -> Outcome {
         let card = self.find_card(node)?;
-        match self.card(card).wqe_views(Qpn(qp), most) {
+        match self.card(card).inspect().wqe_views(Qpn(qp), most) {
             Some(views) => Ok(views.iter().map(wqe_row).collect()),
             None => refuse!(state: "{} has no QP {qp:#x}, or has it in RESET", self.name(card)),
         }
     }
 
-    pub(super) fn show_cqs(&self, node: Option<&str>) -> Outcome {
+    pub fn show_cqs(&self, node: Option<&str>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            self.card(card).cq_contexts().into_iter().map(move |(cqn, context)| {
+            self.card(card).inspect().cq_contexts().into_iter().map(move |(cqn, context)| {
                 json!({
                     "node": self.name(card),
                     "cq": cqn,
@@ -62,17 +53,17 @@ impl Lab {
         Ok(rows.collect())
     }
 
-    pub(super) fn show_cqes(&self, node: &str, cq: u32, most: u16) -> Outcome {
+    pub fn show_cqes(&self, node: &str, cq: u32, most: u16) -> Outcome {
         let card = self.find_card(node)?;
-        match self.card(card).cqe_views(cq, most) {
+        match self.card(card).inspect().cqe_views(cq, most) {
             Some(views) => Ok(views.iter().map(cqe_row).collect()),
             None => refuse!(state: "{} has no CQ {cq:#x}", self.name(card)),
         }
     }
 
-    pub(super) fn show_regions(&self, node: Option<&str>) -> Outcome {
+    pub fn show_regions(&self, node: Option<&str>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            self.card(card).mpts().map(move |mpt| region_row(self.name(card), &mpt))
+            self.card(card).inspect().mpts().map(move |mpt| region_row(self.name(card), &mpt))
         });
         Ok(rows.collect())
     }
@@ -133,14 +124,14 @@ fn cqe_row(&CqeView { index, polled, cqe }: &CqeView) -> Value {
         "queue": if cqe.is_send() { "send" } else { "receive" },
         "wqe": cqe.wqe_counter(),
         "opcode": opcode,
-        "status": status_of(&cqe),
+        "status": if cqe.opcode() == cqe_opcode::ERROR { cqe.syndrome().to_string() } else { "OK".into() },
         "vendor": (cqe.opcode() == cqe_opcode::ERROR).then(|| cqe.vendor_syndrome()),
         "length": cqe.length(),
     })
 }
 
 fn region_row(node: &str, mpt: &Mpt) -> Value {
-    let rights = RIGHTS.iter().filter(|(bit, _)| mpt.access() & bit != 0).map(|(_, name)| *name);
+    let rights = mpt.access().iter_names().map(|(name, _)| name.to_lowercase().replace('_', "-"));
     json!({
         "node": node,
         "key": key_from_stored(mpt.stored_key()),

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::catalogue::{Fields, catalogue, json_and_text_forms, object};
-use super::error::refuse;
-use super::{ControlError, Entry};
+use crate::args::catalogue::{Fields, catalogue, json_and_text_forms, object};
+use crate::args::error::refuse;
+use crate::args::{ControlError, Entry};
 use crate::fault::Injection;
 
 catalogue! {

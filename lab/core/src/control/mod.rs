@@ -1,8 +1,8 @@
 //! One set of commands for Rust, scripts, the control socket and `hcasim ctl`.
 //!
 //! ```
-//! use lab::control::Command;
-//! use lab::{Lab, LabOptions};
+//! use lab_core::control::Command;
+//! use lab_core::{Lab, LabOptions};
 //!
 //! let mut lab = Lab::new(&LabOptions::star(2)?)?;
 //! let json = serde_json::json!({"command": "inject", "fault": "link-down", "node": "node1"});
@@ -14,30 +14,36 @@
 //! Names of commands, faults and other choices are in kebab case, and keys are in snake case.
 
 mod cards;
-pub(crate) mod catalogue;
 mod command;
-pub(crate) mod error;
-mod events;
-mod execute;
-pub(crate) mod setting;
 mod subnet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-pub use crate::event::{EventCursor, EventRow};
-pub use catalogue::{Entry, Field};
-pub use command::Command;
-pub use error::ControlError;
-pub use execute::help;
-#[doc(hidden)]
-pub use setting::{choose, duration};
+pub use self::command::Command;
+use crate::Cluster;
+pub use crate::args::{ControlError, Entry, Field};
+pub use crate::event::{EventCursor, EventLog, EventRow};
+use crate::fault::Injection;
+
+pub(crate) type Outcome = Result<Value, ControlError>;
+
+/// Answers the commands that only look at the cards and the fabric.
+pub(crate) struct Viewer<'a>(pub &'a Cluster);
+
+impl std::ops::Deref for Viewer<'_> {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        self.0
+    }
+}
 
 /// What a command answers: a JSON object, or for a command that lists, an array of flat objects.
 ///
 /// GUIDs, GIDs and addresses are text in hexadecimal, so that no reader rounds them.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(transparent)]
-pub struct Answer(Value);
+pub struct Answer(pub(crate) Value);
 
 impl std::ops::Deref for Answer {
     type Target = Value;
@@ -50,5 +56,21 @@ impl std::ops::Deref for Answer {
 impl From<Answer> for Value {
     fn from(answer: Answer) -> Self {
         answer.0
+    }
+}
+
+/// What the command `help` answers, which needs no lab.
+pub fn help(topic: Option<&str>) -> Result<Answer, ControlError> {
+    let (commands, faults) = (Command::catalogue(), Injection::catalogue());
+    let list = |kind: &'static str, entries: Vec<Entry>| {
+        let row = move |it: Entry| json!({"kind": kind, "name": it.name, "summary": it.summary});
+        entries.into_iter().map(row)
+    };
+    let Some(topic) = topic else {
+        return Ok(Answer(list("command", commands).chain(list("fault", faults)).collect()));
+    };
+    match Entry::find("command or fault", topic, &[commands, faults.clone()].concat())? {
+        entry if entry.name == "inject" => Ok(Answer(list("fault", faults).collect())),
+        entry => Ok(Answer(json!(entry))),
     }
 }

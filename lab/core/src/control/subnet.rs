@@ -4,27 +4,22 @@ use std::collections::BTreeMap;
 
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::mad::{Counter, PortState};
+use ib_protocol::text::number;
 use ib_protocol::{Gid, Guid, Lid};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::ControlError;
-use super::error::refuse;
-use super::execute::Outcome;
-use super::setting::number;
-use crate::Lab;
-use crate::fault::{FaultState, vocabulary};
+use super::{Outcome, Viewer};
+use crate::args::ControlError;
+use crate::args::error::refuse;
+use crate::vocabulary;
 
 /// More hops than this are a loop.
 const MAX_HOPS: usize = 64;
 /// The most rows that `counters` lists, so that asking a large fabric does not stall the lab.
 const MAX_COUNTERS: usize = 100_000;
 
-impl Lab {
-    pub(crate) fn guid_of(&self, node: NodeId) -> Guid {
-        self.fabric.agent(node).map_or(self.topology().node(node).guid, |agent| agent.node_guid())
-    }
-
+impl Viewer<'_> {
     fn chosen_nodes(&self, node: Option<&str>) -> Result<Vec<NodeId>, ControlError> {
         let all = || Ok(self.topology().iter().map(|(node, _)| node).collect());
         node.map_or_else(all, |name| self.find_nodes(name))
@@ -44,9 +39,8 @@ impl Lab {
         }
     }
 
-    pub(super) fn show_status(&self) -> Value {
+    pub fn show_status(&self, active_faults: usize) -> Value {
         let ports = self.topology().iter().flat_map(|(node, _)| self.cabled_ports_of(node));
-        let in_force = self.faults().filter(|fault| fault.state == FaultState::Active);
         json!({
             "nanos": self.now.as_nanos(),
             "nodes": self.topology().nodes().len(),
@@ -55,11 +49,11 @@ impl Lab {
             "active_ports": self.fabric.active_ports(),
             "sm": self.fabric.sm_port().map(|port| self.node_name(port.node)),
             "sm_state": self.fabric.sm_state().map(|state| state.to_string()),
-            "active_faults": in_force.count(),
+            "active_faults": active_faults,
         })
     }
 
-    pub(super) fn show_nodes(&self, node: Option<&str>) -> Outcome {
+    pub fn show_nodes(&self, node: Option<&str>) -> Outcome {
         let row = |id| {
             let node = self.topology().node(id);
             let links = self.cabled_ports_of(id).filter_map(|port| self.port(port)?.link());
@@ -77,7 +71,7 @@ impl Lab {
         Ok(self.chosen_nodes(node)?.into_iter().map(row).collect())
     }
 
-    pub(super) fn show_ports(&self, node: Option<&str>, port: Option<u8>) -> Outcome {
+    pub fn show_ports(&self, node: Option<&str>, port: Option<u8>) -> Outcome {
         let row = |id: PortId| {
             let (port, peer) = (self.port(id)?, self.fabric.cabled_to(id));
             let is_switch = self.topology().node(id.node).is_switch();
@@ -99,7 +93,7 @@ impl Lab {
         Ok(self.chosen_ports(node, port)?.into_iter().filter_map(row).collect())
     }
 
-    pub(super) fn show_counters(
+    pub fn show_counters(
         &self,
         node: Option<&str>,
         port: Option<u8>,
@@ -123,7 +117,7 @@ impl Lab {
         Ok(rows.into_iter().map(row).collect())
     }
 
-    pub(super) fn show_routes(&self, node: &str, lid: Option<u16>) -> Outcome {
+    pub fn show_routes(&self, node: &str, lid: Option<u16>) -> Outcome {
         let switch = self.find_node(node)?;
         if !self.topology().node(switch).is_switch() {
             refuse!("{} is not a switch", self.node_name(switch));
@@ -154,7 +148,7 @@ impl Lab {
         }
     }
 
-    pub(super) fn show_trace(&self, from: &str, to: &str) -> Outcome {
+    pub fn show_trace(&self, from: &str, to: &str) -> Outcome {
         let ((mut at, _), (goal, lid)) = (self.find_end(from)?, self.find_end(to)?);
         let mut hops = Vec::new();
         while at != goal && !(goal.port == 0 && at.node == goal.node) {
@@ -184,7 +178,7 @@ impl Lab {
         Ok(hops.into())
     }
 
-    pub(super) fn show_groups(&self) -> Value {
+    pub fn show_groups(&self) -> Value {
         let mut groups: BTreeMap<Gid, Value> = BTreeMap::new();
         let blank = |mgid: Gid| {
             json!({
@@ -204,7 +198,7 @@ impl Lab {
             row["members"] = members.iter().map(name).collect();
         }
         for card in self.cards() {
-            for (mgid, qpn) in self.card(card).attachments() {
+            for (mgid, qpn) in self.card(card).inspect().attachments() {
                 let row = groups.entry(mgid).or_insert_with(|| blank(mgid));
                 if let Some(attached) = row["attached"].as_array_mut() {
                     attached.push(format!("{}/{qpn}", self.name(card)).into());

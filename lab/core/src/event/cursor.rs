@@ -3,8 +3,7 @@
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::{Event, EventKind, Topic};
-use crate::Lab;
+use super::{Event, EventKind, EventLog, Topic};
 
 /// A reader's place among the events, and which of them it wants.
 #[derive(Clone, Debug)]
@@ -27,16 +26,16 @@ pub struct EventRow<'a> {
 impl EventCursor {
     /// Chooses the first `count` events after `since`, or else the latest `count`.
     pub(crate) fn new(
-        lab: &Lab,
+        log: &EventLog,
         nodes: Option<FxHashSet<String>>,
         topics: Vec<Topic>,
         since: Option<u64>,
         count: usize,
     ) -> Self {
-        let latest = lab.events.recorded();
+        let latest = log.recorded();
         let mut cursor =
             Self { nodes, topics, after: since.unwrap_or(0).min(latest), last: latest };
-        let wanted = lab.events.after(cursor.after).filter(|event| cursor.wants(event));
+        let wanted = log.after(cursor.after).filter(|event| cursor.wants(event));
         let numbers = wanted.map(|event| event.sequence);
         if let Some(since) = since {
             (cursor.last, cursor.after) = (numbers.take(count).last().unwrap_or(0), since);
@@ -57,21 +56,21 @@ impl EventCursor {
     }
 
     /// Whether there are events that it has yet to look at.
-    pub fn is_behind(&self, lab: &Lab) -> bool {
-        self.after < self.last.min(lab.events.recorded())
+    pub fn is_behind(&self, log: &EventLog) -> bool {
+        self.after < self.last.min(log.recorded())
     }
 
     /// Moves past the events that the lab no longer keeps, and says how many those are.
-    pub fn skip_dropped(&mut self, lab: &Lab) -> u64 {
-        let count = lab.events.dropped().saturating_sub(self.after);
+    pub fn skip_dropped(&mut self, log: &EventLog) -> u64 {
+        let count = log.dropped().saturating_sub(self.after);
         self.after += count;
         count
     }
 
     /// The next events that it wants, `most` at most.
-    pub fn read<'a>(&mut self, lab: &'a Lab, most: usize) -> Vec<EventRow<'a>> {
+    pub fn read<'a>(&mut self, log: &'a EventLog, most: usize) -> Vec<EventRow<'a>> {
         let (mut rows, last) = (Vec::new(), self.last);
-        for event in lab.events.after(self.after).take_while(|event| event.sequence <= last) {
+        for event in log.after(self.after).take_while(|event| event.sequence <= last) {
             if rows.len() == most {
                 break;
             } else if self.wants(event) {

@@ -1,19 +1,21 @@
 //! What has happened in a lab, for those who ask.
 
+#![allow(missing_docs, reason = "a word explains itself")]
+
 mod cursor;
 mod log;
 pub(crate) mod record;
 
 use std::fmt;
 
-use ib_protocol::Time;
-use serde::Serialize;
-
 pub use cursor::{EventCursor, EventRow};
-pub(crate) use log::EventLog;
+use ib_protocol::Time;
+pub use log::EventLog;
+use serde::Serialize;
+use strum::{IntoStaticStr, VariantArray};
 
-use crate::control::setting::words;
-use crate::fault::FaultId;
+use crate::agenda::FaultId;
+use crate::args::Word;
 
 /// One thing that happened. With no guests, a seed fixes every event.
 ///
@@ -41,34 +43,25 @@ fn as_nanos<S: serde::Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum EventKind {
     /// A firmware command completed.
-    #[non_exhaustive]
     Command { opcode: String, modifier: u32, status: String },
     /// The card was reset.
-    #[non_exhaustive]
     Reset {},
     /// A packet left a card, or one of the fabric's own reached a card.
     Packet(PacketSummary),
     /// A trap from `source` reached the SM's node.
-    #[non_exhaustive]
     Trap { number: u16, source: String },
     /// The card wrote a CQE. `queue` is `send` or `receive`, and `status` is `OK` or a syndrome.
-    #[non_exhaustive]
     Completion { cq: u32, qp: u32, queue: &'static str, wqe: u16, status: String, length: u32 },
     /// The card reported an asynchronous event about a QP, CQ, SRQ or port.
-    #[non_exhaustive]
     AsyncEvent { event: String, object: u32 },
     /// A link went down, or trained to `rate`, such as `4x FDR`. There is one event for a cable,
     /// at its card or CA if it has one.
-    #[non_exhaustive]
     Link { port: u8, peer: String, peer_port: u8, up: bool, rate: Option<String> },
     /// A fault fired; `detail` says on what.
-    #[non_exhaustive]
     Fault { id: FaultId, fault: &'static str, detail: String },
     /// A diagnosis was made. Repeats are included.
-    #[non_exhaustive]
     Diagnosis { code: &'static str, severity: String, message: String },
 }
 
@@ -96,19 +89,23 @@ pub struct PacketSummary {
     pub length: usize,
 }
 
-words! {
-    /// The kinds of event, to choose which are recorded.
-    pub enum Topic("kind of event") {
-        Command = "command",
-        Reset = "reset",
-        Packet = "packet",
-        Trap = "trap",
-        Completion = "completion",
-        AsyncEvent = "async-event",
-        Link = "link",
-        Fault = "fault",
-        Diagnosis = "diagnosis",
-    }
+/// The kinds of event, to choose which are recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Topic {
+    Command,
+    Reset,
+    Packet,
+    Trap,
+    Completion,
+    AsyncEvent,
+    Link,
+    Fault,
+    Diagnosis,
+}
+
+impl Word for Topic {
+    const WHAT: &str = "kind of event";
 }
 
 impl EventKind {

@@ -1,7 +1,6 @@
 //! Turning what cards and the fabric do into events.
 
-use device_model::abi::entry::{Cqe, cqe_opcode};
-use device_model::intercept::{Activity, Completion};
+use device_model::intercept::Activity;
 use fabric_sim::intercept::Crossing;
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::link::Link;
@@ -10,22 +9,15 @@ use ib_protocol::packet::{AckKind, NakCode, View};
 use ib_protocol::text::printable;
 use ib_protocol::{Diagnosis, Lid, Packet};
 
-use super::{EventKind, PacketSummary, Topic};
-use crate::fault::matching::mad_in;
-use crate::fault::vocabulary::{attribute_name, describe_event};
-use crate::names::FABRIC;
-use crate::{CardId, Lab};
+use super::{EventKind, EventLog, PacketSummary, Topic};
+use crate::cluster::{CardId, Cluster, FABRIC};
+use crate::vocabulary::{attribute_name, describe_event, mad_in};
 
 /// The end port at which a packet is seen.
 #[derive(Clone, Copy)]
 pub(crate) enum Seen {
     Leaving(PortId),
     Entering(PortId),
-}
-
-/// `OK`, or the syndrome.
-pub(crate) fn status_of(cqe: &Cqe) -> String {
-    if cqe.opcode() == cqe_opcode::ERROR { cqe.syndrome().to_string() } else { "OK".to_owned() }
 }
 
 fn summarize(view: &View<'_>) -> PacketSummary {
@@ -51,121 +43,138 @@ fn summarize(view: &View<'_>) -> PacketSummary {
     summary
 }
 
-impl Lab {
-    pub(crate) fn log_event(&mut self, node: Option<NodeId>, kind: EventKind) {
-        if self.events.wants(kind.topic()) {
-            let name = node.map_or_else(|| FABRIC.to_owned(), |node| self.node_name(node));
-            self.events.push(self.now, name, kind);
+impl EventLog {
+    pub(crate) fn log_event(&mut self, cluster: &Cluster, node: Option<NodeId>, kind: EventKind) {
+        if self.wants(kind.topic()) {
+            let name = node.map_or_else(|| FABRIC.to_owned(), |node| cluster.node_name(node));
+            self.push(cluster.now, name, kind);
         }
     }
 
-    pub(crate) fn log_card_activity(&mut self, card: CardId, activity: &Activity) {
+    pub(crate) fn log_card_activity(
+        &mut self,
+        cluster: &Cluster,
+        card: CardId,
+        activity: &Activity,
+    ) {
         let kind = match *activity {
-            Activity::CommandDone(command) => EventKind::Command {
-                opcode: command.opcode().to_string(),
-                modifier: command.modifier(),
-                status: command.status().to_string(),
+            Activity::CommandDone(command, status) => EventKind::Command {
+                opcode: command.opcode.to_string(),
+                modifier: command.modifier,
+                status: status.to_string(),
             },
-            Activity::CompletionWritten(Completion { cqn, cqe, .. }) => EventKind::Completion {
-                cq: cqn,
-                qp: cqe.qpn().0,
-                queue: if cqe.is_send() { "send" } else { "receive" },
-                wqe: cqe.wqe_counter(),
-                status: status_of(&cqe),
-                length: cqe.length(),
+            Activity::CompletionWritten(done) => EventKind::Completion {
+                cq: done.cqn,
+                qp: done.qpn.0,
+                queue: if done.is_send { "send" } else { "receive" },
+                wqe: done.wqe,
+                status: done.syndrome.map_or("OK".to_owned(), |syndrome| syndrome.to_string()),
+                length: done.length,
             },
-            Activity::AsyncEvent(eqe) => {
-                let (event, object) = describe_event(&eqe);
-                EventKind::AsyncEvent { event, object }
+            Activity::AsyncEvent(about) => {
+                EventKind::AsyncEvent { event: describe_event(&about), object: about.object }
             }
             Activity::Reset => EventKind::Reset {},
-            Activity::CommandWaits(_) | Activity::CompletionWaits(_) | Activity::EventWaits(..) => {
-                return;
-            }
+            _ => return,
         };
-        self.log_event(Some(self.node(card)), kind);
+        self.log_event(cluster, Some(cluster.node(card)), kind);
     }
 
-    pub(crate) fn log_diagnosis(&mut self, card: Option<CardId>, diagnosis: &Diagnosis) {
-        if self.events.wants(Topic::Diagnosis) {
+    pub(crate) fn log_diagnosis(
+        &mut self,
+        cluster: &Cluster,
+        card: Option<CardId>,
+        diagnosis: &Diagnosis,
+    ) {
+        if self.wants(Topic::Diagnosis) {
             let objects: Vec<_> = diagnosis.objects.iter().map(|it| format!("{it}: ")).collect();
             let kind = EventKind::Diagnosis {
                 code: diagnosis.code.name,
                 severity: diagnosis.code.severity.to_string(),
                 message: printable(&(objects.concat() + &diagnosis.message)),
             };
-            self.log_event(card.map(|card| self.node(card)), kind);
+            self.log_event(cluster, card.map(|card| cluster.node(card)), kind);
         }
     }
 
-    pub(crate) fn log_link(&mut self, mut ends: [PortId; 2], link: Option<Link>) {
+    pub(crate) fn log_link(
+        &mut self,
+        cluster: &Cluster,
+        mut ends: [PortId; 2],
+        link: Option<Link>,
+    ) {
         ends.sort_by_key(|end| {
-            (self.card_at(end.node).is_none(), self.topology().node(end.node).is_switch(), *end)
+            (
+                cluster.card_at(end.node).is_none(),
+                cluster.topology().node(end.node).is_switch(),
+                *end,
+            )
         });
         let [near, far] = ends;
         let kind = EventKind::Link {
             port: near.port,
-            peer: self.node_name(far.node),
+            peer: cluster.node_name(far.node),
             peer_port: far.port,
             up: link.is_some(),
             rate: link.map(|link| link.to_string()),
         };
-        self.log_event(Some(near.node), kind);
+        self.log_event(cluster, Some(near.node), kind);
     }
 
-    pub(crate) fn log_trap(&mut self, at: NodeId, mad: &Mad) {
+    pub(crate) fn log_trap(&mut self, cluster: &Cluster, at: NodeId, mad: &Mad) {
         if mad.method() == Method::TRAP && mad.class().is_subnet() {
             let notice: Notice = mad.data();
-            let source = self.name_of_lid(notice.issuer_lid());
-            self.log_event(Some(at), EventKind::Trap { number: notice.trap().0, source });
+            let source = self.name_of_lid(cluster, notice.issuer_lid());
+            self.log_event(cluster, Some(at), EventKind::Trap { number: notice.trap().0, source });
         }
     }
 
     #[cold]
-    pub(crate) fn log_packet(&mut self, seen: Seen, packet: &Packet) {
+    pub(crate) fn log_packet(&mut self, cluster: &Cluster, seen: Seen, packet: &Packet) {
         let Ok(view) = packet.parse() else { return };
         let smp = mad_in(&view).filter(|mad| mad.class() == Class::SUBNET_DIRECTED);
         let (Seen::Leaving(here) | Seen::Entering(here)) = seen;
         let is_leaving = matches!(seen, Seen::Leaving(_));
-        let other = match smp.and_then(|smp| self.far_end(here, &smp, is_leaving)) {
-            Some(node) => self.node_name(node),
-            None => self.name_of_lid(if is_leaving { view.lrh.dlid() } else { view.lrh.slid() }),
+        let other = match smp.and_then(|smp| far_end(cluster, here, &smp, is_leaving)) {
+            Some(node) => cluster.node_name(node),
+            None => self
+                .name_of_lid(cluster, if is_leaving { view.lrh.dlid() } else { view.lrh.slid() }),
         };
-        let own = self.node_name(here.node);
+        let own = cluster.node_name(here.node);
         let (source, destination) = if is_leaving { (own, other) } else { (other, own) };
         let summary = PacketSummary { source: source.clone(), destination, ..summarize(&view) };
-        self.events.push(self.now, source, EventKind::Packet(summary));
+        self.push(cluster.now, source, EventKind::Packet(summary));
     }
 
-    /// The node at the other end of a directed route.
-    fn far_end(&self, here: PortId, smp: &Mad, is_leaving: bool) -> Option<NodeId> {
-        let hops = 1..=usize::from(smp.hop_count());
-        let exits: Vec<u8> = if smp.returning() != is_leaving {
-            smp.initial_path().get(hops)?.to_vec()
-        } else {
-            // The last hop's entry is not filled in until the SMP has arrived.
-            let earlier = smp.return_path().get(hops)?.iter().rev().skip(1).copied();
-            let last = smp.return_path().get(usize::from(smp.hop_count())).copied();
-            let last = if here.port == 0 { last } else { Some(here.port) };
-            last.filter(|_| smp.hop_count() != 0).into_iter().chain(earlier).collect()
-        };
-        let cross = |node: NodeId, exit| Some(self.fabric.cabled_to(node.port(exit))?.node);
-        exits.into_iter().try_fold(here.node, cross)
-    }
-
-    fn name_of_lid(&mut self, lid: Lid) -> String {
-        let known = self.events.lid_owners.get(&lid).copied();
-        let known = known.filter(|&port| self.port(port).is_some_and(|port| port.owns(lid)));
-        let Some(owner) = known.or_else(|| self.owner_of(lid)) else {
+    fn name_of_lid(&mut self, cluster: &Cluster, lid: Lid) -> String {
+        let known = self.lid_owners.get(&lid).copied();
+        let known = known.filter(|&port| cluster.port(port).is_some_and(|port| port.owns(lid)));
+        let Some(owner) = known.or_else(|| cluster.owner_of(lid)) else {
             return if lid == Lid::PERMISSIVE { FABRIC.to_owned() } else { format!("LID {lid}") };
         };
-        self.events.lid_owners.insert(lid, owner);
-        self.node_name(owner.node)
+        self.lid_owners.insert(lid, owner);
+        cluster.node_name(owner.node)
     }
+}
 
-    pub(crate) fn describe_crossing(&self, crossing: &Crossing) -> String {
-        let packet = crossing.packet.parse().map(|view| summarize(&view).to_string());
-        let (from, to) = (self.port_name(crossing.from), self.port_name(crossing.to));
-        format!("{}, from {from} to {to}", packet.unwrap_or_else(|_| "a damaged packet".to_owned()))
-    }
+/// The node at the other end of a directed route.
+fn far_end(cluster: &Cluster, here: PortId, smp: &Mad, is_leaving: bool) -> Option<NodeId> {
+    let hops = 1..=usize::from(smp.hop_count());
+    let exits: Vec<u8> = if smp.returning() != is_leaving {
+        smp.initial_path().get(hops)?.to_vec()
+    } else {
+        // The last hop's entry is not filled in until the SMP has arrived.
+        let earlier = smp.return_path().get(hops)?.iter().rev().skip(1).copied();
+        let last = smp.return_path().get(usize::from(smp.hop_count())).copied();
+        let last = if here.port == 0 { last } else { Some(here.port) };
+        last.filter(|_| smp.hop_count() != 0).into_iter().chain(earlier).collect()
+    };
+    let cross = |node: NodeId, exit| Some(cluster.fabric.cabled_to(node.port(exit))?.node);
+    exits.into_iter().try_fold(here.node, cross)
+}
+
+pub(crate) fn describe_crossing(cluster: &Cluster, crossing: &Crossing) -> String {
+    let packet = crossing.packet.parse().map(|view| summarize(&view).to_string());
+    let (from, to) = (cluster.port_name(crossing.from), cluster.port_name(crossing.to));
+    format!("{}, from {from} to {to}", packet.unwrap_or_else(|_| "a damaged packet".to_owned()))
 }

@@ -1,20 +1,24 @@
 //! Faults of the packets on a cable.
 
+use device_model::intercept::Edit;
 use fabric_sim::PortId;
 use fabric_sim::intercept::Crossing;
+use ib_protocol::layout::Span;
 use rand::RngExt;
 use rustc_hash::FxHashMap;
 
-use super::agenda::{Task, Ticket};
+use super::ledger::{Ledger, Task};
 use super::plan::{Effect, Fate, Plan};
 use super::triggers::Occasion;
-use super::{Direction, FaultId};
-use crate::Lab;
+use super::{Context, Direction, FaultId, Ruling};
+use crate::agenda::Ticket;
+use crate::event::record::describe_crossing;
+use crate::hold::{Release, Verdict};
 
 #[derive(Default)]
 pub(super) struct Cables {
-    /// At each cable's end, the packet that waits for the next to overtake it.
-    overtaken: FxHashMap<PortId, Ticket>,
+    /// At each cable's end, the packet that waits for the next to overtake it, and its time limit.
+    overtaken: FxHashMap<PortId, (Ticket, Ticket)>,
 }
 
 impl Plan {
@@ -27,64 +31,57 @@ impl Plan {
     }
 }
 
-impl Lab {
-    pub(crate) fn judge_packet(&mut self, crossing: Crossing) {
-        let overtaken = self.faults.cables.overtaken.get(&crossing.to).copied();
+impl Cables {
+    pub fn judge(&self, ledger: &mut Ledger, cx: &mut Context, crossing: &mut Crossing) -> Ruling {
         let ends = [crossing.from, crossing.to].map(|end| Some(end.node));
-        let matched = self.faults.first_match(Occasion::Packet, ends, |plan| match plan.effect {
-            Effect::Packet(Fate::Reorder(_)) if overtaken.is_some() => false,
-            Effect::Packet(_) => plan.is_aimed_at(&crossing),
-            _ => false,
+        let matched = ledger.first_match(Occasion::Packet, ends, |plan| match plan.effect {
+            Effect::Packet(Fate::Reorder(_)) if self.overtaken.contains_key(&crossing.to) => false,
+            _ => plan.is_aimed_at(crossing),
         });
-        match matched {
-            Some((id, Effect::Packet(fate))) => self.seal_fate(id, fate, crossing),
-            _ => self.fabric.resume(crossing, self.now),
-        }
-        if let Some((_, Task::Cross(crossing))) =
-            overtaken.and_then(|it| self.faults.agenda.take(it))
-        {
-            self.release_packet(crossing);
-        }
-    }
-
-    fn seal_fate(&mut self, id: FaultId, fate: Fate, mut crossing: Crossing) {
-        let (now, aimed) = (self.now, &self.faults.entries[&id].plan.nodes);
-        let at = if aimed.contains(&crossing.from.node) { crossing.from } else { crossing.to };
-        self.fired(id, Some(at.node), |lab| lab.describe_crossing(&crossing));
-        match fate {
-            Fate::Drop => {}
-            Fate::Delay(delay) => self.later(id, delay, Task::Cross(crossing)),
-            Fate::Duplicate => {
-                self.fabric.resume(crossing.clone(), now);
-                self.fabric.resume(crossing.detached(), now);
-            }
-            Fate::Reorder(wait) => {
-                let to = crossing.to;
-                let ticket = self.faults.agenda.add(Some(now + wait), id, Task::Cross(crossing));
-                // A full agenda has lost the packet.
-                if self.faults.agenda.holds(ticket)
-                    && self.faults.cables.overtaken.insert(to, ticket).is_none()
-                {
-                    self.fabric.watch_cable(to, true);
-                }
-            }
+        let (id, Effect::Packet(fate)) = matched? else { return None };
+        let is_at_sender = ledger.entries[&id].plan.nodes.contains(&crossing.from.node);
+        let at = if is_at_sender { crossing.from } else { crossing.to };
+        ledger.fired(cx, id, Some(at.node), |cluster| describe_crossing(cluster, crossing));
+        let verdict = match fate {
+            Fate::Drop => Verdict::times(0),
+            Fate::Delay(delay) => Verdict::late(Release::After(delay)),
+            Fate::Duplicate => Verdict::times(2),
+            Fate::Reorder(_) => Verdict::late(Release::AtEnd),
             Fate::Corrupt => {
                 let bytes = crossing.packet.seal();
-                if let Some(entry) = self.faults.entries.get_mut(&id) {
-                    let bit = entry.rng.random_range(0..bytes.len() * 8);
-                    bytes[bit / 8] ^= 1 << (bit % 8);
-                }
-                self.fabric.resume(crossing, now);
+                let bit = ledger.entries.get_mut(&id)?.rng.random_range(0..bytes.len() * 8);
+                // A span counts from a byte's top bit.
+                let span = Span { start: bit ^ 7, width: 1 };
+                Verdict::edit(Edit::Set(span, span.get(bytes) ^ 1))
             }
+        };
+        Some((id, verdict))
+    }
+
+    /// Follows the verdict on a packet at `port`, which now waits if it has a ticket.
+    pub fn follow(
+        &mut self,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+        port: PortId,
+        waits: Option<(FaultId, Ticket)>,
+    ) {
+        self.let_go(ledger, cx, port);
+        if let Some((id, ticket)) = waits
+            && let Effect::Packet(Fate::Reorder(wait)) = ledger.entries[&id].plan.effect
+        {
+            let limit =
+                ledger.tasks.add(Some(cx.cluster.now + wait), id, Task::GiveUpReorder(port));
+            self.overtaken.insert(port, (ticket, limit));
+            cx.cluster.fabric.watch_cable(port, true);
         }
     }
 
-    pub(super) fn release_packet(&mut self, crossing: Crossing) {
-        let (overtaken, to) = (&mut self.faults.cables.overtaken, crossing.to);
-        if overtaken.get(&to).is_some_and(|&ticket| !self.faults.agenda.holds(ticket)) {
-            overtaken.remove(&to);
-            self.fabric.watch_cable(to, false);
+    pub fn let_go(&mut self, ledger: &mut Ledger, cx: &mut Context, port: PortId) {
+        if let Some((ticket, limit)) = self.overtaken.remove(&port) {
+            ledger.tasks.take(limit);
+            cx.cluster.fabric.watch_cable(port, false);
+            cx.holds.release(&mut cx.cluster, ticket);
         }
-        self.fabric.resume(crossing, self.now);
     }
 }

@@ -2,37 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use device_model::abi::entry::{Eqe, Event, subtype};
+use device_model::connectx::{Event, subtype};
+use device_model::intercept::AsyncEvent;
+use ib_protocol::text::number;
 
 use super::Aim;
-use crate::control::ControlError;
-use crate::control::error::{refuse, shown};
-use crate::control::setting::{choose, number};
+use crate::args::error::{refuse, shown};
+use crate::args::{ControlError, choose};
+use crate::vocabulary::event_name;
 
-/// An event's name, and the object or port that it is about.
-pub(crate) fn describe_event(eqe: &Eqe) -> (String, u32) {
-    (event_name(eqe).map_or_else(|| eqe.event().to_string(), str::to_owned), subject(eqe).1)
+/// What an event is about. Each is also the field of a fault that gives its number.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Subject {
+    Port,
+    Qp,
+    Cq,
+    Srq,
 }
 
-fn event_name(eqe: &Eqe) -> Option<&'static str> {
-    Some(match (eqe.event(), eqe.subtype()) {
-        (Event::PORT_CHANGE, subtype::PORT_DOWN) => "PORT_DOWN",
-        (Event::PORT_CHANGE, _) => "PORT_ACTIVE",
-        (Event::PORT_MANAGEMENT, subtype::GUID_TABLE) => "GID_CHANGE",
-        (Event::PORT_MANAGEMENT, subtype::PKEY_TABLE) => "PKEY_CHANGE",
-        (Event::PORT_MANAGEMENT, _) => "PORT_INFO_CHANGE",
-        (event, _) => return event.name(),
-    })
-}
-
-/// What an event is about: the field of a fault that names it, and its number.
-fn subject(eqe: &Eqe) -> (&'static str, u32) {
-    match eqe.event() {
-        Event::PORT_CHANGE => ("port", eqe.changed_port().into()),
-        Event::PORT_MANAGEMENT => ("port", eqe.managed_port().into()),
-        Event::CQ_ERROR => ("cq", eqe.object()),
-        Event::SRQ_CATASTROPHIC | Event::SRQ_LIMIT => ("srq", eqe.object()),
-        _ => ("qp", eqe.object()),
+fn subject(event: Event) -> Subject {
+    match event {
+        Event::PORT_CHANGE | Event::PORT_MANAGEMENT => Subject::Port,
+        Event::CQ_ERROR => Subject::Cq,
+        Event::SRQ_CATASTROPHIC | Event::SRQ_LIMIT => Subject::Srq,
+        _ => Subject::Qp,
     }
 }
 
@@ -40,13 +34,35 @@ fn is_asynchronous(event: Event) -> bool {
     !matches!(event, Event::COMPLETION | Event::COMMAND)
 }
 
+const fn blank(event: u8) -> AsyncEvent {
+    AsyncEvent { event: Event(event), subtype: 0, object: 0 }
+}
+
+/// The event called `word`, among those that `is_offered`.
+fn named(word: &str, is_offered: fn(Event) -> bool) -> Result<AsyncEvent, ControlError> {
+    let all =
+        (0..=u8::MAX).map(blank).filter(|it| is_asynchronous(it.event) && is_offered(it.event));
+    let subtypes = |about: AsyncEvent| {
+        let all: &[u8] = match about.event {
+            Event::PORT_CHANGE => &[subtype::PORT_DOWN, subtype::PORT_ACTIVE],
+            Event::PORT_MANAGEMENT => {
+                &[subtype::GUID_TABLE, subtype::PORT_INFO, subtype::PKEY_TABLE]
+            }
+            _ => &[0],
+        };
+        all.iter().map(move |&subtype| AsyncEvent { subtype, ..about })
+    };
+    let known = all.flat_map(subtypes).filter_map(|about| Some((event_name(&about)?, about)));
+    choose("event", word, BTreeMap::from_iter(known).iter()).copied()
+}
+
 /// Which asynchronous events a fault is aimed at.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct EventMatch {
     event: Option<Event>,
     /// Tells a port's events of one number apart.
-    name: Option<&'static str>,
-    subject: Option<(&'static str, u32)>,
+    subtype: Option<u8>,
+    subject: Option<(Subject, u32)>,
 }
 
 impl EventMatch {
@@ -56,37 +72,35 @@ impl EventMatch {
         cq: Option<u32>,
         srq: Option<u32>,
     ) -> Result<Self, ControlError> {
-        let fields = [("port", aim.port.map(u32::from)), ("qp", aim.qp), ("cq", cq), ("srq", srq)];
+        use Subject::{Cq, Port, Qp, Srq};
+        let fields = [(Port, aim.port.map(u32::from)), (Qp, aim.qp), (Cq, cq), (Srq, srq)];
         let mut given = fields.into_iter().filter_map(|(field, number)| Some((field, number?)));
         let about = given.next();
         if given.next().is_some() {
             refuse!("an event is about one of `port`, `qp`, `cq` and `srq`");
         }
         let Some(word) = word else { return Ok(Self { subject: about, ..Self::default() }) };
-        let blank = |event| Eqe::default().with_event(Event(event));
-        let subtypes = [0, subtype::PORT_DOWN, subtype::GUID_TABLE, subtype::PKEY_TABLE];
-        let all = (0..=u8::MAX).flat_map(|event| subtypes.map(|it| blank(event).with_subtype(it)));
-        let all = all.filter(|eqe| is_asynchronous(eqe.event()));
-        let known: BTreeMap<_, _> = all.filter_map(|eqe| Some((event_name(&eqe)?, eqe))).collect();
-        let (eqe, name) = match number(word).map(u8::try_from) {
-            Some(Ok(event)) if is_asynchronous(Event(event)) => (blank(event), None),
-            _ => {
-                choose("event", word, known.iter().map(|(&name, &eqe)| (name, (eqe, Some(name)))))?
-            }
+        let AsyncEvent { event, subtype, .. } = match number(word).map(u8::try_from) {
+            Some(Ok(event)) if is_asynchronous(Event(event)) => blank(event),
+            _ => named(word, |_| true)?,
         };
-        match (about, subject(&eqe).0) {
+        match (about, subject(event)) {
             (Some((given, _)), field) if given != field => {
                 refuse!("{} takes `{field}`, not `{given}`", shown(word))
             }
-            _ => Ok(Self { event: Some(eqe.event()), name, subject: about }),
+            _ => Ok(Self {
+                event: Some(event),
+                subtype: (subtype != 0).then_some(subtype),
+                subject: about,
+            }),
         }
     }
 
-    pub fn matches(&self, eqe: &Eqe) -> bool {
-        is_asynchronous(eqe.event())
-            && self.event.is_none_or(|event| event == eqe.event())
-            && (self.name.is_none() || self.name == event_name(eqe))
-            && self.subject.is_none_or(|about| about == subject(eqe))
+    pub fn matches(&self, about: &AsyncEvent) -> bool {
+        is_asynchronous(about.event)
+            && self.event.is_none_or(|event| event == about.event)
+            && self.subtype.is_none_or(|subtype| subtype == about.subtype)
+            && self.subject.is_none_or(|only| only == (subject(about.event), about.object))
     }
 }
 
@@ -95,34 +109,19 @@ pub(super) fn async_event(
     aim: &Aim,
     cq: Option<u32>,
     srq: Option<u32>,
-) -> Result<Eqe, ControlError> {
-    let port =
-        Eqe::default().with_event(Event::PORT_CHANGE).with_changed_port(aim.port.unwrap_or(1));
-    let is_about_queue = |event: &Event| {
-        use Event as E;
-        !matches!(*event, E::COMPLETION | E::COMMAND | E::PORT_CHANGE | E::PORT_MANAGEMENT)
-    };
-    let events = (0..=u8::MAX).map(Event).filter(is_about_queue);
-    let known = events.filter_map(|event| Some((event.name()?, Eqe::default().with_event(event))));
-    let ports = [
-        ("PORT_DOWN", port.with_subtype(subtype::PORT_DOWN)),
-        ("PORT_ACTIVE", port.with_subtype(subtype::PORT_ACTIVE)),
-    ];
-    let eqe = match number(word).map(u8::try_from) {
-        Some(Ok(event)) => {
-            let object = aim.qp.or(cq).or(srq).unwrap_or(0);
-            return Ok(Eqe::default().with_event(Event(event)).with_object(object));
-        }
-        _ => choose("event", word, known.chain(ports))?,
-    };
-    let (field, object) = match eqe.event() {
-        Event::PORT_CHANGE => return Ok(eqe),
-        Event::CQ_ERROR => ("cq", cq),
-        Event::SRQ_CATASTROPHIC | Event::SRQ_LIMIT => ("srq", srq),
-        _ => ("qp", aim.qp),
+) -> Result<AsyncEvent, ControlError> {
+    if let Some(Ok(event)) = number(word).map(u8::try_from) {
+        return Ok(AsyncEvent { object: aim.qp.or(cq).or(srq).unwrap_or(0), ..blank(event) });
+    }
+    let about = named(word, |event| event != Event::PORT_MANAGEMENT)?;
+    let object = match subject(about.event) {
+        Subject::Port => Some(aim.port.unwrap_or(1).into()),
+        Subject::Qp => aim.qp,
+        Subject::Cq => cq,
+        Subject::Srq => srq,
     };
     match object {
-        Some(object) => Ok(eqe.with_object(object)),
-        None => refuse!("{} needs `{field}`", eqe.event()),
+        Some(object) => Ok(AsyncEvent { object, ..about }),
+        None => refuse!("{} needs `{}`", about.event, subject(about.event)),
     }
 }

@@ -7,7 +7,8 @@ use ib_protocol::Guid;
 
 use super::FaultId;
 use super::plan::DARK;
-use crate::{CardId, Lab};
+use super::subnet::Subnet;
+use crate::{CardId, Cluster};
 
 #[derive(Clone, PartialEq)]
 struct Guids {
@@ -31,65 +32,72 @@ impl Duplicate {
     }
 }
 
-impl Lab {
-    fn addressed_ports(&self, node: NodeId) -> impl Iterator<Item = PortId> {
-        let is_switch = self.topology().node(node).is_switch();
-        self.ports_of(node).filter(move |port| !is_switch || port.port == 0)
+fn addressed_ports(cluster: &Cluster, node: NodeId) -> impl Iterator<Item = PortId> {
+    let is_switch = cluster.topology().node(node).is_switch();
+    cluster.ports_of(node).filter(move |port| !is_switch || port.port == 0)
+}
+
+impl Guids {
+    fn of(cluster: &Cluster, node: NodeId) -> Self {
+        let ports = addressed_ports(cluster, node).filter_map(|at| Some(cluster.port(at)?.guid()));
+        Self { node: cluster.guid_of(node), ports: ports.collect() }
     }
 
-    fn guids_of(&self, node: NodeId) -> Guids {
-        let ports = self.addressed_ports(node).filter_map(|port| Some(self.port(port)?.guid()));
-        Guids { node: self.guid_of(node), ports: ports.collect() }
+    /// An SM looks at a node again only when its links have been down.
+    fn give_to(&self, node: NodeId, subnet: &mut Subnet, cluster: &mut Cluster) {
+        if Self::of(cluster, node) != *self {
+            let ports: Vec<_> = cluster.cabled_ports_of(node).collect();
+            ports.iter().for_each(|&port| subnet.impose(cluster, port, DARK, 1));
+            cluster.change_agent(node, |agent| agent.replace_guids(self.node, &self.ports));
+            ports.iter().for_each(|&port| subnet.impose(cluster, port, DARK, -1));
+        }
     }
+}
 
+impl Duplicates {
     /// With `only`, that port alone takes the GUID of the twin's first port in use.
-    pub(super) fn copy_guids(&mut self, id: FaultId, twin: NodeId, node: NodeId, only: Option<u8>) {
-        let (own, mut copy) = (self.guids_of(node), self.guids_of(twin));
+    pub fn copy(
+        &mut self,
+        subnet: &mut Subnet,
+        cluster: &mut Cluster,
+        id: FaultId,
+        (twin, node, only): (NodeId, NodeId, Option<u8>),
+    ) {
+        let (own, mut copy) = (Guids::of(cluster, node), Guids::of(cluster, twin));
         if let Some(port) = only {
-            let index = self.addressed_ports(node).position(|it| it.port == port).unwrap_or(0);
+            let index = addressed_ports(cluster, node).position(|it| it.port == port).unwrap_or(0);
             copy = own.clone();
             copy.ports[index] =
-                self.port(self.main_port(twin)).map_or(own.ports[index], |it| it.guid());
+                cluster.port(cluster.main_port(twin)).map_or(own.ports[index], |it| it.guid());
         }
         copy.ports.truncate(own.ports.len());
         copy.ports.extend(&own.ports[copy.ports.len()..]);
-        let blank = Duplicate { own, copies: BTreeMap::new() };
-        let duplicate = self.faults.duplicates.0.entry(node).or_insert(blank);
+        let duplicate = self.0.entry(node).or_insert(Duplicate { own, copies: BTreeMap::new() });
         duplicate.copies.insert(id, copy);
-        let guids = duplicate.in_force().clone();
-        self.relink_as(node, &guids);
+        duplicate.in_force().give_to(node, subnet, cluster);
     }
 
-    pub(super) fn restore_guids(&mut self, id: FaultId) {
-        let Some(node) = self.faults.entries.get(&id).and_then(|it| it.plan.nodes.first().copied())
-        else {
-            return;
-        };
-        let Some(duplicate) = self.faults.duplicates.0.get_mut(&node) else { return };
+    pub fn restore(
+        &mut self,
+        subnet: &mut Subnet,
+        cluster: &mut Cluster,
+        id: FaultId,
+        node: NodeId,
+    ) {
+        let Some(duplicate) = self.0.get_mut(&node) else { return };
         if duplicate.copies.remove(&id).is_some() {
-            let guids = duplicate.in_force().clone();
+            duplicate.in_force().give_to(node, subnet, cluster);
             if duplicate.copies.is_empty() {
-                self.faults.duplicates.0.remove(&node);
+                self.0.remove(&node);
             }
-            self.relink_as(node, &guids);
         }
     }
 
     /// A card's GUIDs are in its flash, so they outlast a reset.
-    pub(super) fn keep_duplicate_guids(&mut self, card: CardId) {
-        let slot = &mut self.slots[card.index()];
-        if let Some(guids) = self.faults.duplicates.0.get(&slot.node).map(Duplicate::in_force) {
-            slot.card.change_agent(|agent| agent.replace_guids(guids.node, &guids.ports), self.now);
-        }
-    }
-
-    /// An SM looks at a node again only when its links have been down.
-    fn relink_as(&mut self, node: NodeId, guids: &Guids) {
-        if self.guids_of(node) != *guids {
-            let ports: Vec<_> = self.cabled_ports_of(node).collect();
-            ports.iter().for_each(|&port| self.impose(port, DARK, 1));
-            self.change_agent(node, |agent| agent.replace_guids(guids.node, &guids.ports));
-            ports.iter().for_each(|&port| self.impose(port, DARK, -1));
+    pub fn keep(&self, cluster: &mut Cluster, card: CardId) {
+        let node = cluster.node(card);
+        if let Some(guids) = self.0.get(&node).map(Duplicate::in_force) {
+            cluster.change_agent(node, |agent| agent.replace_guids(guids.node, &guids.ports));
         }
     }
 }

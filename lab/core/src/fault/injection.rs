@@ -5,15 +5,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::Value;
+use strum::VariantArray;
 
+use super::kinds::Kind;
 use super::{Direction, Fault, PacketKind};
-use crate::control::catalogue::{Fields, json_and_text_forms, object, shared_fields};
-use crate::control::error::refuse;
-use crate::control::setting::write_words;
-use crate::control::{ControlError, Entry, Field};
+use crate::args::catalogue::{Fields, json_and_text_forms, object, shared_fields};
+use crate::args::error::refuse;
+use crate::args::setting::write_words;
+use crate::args::{ControlError, Entry, Field};
 
 /// A fault that repeats faster would leave a lab on the wall clock no time for anything else.
-const SHORTEST_PERIOD: Duration = Duration::from_micros(10);
+const MIN_PERIOD: Duration = Duration::from_micros(10);
 
 static CATALOGUE: LazyLock<Vec<Entry>> = LazyLock::new(Injection::catalogue);
 
@@ -79,33 +81,37 @@ pub(crate) enum Nature {
     Incident,
 }
 
-/// A fault's nature and the aims that it takes. It needs those marked `!`.
-pub(crate) fn shape(name: &str) -> (Nature, &'static [&'static str]) {
+type Names = &'static [&'static str];
+
+/// A fault's nature, the aims that it needs, and those that it also takes.
+const fn shape(kind: Kind) -> (Nature, Names, Names) {
+    use Kind::*;
     use Nature::{Condition, Incident, Trigger};
-    match name {
-        "command-fails" | "command-late" | "command-hangs" => (Trigger, &["node", "opcode", "qp"]),
-        "command-altered" => (Trigger, &["node", "opcode!", "qp"]),
-        "interrupts-lost" | "all-ones" | "reset-late" | "reset-slow" => (Trigger, &["node"]),
-        "completions-held" | "completion-error" => (Trigger, &["node", "qp"]),
-        "sa-busy" | "sa-slow" | "sa-silent" | "smp-fails" => (Trigger, &["node", "attribute"]),
-        "async-event-lost" => (Trigger, &["node", "port", "qp"]),
-        "dma-blocked" => (Condition, &["node!"]),
-        "link-down" | "link-retrain" | "recable" | "duplicate-guid" => {
-            (Condition, &["node!", "port"])
+    match kind {
+        CommandFails | CommandLate | CommandHangs => (Trigger, &[], &["node", "opcode", "qp"]),
+        CommandAltered => (Trigger, &["opcode"], &["node", "qp"]),
+        InterruptsLost | AllOnes | ResetLate | ResetSlow => (Trigger, &[], &["node"]),
+        CompletionsHeld | CompletionError => (Trigger, &[], &["node", "qp"]),
+        SaBusy | SaSlow | SaSilent | SmpFails => (Trigger, &[], &["node", "attribute"]),
+        AsyncEventLost => (Trigger, &[], &["node", "port", "qp"]),
+        PacketDrop | PacketDelay | PacketDuplicate | PacketReorder | PacketCorrupt => {
+            let aims = &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"];
+            (Trigger, &[], aims)
         }
-        "sm-down" => (Condition, &[]),
-        "catastrophic-error" | "spurious-interrupt" | "switch-reboot" => (Incident, &["node!"]),
-        "async-event" => (Incident, &["node!", "port", "qp"]),
-        "link-flap" | "link-trap" | "counter-set" | "counter-grows" | "lid-change" => {
-            (Incident, &["node!", "port"])
+        DmaBlocked => (Condition, &["node"], &[]),
+        LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
+        SmDown => (Condition, &[], &[]),
+        CatastrophicError | SpuriousInterrupt | SwitchReboot => (Incident, &["node"], &[]),
+        AsyncEvent => (Incident, &["node"], &["port", "qp"]),
+        LinkFlap | LinkTrap | CounterSet | CounterGrows | LidChange => {
+            (Incident, &["node"], &["port"])
         }
-        "sm-moves" => (Incident, &[]),
-        _ => (Trigger, &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"]),
+        SmMoves => (Incident, &[], &[]),
     }
 }
 
 impl Nature {
-    const fn timings(self) -> &'static [&'static str] {
+    const fn timings(self) -> Names {
         match self {
             Self::Trigger => &["after", "for", "nth", "times", "rate"],
             Self::Condition => &["after", "for"],
@@ -114,23 +120,21 @@ impl Nature {
     }
 }
 
-fn pick(fields: Vec<Field>, names: &'static [&'static str]) -> impl Iterator<Item = Field> {
-    fields.into_iter().filter_map(|field| {
-        let name = names.iter().find(|name| name.trim_end_matches('!') == field.name)?;
-        Some(Field { required: name.ends_with('!'), ..field })
-    })
+fn pick(fields: Vec<Field>, needed: Names, optional: Names) -> impl Iterator<Item = Field> {
+    let marked = fields.into_iter().map(|it| Field { required: needed.contains(&it.name), ..it });
+    marked.filter(|field| field.required || optional.contains(&field.name))
 }
 
 impl Injection {
     /// Every fault, with the fields that it takes: its aims, its own, and its timings.
     pub fn catalogue() -> Vec<Entry> {
-        let complete = |entry: Entry| {
-            let (nature, aims) = shape(entry.name);
-            let timings = pick(Timing::fields(), nature.timings());
-            let fields = pick(Aim::fields(), aims).chain(entry.fields).chain(timings).collect();
-            Entry { fields, ..entry }
+        let complete = |(entry, &kind): (Entry, &Kind)| {
+            let (nature, needed, optional) = shape(kind);
+            let timings = pick(Timing::fields(), &[], nature.timings());
+            let fields = pick(Aim::fields(), needed, optional).chain(entry.fields).chain(timings);
+            Entry { fields: fields.collect(), ..entry }
         };
-        Fault::entries().into_iter().map(complete).collect()
+        Fault::entries().into_iter().zip(Kind::VARIANTS).map(complete).collect()
     }
 
     /// Reads the JSON form. A misspelt name gets a suggestion.
@@ -162,7 +166,7 @@ impl Injection {
     }
 
     pub(crate) fn nature(&self) -> Nature {
-        shape(self.fault.name()).0
+        shape(Kind::from(&self.fault)).0
     }
 
     /// How often an incident repeats, if it does.
@@ -175,7 +179,7 @@ impl Injection {
         let Timing { every, nth, times, duration, .. } = self.timing;
         if nth == Some(0) || times == Some(0) {
             refuse!("`nth` and `times` count from 1");
-        } else if every.is_some_and(|every| every < SHORTEST_PERIOD) {
+        } else if every.is_some_and(|every| every < MIN_PERIOD) {
             refuse!("`every` is at least 10us");
         } else if self.nature() == Nature::Incident
             && self.period().is_none()

@@ -1,12 +1,19 @@
 //! Every fault, with the settings of its own.
 
+#![allow(missing_docs, reason = "a word explains itself")]
+
 use std::time::Duration;
 
-use crate::control::catalogue::catalogue;
-use crate::control::setting::words;
+use device_model::Region;
+use strum::{IntoStaticStr, VariantArray};
+
+use crate::args::Word;
+use crate::args::catalogue::catalogue;
 
 catalogue! {
     /// What goes wrong. An [`Injection`](super::Injection) adds where and when.
+    #[derive(strum::EnumDiscriminants)]
+    #[strum_discriminants(name(Kind), vis(pub), derive(VariantArray))]
     pub enum Fault {
         /// A firmware command is not carried out, and answers with an error.
         CommandFails = "command-fails" {
@@ -52,7 +59,7 @@ catalogue! {
         /// Register reads return all ones, as from a card that has left the bus.
         AllOnes = "all-ones" {
             /// Only `config`, `bar0` or `bar2`.
-            region: Option<Space>,
+            region: Option<Region>,
         }
         /// A reset starts some time after the write that asks for it.
         ResetLate = "reset-late" {
@@ -202,65 +209,90 @@ catalogue! {
     }
 }
 
-words! {
-    /// How a card interrupts.
-    pub enum InterruptKind("kind of interrupt") {
-        Msix = "msix",
-        Intx = "intx",
-    }
+/// How a card interrupts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum InterruptKind {
+    Msix,
+    Intx,
+}
 
-    /// One of a card's address spaces.
-    pub enum Space("region") {
-        Config = "config",
-        Bar0 = "bar0",
-        Bar2 = "bar2",
-    }
+impl Word for InterruptKind {
+    const WHAT: &str = "kind of interrupt";
+}
 
-    /// One of a QP's two queues.
-    pub enum Queue("queue") {
-        Send = "send",
-        Receive = "receive",
-    }
+impl Word for Region {
+    const WHAT: &str = "region";
+}
 
-    /// What an SMP asks for.
-    pub enum SmpMethod("method") {
-        Get = "get",
-        Set = "set",
-    }
+/// One of a QP's two queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Queue {
+    Send,
+    Receive,
+}
 
-    /// Which way a packet crosses a cable, as the node aimed at sees it.
-    pub enum Direction("direction") {
-        In = "in",
-        Out = "out",
-    }
+impl Word for Queue {
+    const WHAT: &str = "queue";
+}
 
-    /// A kind of packet.
-    pub enum PacketKind("kind of packet") {
-        /// Anything but a MAD.
-        Data = "data",
-        /// A transport's or a MAD's request.
-        Request = "request",
-        /// A transport's or a MAD's answer.
-        Response = "response",
-        Send = "send",
-        Write = "write",
-        Read = "read",
-        ReadResponse = "read-response",
-        Atomic = "atomic",
-        Ack = "ack",
-        /// Any NAK, RNR too.
-        Nak = "nak",
-        Rc = "rc",
-        Uc = "uc",
-        /// A datagram that is no MAD.
-        Ud = "ud",
-        Xrc = "xrc",
-        Multicast = "multicast",
-        Mad = "mad",
-        Smp = "smp",
-        Sa = "sa",
-        Pma = "pma",
-        Cm = "cm",
-        Trap = "trap",
-    }
+/// What an SMP asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum SmpMethod {
+    Get,
+    Set,
+}
+
+impl Word for SmpMethod {
+    const WHAT: &str = "method";
+}
+
+/// Which way a packet crosses a cable, as the node aimed at sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Direction {
+    In,
+    Out,
+}
+
+impl Word for Direction {
+    const WHAT: &str = "direction";
+}
+
+/// A kind of packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum PacketKind {
+    /// Anything but a MAD.
+    Data,
+    /// A transport's or a MAD's request.
+    Request,
+    /// A transport's or a MAD's answer.
+    Response,
+    Send,
+    Write,
+    Read,
+    ReadResponse,
+    Atomic,
+    Ack,
+    /// Any NAK, RNR too.
+    Nak,
+    Rc,
+    Uc,
+    /// A datagram that is no MAD.
+    Ud,
+    Xrc,
+    Multicast,
+    Mad,
+    Smp,
+    Sa,
+    Pma,
+    Cm,
+    Trap,
+}
+
+impl Word for PacketKind {
+    const WHAT: &str = "kind of packet";
 }

@@ -4,11 +4,13 @@ use ib_protocol::mad::{Attribute, Class, Mad, Method};
 use ib_protocol::packet::{AckKind, Lrh, Operation, Transport, View};
 use ib_protocol::{Packet, Qpn};
 
-use super::{Aim, Direction, PacketKind, vocabulary};
-use crate::control::ControlError;
-use crate::control::error::refuse;
+use super::{Aim, Direction, PacketKind};
+use crate::args::ControlError;
+use crate::args::error::refuse;
+use crate::vocabulary::{self, mad_in};
 
-type Filter = Box<dyn FnMut(&View<'_>) -> bool + Send>;
+/// Says which packets a fault may strike.
+pub type PacketFilter = Box<dyn FnMut(&View<'_>) -> bool + Send>;
 
 #[derive(Default)]
 pub(super) struct PacketMatch {
@@ -18,13 +20,7 @@ pub(super) struct PacketMatch {
     sl: Option<u8>,
     kinds: Vec<PacketKind>,
     attribute: Option<(Attribute, Option<&'static str>)>,
-    pub filter: Option<Filter>,
-}
-
-/// The MAD in a packet to or from QP0 or QP1.
-pub(crate) fn mad_in(view: &View<'_>) -> Option<Mad> {
-    let is_special = view.bth.dest_qp() <= Qpn::GSI || view.deth.source_qp() <= Qpn::GSI;
-    is_special.then(|| Mad::from_packet(view))?
+    pub filter: Option<PacketFilter>,
 }
 
 impl PacketMatch {

@@ -1,7 +1,7 @@
 //! Failures on demand: a [`Fault`], with an [`Aim`] and a [`Timing`].
 //!
 //! ```
-//! use lab::{Lab, LabOptions};
+//! use lab_core::{Lab, LabOptions};
 //!
 //! let mut lab = Lab::new(&LabOptions::star(2)?)?;
 //! let id = lab.inject("packet-drop node=node1 packet=ack rate=10% for=2s".parse()?)?;
@@ -9,30 +9,42 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod agenda;
 mod cables;
 mod card;
+mod completions;
 mod events;
 mod guids;
 mod injection;
 mod injector;
 mod kinds;
+mod ledger;
 mod mads;
-pub(crate) mod matching;
+mod matching;
 mod plan;
+mod planner;
 mod subnet;
 mod triggers;
-pub(crate) mod vocabulary;
 
 pub use injection::{Aim, Injection, Timing};
 pub(crate) use injector::FaultInjector;
-pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, SmpMethod, Space};
-#[doc(hidden)]
-pub use vocabulary::{attribute_name, output_fields};
+pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, SmpMethod};
+pub use matching::PacketFilter;
 
-/// Names an injected fault. Ids count from 1 in each lab.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
-pub struct FaultId(pub u64);
+pub use crate::agenda::FaultId;
+use crate::cluster::Cluster;
+use crate::event::EventLog;
+use crate::hold::{Holds, Verdict};
+pub use crate::vocabulary::{attribute_name, output_fields};
+
+/// The verdict on something that is held, if a fault has one.
+type Ruling = Option<(FaultId, Verdict)>;
+
+/// What faults act on.
+pub(crate) struct Context {
+    pub cluster: Cluster,
+    pub events: EventLog,
+    pub holds: Holds,
+}
 
 /// Where a fault is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

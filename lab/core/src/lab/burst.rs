@@ -3,7 +3,8 @@
 use fabric_sim::PortId;
 use ib_protocol::Packet;
 
-use super::{CardId, Lab};
+use super::Lab;
+use crate::CardId;
 
 /// The most packets in a burst. Other QPs and cards wait for it.
 const MAX_BURST: u32 = 128;
@@ -25,8 +26,9 @@ impl Lab {
     ) -> usize {
         let is_watched = self.watches_packets() || tracing::enabled!(tracing::Level::TRACE);
         let receiver = self.card_at(at.node).filter(|_| !is_watched && !self.fabric.is_busy());
-        let cards =
-            receiver.and_then(|it| self.slots.get_disjoint_mut([sender.index(), it.index()]).ok());
+        let cluster = &mut self.cx.cluster;
+        let cards = receiver
+            .and_then(|it| cluster.slots.get_disjoint_mut([sender.index(), it.index()]).ok());
         let (Some(receiver), Some([from, to]), Ok(first)) = (receiver, cards, packet.parse())
         else {
             self.deliver(at.node, at.port, packet);
@@ -38,11 +40,11 @@ impl Lab {
             &mut self.burst,
         );
         let source = (&self.burst, &*from.card.memory());
-        let taken = to.card.handle_burst((at.port, &packet, &first), source, self.now);
+        let taken = to.card.handle_burst((at.port, &packet, &first), source, cluster.now);
         from.card.commit_burst((&packet, &first), taken);
-        self.fabric.count_again(from.node.port(port), &packet, taken);
+        cluster.fabric.count_again(from.node.port(port), &packet, taken);
         self.burst_packets += u64::from(taken);
-        self.collect(receiver);
+        self.with_card(receiver, |_, _| {});
         taken as usize
     }
 }

@@ -1,62 +1,62 @@
 //! Carrying packets, link state and interrupts between the cards, the fabric and the hosts.
+//!
+//! A card's packet is pulled only when the fabric can carry it to its end at once. So no queue
+//! grows, and traffic in opposite directions cannot deadlock.
 
-use device_model::Card;
-use fabric_sim::intercept::Activity;
-use fabric_sim::{FabricError, NodeId, PortId};
+use device_model::intercept::Activity;
+use device_model::{Card, Output};
+use fabric_sim::NodeId;
 use ib_protocol::mad::{Address, Mad};
-use ib_protocol::packet::Lrh;
-use ib_protocol::{Packet, Time};
+use ib_protocol::{Diagnosis, Packet, Time};
 
-use super::{CardId, Lab};
+use super::Lab;
 use crate::event::record::Seen;
-use crate::fault::matching::mad_in;
-use crate::{Interrupt, Topic};
+use crate::fault::Context;
+use crate::hold::{Held, mad_of};
+use crate::{CardId, Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
 const MAX_MADS: usize = 65_536;
+const LOG: &str = "lab::traffic";
 
 impl Lab {
-    /// As [`Fabric::send_mad`](crate::Fabric::send_mad), for a host program. The tap sees it.
-    pub fn send_mad(&mut self, port: PortId, mad: &Mad, to: Address) -> Result<(), FabricError> {
-        self.show_mad(Seen::Leaving(port), mad, &to);
-        self.fabric.send_mad(port, mad, to, self.now)
+    /// Whether [`Self::step`] has work to do.
+    pub fn is_busy(&self) -> bool {
+        !self.scheduler.busy.is_empty() || self.fabric.is_busy()
     }
 
-    /// Takes the next MAD that reached a port that is [listened to](crate::Fabric::listen).
-    pub fn poll_mad(&mut self) -> Option<(PortId, Mad, Address)> {
-        self.mads.pop_front()
+    /// When to call [`Self::handle_timeout`]. It may be early, never late.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let faults = Time::earliest(self.faults.next_deadline(), self.cx.holds.agenda.next());
+        let cards = Time::earliest(self.scheduler.next_deadline(), self.trainer.deadlines.next());
+        Time::earliest(Time::earliest(faults, cards), self.fabric.next_deadline())
     }
 
-    fn show_mad(&mut self, seen: Seen, mad: &Mad, address: &Address) {
-        if self.watches_packets() {
-            self.show_packet(seen, &mut mad.to_packet(address));
+    pub(super) fn fire_timers(&mut self) {
+        let now = self.now;
+        while let Some(ticket) = self.cx.holds.agenda.due(now) {
+            self.cx.holds.release(&mut self.cx.cluster, ticket);
+        }
+        self.faults.handle_timeout(&mut self.cx);
+        self.collect_changed();
+        self.trainer.handle_timeout(&mut self.cx.cluster);
+        // A card that is at once due again must not keep us here.
+        for card in Vec::from_iter(std::iter::from_fn(|| self.scheduler.pop_due(now))) {
+            self.with_card(card, Card::handle_timeout);
+        }
+        if self.fabric.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.cx.cluster.fabric.handle_timeout(now);
         }
     }
 
-    /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
-    /// fabric made it. It sees packets as they were before any fault.
-    pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
-        self.tap = Some(Box::new(tap));
-    }
-
-    /// Whether [`Self::step`] has work to do.
-    pub fn is_busy(&self) -> bool {
-        !self.busy.is_empty() || self.fabric.is_busy()
-    }
-
-    pub(crate) fn busy_cards(&self) -> usize {
-        self.busy.len()
-    }
-
-    /// Takes at most `budget` steps. Each carries one packet from the next busy card to its end.
-    pub fn step(&mut self, mut budget: usize) {
+    pub(super) fn take_steps(&mut self, mut budget: usize) {
         while budget > 0 {
             budget -= 1;
             // The fabric goes first, so that a card knows of a dead link before it sends.
             if self.fabric.is_busy() {
                 self.run_fabric();
             }
-            match self.busy.pop() {
+            match self.scheduler.busy.pop() {
                 Some(card) => budget -= self.transmit(card, budget),
                 None if self.fabric.is_busy() => {}
                 None => break,
@@ -64,42 +64,26 @@ impl Lab {
         }
     }
 
-    /// When to call [`Self::handle_timeout`]. It may be early, never late.
-    pub fn next_deadline(&self) -> Option<Time> {
-        let own = Time::earliest(self.deadlines.earliest(), self.faults.next_deadline());
-        Time::earliest(own, self.fabric.next_deadline())
-    }
-
-    /// Fires the timers that are due.
-    pub fn handle_timeout(&mut self) {
-        self.handle_fault_timeout();
-        // A card that is at once due again must not keep us here.
-        for _ in 0..self.deadlines.len() {
-            let Some(card) = self.deadlines.pop_due(self.now) else { break };
-            self.with_card(card, Card::handle_timeout);
-        }
-        if self.fabric.next_deadline().is_some_and(|deadline| deadline <= self.now) {
-            self.fabric.handle_timeout(self.now);
-        }
-    }
-
     /// Takes a step, and returns how many of `budget` more it has taken too.
     fn transmit(&mut self, card: CardId, budget: usize) -> usize {
-        let (slot, now) = (&mut self.slots[card.index()], self.now);
+        let (now, node) = (self.now, self.node(card));
         let (mut arrival, mut exit, mut further) = (None, 0, 0);
-        if let Some((port, mut packet)) = slot.card.poll_transmit(now) {
-            tracing::trace!("{} port {port} sends {packet:?}", slot.name);
-            let node = slot.node;
+        if let Some((port, mut packet)) =
+            self.cx.cluster.slots[card.index()].card.poll_transmit(now)
+        {
+            tracing::trace!(target: LOG, "{} port {port} sends {packet:?}", self.name(card));
             if self.watches_packets() {
                 self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
-            (arrival, exit) = (self.fabric.pass(node, port, packet, now), port);
+            (arrival, exit) = (self.cx.cluster.fabric.pass(node, port, packet, now), port);
         }
         // The receiver queues ahead of the sender, so that an answer never waits behind a stream.
-        let may_burst = budget > 0 && !self.slots[card.index()].card.has_output();
-        self.collect_output(card);
+        let has_output = self.card(card).has_output();
+        if has_output {
+            self.follow_output(card);
+        }
         match arrival {
-            Some((at, packet)) if may_burst && packet.is_middle() => {
+            Some((at, packet)) if budget > 0 && !has_output && packet.is_middle() => {
                 further = self.deliver_burst((card, exit), (at, packet), budget);
             }
             Some((at, packet)) => self.deliver(at.node, at.port, packet),
@@ -108,128 +92,152 @@ impl Lab {
         if self.fabric.is_busy() {
             self.run_fabric();
         }
-        self.schedule(card);
+        self.scheduler.follow(card, self.cx.cluster.card(card));
+        if has_output {
+            self.collect_changed();
+        }
         further
     }
 
     #[inline(never)]
     fn run_fabric(&mut self) {
-        while let Some(output) = self.fabric.poll(self.now) {
+        use fabric_sim::Output::{Activity, Deliver, Diagnosis, Link, Mad};
+        while let Some(output) = self.cx.cluster.fabric.poll(self.cx.cluster.now) {
             match output {
-                fabric_sim::Output::Deliver { node, port, packet } => {
-                    self.deliver(node, port, packet);
+                Deliver { node, port, packet } => self.deliver(node, port, packet),
+                Link { node, port, link }
+                    if self.card_at(node).is_some() && self.port(node.port(port)).is_some() =>
+                {
+                    self.cx.cluster.change_agent(node, |agent| agent.set_link(port, link));
                 }
-                fabric_sim::Output::Link { node, port, link } => {
-                    if let Some(card) = self.card_at(node) {
-                        self.with_card(card, |card, now| card.set_link(port, link, now));
-                    }
-                }
-                fabric_sim::Output::Mad { port, mad, from } if self.mads.len() < MAX_MADS => {
+                Mad { port, mad, from } if self.mads.len() < MAX_MADS => {
                     self.show_mad(Seen::Entering(port), &mad, &from);
                     self.mads.push_back((port, *mad, *from));
                 }
-                fabric_sim::Output::Diagnosis(diagnosis) => self.diagnose(None, diagnosis),
-                fabric_sim::Output::Activity(activity) => self.follow_fabric(activity),
+                Diagnosis(diagnosis) => self.log_diagnosis(None, diagnosis),
+                Activity(activity) => self.follow_fabric(activity),
                 _ => {}
             }
+            self.collect_changed();
         }
     }
 
-    fn follow_fabric(&mut self, activity: Activity) {
+    fn follow_fabric(&mut self, activity: fabric_sim::intercept::Activity) {
+        use fabric_sim::intercept::Activity::{Link, MadWaits, PacketWaits, SmpWaits, Trap};
+        let Context { cluster, events, .. } = &mut self.cx;
         match activity {
-            Activity::PacketWaits(crossing) => self.judge_packet(crossing),
-            Activity::MadWaits(arrival) => self.judge_arrival(arrival),
-            Activity::SmpWaits(arrival) => self.judge_smp(*arrival),
-            Activity::Trap(arrival) => self.log_trap(arrival.at.node, &arrival.mad),
-            Activity::Link { ends, link } => self.log_link(ends, link),
+            PacketWaits(crossing) => self.judge(Held::Crossing(crossing)),
+            MadWaits(arrival) => self.judge(Held::SaMad(arrival)),
+            SmpWaits(arrival) => self.judge(Held::Smp(arrival)),
+            Trap(arrival) => events.log_trap(cluster, arrival.at.node, &arrival.mad),
+            Link { ends, link } => events.log_link(cluster, ends, link),
         }
+    }
+
+    fn judge(&mut self, held: Held) {
+        self.diverted.extend(self.faults.judge(&mut self.cx, held));
+    }
+
+    pub(super) fn log_diagnosis(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
+        let Context { cluster, events, .. } = &mut self.cx;
+        events.log_diagnosis(cluster, card, &diagnosis);
+        let origin = card.map_or(crate::cluster::FABRIC, |card| cluster.name(card));
+        self.log.record(card, origin, cluster.now, diagnosis);
     }
 
     #[inline]
     pub(super) fn watches_packets(&self) -> bool {
-        self.tap.is_some() || self.events.wants(Topic::Packet)
+        self.tap.is_some() || self.cx.events.wants(Topic::Packet)
+    }
+
+    pub(super) fn show_mad(&mut self, seen: Seen, mad: &Mad, address: &Address) {
+        if self.watches_packets() {
+            self.show_packet(seen, &mut mad.to_packet(address));
+        }
     }
 
     /// It seals the packet, so one that arrives with no CRCs is the fabric's own.
     #[inline(never)]
     fn show_packet(&mut self, seen: Seen, packet: &mut Packet) {
-        if self.events.wants(Topic::Packet) {
-            self.log_packet(seen, packet);
+        if self.cx.events.wants(Topic::Packet) {
+            self.cx.events.log_packet(&self.cx.cluster, seen, packet);
         }
         let bytes = packet.seal();
         if let Some(tap) = &mut self.tap {
-            tap(self.now, bytes);
+            tap(self.cx.cluster.now, bytes);
         }
     }
 
     #[inline(always)]
     pub(super) fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
         let Some(card) = self.card_at(node) else { return };
-        tracing::trace!("{} port {port} gets {packet:?}", self.name(card));
+        tracing::trace!(target: LOG, "{} port {port} gets {packet:?}", self.name(card));
         if self.watches_packets() && !packet.is_sealed() {
             self.show_packet(Seen::Entering(node.port(port)), &mut packet);
         }
-        if self.events.wants(Topic::Trap)
-            && packet.lrh().vl() == Lrh::MANAGEMENT_VL
-            && let Some(mad) = packet.parse().ok().and_then(|view| mad_in(&view))
+        if (self.faults.holds_mads || self.cx.events.wants(Topic::Trap))
+            && let Some((mad, _)) = mad_of(&packet)
         {
-            self.log_trap(node, &mad);
+            self.cx.events.log_trap(&self.cx.cluster, node, &mad);
+            self.judge(Held::Mad(card, port, packet));
+            return self.collect_changed();
         }
-        if self.faults.wraps_mads() {
-            let Some(passed) = self.judge_delivery(card, port, packet) else { return };
-            packet = passed;
-        }
-        if !self.divert_packet(card, port, &packet) {
-            self.with_card(card, |card, now| card.handle_packet(port, &packet, now));
+        self.with_card(card, |card, now| card.handle_packet(port, &packet, now));
+    }
+
+    /// Runs `work` on a card with the lab's time, and takes note of what the card then wants.
+    #[inline(always)]
+    pub(super) fn with_card(&mut self, id: CardId, work: impl FnOnce(&mut Card, Time)) {
+        let cluster = &mut self.cx.cluster;
+        let card = &mut cluster.slots[id.index()].card;
+        work(card, cluster.now);
+        if card.has_output() {
+            cluster.changed.push(id);
+            self.collect_changed();
+        } else {
+            self.scheduler.follow(id, card);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn collect(&mut self, card: CardId) {
-        self.collect_output(card);
-        self.schedule(card);
-    }
-
-    #[inline(always)]
-    pub(super) fn collect_output(&mut self, card: CardId) {
-        if self.slots[card.index()].card.has_output() {
-            self.follow_output(card);
+    #[inline(never)]
+    pub(super) fn collect_changed(&mut self) {
+        self.faults.refresh_hooks(&mut self.cx);
+        while let Some(card) = self.cx.cluster.changed.pop() {
+            if self.card(card).has_output() {
+                self.follow_output(card);
+            }
+            self.scheduler.follow(card, self.cx.cluster.card(card));
         }
-        self.card_is_drained(card);
     }
 
     #[inline(never)]
     fn follow_output(&mut self, card: CardId) {
-        while let Some(output) = self.slots[card.index()].card.poll_output() {
+        while let Some(output) = self.cx.cluster.slots[card.index()].card.poll_output() {
+            let cx = &mut self.cx;
             match output {
-                device_model::Output::Msix(vector) => self.interrupt(card, Interrupt::Msix(vector)),
-                device_model::Output::Intx(level) => self.interrupt(card, Interrupt::Intx(level)),
-                device_model::Output::Offer { port, offer } => {
-                    self.fabric.set_offer(self.node(card), port, offer, self.now);
+                Output::Msix(vector) => self.judge(Held::Interrupt(card, Interrupt::Msix(vector))),
+                Output::Intx(level) => self.judge(Held::Interrupt(card, Interrupt::Intx(level))),
+                Output::Offer { port, offer } => {
+                    self.trainer.offer(&mut cx.cluster, (card, port), offer)
                 }
-                device_model::Output::Diagnosis(diagnosis) => {
-                    self.credit_blocked_dma(card, &diagnosis);
-                    self.diagnose(Some(card), diagnosis);
+                Output::Diagnosis(diagnosis) => {
+                    self.faults.follow_diagnosis(cx, card, &diagnosis);
+                    self.log_diagnosis(Some(card), diagnosis);
                 }
-                device_model::Output::Activity(activity) => self.follow_card(card, activity),
-                _ => {}
+                Output::Activity(Activity::Waits(message)) => {
+                    self.judge(Held::Message(card, message))
+                }
+                Output::Activity(Activity::SetUp) => self.trainer.stretch(&cx.cluster, card),
+                Output::Activity(Activity::Port { port, is_open }) => {
+                    self.trainer.set_open(&cx.cluster, (card, port), is_open);
+                }
+                Output::Activity(activity) => {
+                    cx.events.log_card_activity(&cx.cluster, card, &activity);
+                    self.faults.follow_card(cx, card, &activity);
+                }
             }
         }
-    }
-
-    #[inline(always)]
-    fn schedule(&mut self, id: CardId) {
-        let card = &self.slots[id.index()].card;
-        if card.has_work() {
-            self.busy.push(id);
-        }
-        if let Some(deadline) = card.next_deadline() {
-            self.deadlines.wake_by(id, deadline);
-        }
-    }
-
-    pub(crate) fn pass_interrupt(&mut self, card: CardId, interrupt: Interrupt) {
-        self.slots[card.index()].interrupts.push(interrupt);
-        self.interrupted.push(card);
+        self.faults.refresh_hooks(&mut self.cx);
+        self.faults.follow_drained(&mut self.cx, card);
     }
 }

@@ -57,11 +57,9 @@ impl Session {
             }
         });
         let channel = Channel::new(watcher.watch(stream, key(card, STREAM))?);
-        let vectors = lab.with_card(card, |card, _| {
-            card.set_memory(memory.dma());
-            card.delegate_msix_masking();
-            card.msix_vectors()
-        });
+        lab.set_memory(card, memory.dma());
+        lab.give(lab_core::Input::DelegateMsixMasking(card));
+        let vectors = lab.card(card).msix_vectors();
         let interrupts = Interrupts::new(vectors, watcher.clone(), key(card, UNMASK));
         let (greeted, sharing_checked) = (false, false);
         let device = Device { card, client, greeted, sharing_checked, memory, interrupts };
@@ -204,7 +202,7 @@ impl Device {
         if !files.is_empty() {
             return Err(Errno::INVAL);
         }
-        lab.note_mapping(self.card);
+        lab.give(lab_core::Input::Mapped(self.card));
         self.memory.map(address, size, request.is_writable(), source).map_err(|error| {
             let message = format!("cannot map {size:#x} bytes at {address:#x}: {error}");
             lab.diagnose(Some(self.card), Diagnosis::new(codes::MAPPING_REFUSED, message));

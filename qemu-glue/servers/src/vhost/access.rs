@@ -5,16 +5,11 @@ use virtio_queue::desc::split::Descriptor;
 use virtio_queue::{DescriptorChain, Queue, QueueOwnedT};
 use vm_memory::{Bytes, GuestMemoryMmap};
 
-use super::error::Violation;
+use super::error::{MAX_ACCESS, MAX_BUFFERS, Violation};
 use super::message::{BAR_FILL, BAR_READ, BAR_WRITE, CONFIG_READ, CONFIG_WRITE, Header};
 
-/// One page. The longest that drivers make is a BlueFlame copy.
-pub const LONGEST_ACCESS: usize = 4096;
-/// Linux uses two.
-pub const MAX_BUFFERS: usize = 8;
-
 /// Room for one message.
-pub type Scratch = [u8; Header::LEN + LONGEST_ACCESS];
+pub type Scratch = [u8; Header::LEN + MAX_ACCESS];
 
 /// The buffers of one message, each descriptor read once.
 pub struct Buffers<'a> {

@@ -7,8 +7,8 @@ use vhost_user_backend::VringT;
 use virtio_queue::{Queue, QueueT};
 use vm_memory::GuestMemoryMmap;
 
-use super::access::{self, Buffers, LONGEST_ACCESS, Scratch};
-use super::error::Violation;
+use super::access::{self, Buffers, Scratch};
+use super::error::{MAX_ACCESS, Violation};
 use super::interrupts::Waiting;
 use super::message::Header;
 use super::ring;
@@ -33,7 +33,7 @@ pub struct Device {
 
 impl Device {
     pub fn new(card: CardId, setup: Arc<Setup>) -> Self {
-        let scratch = Box::new([0; Header::LEN + LONGEST_ACCESS]);
+        let scratch = Box::new([0; Header::LEN + MAX_ACCESS]);
         Self { card, setup, resources: Resources::default(), waiting: Waiting::default(), scratch }
     }
 

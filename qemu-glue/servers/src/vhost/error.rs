@@ -2,9 +2,16 @@
 
 use std::io;
 
-use super::access::{LONGEST_ACCESS, MAX_BUFFERS};
-use super::memory::MAX_REGIONS;
 use crate::memory::{Lost, MapError};
+
+/// The protocol's own limit. User-Mode Linux has one or two.
+pub const MAX_REGIONS: usize = 8;
+
+/// One page. The longest that drivers make is a BlueFlame copy.
+pub const MAX_ACCESS: usize = 4096;
+
+/// Linux uses two.
+pub const MAX_BUFFERS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
@@ -30,7 +37,7 @@ pub enum Violation {
     LongChain,
     #[error("a message has {has} bytes where it needs {needs}")]
     ShortBuffer { has: usize, needs: usize },
-    #[error("an access has {0} bytes, and the limit is {LONGEST_ACCESS}")]
+    #[error("an access has {0} bytes, and the limit is {MAX_ACCESS}")]
     LongAccess(u32),
     #[error("virtio-pcidev has no access with the operation {0}")]
     UnknownOperation(u8),

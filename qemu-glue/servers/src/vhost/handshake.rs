@@ -17,7 +17,7 @@ use super::descriptors::Inheritable;
 use super::error::Violation;
 use super::memory::Memory;
 use super::ring::Ring;
-use super::setup::{AddressSpace, Ending, LONGEST_QUEUE, QUEUES, Setup};
+use super::setup::{AddressSpace, Ending, MAX_QUEUE, QUEUES, Setup};
 
 const VIRTIO_F_VERSION_1: u64 = 1 << 32;
 
@@ -79,7 +79,7 @@ impl VhostUserBackend for Offer {
     }
 
     fn max_queue_size(&self) -> usize {
-        LONGEST_QUEUE.into()
+        MAX_QUEUE.into()
     }
 
     fn features(&self) -> u64 {

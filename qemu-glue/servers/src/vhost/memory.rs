@@ -6,11 +6,8 @@ use lab_core::Dma;
 use rustix::io::FdFlags;
 use vm_memory::{GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
-use super::error::Violation;
+use super::error::{MAX_REGIONS, Violation};
 use crate::memory::{GuestMemory, MapError, MappedFile};
-
-/// The protocol's own limit. User-Mode Linux has one or two.
-pub const MAX_REGIONS: usize = 8;
 
 pub struct Memory {
     regions: Arc<GuestMemoryMmap>,

@@ -20,7 +20,6 @@ mod stepped;
 use std::path::Path;
 
 pub use server::VhostServer;
-#[doc(hidden)]
 pub use stepped::Stepped;
 
 /// The kernel's `CONFIG_UML_PCI_OVER_VIRTIO_DEVICE_ID`. Virtio has assigned no number.

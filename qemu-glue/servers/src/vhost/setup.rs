@@ -16,7 +16,7 @@ pub const ACCESSES: usize = 0;
 pub const INTERRUPTS: usize = 1;
 pub const QUEUES: usize = 2;
 /// What User-Mode Linux asks for.
-pub const LONGEST_QUEUE: u16 = 256;
+pub const MAX_QUEUE: u16 = 256;
 
 pub type AddressSpace = GuestMemoryAtomic<GuestMemoryMmap>;
 
@@ -46,8 +46,7 @@ impl Setup {
         // Only a whole new table gets rid of this region, which shows up one that was added to.
         let placeholder = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), 1)]);
         let address_space = AddressSpace::new(placeholder.map_err(io::Error::other)?);
-        let queue =
-            || VringMutex::new(address_space.clone(), LONGEST_QUEUE).map_err(io::Error::other);
+        let queue = || VringMutex::new(address_space.clone(), MAX_QUEUE).map_err(io::Error::other);
         Ok(Arc::new(Self {
             queues: [queue()?, queue()?],
             address_space,

@@ -13,7 +13,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use super::device::Device;
 use super::error::Violation;
 use super::handshake::Handshake;
-use super::setup::{Ending, LONGEST_QUEUE, Setup};
+use super::setup::{Ending, MAX_QUEUE, Setup};
 
 /// A card's socket, for one client. Kicks are suppressed, and queue 0 is never signalled.
 ///
@@ -53,7 +53,7 @@ impl Stepped {
     #[inline]
     pub fn serve(&mut self, lab: &mut Lab) -> io::Result<usize> {
         self.step(lab, |device, lab| {
-            let served = device.serve(lab, LONGEST_QUEUE.into())?;
+            let served = device.serve(lab, MAX_QUEUE.into())?;
             device.send_interrupts(lab)?;
             Ok(served.accesses)
         })

@@ -17,7 +17,7 @@ const BIOS_COLUMNS: usize = 80;
 /// A BIOS drops keys beyond the 15 that its buffer holds.
 const KEYS_AT_ONCE: usize = 14;
 /// Older shells take no more than 1,023 characters, the report included.
-const LONGEST_COMMAND: usize = 960;
+const MAX_COMMAND: usize = 960;
 const CTRL_B: u8 = 2;
 
 const SHELL_OFFER: &str = "Press Ctrl-B for the ";
@@ -236,7 +236,7 @@ impl Dialogue {
                 (String::new(), "exit".to_owned())
             }
         };
-        if command.len() > LONGEST_COMMAND || !line.bytes().all(|key| matches!(key, b' '..=b'~')) {
+        if command.len() > MAX_COMMAND || !line.bytes().all(|key| matches!(key, b' '..=b'~')) {
             let start = ib_protocol::text::printable(&String::from_iter(command.chars().take(60)));
             let problem =
                 format!("`{start}` cannot be typed at iPXE's shell: too long, or not ASCII");

@@ -8,7 +8,7 @@ use super::{GuestError, read_at_most};
 use crate::kit::Kit;
 
 /// The most that a card's ROM BAR may hold; iPXE with every driver is about 1 MiB.
-const LARGEST_MIB: u64 = 16;
+const MAX_MIB: u64 = 16;
 const SECTOR: usize = 512;
 const MELLANOX: usize = 0x15b3;
 
@@ -66,7 +66,7 @@ pub(super) enum Kind {
 impl IpxeImage {
     /// Reads an image. Its content tells its kind, whatever its name.
     pub fn open(path: &Path) -> Result<Self, GuestError> {
-        let bytes = read_at_most(path, LARGEST_MIB)?;
+        let bytes = read_at_most(path, MAX_MIB)?;
         let kind = kind_of(&bytes).map_err(|problem| {
             GuestError::BadInput(format!("cannot boot {} as iPXE: {problem}", path.display()))
         })?;

@@ -1,11 +1,10 @@
 //! Gives a machine the firmware, the image and the script.
 
-use std::fs;
 use std::io::{self, Cursor};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread;
+use std::{fs, thread};
 
 use runtime::clock::Instant;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{GuestError, read_at_most};
 
-const LARGEST_MIB: u64 = 1;
+const MAX_MIB: u64 = 1;
 
 /// The text of an iPXE script.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct IpxeScript(pub(super) String);
 impl IpxeScript {
     /// Reads a script, in any usual encoding and with any line ends.
     pub fn open(path: &Path) -> Result<Self, GuestError> {
-        Self::new(&ib_protocol::text::decode(&read_at_most(path, LARGEST_MIB)?))
+        Self::new(&ib_protocol::text::decode(&read_at_most(path, MAX_MIB)?))
             .map_err(|error| GuestError::BadInput(format!("{}: {error}", path.display())))
     }
 

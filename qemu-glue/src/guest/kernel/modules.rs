@@ -4,9 +4,8 @@
 //! from a tree of links that has the layout that the guest will see.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::unpack::unpack;
 use crate::guest::{GuestError, at};
@@ -14,7 +13,7 @@ use crate::kit::Kit;
 
 /// These mount the kit and reach the host, so they go into the initramfs.
 const EARLY: [&str; 5] = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"];
-const DEPTH_LIMIT: usize = 12;
+const MAX_DEPTH: usize = 12;
 
 /// A folder of modules.
 #[derive(Clone, Debug)]
@@ -155,20 +154,9 @@ fn built(folder: &Path) -> Vec<PathBuf> {
 
 /// Every module under `folder`, relative to it.
 fn find(folder: &Path) -> Vec<PathBuf> {
-    let (mut found, mut pending) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(within) = pending.pop() {
-        for entry in fs::read_dir(folder.join(&within)).into_iter().flatten().flatten() {
-            let path = within.join(entry.file_name());
-            match entry.file_type() {
-                Ok(kind) if kind.is_dir() && path.iter().count() < DEPTH_LIMIT => {
-                    pending.push(path)
-                }
-                Ok(kind) if kind.is_file() && module_name(&path).is_some() => found.push(path),
-                _ => {}
-            }
-        }
-    }
-    found
+    let entries = walkdir::WalkDir::new(folder).max_depth(MAX_DEPTH).into_iter().flatten();
+    let modules = entries.filter(|it| it.file_type().is_file() && module_name(it.path()).is_some());
+    modules.filter_map(|it| Some(it.path().strip_prefix(folder).ok()?.to_owned())).collect()
 }
 
 fn make_index(

@@ -121,5 +121,5 @@ pub(super) fn digest() -> String {
     let mut parts = vec![recipe::SUITE, COMPILER_FLAGS];
     parts.extend(NEW_FILES.iter().flat_map(|&(name, text)| [name, text]));
     parts.extend(EDITS.iter().flat_map(|edit| [edit.anchor, edit.text]));
-    recipe::digest(parts.join("\0").as_bytes())
+    super::digest(parts.join("\0").as_bytes())
 }

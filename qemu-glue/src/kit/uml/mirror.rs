@@ -9,13 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use super::edits::{EDITS, Edit, NEW_FILES};
 use crate::kit::{KitError, at};
 
 /// Lists the files that came from a source, so that those which it has lost can be removed.
 const MANIFEST: &str = ".hcasim-files";
 /// Linux's folders go 10 deep.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 /// Nothing under these is compiled, so they need only their Kconfig files and makefiles.
 const UNBUILT: &[&str] = &[
     "Documentation",
@@ -42,8 +44,7 @@ pub(super) fn check_is_linux(tree: &Path) -> Result<(), KitError> {
 }
 
 pub(super) fn update(source: &Path, copy: &Path) -> Result<(), KitError> {
-    let mut files = BTreeSet::new();
-    list(source, Path::new(""), &mut files)?;
+    let files = list(source)?;
     let edits: Vec<(&Path, &Edit)> = (EDITS.iter())
         .map(|edit| {
             let found = edit.file.iter().map(Path::new).find(|&name| files.contains(name));
@@ -93,31 +94,28 @@ fn put(path: &Path, content: &[u8], executable: bool) -> Result<(), KitError> {
         .map_err(at(path))
 }
 
-/// Finds the source files under `folder`, leaving out what a build of the user's own has made.
-fn list(source: &Path, folder: &Path, files: &mut BTreeSet<PathBuf>) -> Result<(), KitError> {
-    let path = source.join(folder);
-    let entries = fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(at(&path))?;
-    let names: BTreeSet<_> = entries.iter().map(fs::DirEntry::file_name).collect();
-    let is_under = |folders: &[&str]| folders.iter().any(|it| folder.starts_with(it));
-    let is_unbuilt = is_under(UNBUILT) && !is_under(BUILT_ARCHITECTURES);
-    for entry in entries {
-        let (name, file) = (entry.file_name(), folder.join(entry.file_name()));
-        let text = name.to_string_lossy();
-        if names.contains(OsStr::new(&format!(".{text}.cmd"))) || is_left_out(&file, &text) {
-            continue;
-        }
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            if file.components().count() < DEEPEST {
-                list(source, &file, files)?;
-            }
-        } else if entry.path().is_file()
-            && (!is_unbuilt || ["Kconfig", "Kbuild", "Makefile"].iter().any(|it| text.contains(it)))
-        {
+/// Finds the source files, leaving out what a build of the user's own has made.
+fn list(source: &Path) -> Result<BTreeSet<PathBuf>, KitError> {
+    let within = |path: &Path| path.strip_prefix(source).unwrap_or(path).to_owned();
+    let is_source = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        !is_left_out(&within(entry.path()), &name)
+            && !entry.path().with_file_name(format!(".{name}.cmd")).exists()
+    };
+    let mut files = BTreeSet::new();
+    for entry in
+        WalkDir::new(source).min_depth(1).max_depth(MAX_DEPTH).into_iter().filter_entry(is_source)
+    {
+        let entry = entry.map_err(|error| at(source)(error.into()))?;
+        let (file, name) = (within(entry.path()), entry.file_name().to_string_lossy());
+        let is_under = |folders: &[&str]| folders.iter().any(|it| file.starts_with(it));
+        let is_built = !is_under(UNBUILT) || is_under(BUILT_ARCHITECTURES);
+        let configures = ["Kconfig", "Kbuild", "Makefile"].iter().any(|it| name.contains(it));
+        if (is_built || configures) && entry.path().is_file() {
             files.insert(file);
         }
     }
-    Ok(())
+    Ok(files)
 }
 
 fn is_left_out(file: &Path, name: &str) -> bool {

@@ -10,9 +10,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::recipe::digest;
 use super::store::{KEEP_UNUSED, remove_tree};
-use super::{KitError, KitStore, at, bootstrap};
+use super::{KitError, KitStore, at, bootstrap, digest};
 
 const PREFIX: &str = "uml-";
 const SOURCE: &str = "uml-source";
@@ -122,7 +121,7 @@ impl KitStore {
         published.and(remove_tree(&staging))
     }
 
-    #[doc(hidden)]
+    /// Whether a kernel has been built here, so that the next build is quick.
     pub fn has_uml_working_copy(&self) -> bool {
         self.folder().join(WORKING_COPY).exists()
     }

@@ -11,14 +11,14 @@ use lab::driver::{
     Access, CqSettings, DEFAULT_QKEY, Endpoint, Host, Migration, Paging, Path, QpAttributes,
     QpSettings, QpState, Result, Service, Slice, Srq, SrqSettings, Window, Work,
 };
+use tamper::Tamper;
+use work::REGION_BYTES;
 
 use super::hosts::{CLIENT, Hosts, SERVER};
 use super::server::{GROUP, SERVICES, Server, connection, for_service};
 use crate::choices::{Choices, steps};
 use crate::packets::{agent_change, agent_get};
 use crate::{Reached, diagnosed};
-use tamper::Tamper;
-use work::REGION_BYTES;
 
 /// The QP that takes its receives from an SRQ.
 const WITH_SRQ: usize = 2;

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use device_model::Region::{Bar0, Bar2, Config};
-use device_model::abi::command::{MODIFIER_FLAG, Opcode};
-use device_model::abi::register::{Hcr, bar0, uar};
-use device_model::abi::{PAGE, stored_key};
+use device_model::mlx4::abi::command::{MODIFIER_FLAG, Opcode};
+use device_model::mlx4::abi::register::{Hcr, bar0, uar};
+use device_model::mlx4::abi::{PAGE, stored_key};
 use ib_protocol::mad::Mad;
 use lab::driver::{Command, Error, Result};
 

@@ -1,6 +1,7 @@
 //! Work requests of every kind, for any QP, whether or not they suit it.
 
-use device_model::abi::wqe::{Bind, Control, DataPointer, SendOpcode};
+use device_model::mlx4::abi::context::Rights;
+use device_model::mlx4::abi::wqe::{Bind, Control, DataPointer, SendOpcode};
 use ib_protocol::layout::Layout;
 use lab::driver::{Access, Endpoint, Host, Result, Slice, Window, Work};
 
@@ -78,7 +79,9 @@ pub(super) fn key_change(
     Ok(match (choose.below(4), window) {
         (0, Some(window)) => (Work::bind(window, part, Access::ALL), part.with_key(window.key)),
         (1, Some(window)) => {
-            let bind = Bind::default().with_access(choose.any()).with_new_key(window.key);
+            let bind = Bind::default()
+                .with_access(Rights::from_bits_retain(choose.any()))
+                .with_new_key(window.key);
             let bind = bind.with_type_2(window.type_2).with_zero_based(choose.any());
             let bind = bind.with_region_key(part.key).with_start(part.address).with_length(3000);
             let work = Work::raw(SendOpcode::BIND, &choose.spoiled::<{ Bind::SIZE }>(bind.0));

@@ -1,0 +1,251 @@
+//! Starting and stopping the firmware and the HCA.
+
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
+use super::query::{
+    FIRMWARE_PAGES, LOG_GROUP_ENTRY_BYTES, LOG_GROUPS, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS,
+    auxiliary_pages,
+};
+use super::{Executor, Stage, unknown_opmod};
+use crate::mlx4::abi::command::opmod;
+use crate::mlx4::abi::mailbox::{InitHca, StaticConfig, StaticConfigModifier};
+use crate::mlx4::abi::query::entry_bytes;
+use crate::mlx4::abi::register::Hcr;
+use crate::mlx4::hca::Setup;
+use crate::mlx4::memory::{IcmAddr, Table};
+use crate::mlx4::qp::Qps;
+use crate::mlx4::refusal::{Refusal, require};
+use crate::profile::log2;
+
+/// The special QPs come in an aligned block of this many.
+const SPECIAL_BLOCK: u32 = 8;
+/// CLOSE_HCA's opcode modifier for a host that is going down, and cannot tidy up.
+const PANIC: u8 = 1;
+
+fn table(
+    name: &str,
+    base: u64,
+    log_entries: u8,
+    most: u32,
+    entry_bytes: u16,
+    reserved: u32,
+) -> Result<Table> {
+    if log_entries > log2(most) {
+        return Err(diagnosis!(
+            LIMIT_EXCEEDED,
+            "the card takes {most} {name}, and the driver asks for 2^{log_entries}"
+        ));
+    }
+    Ok(Table { base: IcmAddr(base), entries: 1 << log_entries, entry_bytes, reserved })
+}
+
+impl Executor<'_> {
+    pub(super) fn run_firmware(&mut self) -> Result<(), Refusal> {
+        let mapped = self.firmware.firmware_pages;
+        if mapped < FIRMWARE_PAGES.into() {
+            return Err(diagnosis!(
+                COMMAND_OUT_OF_ORDER,
+                "the firmware needs {FIRMWARE_PAGES} pages, and MAP_FA gave {mapped}"
+            )
+            .into());
+        }
+        self.firmware.stage = Stage::Running;
+        Ok(())
+    }
+
+    pub(super) fn static_config(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        match command.opmod() {
+            opmod::STAT_CFG_SET => {
+                let config: StaticConfig = self.input(command)?;
+                if config.change_page_size() && config.log_page_size() != 0 {
+                    return Err(diagnosis!(UNSUPPORTED, "the card's pages have 4 KiB").into());
+                }
+                let others = config.with_change_page_size(false).with_log_page_size(0);
+                if let Some(at) = others.0.iter().position(|&byte| byte != 0) {
+                    return Err(diagnosis!(
+                        UNSUPPORTED,
+                        "only the page size can be set, and byte {at:#x} asks for more"
+                    )
+                    .into());
+                }
+                Ok(())
+            }
+            opmod::STAT_CFG_QUERY => {
+                let port = StaticConfigModifier(command.modifier().to_be_bytes()).port();
+                let guid = self.hca.agent.port(self.checked_port(port.into())?).guid();
+                self.output(command, &StaticConfig::default().with_guid(guid))
+            }
+            _ => Err(unknown_opmod(command)),
+        }
+    }
+
+    pub(super) fn open_hca(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let needed = self.firmware.icm_bytes.map(auxiliary_pages);
+        if needed.is_none_or(|needed| self.firmware.auxiliary_pages < needed) {
+            return Err(diagnosis!(
+                COMMAND_OUT_OF_ORDER,
+                "SET_ICM_SIZE must come first, and MAP_ICM_AUX with all the pages that it asks for"
+            )
+            .into());
+        }
+        let init: InitHca = self.input(command)?;
+        self.check_settings(&init)?;
+        let limits = &self.hca.profile.limits;
+        let setup = Setup {
+            special_qps: 0,
+            settings: init,
+            qps: table(
+                "QPs",
+                init.qp_base32() << 5,
+                init.log_qps(),
+                limits.qps,
+                entry_bytes::QP,
+                RESERVED_QPS,
+            )?,
+            cqs: table(
+                "CQs",
+                init.cq_base32() << 5,
+                init.log_cqs(),
+                limits.cqs,
+                entry_bytes::CQ,
+                RESERVED_CQS,
+            )?,
+            eqs: table(
+                "EQs",
+                init.eq_base32() << 5,
+                init.log_eqs(),
+                limits.eqs,
+                entry_bytes::EQ,
+                limits.reserved_eqs(),
+            )?,
+            srqs: table(
+                "SRQs",
+                init.srq_base32() << 5,
+                init.log_srqs(),
+                limits.srqs,
+                entry_bytes::SRQ,
+                RESERVED_SRQS,
+            )?,
+        };
+        let mpts = table(
+            "MPTs",
+            init.mpt_base(),
+            init.log_mpts(),
+            limits.mpts,
+            entry_bytes::MPT,
+            limits.reserved_mpts,
+        )?;
+        let group_bytes = 1 << init.log_group_entry_bytes();
+        let groups = table(
+            "multicast groups",
+            init.group_base(),
+            init.log_groups(),
+            1 << LOG_GROUPS,
+            group_bytes,
+            0,
+        )?;
+
+        let hca = &mut self.hca;
+        hca.setup = setup;
+        hca.memory.mtt_base = IcmAddr(init.mtt_base());
+        hca.memory.keys.table = mpts;
+        hca.memory.keys.reserved_lkey = hca.profile.limits.reserved_lkey;
+        hca.groups.table = groups;
+        hca.groups.buckets = 1 << init.log_group_buckets();
+        self.firmware.stage = Stage::Open;
+        Ok(())
+    }
+
+    fn check_settings(&self, init: &InitHca) -> Result<()> {
+        if (init.cqe_64() || init.eqe_64()) && !self.hca.profile.features.wide_entries {
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "this card's profile has no 64-byte CQEs or EQEs"
+            ));
+        }
+        require(
+            !init.ipoib_checksum() || self.hca.profile.features.ipoib_checksum,
+            "checksum offload",
+        )?;
+        if init.router() || init.managed_steering() {
+            return Err(diagnosis!(UNSUPPORTED, "the card neither routes nor steers flows"));
+        }
+        if init.log_uar_page() != 0 {
+            return Err(diagnosis!(UNSUPPORTED, "the card's UAR pages have 4 KiB"));
+        }
+        if !LOG_GROUP_ENTRY_BYTES.contains(&init.log_group_entry_bytes())
+            || init.log_group_buckets() > init.log_groups()
+        {
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "a multicast entry has 64 to 4096 bytes, and the table no more buckets than entries"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn query_hca(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let settings = self.hca.setup.settings.with_clock_mhz(self.hca.profile.identity.clock_mhz);
+        self.output(command, &settings)
+    }
+
+    pub(super) fn close_hca(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        if command.opmod() > PANIC {
+            return Err(unknown_opmod(command));
+        }
+        if let Some(alive) = self.live_objects().filter(|_| command.opmod() != PANIC) {
+            self.tolerate(
+                command,
+                diagnosis!(ALIVE_AT_CLOSE, "the card still owns objects ({alive})"),
+            );
+        }
+        self.stop_hca();
+        Ok(())
+    }
+
+    /// How many objects of each kind the card owns, if any.
+    pub(super) fn live_objects(&self) -> Option<String> {
+        let hca = &self.hca;
+        let alive = [
+            (self.qps.engine.qps().len(), "QPs"),
+            (hca.cqs.len(), "CQs"),
+            (hca.srqs.len(), "SRQs"),
+            (hca.eqs.by_number.len(), "EQs"),
+            (hca.memory.live_mpts(0..hca.memory.keys.table.entries).count(), "MPTs"),
+        ];
+        let alive: Vec<_> = alive
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, kind)| format!("{kind}: {count}"))
+            .collect();
+        (!alive.is_empty()).then(|| alive.join(", "))
+    }
+
+    pub(super) fn stop_hca(&mut self) {
+        *self.qps = Qps::default();
+        self.hca.close();
+        self.firmware.stage = Stage::Running;
+    }
+
+    pub(super) fn place_special_qps(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        if command.opmod() != 0 {
+            let diagnosis =
+                diagnosis!(UNSUPPORTED, "the firmware cannot keep QP0 or QP1 for its agents");
+            return Err(diagnosis.into());
+        }
+        let base = command.modifier();
+        if base != 0 {
+            self.hca.setup.qps.checked_address(base)?;
+        }
+        if !base.is_multiple_of(SPECIAL_BLOCK) {
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "the special QPs must start at a multiple of {SPECIAL_BLOCK}"
+            )
+            .into());
+        }
+        self.hca.setup.special_qps = base;
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! The commands on EQs, CQs and SRQs.
+
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+use transport::Numbered;
+
+use super::query::LOG_EQES;
+use super::{Executor, unknown_opmod};
+use crate::mlx4::abi::command::{MODIFIER_FLAG, Opcode, opmod};
+use crate::mlx4::abi::context::{CqContext, EqContext, SrqContext};
+use crate::mlx4::abi::entry::Event;
+use crate::mlx4::abi::register::Hcr;
+use crate::mlx4::hca::queue::{Cq, Eq, EventQueues, Srq};
+use crate::mlx4::memory::{IcmAddr, Table};
+use crate::mlx4::refusal::{Refusal, require};
+use crate::profile::log2;
+
+/// Of each kind. Linux's default tables have a quarter as many entries.
+const MAX_ALIVE: usize = 1 << 18;
+
+/// The ICM address for a new object's context.
+fn vacant<V>(table: &Table, objects: &Numbered<V>, number: u32) -> Result<IcmAddr, Refusal> {
+    let address = table.checked_address(number)?;
+    if objects.contains(number) {
+        return Err(diagnosis!(BAD_OBJECT, "the card already owns it").into());
+    }
+    if objects.len() >= MAX_ALIVE {
+        return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_ALIVE} of its kind are already alive").into());
+    }
+    Ok(address)
+}
+
+fn existing<'a, V>(
+    table: &Table,
+    objects: &'a mut Numbered<V>,
+    number: u32,
+) -> Result<&'a mut V, Refusal> {
+    table.checked_address(number)?;
+    Ok(objects.get_mut(number).ok_or_else(|| diagnosis!(BAD_OBJECT, "the card does not own it"))?)
+}
+
+fn check_size(log_size: u8, most: u32) -> Result<()> {
+    if log_size > log2(most) {
+        return Err(diagnosis!(
+            LIMIT_EXCEEDED,
+            "the ring may have {most} entries, and this has 2^{log_size}"
+        ));
+    }
+    Ok(())
+}
+
+fn check_eq(eqs: &EventQueues, number: u32) -> Result<()> {
+    if !eqs.by_number.contains(number) {
+        return Err(diagnosis!(BAD_OBJECT, "EQ {number:#x} does not exist"));
+    }
+    Ok(())
+}
+
+impl Executor<'_> {
+    pub(super) fn create_eq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, context): (_, EqContext) = (command.modifier(), self.input(command)?);
+        let hca = &mut self.hca;
+        let address = vacant(&hca.setup.eqs, &hca.eqs.by_number, number)?;
+        check_size(context.log_size(), 1 << LOG_EQES)?;
+        if context.vector() >= hca.profile.limits.msix_vectors {
+            return Err(diagnosis!(
+                BAD_PARAMETER,
+                "the card has no MSI-X vector {}",
+                context.vector()
+            )
+            .into());
+        }
+        if context.moderation() != 0 {
+            return Err(diagnosis!(UNSUPPORTED, "the card moderates CQs, but not EQs").into());
+        }
+        hca.memory.write_icm(address, &context.0)?;
+        let eq = Eq::new(context, hca.setup.settings.eqe_64(), &mut hca.memory)?;
+        hca.eqs.by_number.insert(number, eq);
+        Ok(())
+    }
+
+    /// QUERY_EQ and HW2SW_EQ.
+    pub(super) fn return_eq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, hca) = (command.modifier(), &mut *self.hca);
+        let context = existing(&hca.setup.eqs, &mut hca.eqs.by_number, number)?.context();
+        if command.opcode() == Opcode::QUERY_EQ {
+            return self.output(command, &context);
+        }
+        hca.eqs.by_number.remove(number);
+        hca.eqs.routes.retain(|_, &mut eqn| eqn != number);
+        self.optional_output(command, &context)
+    }
+
+    pub(super) fn map_events(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, hca) = (command.modifier() & !MODIFIER_FLAG, &mut *self.hca);
+        existing(&hca.setup.eqs, &mut hca.eqs.by_number, number)?;
+        for event in (0..64).filter(|bit| command.input() >> bit & 1 != 0).map(Event) {
+            if command.modifier() & MODIFIER_FLAG == 0 {
+                hca.eqs.routes.insert(event, number);
+            } else {
+                hca.eqs.routes.remove(&event);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn create_cq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, context): (_, CqContext) = (command.modifier(), self.input(command)?);
+        let hca = &mut self.hca;
+        let address = vacant(&hca.setup.cqs, &hca.cqs, number)?;
+        check_size(context.log_size(), hca.profile.limits.cqes)?;
+        require(!context.timestamps() || hca.profile.features.timestamps, "timestamps")?;
+        require(
+            context.period_micros() == 0 || hca.profile.features.cq_moderation,
+            "CQ moderation",
+        )?;
+        check_eq(&hca.eqs, context.eq())?;
+        hca.memory.write_icm(address, &context.0)?;
+        let ready = command.opmod() == opmod::RING_READY;
+        let cq = Cq::new(context, hca.setup.settings.cqe_64(), ready, &mut hca.memory)?;
+        hca.cqs.insert(number, cq);
+        Ok(())
+    }
+
+    /// QUERY_CQ and HW2SW_CQ.
+    pub(super) fn return_cq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, hca) = (command.modifier(), &mut *self.hca);
+        let cq = existing(&hca.setup.cqs, &mut hca.cqs, number)?;
+        let (context, users) = (cq.current_context(), cq.users);
+        if command.opcode() == Opcode::QUERY_CQ {
+            return self.output(command, &context);
+        }
+        hca.timers.set(number, &mut cq.moderation_end, None);
+        hca.cqs.remove(number);
+        if users > 0 {
+            self.tolerate(
+                command,
+                diagnosis!(STILL_IN_USE, "{users} queues of live QPs still complete on it"),
+            );
+        }
+        self.optional_output(command, &context)
+    }
+
+    pub(super) fn modify_cq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let new: CqContext = self.input(command)?;
+        let hca = &mut self.hca;
+        let cq = existing(&hca.setup.cqs, &mut hca.cqs, command.modifier())?;
+        match command.opmod() {
+            opmod::RESIZE_CQ => {
+                require(hca.profile.features.cq_resize, "CQ resizing")?;
+                check_size(new.log_size(), hca.profile.limits.cqes)?;
+                cq.resize(&new, hca.setup.settings.cqe_64(), &mut hca.memory)
+            }
+            opmod::MODERATE_CQ => {
+                require(hca.profile.features.cq_moderation, "CQ moderation")?;
+                cq.context.set_period_micros(new.period_micros());
+                cq.context.set_max_count(new.max_count());
+                Ok(())
+            }
+            opmod::MOVE_CQ => {
+                check_eq(&hca.eqs, new.eq())?;
+                cq.context.set_eq(new.eq());
+                Ok(())
+            }
+            _ => Err(unknown_opmod(command)),
+        }
+    }
+
+    pub(super) fn create_srq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, context): (_, SrqContext) = (command.modifier(), self.input(command)?);
+        let hca = &mut self.hca;
+        let limits = &hca.profile.limits;
+        require(hca.profile.features.srq, "SRQs")?;
+        let address = vacant(&hca.setup.srqs, &hca.srqs, number)?;
+        check_size(context.log_size(), limits.srq_wqes)?;
+        if context.log_stride() > log2(limits.receive_entries) {
+            let most = limits.receive_entries - 1;
+            return Err(diagnosis!(LIMIT_EXCEEDED, "an SRQ's WQE may have {most} entries").into());
+        }
+        hca.memory.write_icm(address, &context.0)?;
+        hca.srqs.insert(number, Srq::new(context)?);
+        Ok(())
+    }
+
+    /// QUERY_SRQ and HW2SW_SRQ.
+    pub(super) fn return_srq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let (number, hca) = (command.modifier(), &mut *self.hca);
+        let srq = existing(&hca.setup.srqs, &mut hca.srqs, number)?;
+        let (context, users) = (srq.current_context(&hca.memory), srq.users);
+        if command.opcode() == Opcode::QUERY_SRQ {
+            return self.output(command, &context);
+        }
+        hca.srqs.remove(number);
+        if users > 0 {
+            self.tolerate(
+                command,
+                diagnosis!(STILL_IN_USE, "{users} live QPs still receive from it"),
+            );
+        }
+        self.optional_output(command, &context)
+    }
+
+    pub(super) fn arm_srq(&mut self, command: &Hcr) -> Result<(), Refusal> {
+        let hca = &mut self.hca;
+        let srq = existing(&hca.setup.srqs, &mut hca.srqs, command.modifier())?;
+        let limit = u16::try_from(command.input())
+            .ok()
+            .filter(|&limit| u32::from(limit) < 1 << srq.context.log_size());
+        srq.context.set_limit(limit.ok_or_else(|| {
+            diagnosis!(BAD_PARAMETER, "a limit of {} is more than the SRQ holds", command.input())
+        })?);
+        Ok(())
+    }
+}

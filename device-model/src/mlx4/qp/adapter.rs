@@ -1,0 +1,194 @@
+//! The card, as the transport engine reaches it.
+
+use std::ops::Range;
+
+use ib_protocol::agent::Agent;
+use ib_protocol::diagnosis::Result;
+use ib_protocol::{Diagnosis, Gid, Qpn, Time, diagnosis};
+use transport::{
+    Access, Adapter, Counter, Extent, Features, GroupMember, RecvRequest, SendRequest, Sge,
+    Traffic, WorkCompletion, WorkError,
+};
+
+use super::{Queues, completions};
+use crate::mlx4::abi::entry::Event;
+use crate::mlx4::abi::wqe::{LocalInvalidate, SendOpcode};
+use crate::mlx4::hca::Hca;
+use crate::mlx4::hca::queue::SendWqe;
+use crate::mlx4::memory::{BusState, Place};
+
+impl Adapter for Hca {
+    type Queues = Queues;
+    type Place = Place;
+
+    #[inline]
+    fn now(&self) -> Time {
+        self.now
+    }
+
+    #[inline]
+    fn features(&self) -> Features {
+        let (features, settings) = (&self.profile.features, &self.setup.settings);
+        Features {
+            is_enabled: self.memory.bus.state != BusState::Disabled,
+            max_message: self.profile.limits.message_bytes,
+            loopback: features.loopback,
+            in_order_dma: features.in_order_dma,
+            big_endian_atomics: settings.big_endian_host(),
+            verifies_checksums: settings.ipoib_checksum() && features.ipoib_checksum,
+        }
+    }
+
+    #[inline]
+    fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    #[inline]
+    fn agent_mut(&mut self) -> &mut Agent {
+        &mut self.agent
+    }
+
+    fn rng(&mut self) -> &mut impl rand::Rng {
+        &mut self.rng
+    }
+
+    #[inline]
+    fn slot(&self, qpn: Qpn) -> u32 {
+        self.setup.qps.index_of(qpn.0)
+    }
+
+    fn special_qp(&self, wire_number: Qpn, port: u8) -> Option<Qpn> {
+        let base = self.setup.special_qps;
+        (base != 0).then(|| Qpn(base + wire_number.0 * 2 + u32::from(port - 1)))
+    }
+
+    fn group_members(&self, mgid: Gid, members: &mut Vec<GroupMember>) -> Result<()> {
+        self.groups.members(&self.memory, mgid, members)
+    }
+
+    #[inline]
+    fn has_send(&self, queues: &Queues, index: u32) -> bool {
+        let is_posted = |ring| SendWqe::is_posted(ring, &self.memory, index).unwrap_or(true);
+        queues.send.as_ref().is_some_and(is_posted)
+    }
+
+    #[inline]
+    fn fetch_send(&self, queues: &Queues, index: u32, out: &mut SendRequest) -> Result<bool> {
+        queues
+            .send
+            .as_ref()
+            .map_or(Ok(false), |ring| SendWqe::fetch(ring, &self.memory, index, out))
+    }
+
+    #[inline]
+    fn decode_send(&self, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
+        let decoded = SendWqe::decode(self, &queues.context, out);
+        tracing::trace!(
+            target: transport::LOG,
+            qpn = %queues.context.qpn(),
+            "{}",
+            SendWqe::describe(out, queues.context.service())
+        );
+        decoded
+    }
+
+    fn run_local(&mut self, queues: &Queues, request: &SendRequest) -> Result<()> {
+        let (wqe, who) = (SendWqe::of(request), queues.principal(queues.context.pd()));
+        let (memory, limits) = (&mut self.memory, &self.profile.limits);
+        match wqe.control().opcode() {
+            SendOpcode::BIND => memory.bind_window(&wqe.second(), who, limits),
+            SendOpcode::FAST_REGISTER => memory.fast_register(&wqe.second(), who, limits),
+            SendOpcode::LOCAL_INVALIDATE => {
+                memory.invalidate(wqe.second::<LocalInvalidate>().key(), who, false)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn take_recv(
+        &mut self,
+        queues: &mut Queues,
+        srq: Option<u32>,
+        out: &mut RecvRequest,
+    ) -> Result<bool> {
+        (out.srq, out.cq, out.pd) = (srq, queues.context.receive_cq(), queues.context.pd());
+        match (srq, &mut queues.receive) {
+            (Some(number), _) => self.take_shared(number, &queues.context, out),
+            (None, Some(queue)) => queue.take(&self.memory, out),
+            (None, None) => Ok(false),
+        }
+    }
+
+    fn drain_recv(&mut self, queues: &mut Queues) -> Result<Range<u32>> {
+        queues.receive.as_mut().map_or(Ok(0..0), |queue| queue.drain(&self.memory))
+    }
+
+    fn xrc_pd(&self, queues: &Queues, number: u32) -> Result<u32> {
+        let domain = queues.context.xrcd();
+        let srq = self.srqs.get(number).filter(|srq| srq.context.xrcd() == domain);
+        let missing = || diagnosis!(WRONG_DOMAIN, "XRC domain {domain} has no SRQ {number:#x}");
+        srq.map(|srq| srq.context.pd()).ok_or_else(missing)
+    }
+
+    #[inline(always)]
+    fn translate(&mut self, queues: &Queues, pd: u32, sge: Sge, access: Access) -> Result<Place> {
+        self.memory.resolve(sge.key, sge.address, sge.length.into(), access, queues.principal(pd))
+    }
+
+    #[inline(always)]
+    fn read(&self, place: Place, into: &mut [u8]) -> Result<()> {
+        self.memory.read(place, into)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {
+        self.memory.write(place, from)
+    }
+
+    fn extents(&self, place: Place, length: usize, out: &mut Vec<Extent>) -> Result<()> {
+        self.memory.extents(place, length, out)
+    }
+
+    fn invalidate(&mut self, queues: &Queues, pd: u32, rkey: u32) -> Result<()> {
+        self.memory.invalidate(rkey, queues.principal(pd), true)
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, queues: &Queues, done: &WorkCompletion<'_>) -> bool {
+        self.post_completion(completions::encode(&queues.context, done))
+    }
+
+    fn raise(&mut self, Queues { context, .. }: &mut Queues, event: transport::Event) {
+        let event = match event {
+            transport::Event::PathMigrated => {
+                let counter_set = context.path().counter_set();
+                context.set_path(context.alternate_path().with_counter_set(counter_set));
+                Event::PATH_MIGRATED
+            }
+            transport::Event::PathMigrationFailed => Event::PATH_MIGRATION_FAILED,
+            transport::Event::CommunicationEstablished => Event::COMMUNICATION_ESTABLISHED,
+            transport::Event::SqDrained => Event::SQ_DRAINED,
+            transport::Event::LastWqe => Event::LAST_WQE,
+            transport::Event::Catastrophic => Event::QP_CATASTROPHIC,
+            transport::Event::InvalidRequest => Event::QP_INVALID_REQUEST,
+            transport::Event::AccessError => Event::QP_ACCESS_ERROR,
+        };
+        self.raise_about(event, context.qpn().0);
+    }
+
+    fn report(&mut self, diagnosis: Box<Diagnosis>) {
+        self.outbox.report(diagnosis);
+    }
+
+    fn count(&mut self, port: u8, counter: Counter) {
+        self.counters.count(port, counter);
+    }
+
+    #[inline]
+    fn count_traffic(&mut self, queues: &Queues, traffic: Traffic, packets: u32, each: usize) {
+        let set = self.counters.set(queues.context.path().counter_set());
+        if traffic == Traffic::Sent { &mut set.sent } else { &mut set.received }.add(packets, each);
+    }
+}

@@ -1,0 +1,115 @@
+//! The engine's completions as CQEs.
+
+use transport::{Arrival, Checksums, Opcode, Received, Status, WorkCompletion};
+
+use crate::codes;
+use crate::mlx4::abi::context::{QpContext, Service};
+use crate::mlx4::abi::entry::{Cqe, Syndrome, cqe_opcode};
+use crate::mlx4::abi::wqe::SendOpcode;
+use crate::mlx4::hca::Entry;
+
+fn syndrome(status: Status) -> Syndrome {
+    match status {
+        Status::LocalLength => Syndrome::LOCAL_LENGTH,
+        Status::LocalQpOperation => Syndrome::LOCAL_QP_OPERATION,
+        Status::LocalProtection => Syndrome::LOCAL_PROTECTION,
+        Status::Flushed => Syndrome::FLUSHED,
+        Status::Bind => Syndrome::BIND,
+        Status::BadResponse => Syndrome::BAD_RESPONSE,
+        Status::LocalAccess => Syndrome::LOCAL_ACCESS,
+        Status::RemoteInvalidRequest => Syndrome::REMOTE_INVALID_REQUEST,
+        Status::RemoteAccess => Syndrome::REMOTE_ACCESS,
+        Status::RemoteOperation => Syndrome::REMOTE_OPERATION,
+        Status::RetriesExceeded => Syndrome::RETRIES_EXCEEDED,
+        Status::RnrRetriesExceeded => Syndrome::RNR_RETRIES_EXCEEDED,
+    }
+}
+
+#[inline]
+fn send_opcode(opcode: Opcode) -> SendOpcode {
+    match opcode {
+        Opcode::Send => SendOpcode::SEND,
+        Opcode::SendImmediate => SendOpcode::SEND_IMMEDIATE,
+        Opcode::SendInvalidate => SendOpcode::SEND_INVALIDATE,
+        Opcode::LargeSend => SendOpcode::LARGE_SEND,
+        Opcode::Write => SendOpcode::WRITE,
+        Opcode::WriteImmediate => SendOpcode::WRITE_IMMEDIATE,
+        Opcode::Read => SendOpcode::READ,
+        Opcode::CompareSwap => SendOpcode::COMPARE_SWAP,
+        Opcode::FetchAdd => SendOpcode::FETCH_ADD,
+        Opcode::MaskedCompareSwap => SendOpcode::MASKED_COMPARE_SWAP,
+        Opcode::MaskedFetchAdd => SendOpcode::MASKED_FETCH_ADD,
+        Opcode::Local(own) => SendOpcode(own),
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "a CQE has the low 16 bits of an index")]
+pub(super) fn encode(context: &QpContext, done: &WorkCompletion<'_>) -> Entry {
+    let blank = |index: u32| Cqe::default().with_qpn(context.qpn()).with_wqe_counter(index as u16);
+    let failed = |index, syndrome, vendor| {
+        blank(index)
+            .with_opcode(cqe_opcode::ERROR)
+            .with_syndrome(syndrome)
+            .with_vendor_syndrome(vendor)
+    };
+    let xrc_srq = |srq: Option<u32>| srq.filter(|_| context.service() == Service::XRC);
+    match *done {
+        WorkCompletion::Sent { index, opcode, length } => {
+            let cqe = blank(index).with_opcode(send_opcode(opcode).0).with_length(length);
+            (context.send_cq(), cqe.with_is_send(true), false)
+        }
+        WorkCompletion::SendFailed { index, status, cause, fetches } => {
+            // Cards tell a send WQE's protection errors apart by where they were met.
+            let vendor = match status {
+                Status::LocalProtection if fetches => syndrome(status).vendor_syndrome_on_arrival(),
+                Status::LocalProtection if cause != codes::BAD_KEY => Syndrome::VENDOR_GATHER,
+                _ => syndrome(status).vendor_syndrome(),
+            };
+            (context.send_cq(), failed(index, syndrome(status), vendor).with_is_send(true), true)
+        }
+        WorkCompletion::Received(request, ref received) => {
+            let source = xrc_srq(request.srq).unwrap_or(received.source_qp.0);
+            let cqe = with_arrival(blank(request.index), received).with_source(source);
+            (request.cq, cqe, received.solicited)
+        }
+        WorkCompletion::ReceiveFailed { request, index, status } => {
+            let cqe =
+                failed(index, syndrome(status), syndrome(status).vendor_syndrome_on_arrival());
+            let source = xrc_srq(request.and_then(|request| request.srq)).unwrap_or(0);
+            (
+                request.map_or(context.receive_cq(), |request| request.cq),
+                cqe.with_source(source),
+                true,
+            )
+        }
+    }
+}
+
+#[inline(always)]
+fn with_arrival(cqe: Cqe, received: &Received) -> Cqe {
+    let (opcode, immediate) = match received.arrival {
+        Arrival::Send => (cqe_opcode::RECEIVED_SEND, received.pkey_index.into()),
+        Arrival::SendImmediate(value) => (cqe_opcode::RECEIVED_SEND_IMMEDIATE, value),
+        Arrival::SendInvalidate(key) => (cqe_opcode::RECEIVED_SEND_INVALIDATE, key),
+        Arrival::WriteImmediate(value) => (cqe_opcode::RECEIVED_WRITE_IMMEDIATE, value),
+    };
+    let cqe = cqe
+        .with_opcode(opcode)
+        .with_immediate(immediate)
+        .with_length(received.length)
+        .with_global(received.has_grh)
+        .with_path_bits(received.path_bits)
+        .with_sl(received.sl)
+        .with_slid(received.slid);
+    let Some(Checksums { is_ipv4, ip_ok, is_tcp, transport_sum }) = received.checksums else {
+        return cqe;
+    };
+    cqe.with_ipv4(is_ipv4)
+        .with_ipv6(!is_ipv4)
+        .with_ip_ok(ip_ok)
+        .with_tcp(is_tcp)
+        .with_udp(transport_sum.is_some() && !is_tcp)
+        .with_checksum(transport_sum.unwrap_or(0))
+        .with_transport_checksum_ok(ip_ok && transport_sum == Some(0xffff))
+}

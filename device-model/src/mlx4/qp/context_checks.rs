@@ -1,0 +1,111 @@
+//! What a QP context must satisfy, and the rings that it describes.
+
+use ib_protocol::diagnosis;
+use ib_protocol::diagnosis::Result;
+
+use crate::mlx4::abi::context::{Migration, Path, QpContext, Service};
+use crate::mlx4::abi::wqe::UNIT;
+use crate::mlx4::hca::Hca;
+use crate::mlx4::memory::Ring;
+use crate::mlx4::refusal::require;
+use crate::profile::log2;
+
+fn check_path(hca: &Hca, path: &Path) -> Result<()> {
+    let limits = &hca.profile.limits;
+    for (name, value, most) in [
+        ("port", path.port(), limits.ports),
+        ("P_Key index", path.pkey_index(), limits.pkeys - 1),
+        ("GID index", path.route().gid_index(), limits.gids - 1),
+    ] {
+        if value > most {
+            return Err(diagnosis!(
+                LIMIT_EXCEEDED,
+                "the highest {name} is {most}, and the path has {value}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
+    check_path(hca, &context.path())?;
+    check_path(hca, &context.alternate_path())?;
+    let limits = &hca.profile.limits;
+    for (role, log, most) in [
+        ("requester", context.log_requester_reads(), limits.requester_reads),
+        ("responder", context.log_responder_reads(), limits.responder_reads),
+    ] {
+        if log > log2(most) {
+            return Err(diagnosis!(
+                LIMIT_EXCEEDED,
+                "a {role} may have {most} reads in flight, and the QP asks for {}",
+                1 << log
+            ));
+        }
+    }
+    let room = hca.setup.settings.log_reads_per_qp();
+    if context.log_responder_reads() > room {
+        return Err(diagnosis!(
+            LIMIT_EXCEEDED,
+            "INIT_HCA gave each QP room to answer {} reads, and this one asks for {}",
+            1 << room,
+            1 << context.log_responder_reads()
+        ));
+    }
+    let is_migrated = context.migration() == Migration::MIGRATED;
+    require(is_migrated || hca.profile.features.path_migration, "path migration")
+}
+
+pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<()> {
+    let features = &hca.profile.features;
+    match service {
+        _ if special != (service == Service::MLX) => Err(diagnosis!(
+            BAD_PARAMETER,
+            "QP0 and QP1, and no others, have the MLX service; this QP has {service}"
+        )),
+        Service::RC | Service::UD | Service::MLX => Ok(()),
+        Service::UC if features.uc => Ok(()),
+        Service::XRC if features.xrc => Ok(()),
+        Service::RD => {
+            Err(diagnosis!(UNSUPPORTED, "the card has no RD (reliable datagram) service"))
+        }
+        _ => Err(diagnosis!(UNSUPPORTED, "this card's profile has no {service} service")),
+    }
+}
+
+/// Lays out the two rings. The one with the larger stride comes first, and the SQ wins a tie.
+pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>)> {
+    let limits = &hca.profile.limits;
+    let log_unit = log2(UNIT as u64);
+    let send = (context.log_sq_size(), context.log_sq_stride() + log_unit);
+    // The RQ's geometry is garbage where there is no RQ.
+    let has_rq = !context.has_srq() && context.service() != Service::XRC;
+    let receive = has_rq.then(|| (context.log_rq_size(), context.log_rq_stride() + log_unit));
+
+    let most_wqes = limits.qp_wqes;
+    if receive.into_iter().chain([send]).any(|(log_size, _)| log_size > log2(most_wqes))
+        && context.service() != Service::XRC
+    {
+        return Err(diagnosis!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
+    }
+    if receive.is_some_and(|(_, log_stride)| log_stride > log_unit + log2(limits.receive_entries)) {
+        return Err(diagnosis!(
+            LIMIT_EXCEEDED,
+            "a receive WQE may have {} entries",
+            limits.receive_entries
+        ));
+    }
+
+    let bytes = |(log_size, log_stride): (u8, u8)| 1u64 << (log_size + log_stride);
+    let ring = |skip: u64, (log_size, log_stride): (u8, u8)| {
+        let start = u64::from(context.page_offset64()) * 64 + skip;
+        Ring::new(context.mtt_offset(), context.log_page(), start, log_size, log_stride)
+    };
+    Ok(match receive {
+        None => (ring(0, send)?, None),
+        Some(receive) if receive.1 > send.1 => {
+            (ring(bytes(receive), send)?, Some(ring(0, receive)?))
+        }
+        Some(receive) => (ring(0, send)?, Some(ring(bytes(send), receive)?)),
+    })
+}

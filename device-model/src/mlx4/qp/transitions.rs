@@ -1,0 +1,275 @@
+//! The QP state machine, as firmware commands drive it.
+
+use ib_protocol::diagnosis::{Object, Result};
+use ib_protocol::{Mtu, Qpn, diagnosis};
+use transport::{Modification, Qp, QpAttributes};
+
+use super::attributes::{current_context, decode, settings};
+use super::context_checks::{check_service, check_settings, rings};
+use super::refused::RefusedQp;
+use super::{Qps, Queues};
+use crate::codes;
+use crate::mlx4::abi::command::{Opcode, Status};
+use crate::mlx4::abi::context::{Optional, QpContext, QpMailbox, QpState, Service};
+use crate::mlx4::hca::Hca;
+use crate::mlx4::hca::queue::ReceiveQueue;
+use crate::mlx4::refusal::Refusal;
+
+/// As many as Linux's default table has entries.
+const MAX_QPS: usize = 1 << 18;
+/// QP0 and QP1 of two ports.
+const SPECIAL_QPS: u32 = 4;
+
+/// A transition from one state only.
+#[derive(Clone, Copy)]
+pub(crate) struct Transition {
+    from: QpState,
+    to: QpState,
+    /// The fields that this transition always sets.
+    implied: Optional,
+}
+
+impl Transition {
+    pub fn of(opcode: Opcode) -> Option<Self> {
+        use QpState as State;
+        let none = Optional::empty();
+        let responder = Optional::ROUTE | Optional::SCHEDULE | Optional::RESPONDER_READS;
+        let retries = Optional::ACK_TIMEOUT | Optional::RETRIES | Optional::RNR_RETRIES;
+        let (from, to, implied) = match opcode {
+            Opcode::RST2INIT_QP => (State::RESET, State::INIT, none),
+            Opcode::INIT2INIT_QP => (State::INIT, State::INIT, none),
+            Opcode::INIT2RTR_QP => (State::INIT, State::RTR, responder | Optional::RNR_TIMER),
+            Opcode::RTR2RTS_QP => (State::RTR, State::RTS, retries | Optional::REQUESTER_READS),
+            Opcode::RTS2RTS_QP => (State::RTS, State::RTS, none),
+            Opcode::SQERR2RTS_QP => (State::SQ_ERROR, State::RTS, none),
+            Opcode::RTS2SQD_QP => (State::RTS, State::SQ_DRAINING, none),
+            Opcode::SQD2SQD_QP => (State::SQ_DRAINED, State::SQ_DRAINED, none),
+            Opcode::SQD2RTS_QP => (State::SQ_DRAINED, State::RTS, none),
+            _ => return None,
+        };
+        Some(Self { from, to, implied })
+    }
+
+    /// RTS2SQD changes nothing but the state, so a driver may give it no mailbox.
+    pub fn has_mailbox(self) -> bool {
+        self.to != QpState::SQ_DRAINING
+    }
+}
+
+/// Drivers build each mailbox from zero, so only the fields that it names may be copied.
+fn merge(old: QpContext, new: &QpContext, fields: Optional) -> QpContext {
+    let (mut context, mut path, new_path) = (old, old.path(), new.path());
+    macro_rules! copy {
+        ($($field:ident => $into:ident.$name:ident from $from:ident;)*) => {$(
+            if fields.intersects(Optional::$field) {
+                ib_protocol::layout::paste!($into.[<set_ $name>]($from.$name()));
+            }
+        )*};
+    }
+    let ack_timeout = path.ack_timeout();
+    copy! { ROUTE => path.route from new_path; }
+    path.set_ack_timeout(ack_timeout);
+    copy! {
+        ACK_TIMEOUT => path.ack_timeout from new_path;
+        PKEY_INDEX => path.pkey_index from new_path;
+        SCHEDULE => path.schedule from new_path;
+        COUNTER_SET => path.counter_set from new_path;
+        ALTERNATE_PATH => context.alternate_path from new;
+        REMOTE_READ => context.remote_read from new;
+        REMOTE_WRITE => context.remote_write from new;
+        REMOTE_ATOMIC => context.remote_atomic from new;
+        QKEY => context.qkey from new;
+        RNR_TIMER => context.rnr_timer from new;
+        REQUESTER_READS => context.log_requester_reads from new;
+        RESPONDER_READS => context.log_responder_reads from new;
+        MIGRATION => context.migration from new;
+        RETRIES => context.retries from new;
+        RNR_RETRIES => context.rnr_retries from new;
+    }
+    context.with_path(path)
+}
+
+/// Counts a QP as a user of its CQs and SRQ, or no longer.
+fn count_uses(hca: &mut Hca, context: &QpContext, change: i32) {
+    for cqn in [context.send_cq(), context.receive_cq()] {
+        if let Some(cq) = hca.cqs.get_mut(cqn) {
+            cq.users = cq.users.saturating_add_signed(change);
+        }
+    }
+    if let Some(srq) = hca.srqs.get_mut(context.srq()).filter(|_| context.has_srq()) {
+        srq.users = srq.users.saturating_add_signed(change);
+    }
+}
+
+impl Qps {
+    fn state_of(&self, index: u32) -> QpState {
+        self.engine.qps().get(index).map_or(QpState::RESET, |qp| settings(qp).state())
+    }
+
+    /// The table index of a QP, if its context may be used.
+    fn checked_index(hca: &Hca, qpn: Qpn) -> Result<u32, Refusal> {
+        let index = hca.setup.qps.index_of(qpn.0);
+        hca.setup.qps.checked_address(index)?;
+        Ok(index)
+    }
+
+    fn write_back(hca: &mut Hca, index: u32, context: &QpContext) -> Result<()> {
+        hca.memory.write_icm(hca.setup.qps.address(index), &context.0)
+    }
+
+    pub fn query(&self, hca: &Hca, qpn: Qpn) -> Result<QpContext, Refusal> {
+        let qp = self.engine.qps().get(Self::checked_index(hca, qpn)?);
+        Ok(qp.map_or_else(|| QpContext::default().with_qpn(qpn), current_context))
+    }
+
+    pub fn modify(
+        &mut self,
+        hca: &mut Hca,
+        qpn: Qpn,
+        transition: Transition,
+        mailbox: &QpMailbox,
+        report_drained: bool,
+    ) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        let (state, from) = (self.state_of(index), transition.from);
+        // A driver cannot know that the card has moved a QP on its own, or is still draining it.
+        let overtaken = matches!(state, QpState::ERROR | QpState::SQ_ERROR | QpState::SQ_DRAINING);
+        if state != from {
+            let message =
+                format_args!("the QP is in {state}, and the transition starts from {from}");
+            let code = if overtaken && from != QpState::RESET {
+                codes::BAD_OPERATION
+            } else {
+                codes::ILLEGAL_TRANSITION
+            };
+            return Err(Refusal {
+                answer: Status::BAD_QP_STATE,
+                diagnosis: ib_protocol::Diagnosis::boxed(code, message),
+            });
+        }
+        if mailbox.context().rss() || mailbox.optional().intersects(Optional::RSS) {
+            return Err(diagnosis!(UNSUPPORTED, "the card has no receive-side scaling").into());
+        }
+        if from == QpState::RESET {
+            return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);
+        }
+        let changed = self.engine.with(hca, index, |qp, hca| {
+            change(qp, hca, index, transition, mailbox, report_drained)
+        });
+        Ok(changed.unwrap_or(Ok(()))?)
+    }
+
+    fn admit_another(&self) -> Result<()> {
+        if self.engine.qps().len() >= MAX_QPS {
+            return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_QPS} QPs are already alive"));
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, hca: &mut Hca, index: u32, context: QpContext) -> Result<()> {
+        let offset = index.wrapping_sub(hca.setup.special_qps);
+        let special =
+            (hca.setup.special_qps != 0 && offset < SPECIAL_QPS).then_some(Qpn(offset / 2));
+        self.admit_another()?;
+        self.refused = RefusedQp::of(hca, &context);
+        check_service(hca, context.service(), special.is_some())?;
+        check_settings(hca, &context)?;
+        if let Some(cqn) = [context.send_cq(), context.receive_cq()]
+            .into_iter()
+            .find(|&cqn| !hca.cqs.contains(cqn))
+        {
+            return Err(diagnosis!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
+        }
+        if context.has_srq() && !hca.srqs.contains(context.srq()) {
+            return Err(diagnosis!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
+        }
+        let (send, receive) = rings(hca, &context)?;
+        let context = context.with_state(QpState::INIT);
+        Self::write_back(hca, index, &context)?;
+
+        let receive = receive.map(|ring| ReceiveQueue::new(ring, context.doorbell_record()));
+        count_uses(hca, &context, 1);
+        let queues = Queues { context, send: Some(send), receive };
+        self.engine.insert(index, decode(&context, special, &hca.profile), queues);
+        Ok(())
+    }
+
+    pub fn move_to_error(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        if self.state_of(index) == QpState::RESET {
+            self.admit_another()?;
+            let context = QpContext::default().with_qpn(qpn).with_state(QpState::ERROR);
+            Self::write_back(hca, index, &context)?;
+            let attributes =
+                QpAttributes { has_receive_queue: false, ..decode(&context, None, &hca.profile) };
+            self.engine.insert(index, attributes, Queues { context, ..Queues::default() });
+        }
+        self.engine.with(hca, index, Qp::abort);
+        Ok(())
+    }
+
+    pub fn reset(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
+        let index = Self::checked_index(hca, qpn)?;
+        if let Some(qp) = self.engine.remove(index) {
+            if qp.queues().send.is_some() {
+                count_uses(hca, &qp.queues().context, -1);
+            }
+            if let Err(diagnosis) = Self::write_back(hca, index, &QpContext::default()) {
+                hca.outbox.report_on(Object::Qp(qp.attributes().qpn), diagnosis);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn change(
+    qp: &mut Qp<Hca>,
+    hca: &mut Hca,
+    index: u32,
+    Transition { from, to, implied }: Transition,
+    mailbox: &QpMailbox,
+    report_drained: bool,
+) -> Result<()> {
+    let (new, special) = (mailbox.context(), qp.attributes().special);
+    let mut context = merge(settings(qp), &new, mailbox.optional() | implied).with_state(to);
+    if to == QpState::RTR {
+        context = with_peer(hca, context, &new)?;
+    }
+    if from == QpState::RTR {
+        context.set_log_ack_interval(new.log_ack_interval());
+    }
+    check_settings(hca, &context)?;
+    Qps::write_back(hca, index, &context)?;
+
+    qp.queues_mut().context = context;
+    let (attributes, send_psn) = (decode(&context, special, &hca.profile), new.send_psn());
+    qp.modify(
+        hca,
+        &Modification { attributes, send_psn, receive_psn: new.receive_psn(), report_drained },
+    );
+    Ok(())
+}
+
+/// Adds what only INIT2RTR carries.
+fn with_peer(hca: &Hca, context: QpContext, new: &QpContext) -> Result<QpContext> {
+    let (max, service, mut path) = (hca.profile.link().mtu, context.service(), context.path());
+    let mtu = match Mtu::from_code(new.mtu()) {
+        Some(mtu) if mtu <= max || matches!(service, Service::UD | Service::MLX) => mtu.min(max),
+        Some(mtu) => {
+            let (max, mtu) = (max.bytes(), mtu.bytes());
+            return Err(diagnosis!(
+                LIMIT_EXCEEDED,
+                "the card's MTU is {max}, and the path asks for {mtu}"
+            ));
+        }
+        None => return Err(diagnosis!(BAD_PARAMETER, "{} is not an MTU code", new.mtu())),
+    };
+    if service == Service::MLX {
+        path.set_second_port(context.qpn().0 % 2 == 1);
+    }
+    Ok(context
+        .with_path(path)
+        .with_mtu(mtu.code())
+        .with_log_message(new.log_message())
+        .with_remote_qpn(new.remote_qpn()))
+}

@@ -1,0 +1,147 @@
+//! The cards and the fabric, as they are at one moment.
+
+mod interrupt;
+mod names;
+mod queue;
+
+use device_model::{Card, Guids};
+use fabric_sim::{Fabric, NodeId, Topology};
+use ib_protocol::Time;
+use ib_protocol::agent::Agent;
+use rand::{Rng, RngExt};
+
+pub use self::interrupt::Interrupt;
+use self::interrupt::Pending;
+pub(crate) use self::names::FABRIC;
+pub(crate) use self::queue::CardQueue;
+use crate::{LabError, LabOptions};
+
+/// A card of a lab, counted from 0. A lab panics when given one that it does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CardId(pub u32);
+
+impl CardId {
+    /// Its place in [`LabOptions::cards`].
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub(crate) struct Slot {
+    pub card: Card,
+    name: String,
+    pub node: NodeId,
+    pub interrupts: Pending,
+}
+
+/// The cards and the fabric of a lab, to look at. A [`Lab`](crate::Lab) dereferences to it.
+pub struct Cluster {
+    pub(crate) now: Time,
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) fabric: Fabric,
+    /// The cards that may have outputs, work or deadlines that the lab has yet to take note of.
+    pub(crate) changed: CardQueue,
+    pub(crate) interrupted: CardQueue,
+    /// By node.
+    card_at: Vec<Option<CardId>>,
+    topology: Topology,
+    /// What output calls each node.
+    pub(crate) labels: Vec<String>,
+}
+
+impl Cluster {
+    pub(crate) fn new(options: &LabOptions, rng: &mut impl Rng) -> Result<Self, LabError> {
+        let nodes = options.place_cards()?;
+        let (topology, labels) = options.name_nodes(&nodes);
+        let mut fabric = Fabric::new(&topology, options.fabric.clone())?;
+        let (mut slots, mut card_at) = (Vec::new(), vec![None; topology.nodes().len()]);
+        for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
+            let profile = placement.profile.as_ref().unwrap_or(&options.profile).clone();
+            fabric.attach(node)?;
+            card_at[node.index()] = Some(id);
+            let ca = options.topology.node(node);
+            let ports = [1, 2].map(|port| ca.port_guid(port));
+            let guids = Guids { node: ca.guid, system: ca.system_guid, ports };
+            let card = Card::new(profile, guids, rng.random());
+            slots.push(Slot {
+                card,
+                name: placement.name.clone(),
+                node,
+                interrupts: Pending::default(),
+            });
+        }
+        let [changed, interrupted] = [slots.len(); 2].map(CardQueue::new);
+        Ok(Self { now: Time::ZERO, slots, fabric, changed, interrupted, card_at, topology, labels })
+    }
+
+    /// Every card.
+    pub fn cards(&self) -> impl Iterator<Item = CardId> + use<> {
+        (0..).map(CardId).take(self.slots.len())
+    }
+
+    /// A card's name, such as `node1`.
+    pub fn name(&self, card: CardId) -> &str {
+        &self.slots[card.index()].name
+    }
+
+    /// A card's node in the fabric.
+    pub fn node(&self, card: CardId) -> NodeId {
+        self.slots[card.index()].node
+    }
+
+    /// The card at a node of the fabric, if it has one.
+    pub(crate) fn card_at(&self, node: NodeId) -> Option<CardId> {
+        *self.card_at.get(node.index())?
+    }
+
+    /// A card, to look at.
+    pub fn card(&self, card: CardId) -> &Card {
+        &self.slots[card.index()].card
+    }
+
+    /// The topology that the lab was built from.
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// How many of a card's ports have a cable in that topology.
+    pub fn cabled_ports(&self, card: CardId) -> usize {
+        let (node, ports) = (self.node(card), self.card(card).profile().ports());
+        let ends = self.topology.cables().iter().flat_map(|cable| cable.ends);
+        ends.filter(|end| end.node == node && end.port <= ports).count()
+    }
+
+    /// The fabric, to look at.
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    /// The lab's time.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Whether [`Lab::poll_interrupted_card`](crate::Lab::poll_interrupted_card) has a card.
+    pub fn has_interrupted_card(&self) -> bool {
+        !self.interrupted.is_empty()
+    }
+
+    /// Runs `work` on a card, with the time.
+    pub(crate) fn change(&mut self, card: CardId, work: impl FnOnce(&mut Card, Time)) {
+        work(&mut self.slots[card.index()].card, self.now);
+        self.changed.push(card);
+    }
+
+    /// Changes the agent of any node's ports.
+    pub(crate) fn change_agent(&mut self, node: NodeId, change: impl FnOnce(&mut Agent)) {
+        match self.card_at(node) {
+            Some(card) => self.change(card, |card, now| card.change_agent(change, now)),
+            None => self.fabric.change_agent(node, change, self.now),
+        }
+    }
+
+    pub(crate) fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {
+        self.slots[card.index()].interrupts.push(interrupt);
+        self.interrupted.push(card);
+    }
+}

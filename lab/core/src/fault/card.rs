@@ -1,0 +1,197 @@
+//! Faults of one card's commands, events, interrupts, registers and reset.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use device_model::connectx::Event;
+use device_model::intercept::{AsyncEvent, Command, Disturbance, Message};
+use device_model::{Card, Region};
+use fabric_sim::NodeId;
+use ib_protocol::Qpn;
+use ib_protocol::diagnosis::Object;
+
+use super::ledger::{Ledger, Task};
+use super::plan::{Effect, Plan};
+use super::triggers::Occasion;
+use super::{Context, FaultId, InterruptKind, Ruling};
+use crate::hold::{Held, Verdict};
+use crate::vocabulary::describe_event;
+use crate::{CardId, Cluster, EventKind, Interrupt};
+
+/// Long enough for a host to take a level-triggered interrupt.
+const INTX_PULSE: Duration = Duration::from_millis(1);
+
+pub(super) struct CardFaults {
+    card: CardId,
+    node: NodeId,
+    /// The fault that puts off a reset that has been asked for.
+    reset_put_off_by: Option<FaultId>,
+    pub is_resetting: bool,
+    pub dma_blockers: BTreeSet<FaultId>,
+    /// The level that the card drives, whatever the host sees.
+    intx: bool,
+    /// The fault that kept the host from seeing that level.
+    intx_lost_to: Option<FaultId>,
+}
+
+impl CardFaults {
+    pub fn new(card: CardId, node: NodeId) -> Self {
+        let (reset_put_off_by, is_resetting, dma_blockers, intx, intx_lost_to) = Default::default();
+        Self { card, node, reset_put_off_by, is_resetting, dma_blockers, intx, intx_lost_to }
+    }
+
+    pub fn loses_commands(&self) -> bool {
+        self.reset_put_off_by.is_some()
+    }
+
+    fn cause(&self, cx: &mut Context, disturbance: Disturbance) {
+        cx.cluster.change(self.card, |card, now| card.disturb(disturbance, now));
+    }
+
+    /// Brings about an incident or a condition.
+    pub fn disturb(&mut self, ledger: &mut Ledger, cx: &mut Context, id: FaultId, effect: Effect) {
+        let node = Some(self.node);
+        match effect {
+            Effect::Catastrophe(error) => {
+                ledger.fired(cx, id, node, |_| format!("the error buffer reads {error:#010x}"));
+                self.forget_command(cx);
+                self.cause(cx, Disturbance::Halt(error));
+            }
+            Effect::Interrupt(interrupt) => {
+                ledger.fired(cx, id, node, |_| interrupt.to_string());
+                cx.cluster.interrupt(self.card, interrupt);
+                if interrupt == Interrupt::Intx(true) {
+                    ledger.later(cx, id, INTX_PULSE, Task::SettleIntx(self.card));
+                }
+            }
+            Effect::Raise(about) => {
+                ledger.fired(cx, id, node, |_| describe_event(&about));
+                self.cause(cx, Disturbance::Raise(about));
+                let fatal =
+                    [Event::QP_CATASTROPHIC, Event::QP_INVALID_REQUEST, Event::QP_ACCESS_ERROR];
+                if fatal.contains(&about.event) {
+                    self.cause(cx, Disturbance::FailQp { qpn: Qpn(about.object), in_send: false });
+                }
+            }
+            Effect::BlockDma => ledger.hooks_are_stale |= self.dma_blockers.insert(id),
+            _ => {}
+        }
+    }
+
+    pub fn end(&mut self, ledger: &mut Ledger, cx: &mut Context, id: FaultId) {
+        self.dma_blockers.remove(&id);
+        if self.intx_lost_to.take_if(|loser| *loser == id).is_some()
+            && self.judge_interrupt(ledger, cx, Interrupt::Intx(true)).is_none()
+        {
+            cx.cluster.interrupt(self.card, Interrupt::Intx(true));
+        }
+    }
+
+    /// Forgets the command that a fault holds, which would otherwise let the card's next one go.
+    pub fn forget_command(&self, cx: &mut Context) {
+        let is_own = |held: &Held| matches!(held, Held::Message(card, Message::Command(_)) if *card == self.card);
+        let found = cx.holds.agenda.iter().find(|(.., (held, _))| is_own(held)).map(|it| it.0);
+        found.and_then(|ticket| cx.holds.take(ticket));
+    }
+
+    pub fn judge_command(
+        &self,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+        command: &Command,
+    ) -> Ruling {
+        if let Some(id) = self.reset_put_off_by {
+            let detail = format!("{} is lost to the reset", command.opcode);
+            let lost = EventKind::Fault { id, fault: "reset-late", detail };
+            cx.events.log_event(&cx.cluster, Some(self.node), lost);
+            return Some((id, Verdict::times(0)));
+        }
+        let aims_at = |plan: &mut Plan| {
+            plan.command.is_none_or(|opcode| opcode == command.opcode.number)
+                && plan.qp.is_none_or(|qp| Some(Object::Qp(Qpn(qp))) == command.subject)
+        };
+        let at = (Occasion::Command, self.node);
+        match ledger.fire_at(cx, at, aims_at, |_| command.opcode.to_string())? {
+            (id, Effect::HoldCommand(release)) => Some((id, Verdict::late(release))),
+            (id, Effect::Command(edit)) => Some((id, Verdict::edit(edit))),
+            _ => None,
+        }
+    }
+
+    pub fn judge_event(&self, ledger: &mut Ledger, cx: &mut Context, about: &AsyncEvent) -> Ruling {
+        let aims_at =
+            |plan: &mut Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(about));
+        let (id, _) =
+            ledger.fire_at(cx, (Occasion::Event, self.node), aims_at, |_| describe_event(about))?;
+        Some((id, Verdict::times(0)))
+    }
+
+    pub fn judge_interrupt(
+        &mut self,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+        interrupt: Interrupt,
+    ) -> Ruling {
+        let aims_at = |plan: &mut Plan| match (plan.effect, interrupt) {
+            (Effect::LoseInterrupt(kind, only), Interrupt::Msix(vector)) => {
+                kind != Some(InterruptKind::Intx) && only.is_none_or(|only| only == vector)
+            }
+            (Effect::LoseInterrupt(kind, None), Interrupt::Intx(true)) => {
+                kind != Some(InterruptKind::Msix)
+            }
+            _ => false,
+        };
+        let at = (Occasion::Interrupt, self.node);
+        let lost_to = ledger.fire_at(cx, at, aims_at, |_| interrupt.to_string()).map(|(id, _)| id);
+        if let Interrupt::Intx(level) = interrupt {
+            (self.intx, self.intx_lost_to) = (level, lost_to);
+        }
+        Some((lost_to?, Verdict::times(0)))
+    }
+
+    pub fn settle_intx(&self, cluster: &mut Cluster) {
+        cluster.interrupt(self.card, Interrupt::Intx(self.intx && self.intx_lost_to.is_none()));
+    }
+
+    pub fn hides_read(
+        &self,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+        (region, offset): (Region, u64),
+    ) -> bool {
+        let aims_at = |plan: &mut Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
+        let detail = |_| format!("{region:?} + {offset:#x}");
+        let is_hidden = self.is_resetting
+            || ledger.fire_at(cx, (Occasion::Register, self.node), aims_at, detail).is_some();
+        if is_hidden && (region, offset) == (Region::Config, 0) {
+            self.cause(cx, Disturbance::SeemGone);
+        }
+        is_hidden
+    }
+
+    pub fn ask_for_reset(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+        let is_late = |plan: &mut Plan| matches!(plan.effect, Effect::ResetLate(_));
+        match ledger
+            .fire_at(cx, (Occasion::Register, self.node), is_late, |_| "the reset waits".into())
+        {
+            Some((id, Effect::ResetLate(delay))) => {
+                (self.reset_put_off_by, ledger.hooks_are_stale) = (Some(id), true);
+                ledger.later(cx, id, delay, Task::Reset(self.card));
+            }
+            _ => self.begin_reset(ledger, cx),
+        }
+    }
+
+    pub fn begin_reset(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+        ledger.hooks_are_stale |= self.reset_put_off_by.take().is_some();
+        let is_slow = |plan: &mut Plan| matches!(plan.effect, Effect::ResetSlow(_));
+        let detail = |_| "the card is off the bus".into();
+        if let Some((id, Effect::ResetSlow(delay))) =
+            ledger.fire_at(cx, (Occasion::Register, self.node), is_slow, detail)
+        {
+            self.is_resetting = true;
+            ledger.later(cx, id, delay, Task::FinishReset(self.card));
+        }
+        cx.cluster.change(self.card, Card::reset);
+    }
+}

@@ -1,0 +1,169 @@
+//! Carrying commands out.
+
+use ib_protocol::Guid;
+use serde_json::{Value, json};
+
+use super::Lab;
+use crate::Topic;
+use crate::args::error::refuse;
+use crate::args::{ControlError, Word, choose};
+use crate::control::{Answer, Command, EventCursor, Outcome, Viewer, help};
+use crate::fault::{FaultId, FaultState, FaultStatus};
+
+/// How many WQEs, CQEs or events a command lists unless told.
+const USUAL_COUNT: u16 = 64;
+
+impl Lab {
+    /// The events that an `events` command with these fields lists, to be read a few at a time.
+    pub fn choose_events(
+        &self,
+        node: Option<&str>,
+        kinds: Option<&[String]>,
+        since: Option<u64>,
+        count: Option<u16>,
+    ) -> Result<EventCursor, ControlError> {
+        let nodes = node.map(|name| self.find_nodes(name)).transpose()?;
+        let names = nodes.map(|nodes| nodes.into_iter().map(|it| self.node_name(it)).collect());
+        let topics = kinds.map_or(Ok(Topic::ALL.to_vec()), topics)?;
+        Ok(EventCursor::new(
+            self.event_log(),
+            names,
+            topics,
+            since,
+            count.unwrap_or(USUAL_COUNT).into(),
+        ))
+    }
+
+    pub(super) fn carry_out(&mut self, command: Command) -> Result<Answer, ControlError> {
+        let viewer = Viewer(&self.cx.cluster);
+        let most = |count: Option<u16>| count.unwrap_or(USUAL_COUNT);
+        match command {
+            Command::Inject(injection) => self
+                .faults
+                .inject(&mut self.cx, (&injection, None), &mut self.rng)
+                .map(|id| json!({"id": id})),
+            Command::Clear { id, node, port } => self.clear_some(id, node.as_deref(), port),
+            Command::Faults {} => Ok(self.faults().map(fault_row).collect()),
+            Command::Status {} => Ok(viewer
+                .show_status(self.faults().filter(|it| it.state == FaultState::Active).count())),
+            Command::Nodes { node } => viewer.show_nodes(node.as_deref()),
+            Command::Ports { node, port } => viewer.show_ports(node.as_deref(), port),
+            Command::Counters { node, port, counter } => {
+                viewer.show_counters(node.as_deref(), port, counter.as_deref())
+            }
+            Command::Qps { node, qp } => viewer.show_qps(node.as_deref(), qp),
+            Command::Wqes { node, qp, count } => viewer.show_wqes(&node, qp, most(count)),
+            Command::Cqs { node } => viewer.show_cqs(node.as_deref()),
+            Command::Cqes { node, cq, count } => viewer.show_cqes(&node, cq, most(count)),
+            Command::Regions { node } => viewer.show_regions(node.as_deref()),
+            Command::Routes { node, lid } => viewer.show_routes(&node, lid),
+            Command::Trace { from, to } => viewer.show_trace(&from, &to),
+            Command::Groups {} => Ok(viewer.show_groups()),
+            Command::Diagnoses { node, code } => self.show_diagnoses(node.as_deref(), code),
+            Command::Events { node, kinds, since, count } => {
+                let mut cursor =
+                    self.choose_events(node.as_deref(), kinds.as_deref(), since, count)?;
+                Ok(json!(cursor.read(self.event_log(), usize::MAX)))
+            }
+            Command::Record { kinds } => self.choose_topics(kinds.as_deref()),
+            Command::Sweep {} if self.cx.cluster.fabric.sweep() => Ok(json!({})),
+            Command::Sweep {} => refuse!("the built-in SM is not running"),
+            Command::SetGuid { node, guid, port } => self.set_guid(&node, Guid(guid), port),
+            Command::Help { topic } => return help(topic.as_deref()),
+        }
+        .map(Answer)
+    }
+
+    fn clear_some(&mut self, id: Option<u64>, node: Option<&str>, port: Option<u8>) -> Outcome {
+        let nodes = node.map(|name| self.find_nodes(name)).transpose()?;
+        let is_at =
+            |id, nodes: &Vec<_>| nodes.iter().any(|&node| self.faults.is_aimed_at(id, node, port));
+        if let Some(id) = id.filter(|&id| self.fault(FaultId(id)).is_none()) {
+            refuse!("there is no fault {id}");
+        } else if node.is_none() && port.is_some() {
+            refuse!("`port` needs `node`");
+        }
+        let is_meant = |fault: &&FaultStatus| {
+            fault.state != FaultState::Ended
+                && nodes.as_ref().is_none_or(|nodes| is_at(fault.id, nodes))
+        };
+        let named = id.and_then(|id| self.fault(FaultId(id)));
+        let faults = named.map_or_else(|| self.faults().collect(), |fault| vec![fault]);
+        let ids: Vec<_> = faults.into_iter().filter(is_meant).map(|fault| fault.id).collect();
+        ids.iter().rev().for_each(|&id| self.faults.end(&mut self.cx, id));
+        Ok(json!({"cleared": ids}))
+    }
+
+    fn set_guid(&mut self, name: &str, guid: Guid, port: Option<u8>) -> Outcome {
+        let node = self.without_card(self.find_node(name)?)?;
+        let port = port.map(|port| self.find_port(node, port)).transpose()?;
+        if guid == Guid(0) {
+            refuse!("a GUID cannot be zero");
+        }
+        let mut model = self.model_of(node);
+        match port.filter(|_| !model.is_switch()) {
+            Some(port) => model.addresses.entry(port.port).or_default().guid = Some(guid),
+            None => {
+                model.guid = guid;
+                model.addresses.values_mut().for_each(|address| address.guid = None);
+            }
+        }
+        self.cx.cluster.fabric.power_cycle(node, &model, self.cx.cluster.now)?;
+        if self.cx.cluster.fabric.sm_port().is_some_and(|port| port.node == node) {
+            self.cx.cluster.fabric.start_sm(node, self.cx.cluster.now)?;
+        }
+        Ok(json!({}))
+    }
+
+    fn show_diagnoses(&self, node: Option<&str>, code: Option<String>) -> Outcome {
+        let cards = node.map(|name| self.find_cards(name)).transpose()?;
+        let known = device_model::codes::all().chain(fabric_sim::codes::ALL.iter().copied());
+        let known = known.chain(self.diagnoses().iter().map(|logged| logged.diagnosis.code));
+        let known = known.map(|code| (code.name, code.name));
+        let code = code.map(|word| choose("code", &word, known)).transpose()?;
+        let rows = self.diagnoses().iter().filter(|logged| {
+            cards.as_ref().is_none_or(|cards| logged.card.is_some_and(|it| cards.contains(&it)))
+                && code.is_none_or(|code| code == logged.diagnosis.code.name)
+        });
+        let rows = rows.map(|logged| {
+            let objects = logged.diagnosis.objects.iter().map(ToString::to_string);
+            json!({
+                "nanos": logged.at.as_nanos(),
+                "node": logged.origin,
+                "code": logged.diagnosis.code.name,
+                "severity": logged.diagnosis.code.severity.to_string(),
+                "count": logged.count,
+                "objects": objects.collect::<Vec<_>>(),
+                "message": logged.diagnosis.message,
+            })
+        });
+        Ok(rows.collect())
+    }
+
+    fn choose_topics(&mut self, kinds: Option<&[String]>) -> Outcome {
+        if let Some(kinds) = kinds {
+            self.cx.events.choose(&topics(kinds)?);
+            self.faults.set_hooks(&mut self.cx);
+        }
+        let recorded = Topic::ALL.iter().filter(|&&topic| self.cx.events.wants(topic));
+        Ok(json!({"kinds": recorded.map(|topic| topic.name()).collect::<Vec<_>>()}))
+    }
+}
+
+fn fault_row(fault: &FaultStatus) -> Value {
+    json!({
+        "id": fault.id,
+        "fault": fault.injection.fault.name(),
+        "state": fault.state,
+        "fired": fault.fired,
+        "text": fault.injection.to_string(),
+    })
+}
+
+fn topics(words: &[String]) -> Result<Vec<Topic>, ControlError> {
+    match words {
+        [word] if word == "all" => Ok(Topic::ALL.to_vec()),
+        [word] if word == "none" => Ok(Vec::new()),
+        _ => words.iter().map(|word| Topic::named(word)).collect(),
+    }
+}
