@@ -41,13 +41,9 @@ impl Replayer {
 
     fn rig(&self, options: &RunOptions) -> Result<Rig, Error> {
         let mut kernel = self.kernel.lock().unwrap_or_else(PoisonError::into_inner);
-        let built = kernel.take().map_or_else(
-            || {
-                let mut progress = options.on_progress;
-                KitStore::locate()?.uml_kernel(options.guest.kernel.as_deref(), &mut progress)
-            },
-            Ok,
-        );
+        let (source, mut progress) = (options.guest.kernel.as_deref(), options.on_progress);
+        let build = || KitStore::locate()?.uml_kernel(source, &mut progress);
+        let built = kernel.take().map_or_else(build, Ok);
         let built = built.map_err(|error| match error {
             KitError::Build { .. } => Error::NeverBooted(error.to_string()),
             _ => Error::BadInput(error.to_string()),
@@ -70,7 +66,7 @@ impl Replayer {
         outcome.report.iter_mut().for_each(|report| report.symbolise(&rig.image));
         Ok(Replay {
             finding: outcome.report.as_ref().map(|report| report.title.clone()),
-            kind: outcome.report.as_ref().map(|report| report.kind.name()),
+            kind: outcome.report.as_ref().map(|report| report.kind.to_string()),
             report: outcome.report.map(|report| report.text).unwrap_or_default(),
             fired: outcome.fired,
             failed_steps: outcome.failed_steps,

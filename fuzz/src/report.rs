@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use ib_protocol::text::printable;
-use serde::{Deserialize, Serialize};
 
 /// The driver's own messages often say what led up to a report.
 const LINES_BEFORE: usize = 30;
@@ -18,8 +17,8 @@ const FAULTING: &str = "RIP: ";
 const AGENT_PANIC: &str = "not syncing: hcasim: ";
 const LOCKDEP_WORDS: &[&str] = &["lock", "RCU", "Invalid wait context"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Kind {
     Kasan,
     Ubsan,
@@ -34,12 +33,6 @@ pub(crate) struct Report {
     pub kind: Kind,
     pub title: String,
     pub text: String,
-}
-
-impl Kind {
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
 }
 
 impl Report {

@@ -46,21 +46,17 @@ impl<EM, S: HasExecutions, Z> Executor<EM, Candidate, S, Z> for KernelExecutor<'
         }
         let began = Instant::now();
         let is_first = !self.tally.workloads.contains_key(&trial.workload);
-        let outcome = self.rig.run(trial, &mut self.observers.0).and_then(|outcome| match outcome
-            .failed_steps
-            .first()
-            .filter(|_| is_first && outcome.report.is_none())
-        {
-            Some(step) => Err(Error::NeverBooted(format!(
-                "with nothing spoiled, the driver fails the step {step} of {}",
-                trial.to_json()
-            ))),
-            None => Ok(outcome),
-        });
-        let outcome = outcome.map_err(|error| {
+        let mut stop = |error| {
             self.error = Some(error);
             libafl::Error::shutting_down()
-        })?;
+        };
+        let outcome = self.rig.run(trial, &mut self.observers.0).map_err(&mut stop)?;
+        if let (true, None, [step, ..]) = (is_first, &outcome.report, &outcome.failed_steps[..]) {
+            return Err(stop(Error::NeverBooted(format!(
+                "with nothing spoiled, the driver fails the step {step} of {}",
+                trial.to_json()
+            ))));
+        }
         *state.executions_mut() += 1;
         let effort = self.tally.workloads.entry(trial.workload).or_default();
         effort.executions += 1;

@@ -106,16 +106,15 @@ impl Campaign {
         }
         let store = Store::open(&self.folder)?;
         let corpus = store.corpus()?;
+        let listen = |address| {
+            TcpListener::bind(address)
+                .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
+        };
         let listener = self.listen.map(listen).transpose()?;
         let image = image()?;
         let plan = Plan { campaign: self, image, store, corpus, started: Instant::now() };
         Ok(launch(&plan, listener, show)?)
     }
-}
-
-fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
 }
 
 fn launch(

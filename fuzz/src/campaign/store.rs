@@ -25,15 +25,12 @@ pub(super) struct Store {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        let store = Self {
-            corpus: folder.join("corpus"),
-            findings: folder.join("findings"),
-            unconfirmed: folder.join("unconfirmed"),
-        };
-        for part in [&store.corpus, &store.findings] {
+        let [corpus, findings, unconfirmed] =
+            ["corpus", "findings", "unconfirmed"].map(|name| folder.join(name));
+        for part in [&corpus, &findings] {
             fs::create_dir_all(part).map_err(at(part))?;
         }
-        Ok(store)
+        Ok(Self { corpus, findings, unconfirmed })
     }
 
     /// The shortest come first, so that longer ones count only for what they add.
@@ -73,6 +70,9 @@ impl Store {
 
     /// It takes the place of one that needs more.
     pub fn keep_finding(&self, trial: &Trial, report: &Report) -> Result<()> {
+        if self.has_finding(report, trial.mode()) {
+            return Ok(());
+        }
         let mode = serde_json::to_value(trial.mode()).unwrap_or_default();
         // A driver that never comes to the deviations has not been shown to survive them.
         let reached = match trial.deviations.is_empty() {
@@ -86,15 +86,12 @@ impl Store {
              print(run.report);\n\
              expect(run.finding, ());\n{reached}\n{}\n",
             report.title,
-            report.kind.name(),
+            report.kind,
             mode.as_str().unwrap_or_default(),
             trial.to_script(),
             quoted.collect::<Vec<_>>().join("\n"),
         );
-        match self.has_finding(report, trial.mode()) {
-            true => Ok(()),
-            false => write(&self.path_of(report), &text),
-        }
+        write(&self.path_of(report), &text)
     }
 
     /// Those of earlier campaigns too.
@@ -102,12 +99,8 @@ impl Store {
         let describe = |file: PathBuf| {
             let text = read_text(&file).ok()?;
             let after = |start| text.lines().find_map(|it| it.strip_prefix(start)).map(printable);
-            Some(FindingSummary {
-                title: after("// ")?,
-                kind: after(KIND)?,
-                mode: after(MODE)?,
-                file,
-            })
+            let (title, kind, mode) = (after("// ")?, after(KIND)?, after(MODE)?);
+            Some(FindingSummary { title, kind, mode, file })
         };
         files(&self.findings, "rhai").unwrap_or_default().into_iter().filter_map(describe).collect()
     }

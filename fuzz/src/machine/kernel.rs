@@ -64,12 +64,8 @@ impl Kernel {
         Ok(Self { process: command.spawn()?, link, console, text: Vec::new() })
     }
 
-    fn pid(&self) -> Pid {
-        Pid::from_child(&self.process)
-    }
-
     /// If the kernel has died, the next [`Self::receive`] says so.
-    pub fn send(&self, message: &Message) {
+    pub fn send(&self, message: &[u8]) {
         while rustix::net::send(&self.link, message, SendFlags::NOSIGNAL) == Err(Errno::INTR) {}
     }
 
@@ -112,7 +108,7 @@ impl Kernel {
     /// A fault makes the kernel show its stack.
     fn end_spin(&mut self) {
         self.text.extend(b"\nHANG: the kernel spins\n");
-        let _ = rustix::process::kill_process(self.pid(), Signal::ILL);
+        let _ = rustix::process::kill_process(Pid::from_child(&self.process), Signal::ILL);
         for _ in 0..100 {
             std::thread::sleep(Duration::from_millis(50));
             if !self.read_console() || !matches!(self.process.try_wait(), Ok(None)) {

@@ -57,7 +57,7 @@ impl News {
 
 impl Step {
     /// The kernel lets `stall` pass, and stops again at `wake_at` at the latest.
-    pub fn encode(self, stall: Duration, wake_at: Time) -> Message {
+    pub fn encode(self, stall: Duration, wake_at: Time) -> Vec<u8> {
         let (step, argument): (u32, u32) = match self {
             Self::Continue => (0, 0),
             Self::Bind => (1, 0),
@@ -71,12 +71,8 @@ impl Step {
             Self::ReportHang => (9, 0),
         };
         let stall = u64::try_from(stall.as_nanos()).unwrap_or_default();
-        let mut message = Message::default();
         let words = [step, argument].map(u32::to_ne_bytes);
         let longs = [stall, wake_at.as_nanos()].map(u64::to_ne_bytes);
-        let (front, back) = message.split_at_mut(size_of_val(&words));
-        front.copy_from_slice(words.as_flattened());
-        back.copy_from_slice(longs.as_flattened());
-        message
+        [words.as_flattened(), longs.as_flattened()].concat()
     }
 }

@@ -23,6 +23,7 @@ use self::link::Step;
 pub(crate) use self::rig::Rig;
 use self::saboteur::Saboteur;
 use crate::error::{Error, Result};
+use crate::trial::Site;
 
 const CARD: CardId = CardId(0);
 /// On the virtual clock. A command's time-out is one minute.
@@ -81,7 +82,7 @@ impl Machine {
 
     /// Says whether the step succeeded.
     fn step(&mut self, step: Step) -> Result<bool, Halt> {
-        self.saboteur.before_step(&mut self.lab);
+        self.saboteur.decide(&mut self.lab, Site::Step);
         self.settle()?;
         self.resume(step, Duration::ZERO, self.lab.now() + MAX_STEP);
         self.finish_step()
@@ -153,10 +154,8 @@ impl Machine {
 
 /// Polling lets no time pass, so a driver that polls is made to wait longer and longer.
 fn stall_after(idle_accesses: u32) -> Duration {
-    match idle_accesses.checked_sub(POLLING) {
-        Some(polls) => Duration::from_micros(1 << (polls / 4).min(18)),
-        None => Duration::ZERO,
-    }
+    let polls = idle_accesses.checked_sub(POLLING);
+    polls.map_or(Duration::ZERO, |polls| Duration::from_micros(1 << (polls / 4).min(18)))
 }
 
 fn inject(lab: &mut Lab, fault: &str) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use device_model::Profile;
 use device_model::mlx4::abi::command::{Opcode, Status};
+use lab::fault::{FaultState, FaultStatus};
 
 use super::link::{Step, Verbs};
 use super::{Halt, Machine};
@@ -92,12 +93,9 @@ impl Rig {
         let mut first = &[Step::Open(LINK_WAIT), Step::Ping(64)][..];
         if trial.workload == Workload::Probe {
             // The quickest way to a driver that is not bound.
-            let change = Change::Fail(Status::BAD_OPCODE.0);
-            machine.saboteur.arm(&[Deviation {
-                at: Site::Command(Opcode::QUERY_FW),
-                nth: 1,
-                change,
-            }]);
+            let (at, change) =
+                (Site::Command(Opcode::QUERY_FW), Change::Fail(Status::BAD_OPCODE.0));
+            machine.saboteur.arm(&[Deviation { at, nth: 1, change }]);
             first = &[];
         }
         let is_ready = machine.finish_step().and_then(|_| all_succeed(&mut machine, first));
@@ -168,7 +166,7 @@ fn perform(
             failed.push(format!("{step:?}"));
         }
     }
-    machine.saboteur.disarm();
+    machine.saboteur.is_armed = false;
     if !machine.saboteur.fired.contains(&true) {
         // If it failed with nothing spoiled, an earlier trial has left damage behind.
         return Ok(failed.is_empty());
@@ -184,16 +182,12 @@ fn perform(
 
 /// Lets what the saboteur holds arrive, and timed faults end.
 fn wait_for_quiet(machine: &mut Machine) -> Result<bool, Halt> {
-    let is_quiet = |machine: &Machine| {
-        let is_active = |fault: &lab::fault::FaultStatus| {
-            fault.state == lab::fault::FaultState::Active
-                && fault.injection.timing.duration.is_some()
-        };
-        !machine.lab.holds_any() && !machine.lab.faults().any(is_active)
+    let is_timed = |fault: &FaultStatus| {
+        fault.state == FaultState::Active && fault.injection.timing.duration.is_some()
     };
     for _ in 0..20 {
         machine.step(Step::Sleep(NOTICE_WAIT))?;
-        if is_quiet(machine) {
+        if !machine.lab.holds_any() && !machine.lab.faults().any(is_timed) {
             return Ok(true);
         }
     }

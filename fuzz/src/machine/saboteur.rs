@@ -24,7 +24,8 @@ struct Latest {
 #[derive(Default)]
 pub(super) struct Saboteur {
     deviations: Vec<Deviation>,
-    is_armed: bool,
+    /// Once this is cleared, what the lab holds still stays held until its time.
+    pub is_armed: bool,
     pub fired: Vec<bool>,
     pub sites: Sites,
     /// Whether it has done something that the driver may notice only later.
@@ -38,15 +39,6 @@ impl Saboteur {
         self.fired = vec![false; deviations.len()];
         self.sites.clear();
         (self.is_armed, self.has_lasting_effect) = (true, false);
-    }
-
-    /// What it holds stays held until its time.
-    pub fn disarm(&mut self) {
-        self.is_armed = false;
-    }
-
-    pub fn before_step(&mut self, lab: &mut Lab) {
-        self.decide(lab, Site::Step);
     }
 
     /// Passes on all that the card has to tell, and says whether there was any.
@@ -68,7 +60,7 @@ impl Saboteur {
     }
 
     /// Counts that a trial has come to a site, and makes the deviations that are due there.
-    fn decide(&mut self, lab: &mut Lab, site: Site) -> Verdict {
+    pub fn decide(&mut self, lab: &mut Lab, site: Site) -> Verdict {
         let mut verdict = Verdict::PASS;
         if !self.is_armed {
             return verdict;
@@ -118,17 +110,13 @@ impl Saboteur {
                 lab.reset(CARD);
             }
             Change::Interrupt(vector) => {
-                lab.give(Input::Verdict(
-                    Held::Interrupt(CARD, Interrupt::Msix(vector)),
-                    Verdict::PASS,
-                ));
+                let interrupt = Held::Interrupt(CARD, Interrupt::Msix(vector));
+                lab.give(Input::Verdict(interrupt, Verdict::PASS));
             }
             Change::Raise { event, subtype } => {
                 let (event, object) = (Event(event), self.latest.object_of(Event(event)));
-                lab.give(Input::Disturb(
-                    CARD,
-                    Disturbance::Raise(AsyncEvent { event, subtype, object }),
-                ));
+                let raise = Disturbance::Raise(AsyncEvent { event, subtype, object });
+                lab.give(Input::Disturb(CARD, raise));
             }
             Change::Receive { class, method, attribute } => {
                 let mad = Mad::request(Class(class), Method(method), Attribute(attribute), 0);

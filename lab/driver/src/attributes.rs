@@ -168,9 +168,9 @@ impl QpAttributes {
             .with_alternate_path(self.alternate_path.map(complete).unwrap_or_default())
             .with_migration(self.migration.unwrap_or(Migration::Migrated).code())
             .with_qkey(self.qkey.unwrap_or(0))
-            .with_remote_read(access.allows(Access::REMOTE_READ))
-            .with_remote_write(access.allows(Access::REMOTE_WRITE))
-            .with_remote_atomic(access.allows(Access::ATOMIC))
+            .with_remote_read(access.contains(Access::REMOTE_READ))
+            .with_remote_write(access.contains(Access::REMOTE_WRITE))
+            .with_remote_atomic(access.contains(Access::ATOMIC))
             .with_remote_qpn(self.remote_qp.unwrap_or_default())
             .with_send_psn(self.send_psn.unwrap_or_default())
             .with_receive_psn(self.receive_psn.unwrap_or_default())
@@ -204,13 +204,10 @@ impl QpAttributes {
     }
 
     pub(crate) fn decode(context: &QpContext) -> Self {
-        let access = [
-            (context.remote_read(), Access::REMOTE_READ),
-            (context.remote_write(), Access::REMOTE_WRITE),
-            (context.remote_atomic(), Access::ATOMIC),
-        ]
-        .into_iter()
-        .fold(Access::NONE, |all, (allowed, right)| if allowed { all | right } else { all });
+        let mut access = Access::NONE;
+        access.set(Access::REMOTE_READ, context.remote_read());
+        access.set(Access::REMOTE_WRITE, context.remote_write());
+        access.set(Access::ATOMIC, context.remote_atomic());
         let alternate = Path::decode(&context.alternate_path());
         Self {
             path: Some(Path::decode(&context.path())),

@@ -47,14 +47,12 @@ impl Buffer {
     }
 
     /// The bus address of the byte at `offset`.
-    #[doc(hidden)]
     pub fn bus_address(&self, offset: u64) -> u64 {
         let at = self.paging.offset + offset;
         self.page_address(at / self.page_bytes()) + at % self.page_bytes()
     }
 
     /// The RAM that holds its pages and the gaps between them.
-    #[doc(hidden)]
     pub fn block(&self) -> Range<u64> {
         let slots = self.page_count() << u8::from(self.paging.scattered);
         self.block..self.block + (slots * self.page_bytes()).next_multiple_of(PAGE)
@@ -75,20 +73,6 @@ impl Buffer {
 }
 
 impl Driver {
-    pub(crate) fn allocate(&mut self, length: u64, paging: Paging) -> Result<Buffer> {
-        if !(3..=36).contains(&paging.log_page) || paging.offset >> paging.log_page != 0 {
-            return Err(Error::Invalid("a page has 8 bytes to 64 GiB, and the offset lies in it"));
-        }
-        if length >> 42 != 0 {
-            return Err(Error::Full("the host's RAM"));
-        }
-        let mut buffer = Buffer { card: self.card, paging, length, block: 0 };
-        let align = buffer.page_bytes().max(PAGE);
-        buffer.block = self.state.ram.take_range(buffer.block().end, align)?;
-        self.state.buffers.insert(buffer.block, buffer);
-        Ok(buffer)
-    }
-
     pub(crate) fn release(&mut self, buffer: Buffer) {
         if self.state.buffers.remove(&buffer.block).is_some() {
             let block = buffer.block();
@@ -129,7 +113,17 @@ impl Driver {
 impl Host<'_> {
     /// Allocates `length` bytes.
     pub fn allocate(&mut self, length: u64, paging: Paging) -> Result<Buffer> {
-        self.driver.allocate(length, paging)
+        if !(3..=36).contains(&paging.log_page) || paging.offset >> paging.log_page != 0 {
+            return Err(Error::Invalid("a page has 8 bytes to 64 GiB, and the offset lies in it"));
+        }
+        if length >> 42 != 0 {
+            return Err(Error::Full("the host's RAM"));
+        }
+        let mut buffer = Buffer { card: self.driver.card, paging, length, block: 0 };
+        let align = buffer.page_bytes().max(PAGE);
+        buffer.block = self.driver.state.ram.take_range(buffer.block().end, align)?;
+        self.driver.state.buffers.insert(buffer.block, buffer);
+        Ok(buffer)
     }
 
     /// Frees a buffer. A region that still covers it then reaches RAM that is used again.
@@ -155,25 +149,21 @@ impl Host<'_> {
     }
 
     /// Reads RAM by bus address.
-    #[doc(hidden)]
     pub fn read_ram(&self, address: u64, into: &mut [u8]) {
         self.driver.ram.load(address, into);
     }
 
     /// Writes RAM by bus address.
-    #[doc(hidden)]
     pub fn write_ram(&mut self, address: u64, from: &[u8]) {
         self.driver.ram.store(address, from);
     }
 
     /// The host's RAM as its card reaches it, for a wrapper to stand in between.
-    #[doc(hidden)]
     pub fn ram(&self) -> Box<dyn lab_core::Dma> {
         Box::new(self.driver.ram.clone())
     }
 
     /// How much of the host's sparse RAM takes room.
-    #[doc(hidden)]
     pub fn resident_bytes(&self) -> usize {
         self.driver.ram.resident_bytes()
     }

@@ -16,7 +16,6 @@ pub(crate) const FIRST_FREE_ADDRESS: u64 = OUTBOX + MAILBOX as u64;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A firmware command, right or wrong.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Command<'a> {
@@ -25,10 +24,12 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
+    /// A command with this input modifier, and no input or output.
     pub fn new(opcode: Opcode, modifier: u32) -> Self {
         Self { hcr: Hcr::default().with_opcode(opcode).with_modifier(modifier), mailbox: None }
     }
 
+    /// Sets the opcode modifier.
     pub fn opmod(self, opmod: u8) -> Self {
         Self { hcr: self.hcr.with_opmod(opmod), ..self }
     }
@@ -38,6 +39,7 @@ impl<'a> Command<'a> {
         Self { hcr: self.hcr.with_input(input), ..self }
     }
 
+    /// The address of the output mailbox.
     pub fn output(self, address: u64) -> Self {
         Self { hcr: self.hcr.with_output(address), ..self }
     }
@@ -59,7 +61,6 @@ pub(crate) struct Commands {
 
 impl Host<'_> {
     /// Runs a command, and returns its immediate output.
-    #[doc(hidden)]
     pub fn command(&mut self, command: Command<'_>) -> Result<u64> {
         if let Some(bytes) = command.mailbox {
             let mut mailbox = [0; MAILBOX];
@@ -94,7 +95,6 @@ impl Host<'_> {
     }
 
     /// Runs a command, and returns its output mailbox.
-    #[doc(hidden)]
     pub fn query<T: Layout>(&mut self, command: Command<'_>) -> Result<T> {
         let mut answer = T::default();
         self.driver.ram.store(OUTBOX, answer.as_bytes());

@@ -82,7 +82,7 @@ pub struct Completion {
     pub checksums_ok: bool,
     /// The card's clock, if the CQ has timestamps.
     pub timestamp: Option<u64>,
-    #[doc(hidden)]
+    /// The CQE as the card wrote it.
     pub raw: Cqe,
 }
 

@@ -16,7 +16,7 @@ use crate::ring::{EntryRing, log_size, ring_bytes};
 use crate::settings::settings;
 use crate::{Command, Completion, Error, Host, Result, UAR};
 
-const LOG_MOST_ENTRIES: u8 = 24;
+const LOG_MAX_ENTRIES: u8 = 24;
 
 /// A completion queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,15 +43,9 @@ pub(crate) struct CqState {
     ring: EntryRing,
     record: u64,
     timestamps: bool,
-    arm_sequence: u8,
+    pub arm_sequence: u8,
     /// Completions taken from the ring early, for a resize or to be rid of a QP's.
     backlog: VecDeque<Completion>,
-}
-
-impl CqState {
-    pub fn note_event(&mut self) {
-        self.arm_sequence = self.arm_sequence.wrapping_add(1);
-    }
 }
 
 fn ring_context(memory: Mapped, log_size: u8) -> CqContext {
@@ -64,28 +58,26 @@ fn ring_context(memory: Mapped, log_size: u8) -> CqContext {
 impl Host<'_> {
     /// Creates a CQ.
     pub fn create_cq(&mut self, settings: CqSettings) -> Result<Cq> {
-        let log_size = log_size(settings.entries, LOG_MOST_ENTRIES)?;
-        let (bytes, eq) =
-            (ring_bytes(log_size, self.driver.state.large_cqes), self.completion_eq()?);
+        let log_size = log_size(settings.entries, LOG_MAX_ENTRIES)?;
+        let bytes = ring_bytes(log_size, self.driver.state.large_cqes);
+        let eq = self.completion_eq()?;
         self.with_entry(Kind::Cq, |host, number| {
-            host.with_ring(bytes, |host, memory| {
-                host.with_record(|host, record| {
-                    let context = ring_context(memory, log_size)
-                        .with_timestamps(settings.timestamps)
-                        .with_uar(UAR)
-                        .with_eq(eq)
-                        .with_doorbell_record(record);
-                    host.run_with(Opcode::SW2HW_CQ, number, &context.0)?;
-                    let state = CqState {
-                        ring: EntryRing::new(memory, log_size),
-                        record,
-                        timestamps: settings.timestamps,
-                        arm_sequence: 1,
-                        backlog: VecDeque::new(),
-                    };
-                    host.driver.state.cqs.insert(number, state);
-                    Ok(Cq { card: host.driver.card, number })
-                })
+            host.with_queue(bytes, |host, memory, record| {
+                let context = ring_context(memory, log_size)
+                    .with_timestamps(settings.timestamps)
+                    .with_uar(UAR)
+                    .with_eq(eq)
+                    .with_doorbell_record(record);
+                host.run_with(Opcode::SW2HW_CQ, number, &context.0)?;
+                let state = CqState {
+                    ring: EntryRing { memory, log_size, consumer: 0 },
+                    record,
+                    timestamps: settings.timestamps,
+                    arm_sequence: 1,
+                    backlog: VecDeque::new(),
+                };
+                host.driver.state.cqs.insert(number, state);
+                Ok(Cq { card: host.driver.card, number })
             })
         })
     }
@@ -95,8 +87,7 @@ impl Host<'_> {
         let &mut CqState { ring, record, .. } = self.cq_state(cq)?;
         self.command(Command::new(Opcode::HW2SW_CQ, cq.number).opmod(opmod::NO_OUTPUT))?;
         self.driver.state.cqs.remove(&cq.number);
-        self.free_ring(ring.memory);
-        self.free_record(record);
+        self.free_queue(ring.memory, record);
         self.free_entry(Kind::Cq, cq.number);
         Ok(())
     }
@@ -136,7 +127,7 @@ impl Host<'_> {
     /// Moves a CQ to a ring of another size. Its completions stay.
     pub fn resize_cq(&mut self, cq: Cq, entries: u32) -> Result<()> {
         let old = self.cq_state(cq)?.ring;
-        let log_size = log_size(entries, LOG_MOST_ENTRIES)?;
+        let log_size = log_size(entries, LOG_MAX_ENTRIES)?;
         let bytes = ring_bytes(log_size, self.driver.state.large_cqes);
         let memory = self.with_ring(bytes, |host, memory| {
             let context = ring_context(memory, log_size);
@@ -157,13 +148,6 @@ impl Host<'_> {
         if self.cq_state(cq).is_ok() {
             self.fill_backlog(cq)?;
             self.cq_state(cq)?.backlog.retain(|completion| completion.qp != qpn);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn destroy_all_cqs(&mut self) -> Result<()> {
-        while let Some(&number) = self.driver.state.cqs.keys().next() {
-            self.destroy_cq(Cq { card: self.driver.card, number })?;
         }
         Ok(())
     }

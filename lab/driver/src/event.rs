@@ -143,9 +143,10 @@ impl Host<'_> {
         if *idle > MAX_IDLE_INTERRUPTS {
             return Err(Error::Card("it keeps interrupting with no event to show".into()));
         }
-        for queue in [ASYNC, COMPLETIONS].into_iter().filter(|queue| interrupted >> queue & 1 != 0)
-        {
-            self.take_entries(queue, true);
+        for queue in [ASYNC, COMPLETIONS] {
+            if interrupted >> queue & 1 != 0 {
+                self.take_entries(queue, true);
+            }
         }
         self.serve_mads()
     }
@@ -176,7 +177,7 @@ impl Host<'_> {
                         .with_page_offset32(memory.page_offset(32))
                         .with_mtt_offset(memory.mtt_offset());
                     host.run_with(Opcode::SW2HW_EQ, number, &context.0)?;
-                    Ok((number, EntryRing::new(memory, LOG_EQ_SIZE)))
+                    Ok((number, EntryRing { memory, log_size: LOG_EQ_SIZE, consumer: 0 }))
                 })
             })?;
             self.driver.state.events.queues.push(queue);
@@ -194,7 +195,6 @@ impl Host<'_> {
     }
 
     /// The number of the EQ that takes completion events.
-    #[doc(hidden)]
     pub fn completion_eq(&self) -> Result<u32> {
         self.eq_number(COMPLETIONS)
     }
@@ -245,9 +245,10 @@ impl Host<'_> {
         let event = Event::decode(eqe);
         if let Event::Completion(number) = event {
             if let Some(cq) = state.cqs.get_mut(&number) {
-                cq.note_event();
+                cq.arm_sequence = cq.arm_sequence.wrapping_add(1);
             }
-            if state.management.claim_event(number) {
+            if state.management.cq.is_some_and(|cq| cq.number == number) {
+                state.management.has_news = true;
                 return;
             }
         }

@@ -13,6 +13,8 @@ use crate::{Buffer, Command, Error, Host, Paging, Result};
 
 const LOG_CHUNK: u8 = 16;
 const CHUNK: u64 = 1 << LOG_CHUNK;
+/// A CQ's doorbell record has two dwords, and a receive queue's one.
+pub(crate) const RECORD_BYTES: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
@@ -148,7 +150,7 @@ impl Host<'_> {
     pub(crate) fn free_entry(&mut self, kind: Kind, number: u32) {
         let icm = &mut self.driver.state.icm;
         let index = icm.index(kind, number);
-        icm.table(kind).numbers.give(index);
+        icm.table(kind).numbers.give_range(index.into(), 1);
     }
 
     /// Writes a buffer's pages straight into the translation table.
@@ -174,7 +176,7 @@ impl Host<'_> {
         create: impl FnOnce(&mut Self, Mapped) -> Result<T>,
     ) -> Result<T> {
         let paging = Paging::default().offset(self.driver.options.ring_offset);
-        let buffer = self.driver.allocate(bytes, paging)?;
+        let buffer = self.allocate(bytes, paging)?;
         let ring = self.map(buffer).inspect_err(|_| self.driver.release(buffer))?;
         create(self, ring).inspect_err(|_| self.free_ring(ring))
     }
@@ -182,5 +184,24 @@ impl Host<'_> {
     pub(crate) fn free_ring(&mut self, ring: Mapped) {
         self.unmap(ring);
         self.driver.release(ring.buffer);
+    }
+
+    /// As [`Self::with_ring`], and `create` also gets the address of a zeroed doorbell record.
+    pub(crate) fn with_queue<T>(
+        &mut self,
+        bytes: u64,
+        create: impl FnOnce(&mut Self, Mapped, u64) -> Result<T>,
+    ) -> Result<T> {
+        self.with_ring(bytes, |host, ring| {
+            let record = host.driver.state.records.take_range(RECORD_BYTES, RECORD_BYTES)?;
+            host.driver.ram.store(record, &0_u64.to_be_bytes());
+            create(host, ring, record)
+                .inspect_err(|_| host.driver.state.records.give_range(record, RECORD_BYTES))
+        })
+    }
+
+    pub(crate) fn free_queue(&mut self, ring: Mapped, record: u64) {
+        self.free_ring(ring);
+        self.driver.state.records.give_range(record, RECORD_BYTES);
     }
 }

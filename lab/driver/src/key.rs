@@ -1,7 +1,5 @@
 //! Protection domains, and the keys of memory regions and windows.
 
-use std::ops::BitOr;
-
 use device_model::mlx4::abi::command::{Opcode, opmod};
 use device_model::mlx4::abi::context::{Mpt, MptStatus, Mtt, Rights};
 use device_model::mlx4::abi::{key_from_stored, stored_key};
@@ -14,43 +12,31 @@ use crate::{Buffer, Command, Error, Host, Paging, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pd(pub(crate) u32);
 
-/// Rights to memory, joined with `|`. Local reads are always allowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Access {
-    pub(crate) rights: Rights,
-    pub(crate) bind: bool,
+bitflags::bitflags! {
+    /// Rights to memory, joined with `|`. Local reads are always allowed.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u8 {
+        /// Local reads only.
+        const NONE = 0;
+        /// Receives, and the answers to reads and atomics.
+        const LOCAL_WRITE = Rights::LOCAL_WRITE.bits();
+        /// RDMA reads by a peer.
+        const REMOTE_READ = Rights::REMOTE_READ.bits();
+        /// RDMA writes by a peer.
+        const REMOTE_WRITE = Rights::REMOTE_WRITE.bits();
+        /// Atomic operations by a peer.
+        const ATOMIC = Rights::ATOMIC.bits();
+        /// Windows may be bound to the region.
+        const BIND = 1 << 7;
+        /// All of these.
+        const ALL = Self::LOCAL_WRITE.bits() | Rights::REMOTE.bits() | Self::BIND.bits();
+    }
 }
 
 impl Access {
-    /// Local reads only.
-    pub const NONE: Self = Self::of(Rights::empty());
-    /// Receives, and the answers to reads and atomics.
-    pub const LOCAL_WRITE: Self = Self::of(Rights::LOCAL_WRITE);
-    /// RDMA reads by a peer.
-    pub const REMOTE_READ: Self = Self::of(Rights::REMOTE_READ);
-    /// RDMA writes by a peer.
-    pub const REMOTE_WRITE: Self = Self::of(Rights::REMOTE_WRITE);
-    /// Atomic operations by a peer.
-    pub const ATOMIC: Self = Self::of(Rights::ATOMIC);
-    /// Windows may be bound to the region.
-    pub const BIND: Self = Self { rights: Rights::empty(), bind: true };
-    /// All of these.
-    pub const ALL: Self = Self { rights: Rights::LOCAL_WRITE.union(Rights::REMOTE), bind: true };
-
-    const fn of(rights: Rights) -> Self {
-        Self { rights, bind: false }
-    }
-
-    pub(crate) fn allows(self, other: Self) -> bool {
-        self.rights.intersects(other.rights)
-    }
-}
-
-impl BitOr for Access {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self { rights: self.rights | other.rights, bind: self.bind || other.bind }
+    /// The card's rights for a region. It keeps the right to bind apart from these.
+    pub(crate) fn rights(self) -> Rights {
+        Rights::from_bits_truncate(self.bits()) | Rights::LOCAL_READ
     }
 }
 
@@ -129,8 +115,8 @@ fn region_entry(pd: Pd, access: Access) -> Mpt {
     Mpt::default()
         .with_status(MptStatus::SOFTWARE)
         .with_region(true)
-        .with_access(access.rights | Rights::LOCAL_READ)
-        .with_bindable(access.bind)
+        .with_access(access.rights())
+        .with_bindable(access.contains(Access::BIND))
         .with_local_invalidate(true)
         .with_remote_invalidate(true)
         .with_pd(pd.0)
@@ -185,8 +171,8 @@ impl Host<'_> {
         self.driver.ram.load(at, &mut entry.0);
         let entry = covering(entry, pages)
             .with_pd(pd.0)
-            .with_access(access.rights | Rights::LOCAL_READ)
-            .with_bindable(access.bind);
+            .with_access(access.rights())
+            .with_bindable(access.contains(Access::BIND));
         self.driver.ram.store(at, &entry.with_status(MptStatus::VALID).0);
         self.run(Opcode::SYNC_TPT, 0)?;
         Ok(Region { buffer, key: region.key })
@@ -238,13 +224,11 @@ impl Host<'_> {
     }
 
     /// Hands the card any MPT entry, under a new key.
-    #[doc(hidden)]
     pub fn create_raw_key(&mut self, pd: Pd, entry: Mpt) -> Result<u32> {
         self.create_key(entry.with_pd(pd.0), KeyState::default())
     }
 
     /// The bus address of a key's entry in ICM.
-    #[doc(hidden)]
     pub fn key_entry_address(&mut self, key: u32) -> Result<u64> {
         let (index, _) = self.key_state(key)?;
         self.icm_entry(Kind::Mpt, index.into())

@@ -54,7 +54,6 @@ use std::collections::BTreeMap;
 
 pub use attributes::{Migration, Path, QpAttributes, QpState};
 pub use buffer::{Buffer, Paging};
-#[doc(hidden)]
 pub use command::Command;
 pub use completion::{Completion, Operation, Status};
 pub use cq::{Cq, CqSettings};

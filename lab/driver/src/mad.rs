@@ -53,30 +53,16 @@ struct SpecialQp {
 
 #[derive(Debug, Default)]
 pub(crate) struct Management {
-    cq: Option<Cq>,
+    pub cq: Option<Cq>,
     qps: Vec<SpecialQp>,
-    has_news: bool,
+    /// Whether the CQ has had an event since it was last served.
+    pub has_news: bool,
     pub inbox: VecDeque<ReceivedMad>,
     pub last_tid: u64,
 }
 
-impl Management {
-    /// Whether a completion event is for the special QPs.
-    pub fn claim_event(&mut self, cq: u32) -> bool {
-        let ours = self.cq.is_some_and(|ours| ours.number == cq);
-        self.has_news |= ours;
-        ours
-    }
-}
-
-impl SpecialQp {
-    fn slot(index: u64) -> u64 {
-        index * u64::from(SLOT_BYTES)
-    }
-
-    fn path_to(&self, sender: &ReceivedMad) -> Path {
-        Path::to(sender.source_lid).port(self.port).sl(sender.sl)
-    }
+fn slot_offset(slot: u64) -> u64 {
+    slot * u64::from(SLOT_BYTES)
 }
 
 impl Host<'_> {
@@ -84,11 +70,8 @@ impl Host<'_> {
     /// starts out with its hop pointer at zero, and `path` gives only its port.
     pub fn send_mad(&mut self, path: Path, mad: &Mad) -> Result<()> {
         if mad.class() != Class::SUBNET_DIRECTED {
-            return self.post_mad(
-                path,
-                if mad.class().is_subnet() { Qpn::SMI } else { Qpn::GSI },
-                mad,
-            );
+            let dest_qp = if mad.class().is_subnet() { Qpn::SMI } else { Qpn::GSI };
+            return self.post_mad(path, dest_qp, mad);
         }
         if mad.hop_count() == 0 {
             let answer = self.ask_firmware(path.port, mad)?.with_returning(true);
@@ -145,7 +128,7 @@ impl Host<'_> {
             for is_smi in [true, false] {
                 let number = Qpn(base + if is_smi { 0 } else { 2 } + u32::from(port - 1));
                 let qp = self.create_numbered_qp(number, pd, cq, settings)?;
-                let bytes = SpecialQp::slot((2 * DEPTH).into());
+                let bytes = slot_offset((2 * DEPTH).into());
                 let slots = self.create_region(pd, bytes, Access::LOCAL_WRITE)?;
                 let special = SpecialQp { qp, port, is_smi, slots };
                 self.driver.state.management.qps.push(special);
@@ -194,7 +177,7 @@ impl Host<'_> {
             }
             _ => return self.post_mad_receive(special, done.id),
         }
-        let at = SpecialQp::slot(done.id) + Grh::SIZE as u64;
+        let at = slot_offset(done.id) + Grh::SIZE as u64;
         let received = ReceivedMad {
             mad: self.driver.load(special.slots.buffer, at),
             port: special.port,
@@ -248,7 +231,8 @@ impl Host<'_> {
             return Ok(());
         }
         let answer = answer.with_returning(answer.class() == Class::SUBNET_DIRECTED);
-        match self.post_mad(special.path_to(request), request.source_qp, &answer) {
+        let back = Path::to(request.source_lid).port(special.port).sl(request.sl);
+        match self.post_mad(back, request.source_qp, &answer) {
             // MADs may be lost, and the sender asks again.
             Err(Error::Full(_)) => Ok(()),
             posted => posted,
@@ -256,11 +240,7 @@ impl Host<'_> {
     }
 
     fn post_mad_receive(&mut self, special: SpecialQp, slot: u64) -> Result<()> {
-        self.post_receive(
-            special.qp,
-            slot,
-            &[special.slots.slice(SpecialQp::slot(slot), SLOT_BYTES)],
-        )
+        self.post_receive(special.qp, slot, &[special.slots.slice(slot_offset(slot), SLOT_BYTES)])
     }
 
     /// Sends a MAD with headers that the driver builds itself, as the special QPs require.
@@ -285,7 +265,7 @@ impl Host<'_> {
             Control(control.with_sl(path.sl).with_dlid(path.dlid).0)
         });
         let sends = &self.queue_pair(special.qp)?.sends;
-        let at = SpecialQp::slot(u64::from(DEPTH) + sends.slot(sends.posted) as u64);
+        let at = slot_offset(u64::from(DEPTH) + sends.slot(sends.posted) as u64);
         self.write_wqe(special.qp, &work, |wqe| {
             wqe.inline(headers)?;
             wqe.pointer(special.slots.slice(at, MAD_BYTES))?;

@@ -48,10 +48,6 @@ impl Pool {
     pub fn take(&mut self) -> Result<u32> {
         u32::try_from(self.take_range(1, 1)?).map_err(|_| Error::Full(self.name))
     }
-
-    pub fn give(&mut self, number: u32) {
-        self.give_range(number.into(), 1);
-    }
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use device_model::mlx4::abi::mailbox::InitHca;
 use device_model::mlx4::abi::query::{QueryAdapter, QueryDevCap, QueryFw};
 use device_model::mlx4::abi::register::{bar0, uar};
 
-use crate::icm::Kind;
+use crate::icm::{Kind, RECORD_BYTES};
 use crate::pool::Pool;
-use crate::{Command, Error, Host, Result, State, mad, multicast};
+use crate::{Command, Cq, Error, Host, Qp, Result, Srq, State, mad, multicast};
 
 const INTERFACE_REVISION: u16 = 3;
 const INIT_HCA_VERSION: u8 = 2;
@@ -22,8 +22,6 @@ const LOG_PDS: u8 = 15;
 /// How many reads each QP has room to answer; as many as Linux gives.
 pub(crate) const LOG_READS: u8 = 4;
 const LOG_RECORDS: u8 = 18;
-/// A CQ's doorbell record has two dwords, and a receive queue's one.
-const RECORD_BYTES: u64 = 8;
 
 impl Host<'_> {
     /// Resets and starts the card, and opens its ports. Every earlier handle is void.
@@ -45,11 +43,18 @@ impl Host<'_> {
 
     /// Destroys every object, closes the ports, and stops the card.
     pub fn unload(&mut self) -> Result<()> {
+        let card = self.driver.card;
         self.detach_all()?;
-        self.destroy_all_qps()?;
+        while let Some(&number) = self.driver.state.qps.keys().next() {
+            self.destroy_qp(Qp { card, number })?;
+        }
         self.close_ports()?;
-        self.destroy_all_srqs()?;
-        self.destroy_all_cqs()?;
+        while let Some(&number) = self.driver.state.srqs.keys().next() {
+            self.destroy_srq(Srq { card, number })?;
+        }
+        while let Some(&number) = self.driver.state.cqs.keys().next() {
+            self.destroy_cq(Cq { card, number })?;
+        }
         self.revoke_all_keys()?;
         self.driver.state.commands.by_event = false;
         self.close_event_queues()?;
@@ -66,12 +71,11 @@ impl Host<'_> {
     }
 
     /// What the card said about itself at the probe.
-    #[doc(hidden)]
     pub fn capabilities(&self) -> QueryDevCap {
         self.driver.state.caps
     }
 
-    #[doc(hidden)]
+    /// A stage of [`Self::probe`]: gives the firmware its memory, runs it, and reads its limits.
     pub fn start_firmware(&mut self) -> Result<()> {
         let firmware: QueryFw = self.query(Command::new(Opcode::QUERY_FW, 0))?;
         if firmware.interface_revision() != INTERFACE_REVISION {
@@ -85,7 +89,7 @@ impl Host<'_> {
         Ok(())
     }
 
-    #[doc(hidden)]
+    /// The stage after [`Self::start_firmware`]: maps the context tables, and runs INIT_HCA.
     pub fn start_hca(&mut self) -> Result<()> {
         let settings = self.lay_out_tables()?;
         let size = Command::new(Opcode::SET_ICM_SIZE, 0).input(self.driver.state.icm.bytes);
@@ -107,28 +111,18 @@ impl Host<'_> {
         // The doorbells of the first EQs lie on the firmware's own UAR pages.
         let on_reserved_pages = u32::from(caps.reserved_uars()) * uar::EQS_PER_PAGE;
         let reserved_eqs = on_reserved_pages.max(1 << caps.log_reserved_eqs()).into();
-        for (kind, log_size, entry_bytes, reserved) in [
-            (
-                Kind::Mtt,
-                LOG_MTTS.min(caps.log_mtts()),
-                caps.mtt_entry(),
-                1 << caps.log_reserved_mtts(),
-            ),
-            (Kind::Mpt, LOG_MPTS.min(caps.log_mpts()), caps.mpt_entry(), {
-                1 << caps.log_reserved_mpts()
-            }),
-            (Kind::Qp, LOG_QUEUES.min(caps.log_qps()), caps.qp_entry(), reserved_qps),
-            (Kind::Cq, LOG_QUEUES.min(caps.log_cqs()), caps.cq_entry(), {
-                1 << caps.log_reserved_cqs()
-            }),
-            (Kind::Srq, LOG_QUEUES.min(caps.log_srqs()), caps.srq_entry(), {
-                1 << caps.log_reserved_srqs()
-            }),
-            (Kind::Eq, LOG_EQS.min(caps.log_eqs()), caps.eq_entry(), reserved_eqs),
-            (Kind::Group, log_groups, 1 << multicast::LOG_ENTRY_BYTES, 1 << (log_groups - 1)),
-        ] {
-            icm.add_table(kind, log_size, entry_bytes, reserved);
-        }
+        let mut add = |kind, log_wanted: u8, log_max, entry_bytes, reserved| {
+            icm.add_table(kind, log_wanted.min(log_max), entry_bytes, reserved);
+        };
+        add(Kind::Mtt, LOG_MTTS, caps.log_mtts(), caps.mtt_entry(), 1 << caps.log_reserved_mtts());
+        add(Kind::Mpt, LOG_MPTS, caps.log_mpts(), caps.mpt_entry(), 1 << caps.log_reserved_mpts());
+        add(Kind::Qp, LOG_QUEUES, caps.log_qps(), caps.qp_entry(), reserved_qps);
+        add(Kind::Cq, LOG_QUEUES, caps.log_cqs(), caps.cq_entry(), 1 << caps.log_reserved_cqs());
+        let reserved_srqs = 1 << caps.log_reserved_srqs();
+        add(Kind::Srq, LOG_QUEUES, caps.log_srqs(), caps.srq_entry(), reserved_srqs);
+        add(Kind::Eq, LOG_EQS, caps.log_eqs(), caps.eq_entry(), reserved_eqs);
+        let buckets = 1 << (log_groups - 1);
+        icm.add_table(Kind::Group, log_groups, 1 << multicast::LOG_ENTRY_BYTES, buckets);
         let pds = caps.reserved_pds().into()..1 << LOG_PDS.min(caps.log_pds());
         state.pds = Pool::new("the PD table", pds);
         state.xrc_domains = Pool::new("the XRC domain table", 1..1 << caps.log_xrcds().min(16));
@@ -160,19 +154,5 @@ impl Host<'_> {
             .with_mpt_base(icm.table(Kind::Mpt).base)
             .with_log_mpts(icm.table(Kind::Mpt).log_size)
             .with_mtt_base(icm.table(Kind::Mtt).base))
-    }
-
-    /// Takes a zeroed doorbell record, and passes its address to `create`. A failure frees it.
-    pub(crate) fn with_record<T>(
-        &mut self,
-        create: impl FnOnce(&mut Self, u64) -> Result<T>,
-    ) -> Result<T> {
-        let record = self.driver.state.records.take_range(RECORD_BYTES, RECORD_BYTES)?;
-        self.driver.ram.store(record, &0_u64.to_be_bytes());
-        create(self, record).inspect_err(|_| self.free_record(record))
-    }
-
-    pub(crate) fn free_record(&mut self, record: u64) {
-        self.driver.state.records.give_range(record, RECORD_BYTES);
     }
 }

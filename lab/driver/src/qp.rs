@@ -41,9 +41,9 @@ named_codes! {
         Ud = ServiceCode::UD,
         /// Extended reliable connection.
         Xrc = ServiceCode::XRC,
-        #[doc(hidden)]
+        /// Reliable datagram, which the card does not offer.
         Rd = ServiceCode::RD,
-        #[doc(hidden)]
+        /// The service of QP0 and QP1, whose headers the driver builds.
         Management = ServiceCode::MLX,
     }
 }
@@ -172,11 +172,9 @@ fn work_queues(settings: &QpSettings) -> Result<(WorkQueue, WorkQueue)> {
     // Each 64 bytes of a WQE hold 60 of inline data.
     let data = settings.send_slices.max(settings.inline_bytes.div_ceil(15));
     let mut sends = WorkQueue::new(settings.send_depth, data.saturating_add(overhead).min(64))?;
-    let mut receives = match settings {
-        QpSettings { srq: Some(_), .. } | QpSettings { service: Service::Xrc, .. } => {
-            WorkQueue::default()
-        }
-        _ => WorkQueue::new(settings.receive_depth, settings.receive_slices)?,
+    let mut receives = match settings.srq.is_some() || settings.service == Service::Xrc {
+        true => WorkQueue::default(),
+        false => WorkQueue::new(settings.receive_depth, settings.receive_slices)?,
     };
     if receives.log_stride > sends.log_stride {
         sends.start = receives.bytes();
@@ -207,24 +205,13 @@ impl Host<'_> {
         settings.receive_cq.map(|cq| self.cq_state(cq).map(drop)).transpose()?;
         settings.srq.map(|srq| self.srq_state(srq).map(drop)).transpose()?;
         let (sends, receives) = work_queues(&settings)?;
-        self.with_ring(sends.bytes() + receives.bytes(), |host, memory| {
-            host.with_record(|host, record| {
-                let (is_live, port) = (false, 1);
-                let state = QueuePair {
-                    settings,
-                    pd,
-                    send_cq,
-                    memory,
-                    record,
-                    sends,
-                    receives,
-                    is_live,
-                    port,
-                };
-                host.driver.state.qps.insert(number, state);
-                let qp = Qp { card: host.driver.card, number };
-                host.clear_queues(qp).map(|()| qp)
-            })
+        self.with_queue(sends.bytes() + receives.bytes(), |host, memory, record| {
+            let (is_live, port) = (false, 1);
+            let state =
+                QueuePair { settings, pd, send_cq, memory, record, sends, receives, is_live, port };
+            host.driver.state.qps.insert(number, state);
+            let qp = Qp { card: host.driver.card, number };
+            host.clear_queues(qp).map(|()| qp)
         })
     }
 
@@ -233,17 +220,9 @@ impl Host<'_> {
         self.modify_qp(qp, QpState::Reset, QpAttributes::default())?;
         let &mut QueuePair { memory, record, settings, .. } = self.queue_pair(qp)?;
         self.driver.state.qps.remove(&qp.number);
-        self.free_ring(memory);
-        self.free_record(record);
+        self.free_queue(memory, record);
         if settings.service != Service::Management {
             self.free_entry(Kind::Qp, qp.number.0);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn destroy_all_qps(&mut self) -> Result<()> {
-        while let Some(&number) = self.driver.state.qps.keys().next() {
-            self.destroy_qp(Qp { card: self.driver.card, number })?;
         }
         Ok(())
     }

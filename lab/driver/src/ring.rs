@@ -12,9 +12,9 @@ pub(crate) struct EntryRing {
     pub consumer: u32,
 }
 
-/// The power of two that holds `count` entries, if it is `log_most` at most.
-pub(crate) fn log_size(count: u32, log_most: u8) -> Result<u8> {
-    (0..=log_most).find(|log| 1 << log >= count).ok_or(Error::Invalid("the size is too large"))
+/// The power of two that holds `count` entries, if it is `log_max` at most.
+pub(crate) fn log_size(count: u32, log_max: u8) -> Result<u8> {
+    (0..=log_max).find(|log| 1 << log >= count).ok_or(Error::Invalid("the size is too large"))
 }
 
 pub(crate) fn ring_bytes(log_size: u8, large_entries: bool) -> u64 {
@@ -22,10 +22,6 @@ pub(crate) fn ring_bytes(log_size: u8, large_entries: bool) -> u64 {
 }
 
 impl EntryRing {
-    pub fn new(memory: Mapped, log_size: u8) -> Self {
-        Self { memory, log_size, consumer: 0 }
-    }
-
     /// Consumes the next entry, if the card has written it.
     pub fn take(&mut self, driver: &Driver) -> Option<[u8; ENTRY_BYTES]> {
         let stride = self.memory.buffer.length() >> self.log_size;

@@ -65,35 +65,33 @@ impl Host<'_> {
         let log_size = log_size(settings.depth.saturating_add(1), 15)?;
         let (stride, last) = ((UNIT as u64) << log_stride, (1_u16 << log_size) - 1);
         self.with_entry(Kind::Srq, |host, number| {
-            host.with_ring(stride << log_size, |host, memory| {
-                host.with_record(|host, record| {
-                    for index in 0..=last {
-                        let link = SrqLink::default().with_next((index + 1) & last);
-                        host.driver.store(memory.buffer, u64::from(index) * stride, &link.0);
-                    }
-                    let context = SrqContext::default()
-                        .with_number(number)
-                        .with_log_size(log_size)
-                        .with_log_stride(log_stride)
-                        .with_pd(pd.0)
-                        .with_xrcd(settings.xrc.map_or(0, |(domain, _)| domain.0))
-                        .with_cq(settings.xrc.map_or(0, |(_, cq)| cq.number))
-                        .with_page_offset64(memory.page_offset(64))
-                        .with_mtt_offset(memory.mtt_offset())
-                        .with_doorbell_record(record);
-                    host.run_with(Opcode::SW2HW_SRQ, number, &context.0)?;
-                    let state = SrqState {
-                        memory,
-                        record,
-                        stride,
-                        ids: vec![None; 1 << log_size],
-                        first_free: 0,
-                        last_free: last,
-                        posted: 0,
-                    };
-                    host.driver.state.srqs.insert(number, state);
-                    Ok(Srq { card: host.driver.card, number })
-                })
+            host.with_queue(stride << log_size, |host, memory, record| {
+                for index in 0..=last {
+                    let link = SrqLink::default().with_next((index + 1) & last);
+                    host.driver.store(memory.buffer, u64::from(index) * stride, &link.0);
+                }
+                let context = SrqContext::default()
+                    .with_number(number)
+                    .with_log_size(log_size)
+                    .with_log_stride(log_stride)
+                    .with_pd(pd.0)
+                    .with_xrcd(settings.xrc.map_or(0, |(domain, _)| domain.0))
+                    .with_cq(settings.xrc.map_or(0, |(_, cq)| cq.number))
+                    .with_page_offset64(memory.page_offset(64))
+                    .with_mtt_offset(memory.mtt_offset())
+                    .with_doorbell_record(record);
+                host.run_with(Opcode::SW2HW_SRQ, number, &context.0)?;
+                let state = SrqState {
+                    memory,
+                    record,
+                    stride,
+                    ids: vec![None; 1 << log_size],
+                    first_free: 0,
+                    last_free: last,
+                    posted: 0,
+                };
+                host.driver.state.srqs.insert(number, state);
+                Ok(Srq { card: host.driver.card, number })
             })
         })
     }
@@ -103,8 +101,7 @@ impl Host<'_> {
         let &mut SrqState { memory, record, .. } = self.srq_state(srq)?;
         self.command(Command::new(Opcode::HW2SW_SRQ, srq.number).opmod(opmod::NO_OUTPUT))?;
         self.driver.state.srqs.remove(&srq.number);
-        self.free_ring(memory);
-        self.free_record(record);
+        self.free_queue(memory, record);
         self.free_entry(Kind::Srq, srq.number);
         Ok(())
     }
@@ -154,13 +151,6 @@ impl Host<'_> {
         let (buffer, at) = (state.memory.buffer, u64::from(before) * state.stride);
         self.driver.store(buffer, at, &SrqLink::default().with_next(index).0);
         Some(id)
-    }
-
-    pub(crate) fn destroy_all_srqs(&mut self) -> Result<()> {
-        while let Some(&number) = self.driver.state.srqs.keys().next() {
-            self.destroy_srq(Srq { card: self.driver.card, number })?;
-        }
-        Ok(())
     }
 
     pub(crate) fn srq_state(&mut self, srq: Srq) -> Result<&mut SrqState> {

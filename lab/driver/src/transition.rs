@@ -106,7 +106,6 @@ impl Host<'_> {
     }
 
     /// The mailbox of a transition.
-    #[doc(hidden)]
     pub fn qp_mailbox(&mut self, qp: Qp, to: QpState, given: QpAttributes) -> Result<QpMailbox> {
         let caps = self.driver.state.caps;
         if [given.path, given.alternate_path].iter().flatten().any(|p| !matches!(p.port, 1 | 2)) {
@@ -127,10 +126,9 @@ impl Host<'_> {
     fn reset_qp(&mut self, qp: Qp) -> Result<()> {
         let state = self.queue_pair(qp)?;
         if state.is_live {
-            let cqs = [state.send_cq, state.receive_cq()];
+            let mut cqs = vec![state.send_cq, state.receive_cq()];
             self.command(Command::new(Opcode::TO_RST_QP, qp.number.0).opmod(opmod::DIRECT_RESET))?;
             self.queue_pair(qp)?.is_live = false;
-            let mut cqs = cqs.to_vec();
             if self.queue_pair(qp)?.settings.xrc_domain.is_some() {
                 // Its completions lie on the CQs of its domain's SRQs.
                 let card = self.driver.card;

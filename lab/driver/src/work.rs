@@ -38,7 +38,6 @@ fn operands(swap_or_add: u64, compare: u64) -> [u8; 16] {
 
 impl Work {
     /// Any opcode, with any bytes after the control segment.
-    #[doc(hidden)]
     pub fn raw(opcode: SendOpcode, segments: &[u8]) -> Self {
         Self {
             id: 0,
@@ -52,7 +51,6 @@ impl Work {
     }
 
     /// Edits the control segment. A size set here is kept, right or wrong.
-    #[doc(hidden)]
     pub fn with_control(self, edit: impl FnOnce(Control) -> Control) -> Self {
         Self { control: edit(self.control), ..self }
     }
@@ -122,7 +120,7 @@ impl Work {
     pub fn bind(window: &mut Window, to: Slice, access: Access) -> Self {
         window.key = next_key(window.key);
         let segment = Bind::default()
-            .with_access(access.rights & Rights::REMOTE)
+            .with_access(access.rights() & Rights::REMOTE)
             .with_type_2(window.type_2)
             .with_new_key(window.key)
             .with_region_key(to.key)
@@ -228,8 +226,8 @@ impl Host<'_> {
             self.driver.store(list, page * Mtt::SIZE as u64, &entry.0);
         }
         let segment = wqe::FastRegistration::default()
-            .with_access(access.rights | Rights::LOCAL_READ)
-            .with_bindable(access.bind)
+            .with_access(access.rights())
+            .with_bindable(access.contains(Access::BIND))
             .with_key(next_key(key))
             .with_page_list(list.bus_address(0))
             .with_start(buffer.address())

@@ -51,11 +51,6 @@ impl Grants {
     pub fn model(&self) -> MutexGuard<'_, Model> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    /// `ram`, with each access checked.
-    pub fn watch(&self, ram: Box<dyn Dma>) -> Box<dyn Dma> {
-        Box::new(Watched { ram, grants: self.clone() })
-    }
 }
 
 impl Model {
@@ -124,9 +119,10 @@ impl Model {
     }
 }
 
-struct Watched {
-    ram: Box<dyn Dma>,
-    grants: Grants,
+/// A host's RAM, with each access checked.
+pub(super) struct Watched {
+    pub ram: Box<dyn Dma>,
+    pub grants: Grants,
 }
 
 impl Dma for Watched {

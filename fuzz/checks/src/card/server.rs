@@ -9,7 +9,7 @@ use lab::driver::{
     QpSettings, QpState, Region, Result, Service, Slice, Srq, SrqSettings, Status, Work,
 };
 
-use super::grants::{Grants, Key};
+use super::grants::{Grants, Key, Watched};
 use super::hosts::{CLIENT, Hosts, SERVER};
 use crate::choices::Choices;
 
@@ -81,7 +81,10 @@ impl Server {
         let mut host = hosts.on(SERVER);
         let (unused, ram) = (host.allocate(1 << 30, Paging::default())?, host.ram());
         server.grants.model().guarded.extend([0..1 << 32, unused.block().start..u64::MAX]);
-        hosts.bed.lab().set_memory(SERVER, server.grants.watch(ram));
+        hosts
+            .bed
+            .lab()
+            .set_memory(SERVER, Box::new(Watched { ram, grants: server.grants.clone() }));
         Ok(server)
     }
 

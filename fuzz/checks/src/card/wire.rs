@@ -18,10 +18,6 @@ use crate::{Reached, diagnosed};
 /// The operations of a message: with one packet, and then the first, middle and last of several.
 type Message = [Operation; 4];
 
-const fn single(operation: Operation) -> Message {
-    [operation; 4]
-}
-
 const fn send(only: Operation, last: Operation) -> Message {
     [only, Operation::SEND_FIRST, Operation::SEND_MIDDLE, last]
 }
@@ -39,16 +35,16 @@ const REQUESTS: [Message; 12] = [
     WRITE,
     WRITE,
     write(Operation::WRITE_ONLY_IMMEDIATE, Operation::WRITE_LAST_IMMEDIATE),
-    single(Operation::READ_REQUEST),
-    single(Operation::READ_REQUEST),
-    single(Operation::COMPARE_SWAP),
-    single(Operation::FETCH_ADD),
-    single(Operation::MASKED_COMPARE_SWAP),
-    single(Operation::MASKED_FETCH_ADD),
+    [Operation::READ_REQUEST; 4],
+    [Operation::READ_REQUEST; 4],
+    [Operation::COMPARE_SWAP; 4],
+    [Operation::FETCH_ADD; 4],
+    [Operation::MASKED_COMPARE_SWAP; 4],
+    [Operation::MASKED_FETCH_ADD; 4],
 ];
 const RESPONSES: [Message; 3] = [
-    single(Operation::ACKNOWLEDGE),
-    single(Operation::ATOMIC_ACKNOWLEDGE),
+    [Operation::ACKNOWLEDGE; 4],
+    [Operation::ATOMIC_ACKNOWLEDGE; 4],
     [
         Operation::READ_RESPONSE_ONLY,
         Operation::READ_RESPONSE_FIRST,
@@ -119,7 +115,7 @@ impl Peer {
             _ => {
                 let usual = if SERVICES[index] == Service::Ud { &REQUESTS[..2] } else { &REQUESTS };
                 let message = choose.pick(usual);
-                let message = choose.mostly(message, |choose| single(Operation(choose.below(32))));
+                let message = choose.mostly(message, |choose| [Operation(choose.below(32)); 4]);
                 if (message[0].is_send() || message[0].has_immediate()) && !choose.one_in(6) {
                     tolerate(self.server.post_receive(&mut self.hosts, choose, index));
                 }

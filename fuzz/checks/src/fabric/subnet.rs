@@ -38,13 +38,13 @@ pub(crate) struct Subnet {
     /// The latest MADs that have reached programs, newest first.
     pub(super) mads: VecDeque<(PortId, Mad, Address)>,
     pub reached: Reached,
-    most_polls: u32,
+    max_polls: u32,
 }
 
 impl Subnet {
     pub fn new(topology: &Topology, options: FabricOptions) -> Result<Self, FabricError> {
         let (fabric, now, mads) = (Fabric::new(topology, options)?, Time::ZERO, VecDeque::new());
-        Ok(Self { fabric, now, card: None, mads, reached: Reached::new(), most_polls: MAX_POLLS })
+        Ok(Self { fabric, now, card: None, mads, reached: Reached::new(), max_polls: MAX_POLLS })
     }
 
     /// Puts a new card in place of the last CA.
@@ -62,7 +62,7 @@ impl Subnet {
 
     /// Does all that needs no time to pass, which must come to an end.
     pub fn settle(&mut self) {
-        for _ in 0..self.most_polls {
+        for _ in 0..self.max_polls {
             match self.fabric.poll(self.now) {
                 Some(output) => self.take(output),
                 None if self.fabric.is_busy() => {}
@@ -75,7 +75,7 @@ impl Subnet {
     pub fn wait(&mut self, duration: Duration) {
         let end = self.now + duration;
         self.settle();
-        for _ in 0..self.most_polls {
+        for _ in 0..self.max_polls {
             let Some(due) = self.fabric.next_deadline().filter(|&due| due <= end) else {
                 self.now = end;
                 return;
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     #[should_panic(expected = "does not come to rest")]
     fn more_work_than_the_bound_is_noticed() {
-        Subnet { most_polls: 3, ..star().0 }.settle();
+        Subnet { max_polls: 3, ..star().0 }.settle();
     }
 
     #[test]

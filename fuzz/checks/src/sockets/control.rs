@@ -13,7 +13,7 @@ use lab::fault::Injection;
 use runtime::control::{ControlServer, SOCKET};
 use serde_json::{Map, Value, json};
 
-use super::host::{Connection, Host};
+use super::host::{Connection, Host, send};
 use crate::choices::Choices;
 
 static COMMANDS: LazyLock<Vec<Entry>> = LazyLock::new(Command::catalogue);
@@ -95,7 +95,7 @@ fn start_driver(host: &mut Host) -> Result<(Driver, Endpoint)> {
 
 /// Each line gets one line back, which is an answer or a refusal.
 fn ask(host: &mut Host, connection: &mut Connection, line: &[u8]) -> Value {
-    connection.send(&[line, b"\n"].concat(), &[]);
+    send(&connection.stream, &[line, b"\n"].concat(), &[]);
     host.wait_for("an answer", |_| {
         connection.receive();
         connection.input.ends_with(b"\n").then_some(())

@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, IoSlice, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -43,6 +43,10 @@ impl Host {
         self.directory.path().to_owned()
     }
 
+    pub fn card_socket(&self) -> PathBuf {
+        self.directory.path().join("card.sock")
+    }
+
     /// Takes turns until no descriptor is ready. One that stays ready would burn a core.
     pub fn settle(&mut self) {
         let rests = (0..MAX_TURNS).any(|_| !self.runtime.step().expect("the lab's loop fails"));
@@ -77,7 +81,7 @@ pub(super) fn departures(lab: &Lab) -> u64 {
 
 /// A client's end of a stream socket. It never blocks.
 pub(super) struct Connection {
-    stream: UnixStream,
+    pub stream: UnixStream,
     /// What has come, and has not been taken.
     pub input: Vec<u8>,
     pub is_closed: bool,
@@ -90,20 +94,20 @@ impl Connection {
         Self { stream, input: Vec::new(), is_closed: false }
     }
 
-    /// Sends what the socket takes.
-    pub fn send(&mut self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(64))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() {
-            assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
-        }
-        let _ = sendmsg(&self.stream, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
-    }
-
     pub fn receive(&mut self) {
         let outcome = self.stream.read_to_end(&mut self.input);
         self.is_closed = !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
     }
+}
+
+/// Sends as much as the socket takes.
+pub(super) fn send(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(64))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        assert!(control.push(SendAncillaryMessage::ScmRights(descriptors)));
+    }
+    let _ = sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
 }
 
 pub(super) fn dwords(values: &[u32]) -> Vec<u8> {

@@ -1,8 +1,6 @@
 //! A program that speaks as the client library does.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -12,12 +10,9 @@ use ib_protocol::{Gid, Lid};
 use runtime::umad::ToolServer;
 use runtime::umad::protocol::{ATTACHED, IOCTL, ISSM, SOCKET, SYSFS, UMAD};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
-    SocketFlags, SocketType,
-};
+use rustix::net::{AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::host::{Host, dwords};
+use super::host::{Host, dwords, send};
 use crate::choices::Choices;
 use crate::fabric::queries;
 use crate::packets::{agent_change, agent_get, directed};
@@ -61,7 +56,7 @@ pub(super) fn run<'a>(host: &mut Host, steps: impl Iterator<Item = Choices<'a>>)
     drop((device, _other));
     let device = Device::ready(host, "node3");
     let get = Mad::directed(Method::GET, Attribute::NODE_INFO, 0, &[]).with_tid(TID);
-    device.send(&written([ANY_AGENT, 60_000, 0], Lid::PERMISSIVE, &get), None);
+    send(&device.0, &written([ANY_AGENT, 60_000, 0], Lid::PERMISSIVE, &get), &[]);
     host.wait_for("a node's answer", |_| {
         device.receive().filter(|mad| mad.method().is_response() && mad.tid() & TID == TID)
     });
@@ -91,7 +86,7 @@ impl Device {
         let address = SocketAddrUnix::new(host.directory().join(SOCKET)).expect("a short path");
         let device = Self(socket.expect("a socket"));
         rustix::net::connect(&device.0, &address).expect("the lab does not listen");
-        device.send(&[&[kind, number], node.as_bytes()].concat(), None);
+        send(&device.0, &[&[kind, number], node.as_bytes()].concat(), &[]);
         host.settle();
         device.receive();
         device
@@ -104,19 +99,9 @@ impl Device {
         device
     }
 
-    fn send(&self, bytes: &[u8], attached: Option<BorrowedFd<'_>>) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut extras = SendAncillaryBuffer::new(&mut space);
-        if attached.is_some() {
-            extras.push(SendAncillaryMessage::ScmRights(attached.as_slice()));
-        }
-        let _ =
-            rustix::net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut extras, SendFlags::NOSIGNAL);
-    }
-
     fn ioctl(&self, host: &mut Host, number: u8, argument: &[u8]) {
         let (_ours, theirs) = UnixStream::pair().expect("two sockets");
-        self.send(&[&[IOCTL, number], argument].concat(), Some(theirs.as_fd()));
+        send(&self.0, &[&[IOCTL, number], argument].concat(), &[theirs.as_fd()]);
         host.settle();
     }
 
@@ -139,26 +124,21 @@ impl Device {
             _ if get.class() == Class::PERFORMANCE => (lid, agent_change(choose, get, None)),
             _ => (lid, get),
         };
-        let how = [
-            choose.pick(&[ANY_AGENT, SA_AGENT]),
-            choose.pick(&[0, 1, 200]),
-            choose.below(3).into(),
-        ];
+        let (agent, timeout_ms) = (choose.pick(&[ANY_AGENT, SA_AGENT]), choose.pick(&[0, 1, 200]));
+        let how = [agent, timeout_ms, choose.below(3).into()];
         let mut bytes = written(how, to, &mad.with_tid(choose.below(4).into()));
         if choose.one_in(4) {
             choose.spoil(&mut bytes[..HEADER_BYTES + 8]);
         }
-        bytes.resize(
-            choose.mostly(bytes.len(), |choose| choose.index(200) * choose.pick(&[2, 100])),
-            0,
-        );
+        let wrong_length = |choose: &mut Choices| choose.index(200) * choose.pick(&[2, 100]);
+        bytes.resize(choose.mostly(bytes.len(), wrong_length), 0);
         let file = choose.one_in(8).then(|| {
             let file = memfd_create("message", MemfdFlags::CLOEXEC).expect("a file in memory");
             rustix::io::write(&file, &std::mem::replace(&mut bytes, vec![ATTACHED])).expect("room");
             file
         });
         for _ in 0..choose.mostly(1, |_| 30) {
-            self.send(&bytes, file.as_ref().map(AsFd::as_fd));
+            send(&self.0, &bytes, file.as_ref().map(AsFd::as_fd).as_slice());
             host.settle();
         }
     }

@@ -1,14 +1,13 @@
 //! A vfio-user client.
 
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 
 use device_model::mlx4::abi::command::Opcode;
 use lab::{CardId, Region};
 use qemu_glue::vfio::VfioServer;
 
 use super::guest::{Access, Guest, RAM_AT, RAM_BYTES};
-use super::host::{Connection, Host, departures, dwords, length_of, qwords};
+use super::host::{Connection, Host, departures, dwords, length_of, qwords, send};
 use crate::choices::Choices;
 
 const VERSION: u16 = 1;
@@ -24,10 +23,10 @@ const READ_WRITE: u32 = 3;
 const IRQ_REQUESTS: [u32; 5] = [0x24, 0x21, 0x09, 0x11, 0x14];
 
 pub(super) fn run<'a>(host: &mut Host, steps: impl Iterator<Item = Choices<'a>>) -> &'static str {
-    let socket = host.directory().join("card.sock");
+    let socket = host.card_socket();
     let cards = [(CardId(0), socket.as_path())];
     host.runtime.add(|watcher, _| VfioServer::bind(watcher, cards)).expect("a free path");
-    let mut client = Client::connect(host, socket);
+    let mut client = Client::connect(host);
     for mut choose in steps {
         client.step(host, &mut choose);
         host.settle();
@@ -60,7 +59,6 @@ fn place(access: &Access) -> Vec<u8> {
 }
 
 struct Client {
-    socket: PathBuf,
     connection: Connection,
     guest: Guest,
     /// How many clients had left when it came.
@@ -68,26 +66,26 @@ struct Client {
 }
 
 impl Client {
-    fn connect(host: &mut Host, socket: PathBuf) -> Self {
+    fn connect(host: &mut Host) -> Self {
         let earlier = departures(host.lab());
-        let (mut connection, guest) = (Connection::open(&socket), Guest::new());
-        connection.send(&message(VERSION, 0, &[0; 4]), &[]);
+        let (connection, guest) = (Connection::open(&host.card_socket()), Guest::new());
+        send(&connection.stream, &message(VERSION, 0, &[0; 4]), &[]);
         let map = [dwords(&[32, READ_WRITE]), qwords(&[0, RAM_AT, RAM_BYTES])].concat();
-        connection.send(&message(DMA_MAP, 0, &map), &[guest.ram.as_fd()]);
+        send(&connection.stream, &message(DMA_MAP, 0, &map), &[guest.ram.as_fd()]);
         host.settle();
-        Self { socket, connection, guest, earlier }
+        Self { connection, guest, earlier }
     }
 
     fn replace(self, host: &mut Host) -> Self {
         drop(self.connection);
         host.wait_for_departure(self.earlier);
-        Self::connect(host, self.socket)
+        Self::connect(host)
     }
 
     fn write_all(&mut self, accesses: &[Access]) {
         for access in accesses {
             let body = [place(access), access.data.clone()].concat();
-            self.connection.send(&message(WRITE, NO_REPLY, &body), &[]);
+            send(&self.connection.stream, &message(WRITE, NO_REPLY, &body), &[]);
         }
     }
 
@@ -106,11 +104,9 @@ impl Client {
                 (WRITE_MANY, [qwords(&[count as u64]), entries].concat(), vec![])
             }
             5 | 6 => {
-                let body = [
-                    dwords(&[32, choose.pick(&[READ_WRITE, 1])]),
-                    qwords(&[offset, address, size]),
-                ];
-                (DMA_MAP, body.concat(), guest.descriptors(choose, guest.ram.as_fd(), 1))
+                let head = dwords(&[32, choose.pick(&[READ_WRITE, 1])]);
+                let body = [head, qwords(&[offset, address, size])].concat();
+                (DMA_MAP, body, guest.descriptors(choose, guest.ram.as_fd(), 1))
             }
             7 => {
                 let body = [dwords(&[24, choose.below(8).into()]), qwords(&[address, size])];
@@ -125,7 +121,7 @@ impl Client {
             }
             11 | 12 => return self.write_all(&Access::any_command(choose)),
             13 if choose.one_in(3) => return guest.resize(choose),
-            13 => return drop(Connection::open(&self.socket)),
+            13 => return drop(Connection::open(&host.card_socket())),
             _ => (choose.below(20).into(), dwords(&[32, 0, choose.number(), 0]), vec![]),
         };
         let mut bytes = message(command, choose.pick(&[0, 0, NO_REPLY]), &body);
@@ -135,9 +131,9 @@ impl Client {
         let bytes = bytes.repeat(choose.mostly(1, |_| 40));
         let (first, rest) = bytes.split_at(choose.mostly(0, |choose| choose.index(bytes.len())));
         if !first.is_empty() {
-            self.connection.send(first, &descriptors);
+            send(&self.connection.stream, first, &descriptors);
             host.settle();
         }
-        self.connection.send(rest, &descriptors);
+        send(&self.connection.stream, rest, &descriptors);
     }
 }

@@ -1,14 +1,13 @@
 //! A vhost-user client, with virtio-pcidev on its queues.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
 
 use device_model::mlx4::abi::command::Opcode;
 use lab::{CardId, Region};
 use qemu_glue::vhost::VhostServer;
 
 use super::guest::{Access, Guest, RAM_AT, RAM_BYTES};
-use super::host::{Connection, Host, departures, dword_at, dwords, length_of, qwords};
+use super::host::{Connection, Host, departures, dword_at, dwords, length_of, qwords, send};
 use crate::choices::Choices;
 
 const GET_FEATURES: u32 = 1;
@@ -46,10 +45,10 @@ const CONFIG_READ: u8 = 1;
 const BAR_READ: u8 = 3;
 
 pub(super) fn run<'a>(host: &mut Host, steps: impl Iterator<Item = Choices<'a>>) -> &'static str {
-    let socket = host.directory().join("card.sock");
+    let socket = host.card_socket();
     let cards = [(CardId(0), socket.as_path())];
     host.runtime.add(|watcher, _| VhostServer::bind(watcher, cards)).expect("a free path");
-    let mut client = Client::connect(host, socket, usize::MAX);
+    let mut client = Client::connect(host, usize::MAX);
     for mut choose in steps.take(48) {
         if client.step(host, &mut choose) {
             client.catch_up(host);
@@ -98,7 +97,6 @@ fn handshake(guest: &Guest) -> Vec<Request<'_>> {
 }
 
 struct Client {
-    socket: PathBuf,
     connection: Connection,
     guest: Guest,
     /// How many clients had left when it came.
@@ -109,13 +107,17 @@ struct Client {
 
 impl Client {
     /// Goes through so many messages of the handshake.
-    fn connect(host: &mut Host, socket: PathBuf, messages: usize) -> Self {
+    fn connect(host: &mut Host, messages: usize) -> Self {
         let earlier = departures(host.lab());
-        let (connection, guest) = (Connection::open(&socket), Guest::new());
-        let mut client = Self { socket, connection, guest, earlier, posted: [0; 2] };
+        let (connection, guest) = (Connection::open(&host.card_socket()), Guest::new());
+        let mut client = Self { connection, guest, earlier, posted: [0; 2] };
         client.catch_up(host);
         for (request, body, descriptor) in handshake(&client.guest).into_iter().take(messages) {
-            client.connection.send(&message(request, VERSION, &body), descriptor.as_slice());
+            send(
+                &client.connection.stream,
+                &message(request, VERSION, &body),
+                descriptor.as_slice(),
+            );
         }
         client.catch_up(host);
         assert!(!client.connection.is_closed, "a correct client is dropped");
@@ -125,13 +127,13 @@ impl Client {
     fn replace(self, host: &mut Host, messages: usize) -> Self {
         drop(self.connection);
         host.wait_for_departure(self.earlier);
-        Self::connect(host, self.socket, messages)
+        Self::connect(host, messages)
     }
 
     /// Waits until the socket's thread has read all that was sent, or has hung up.
     fn catch_up(&mut self, host: &mut Host) {
         let connection = &mut self.connection;
-        connection.send(&message(GET_FEATURES, VERSION, &[]), &[]);
+        send(&connection.stream, &message(GET_FEATURES, VERSION, &[]), &[]);
         host.wait_for("an answer or a hang-up", |_| {
             connection.receive();
             while let Some(length) = dword_at(&connection.input, 8)
@@ -204,7 +206,7 @@ impl Client {
             choose.spoil(&mut bytes[..HEADER_BYTES]);
             bytes.truncate(bytes.len() - usize::from(choose.below(4)));
         }
-        self.connection.send(&bytes, &descriptors);
+        send(&self.connection.stream, &bytes, &descriptors);
         self.connection.is_closed = leaves;
         !leaves
     }

@@ -110,16 +110,15 @@ impl Faulty {
             packet.parse().iter().for_each(|view| grants.model().observe(view));
         });
         let offered = objects.ends[0].region.slice(0, REGION_BYTES);
-        let (touched_registers, lost_step, restarts) = (false, false, 0);
         let mut driver = Self {
             hosts,
             server,
             tamper,
             objects,
             offered,
-            touched_registers,
-            lost_step,
-            restarts,
+            touched_registers: false,
+            lost_step: false,
+            restarts: 0,
         };
         (0..SERVICES.len()).try_for_each(|index| driver.bring_up(index))?;
         Ok(driver)

@@ -19,19 +19,16 @@ static OPCODES: LazyLock<Vec<Opcode>> =
 impl Faulty {
     /// Any command, on one of the driver's objects, with that object's context for a mailbox.
     pub(super) fn command(&mut self, choose: &mut Choices, index: usize) -> Result<()> {
-        let (end, srq) = (self.objects.ends[index], self.objects.srq.number);
+        let end = self.objects.ends[index];
+        let (qp, cq, srq) = (end.qp.number.0, end.cq.number, self.objects.srq.number);
         let mut host = self.hosts.on(CLIENT);
         let (eq, mpt) = (host.completion_eq()?, stored_key(self.offered.key) & 0xffff);
         let (query, number, opcodes): (_, _, &[_]) = match choose.below(8) {
-            0 => (
-                Opcode::QUERY_CQ,
-                end.cq.number,
-                &[Opcode::HW2SW_CQ, Opcode::SW2HW_CQ, Opcode::MODIFY_CQ],
-            ),
+            0 => (Opcode::QUERY_CQ, cq, &[Opcode::HW2SW_CQ, Opcode::SW2HW_CQ, Opcode::MODIFY_CQ]),
             1 => (Opcode::QUERY_EQ, eq, &[Opcode::HW2SW_EQ, Opcode::SW2HW_EQ, Opcode::MAP_EQ]),
             2 => (Opcode::QUERY_MPT, mpt, &[Opcode::HW2SW_MPT, Opcode::SW2HW_MPT]),
             3 => (Opcode::QUERY_SRQ, srq, &[Opcode::HW2SW_SRQ, Opcode::SW2HW_SRQ, Opcode::ARM_SRQ]),
-            4 => (Opcode::QUERY_QP, end.qp.number.0, &OPCODES[..]),
+            4 => (Opcode::QUERY_QP, qp, &OPCODES[..]),
             _ => (choose.pick(&[Opcode::NOP, Opcode::QUERY_HCA]), choose.number(), &OPCODES[..]),
         };
         let Mad(context) = host.query(Command::new(query, number))?;

@@ -16,25 +16,20 @@ enum Harm {
     Unmapped(u8),
 }
 
-#[derive(Clone, Copy)]
-struct Plan {
-    /// How many accesses are left alone first.
-    spared: u16,
-    harm: Harm,
-}
-
 struct Shared {
     ram: Box<dyn Dma>,
-    plan: Option<Plan>,
+    harm: Option<Harm>,
+    /// How many accesses are left alone first.
+    spared: u16,
 }
 
-/// Clones share the RAM and the plan.
+/// Clones share the RAM and the planned harm.
 #[derive(Clone)]
 pub(super) struct Tamper(Arc<Mutex<Shared>>);
 
 impl Tamper {
     pub fn new(ram: Box<dyn Dma>) -> Self {
-        Self(Arc::new(Mutex::new(Shared { ram, plan: None })))
+        Self(Arc::new(Mutex::new(Shared { ram, harm: None, spared: 0 })))
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -49,28 +44,28 @@ impl Tamper {
             3..=6 => Harm::Scribble(choose.edit()),
             _ => Harm::Unmapped(choose.below(4)),
         };
-        self.shared().plan = Some(Plan { spared, harm });
+        let mut shared = self.shared();
+        (shared.harm, shared.spared) = (Some(harm), spared);
     }
 
     pub fn disarm(&self) {
-        self.shared().plan = None;
+        self.shared().harm = None;
     }
 }
 
 impl Shared {
     fn next_harm(&mut self, is_read: bool) -> Option<Harm> {
-        let plan = self.plan.as_mut()?;
-        match &mut plan.harm {
+        match self.harm.as_mut()? {
             Harm::Glimpse(_) | Harm::Scribble(_) if !is_read => None,
-            _ if plan.spared > 0 => {
-                plan.spared -= 1;
+            _ if self.spared > 0 => {
+                self.spared -= 1;
                 None
             }
             Harm::Unmapped(more @ 1..) => {
                 *more -= 1;
-                Some(plan.harm)
+                self.harm
             }
-            _ => self.plan.take().map(|plan| plan.harm),
+            _ => self.harm.take(),
         }
     }
 }
