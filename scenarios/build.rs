@@ -6,14 +6,10 @@ use std::{env, fs, io};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=library");
     let mut entries = Vec::new();
-    for group in fs::read_dir("library")?.map(|entry| entry.map(|entry| entry.path())) {
-        let group = group?;
-        for file in group.is_dir().then(|| fs::read_dir(&group)).transpose()?.into_iter().flatten()
-        {
-            let path = file?.path();
-            if path.extension().is_some_and(|extension| extension == "rhai") {
-                entries.push(entry(&path));
-            }
+    for file in walkdir::WalkDir::new("library").min_depth(2).max_depth(2).follow_links(true) {
+        let path = file?.into_path();
+        if path.extension().is_some_and(|extension| extension == "rhai") {
+            entries.push(entry(&path));
         }
     }
     entries.sort();

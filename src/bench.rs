@@ -73,12 +73,7 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         }
         let names: Vec<_> = rows.iter().map(|row| row.name()).collect();
         eprintln!("hcasim: measuring {}", names.join(", "));
-        let measured = match place {
-            Place::NoGuest => under_callgrind(&rows, effort),
-            Place::ManyHosts => under_load(&rows, effort),
-            Place::OneGuest | Place::TwoGuests => in_guests(place, &rows, effort),
-        };
-        match measured {
+        match measure(place, &rows, effort) {
             Ok(measurements) => report.add(measurements),
             Err(error) => {
                 eprintln!("hcasim: {error:#}");
@@ -92,21 +87,23 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
     Ok(status)
 }
 
-fn under_callgrind(rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
-    let mut sends = Command::new(std::env::current_exe().context("cannot find this program")?);
-    sends.args(["bench", "--counted-work"]).args(rows.iter().map(|row| row.name()));
+fn measure(place: Place, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    if let Place::OneGuest | Place::TwoGuests = place {
+        return in_guests(place, rows, effort);
+    }
+    let program = std::env::current_exe().context("cannot find this program")?;
+    let bench = |option: &str| {
+        let mut command = Command::new(&program);
+        command.args(["bench", option]);
+        command
+    };
+    if place == Place::ManyHosts {
+        return Ok(::bench::measure_load(|hosts| bench(&format!("--load={hosts}")), rows, effort)?);
+    }
+    let mut sends = bench("--counted-work");
+    sends.args(rows.iter().map(|row| row.name()));
     sends.args((effort == Effort::Quick).then_some("--quick"));
     Ok(::bench::count_instructions(&sends, rows, effort)?)
-}
-
-fn under_load(rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
-    let program = std::env::current_exe().context("cannot find this program")?;
-    let load = |hosts| {
-        let mut load = Command::new(&program);
-        load.args(["bench", &format!("--load={hosts}")]);
-        load
-    };
-    Ok(::bench::measure_load(load, rows, effort)?)
 }
 
 fn in_guests(place: Place, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
@@ -115,8 +112,9 @@ fn in_guests(place: Place, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<M
     let Setup { lab, guest } = Setup::try_parse_from(["hcasim", cpus])?;
     let mut measurements = Vec::new();
     let status = Session::run(&lab, &guest, &[], hosts, |session| {
+        session.boot(hosts)?;
         session.wait_for_ports()?;
-        measurements = match session.guests() {
+        measurements = match session.guests.as_slice() {
             [client, server] => ::bench::measure_in_two_guests([client, server], rows, effort)?,
             guests => ::bench::measure_in_one_guest(&guests[0], rows, effort)?,
         };

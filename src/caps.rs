@@ -1,6 +1,5 @@
 //! `hcasim caps`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -23,16 +22,13 @@ pub struct CapsArgs {
 
 pub fn run(args: &CapsArgs) -> anyhow::Result<Status> {
     let properties = load_profile(&args.profile)?.capabilities();
-    let mut text = Vec::new();
     if args.json {
+        let mut text = Vec::new();
         serde_json::Serializer::pretty(&mut text).collect_map(properties)?;
-        writeln!(text)?;
+        println!("{}", String::from_utf8(text)?);
     } else {
         let width = properties.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-        for (name, value) in properties {
-            writeln!(text, "{name:width$}  {value}")?;
-        }
+        properties.iter().for_each(|(name, value)| println!("{name:width$}  {value}"));
     }
-    print!("{}", String::from_utf8(text)?);
     Ok(Status::Success)
 }

@@ -55,9 +55,10 @@ pub struct DemoArgs {
 pub fn run(mut args: DemoArgs) -> anyhow::Result<Status> {
     let capture = std::path::absolute(args.lab.pcap.get_or_insert(DEFAULT_CAPTURE.into()))?;
     let status = Session::run(&args.lab, &args.guest, &[], 2, |session| {
+        session.boot(2)?;
         session.wait_for_ports()?;
         for step in STEPS {
-            if !show(step, &session.guests()[0], &session.guests()[1])? {
+            if !show(step, &session.guests[0], &session.guests[1])? {
                 eprintln!("hcasim: `{}` failed", step.command);
                 return Ok(Status::Failed);
             }

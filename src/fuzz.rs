@@ -150,7 +150,7 @@ struct LiveStatus {
 impl LiveStatus {
     fn show(&mut self, summary: &Summary) {
         let is_first = self.progress.is_none();
-        let progress = self.progress.get_or_insert_with(Progress::transient);
+        let progress = self.progress.get_or_insert_with(Progress::new);
         if is_first && summary.resumed > 0 {
             progress.say(&format!("resuming from {} inputs", summary.resumed));
         }

@@ -42,22 +42,22 @@ pub enum KitCommand {
 
 /// The kit, built first if need be.
 pub fn open() -> anyhow::Result<Kit> {
-    let progress = Progress::logged();
-    Ok(KitStore::locate()?.kit(&mut |step| progress.step(step))?)
+    let progress = Progress::new();
+    Ok(KitStore::locate()?.kit(&mut |step| progress.log(step))?)
 }
 
 /// The User-Mode Linux kernel of a source tree or of Debian's, built first if need be.
 pub fn uml_kernel(tree: Option<&Path>) -> anyhow::Result<UmlKernel> {
-    let progress = Progress::logged();
-    Ok(KitStore::locate()?.uml_kernel(tree, &mut |step| progress.step(step))?)
+    let progress = Progress::new();
+    Ok(KitStore::locate()?.uml_kernel(tree, &mut |step| progress.log(step))?)
 }
 
 pub fn run(command: KitCommand) -> anyhow::Result<Status> {
     match command {
         KitCommand::Build { package, forget } => {
             let packages: Result<Vec<_>, _> = package.iter().map(|p| Package::parse(p)).collect();
-            let progress = Progress::logged();
-            let kit = KitStore::locate()?.build(&packages?, forget, &mut |s| progress.step(s))?;
+            let progress = Progress::new();
+            let kit = KitStore::locate()?.build(&packages?, forget, &mut |s| progress.log(s))?;
             drop(progress);
             eprintln!("hcasim: the guest kit is ready in {}", kit.folder().display());
         }
@@ -66,8 +66,8 @@ pub fn run(command: KitCommand) -> anyhow::Result<Status> {
             println!("{}", uml_kernel(kernel.as_deref())?.image().display())
         }
         KitCommand::Clean => {
-            let progress = Progress::logged();
-            KitStore::locate()?.clean(&mut |step| progress.step(step))?;
+            let progress = Progress::new();
+            KitStore::locate()?.clean(&mut |step| progress.log(step))?;
         }
         KitCommand::Qemu { arguments } => {
             return Err(open()?.qemu().args(arguments).exec()).context("cannot run QEMU");

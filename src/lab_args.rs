@@ -103,49 +103,15 @@ impl LabArgs {
         options.get_arguments().map(|option| option.get_id().clone()).collect()
     }
 
-    /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`.
-    /// `transport_of` is given each host, from 0.
+    /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`. With
+    /// `admits_tools`, programs on the host can join. `transport_of` is given each host, from 0.
     pub fn start(
         &self,
         hosts: usize,
         socket_dir: &Path,
+        admits_tools: bool,
         transport_of: impl Fn(usize) -> Transport,
     ) -> anyhow::Result<ServedLab> {
-        let runtime = self.runtime(hosts)?;
-        Ok(ServedLab::start_with(runtime, socket_dir, self.cards.into(), transport_of)?)
-    }
-
-    /// As [`Self::start`], and programs on the host can join.
-    pub fn start_with_tools(
-        &self,
-        hosts: usize,
-        socket_dir: &Path,
-        transport_of: impl Fn(usize) -> Transport,
-    ) -> anyhow::Result<ServedLab> {
-        let mut runtime = self.runtime(hosts)?;
-        runtime.add(|watcher, _| ToolServer::bind(watcher, socket_dir))?;
-        Ok(ServedLab::start_with(runtime, socket_dir, self.cards.into(), transport_of)?)
-    }
-
-    /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture
-    /// failed, or if it made a diagnosis that the options do not allow.
-    pub fn conclude(&self, outcome: Result<Summary, runtime::Error>) -> Status {
-        match outcome {
-            Ok(summary) => {
-                eprint!("{summary}");
-                let objections = self.strict.strictness().objections(&summary);
-                objections.iter().for_each(|objection| eprintln!("hcasim: {objection}"));
-                if objections.is_empty() { Status::Success } else { Status::Failed }
-            }
-            Err(error) => {
-                eprintln!("hcasim: {error}");
-                Status::Failed
-            }
-        }
-    }
-
-    /// The lab on the wall clock, with no front end yet.
-    fn runtime(&self, hosts: usize) -> anyhow::Result<Runtime> {
         self.strict.check()?;
         let lab = Lab::new(&self.options(hosts)?)?;
         let mut options = RuntimeOptions::default();
@@ -165,7 +131,27 @@ impl LabArgs {
         for fault in &self.fault {
             runtime.lab().inject(fault.clone()).context("--fault")?;
         }
-        Ok(runtime)
+        if admits_tools {
+            runtime.add(|watcher, _| ToolServer::bind(watcher, socket_dir))?;
+        }
+        Ok(ServedLab::start_with(runtime, socket_dir, self.cards.into(), transport_of)?)
+    }
+
+    /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture
+    /// failed, or if it made a diagnosis that the options do not allow.
+    pub fn conclude(&self, outcome: Result<Summary, runtime::Error>) -> Status {
+        match outcome {
+            Ok(summary) => {
+                eprint!("{summary}");
+                let objections = self.strict.strictness().objections(&summary);
+                objections.iter().for_each(|objection| eprintln!("hcasim: {objection}"));
+                if objections.is_empty() { Status::Success } else { Status::Failed }
+            }
+            Err(error) => {
+                eprintln!("hcasim: {error}");
+                Status::Failed
+            }
+        }
     }
 
     fn options(&self, hosts: usize) -> anyhow::Result<LabOptions> {

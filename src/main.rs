@@ -54,7 +54,11 @@ enum Command {
     /// Report a profile's limits under the names of Windows' MSFT_NetAdapter_RdmaAdapterInfo
     Caps(caps::CapsArgs),
     /// Print a script that completes hcasim's arguments in a shell
-    Completions(manual::CompletionsArgs),
+    #[command(after_help = "Example: source <(hcasim completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Inspect or disturb a running lab
     Ctl(ctl::CtlArgs),
     /// Boot two guests and show RDMA traffic between them
@@ -70,7 +74,12 @@ enum Command {
     #[command(subcommand)]
     Kit(kit::KitCommand),
     /// Print the man page, or write one for each subcommand
-    Man(manual::ManArgs),
+    #[command(after_help = "Example: hcasim man --dir ~/.local/share/man/man1")]
+    Man {
+        /// Write a page for each subcommand into this folder, and print none
+        #[arg(long, value_name = "DIR")]
+        dir: Option<std::path::PathBuf>,
+    },
     /// Run scenario scripts as tests, or list and show those that are built in
     Run(Box<run::RunArgs>),
     /// Offer cards on sockets to your own QEMU guests
@@ -90,14 +99,14 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
     match cli.command {
         Command::Bench(args) => bench::run(&args),
         Command::Caps(args) => caps::run(&args),
-        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Completions { shell } => manual::completions(shell, Cli::command()),
         Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),
         Command::Doctor => Ok(doctor::run()),
         Command::Exec(args) => exec::run(&args),
         Command::Fuzz(command) => fuzz::run(command),
         Command::Kit(command) => kit::run(command),
-        Command::Man(args) => manual::man(&args, Cli::command()),
+        Command::Man { dir } => manual::man(dir.as_deref(), Cli::command()),
         Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Tool(args) => tool::run(&args),
@@ -114,5 +123,5 @@ fn main() -> ExitCode {
         Err(error) if error.use_stderr() => error.exit(),
         Err(help) => output::watch(help.print()).map_or(Status::BadInput, |()| Status::Success),
     };
-    output::conclude(status).into()
+    ExitCode::from(output::conclude(status) as u8)
 }

@@ -1,38 +1,23 @@
 //! `hcasim completions` and `hcasim man`, both made from the definitions of the arguments.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
-use clap::{Args, Command};
+use clap::Command;
 use clap_complete::Shell;
 
 use crate::status::Status;
 
-#[derive(Args)]
-#[command(after_help = "Example: source <(hcasim completions bash)")]
-pub struct CompletionsArgs {
-    /// The shell
-    shell: Shell,
-}
-
-#[derive(Args)]
-#[command(after_help = "Example: hcasim man --dir ~/.local/share/man/man1")]
-pub struct ManArgs {
-    /// Write a page for each subcommand into this folder, and print none
-    #[arg(long, value_name = "DIR")]
-    dir: Option<PathBuf>,
-}
-
-pub fn completions(args: &CompletionsArgs, mut command: Command) -> anyhow::Result<Status> {
+pub fn completions(shell: Shell, mut command: Command) -> anyhow::Result<Status> {
     // The generator panics when it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut command, "hcasim", &mut script);
+    clap_complete::generate(shell, &mut command, "hcasim", &mut script);
     print!("{}", String::from_utf8(script)?);
     Ok(Status::Success)
 }
 
-pub fn man(args: &ManArgs, command: Command) -> anyhow::Result<Status> {
-    if let Some(folder) = &args.dir {
+pub fn man(folder: Option<&Path>, command: Command) -> anyhow::Result<Status> {
+    if let Some(folder) = folder {
         let made = std::fs::create_dir_all(folder);
         made.with_context(|| format!("cannot write into {}", folder.display()))?;
         let mut command = command.disable_help_subcommand(true);

@@ -13,7 +13,7 @@ use runtime::files::{Place, Sink};
 use crate::status::Status;
 
 macro_rules! print {
-    ($($text:tt)*) => { $crate::output::print(format_args!($($text)*)) };
+    ($($text:tt)*) => { $crate::output::print($crate::output::Stdout, format_args!($($text)*)) };
 }
 
 macro_rules! println {
@@ -22,11 +22,10 @@ macro_rules! println {
 }
 
 macro_rules! eprint {
-    ($($text:tt)*) => { $crate::output::eprint(format_args!($($text)*)) };
+    ($($text:tt)*) => { $crate::output::print($crate::output::Stderr, format_args!($($text)*)) };
 }
 
 macro_rules! eprintln {
-    () => { eprint!("\n") };
     ($($text:tt)*) => { eprint!("{}\n", format_args!($($text)*)) };
 }
 
@@ -89,12 +88,8 @@ pub fn has_failed() -> bool {
     FAILURE.get().is_some()
 }
 
-pub fn print(text: fmt::Arguments<'_>) {
-    let _ = Stdout.write_all(text.to_string().as_bytes());
-}
-
-pub fn eprint(text: fmt::Arguments<'_>) {
-    let _ = Stderr.write_all(text.to_string().as_bytes());
+pub fn print(mut stream: impl Write, text: fmt::Arguments<'_>) {
+    let _ = stream.write_all(text.to_string().as_bytes());
 }
 
 /// The status of a command whose own was `status`: one that lost output has not succeeded.

@@ -8,24 +8,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 /// A spinner on a terminal, which goes away when this is dropped.
 pub struct Progress {
     spinner: ProgressBar,
-    keep_steps: bool,
 }
 
 impl Progress {
-    /// For long work: every step stays as a line, also when there is no terminal.
-    pub fn logged() -> Self {
-        Self::new(true)
-    }
-
-    /// For short waits, which leave no trace.
-    pub fn transient() -> Self {
-        Self::new(false)
-    }
-
-    fn new(keep_steps: bool) -> Self {
+    pub fn new() -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
         let style = style.expect("the template is valid");
-        Self { spinner: ProgressBar::new_spinner().with_style(style), keep_steps }
+        Self { spinner: ProgressBar::new_spinner().with_style(style) }
     }
 
     /// A line that stays.
@@ -33,12 +22,19 @@ impl Progress {
         self.spinner.suspend(|| eprintln!("hcasim: {text}"));
     }
 
+    /// A step of long work. It stays as a line, also when there is no terminal.
+    pub fn log(&self, text: &str) {
+        self.say(text);
+        self.spin();
+    }
+
+    /// A short wait, which leaves no trace.
     pub fn step(&self, text: &str) {
-        if self.keep_steps {
-            self.say(text);
-        } else {
-            self.spinner.set_message(text.to_owned());
-        }
+        self.spinner.set_message(text.to_owned());
+        self.spin();
+    }
+
+    fn spin(&self) {
         if std::io::stderr().is_terminal() {
             self.spinner.enable_steady_tick(Duration::from_millis(120));
         }

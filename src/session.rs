@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ib_protocol::text::shell_quoted;
 use qemu_glue::Transport;
-use qemu_glue::guest::{Guest, GuestError, Launcher};
+use qemu_glue::guest::{Guest, GuestError};
 
 use crate::files::{claims, private_folder};
 use crate::guest_args::GuestArgs;
@@ -19,34 +19,22 @@ use crate::status::Status;
 const PORTS_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Session {
-    launchers: Launchers,
+    pub launchers: Launchers,
     /// Each host's cards.
     sockets: Vec<Vec<PathBuf>>,
     gdb: bool,
-    guests: Vec<Guest>,
+    pub guests: Vec<Guest>,
     /// How many of each guest's ports a subnet manager will bring up.
     managed_ports: Vec<usize>,
 }
 
 impl Session {
-    /// Boots `hosts` guests, does `work`, and reports whatever went wrong in them meanwhile.
-    /// The nodes in `uml` are User-Mode Linux.
+    /// Starts a lab for `hosts` guests, does `work`, which boots them, and reports whatever went
+    /// wrong in them meanwhile. The nodes in `uml` are User-Mode Linux.
     pub fn run(
         lab_args: &LabArgs,
         guest_args: &GuestArgs,
         uml: &[usize],
-        hosts: usize,
-        work: impl FnOnce(&Self) -> Result<Status, GuestError>,
-    ) -> anyhow::Result<Status> {
-        Self::run_some(lab_args, guest_args, uml, hosts, hosts, |session| work(session))
-    }
-
-    /// As [`Session::run`], but boots only the first `booted` of the lab's hosts.
-    pub fn run_some(
-        lab_args: &LabArgs,
-        guest_args: &GuestArgs,
-        uml: &[usize],
-        booted: usize,
         hosts: usize,
         work: impl FnOnce(&mut Self) -> Result<Status, GuestError>,
     ) -> anyhow::Result<Status> {
@@ -61,7 +49,7 @@ impl Session {
 
         let sockets = private_folder()?;
         let transport_of = |host| launchers.transport(host + 1);
-        let lab = lab_args.start(hosts, sockets.path(), transport_of)?;
+        let lab = lab_args.start(hosts, sockets.path(), false, transport_of)?;
         let managed_ports = (0..hosts).map(|host| lab.managed_ports(host)).collect();
 
         let mut session = Self {
@@ -71,7 +59,7 @@ impl Session {
             guests: Vec::new(),
             managed_ports,
         };
-        let outcome = session.boot(booted).and_then(|()| work(&mut session));
+        let outcome = work(&mut session);
         let guest_status = session.conclude(outcome);
         let lab_status = lab_args.conclude(lab.finish());
         let status = if guest_status == Status::Success { lab_status } else { guest_status };
@@ -80,22 +68,9 @@ impl Session {
         Ok(status)
     }
 
-    pub fn guests(&self) -> &[Guest] {
-        &self.guests
-    }
-
-    pub fn launcher(&self, node: usize) -> &Launcher {
-        self.launchers.of(node)
-    }
-
     /// The sockets of guest `node`'s cards.
     pub fn sockets(&self, node: usize) -> &[PathBuf] {
         &self.sockets[node - 1]
-    }
-
-    /// Counts a guest that the work started among the session's own.
-    pub fn adopt(&mut self, guest: Guest) {
-        self.guests.push(guest);
     }
 
     pub fn offer_gdb(&self, guest: &Guest) {
@@ -103,14 +78,14 @@ impl Session {
             let node = guest.node();
             let is_user_mode = self.launchers.transport(node) == Transport::VhostUser;
             let process = is_user_mode.then(|| guest.process_id());
-            let symbols = self.launcher(node).kernel_symbols();
+            let symbols = self.launchers.of(node).kernel_symbols();
             let command = gdb_command(symbols, process, &guest.gdb_socket());
             eprintln!("hcasim: to debug node{node}: {command}");
         }
     }
 
     pub fn wait_for_ports(&self) -> Result<(), GuestError> {
-        let progress = Progress::transient();
+        let progress = Progress::new();
         progress.step("waiting for active ports");
         let managed = self.guests.iter().zip(&self.managed_ports);
         managed
@@ -118,13 +93,15 @@ impl Session {
             .try_for_each(|(guest, &ports)| guest.wait_for_ports(ports, PORTS_LIMIT))
     }
 
-    fn boot(&mut self, count: usize) -> Result<(), GuestError> {
+    /// Boots the first `count` hosts.
+    pub fn boot(&mut self, count: usize) -> Result<(), GuestError> {
         for node in 1..=count {
-            let guest = self.launcher(node).start(node, self.sockets.len(), self.sockets(node))?;
+            let guest =
+                self.launchers.of(node).start(node, self.sockets.len(), self.sockets(node))?;
             self.offer_gdb(&guest);
             self.guests.push(guest);
         }
-        let progress = Progress::transient();
+        let progress = Progress::new();
         progress.step("booting");
         self.guests.iter().try_for_each(Guest::wait_until_ready)
     }

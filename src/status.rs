@@ -1,7 +1,5 @@
 //! Exit statuses, the same for every subcommand.
 
-use std::process::ExitCode;
-
 pub const HELP: &str = "Exit status: 0 success, 1 a command or expectation failed, \
     2 bad usage or bad input, 125 a guest never booted.";
 
@@ -12,10 +10,4 @@ pub enum Status {
     BadInput = 2,
     /// `git bisect run` skips a commit on this status.
     NeverBooted = 125,
-}
-
-impl From<Status> for ExitCode {
-    fn from(status: Status) -> Self {
-        Self::from(status as u8)
-    }
 }

@@ -5,19 +5,15 @@ use std::path::{Path, PathBuf};
 
 use qemu_glue::guest::GuestOptions;
 
-pub(crate) type Hook = fn(&Path) -> Result<(), String>;
+type Hook = fn(&Path) -> Result<(), String>;
 
 thread_local! {
     /// Each run has a thread of its own.
-    static HOOK: Cell<Hook> = const { Cell::new(|_| Ok(())) };
-}
-
-pub(crate) fn tell(hook: Hook) {
-    HOOK.set(hook);
+    pub(crate) static ON_INPUT: Cell<Hook> = const { Cell::new(|_| Ok(())) };
 }
 
 pub(crate) fn announce(path: &Path) -> Result<(), String> {
-    HOOK.get()(path)
+    ON_INPUT.get()(path)
 }
 
 /// The files that a guest may boot from: its kernel and its loose modules.

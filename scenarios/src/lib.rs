@@ -28,7 +28,7 @@ mod world;
 pub use batch::{Batch, Shard};
 pub use functions::diagnosis_codes;
 pub use inputs::guest_inputs;
-pub use junit::{Junit, junit};
+pub use junit::Junit;
 pub use options::{RunOptions, Trials};
 pub use record::{Card, LabRecord, LinkState, Run, Verdict};
 pub use report::Report;

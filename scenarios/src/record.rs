@@ -9,12 +9,13 @@ use lab::Event;
 use serde::{Deserialize, Serialize};
 
 /// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Verdict {
     /// Every expectation held, and every fault fired.
     Passed,
     /// The lab did not do what the script expects.
+    #[default]
     Failed,
     /// The script, or a file that it names, has a mistake.
     Invalid,
@@ -23,7 +24,7 @@ pub enum Verdict {
 }
 
 /// One run of a script with one seed. Its texts hold words of users and guests, unescaped.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Run {
     /// The script's name.

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::fmt::Write;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ib_protocol::text::{NOT_UTF8, printable, shell_quoted};
 
 use crate::language::interpret;
-use crate::stop::{Located, Stop};
-use crate::world::{MAX_PRINTED, World};
+use crate::stop::Stop;
+use crate::world::World;
 use crate::{Run, RunOptions, Script, Verdict};
 
 /// Room for the deepest calls and values that the limits allow. Only what is used takes memory.
@@ -19,20 +19,8 @@ const MAX_SHOWN_LINE: usize = 200;
 impl Run {
     /// A run that has failed before anything was known of it.
     pub fn unfinished(script: &Script, options: &RunOptions) -> Self {
-        Self {
-            name: script.name().to_owned(),
-            seed: options.seed,
-            verdict: Verdict::Failed,
-            failure: None,
-            line: None,
-            repeat: repeat_command(script, options),
-            output: String::new(),
-            checks: 0,
-            skipped_lines: Vec::new(),
-            diagnoses: Vec::new(),
-            duration: Duration::ZERO,
-            lab: None,
-        }
+        let (name, repeat) = (script.name().to_owned(), repeat_command(script, options));
+        Self { name, seed: options.seed, repeat, ..Self::default() }
     }
 }
 
@@ -58,42 +46,31 @@ pub fn run(script: &Script, options: &RunOptions) -> Run {
 }
 
 fn fill(run: &mut Run, script: &Script, options: &RunOptions) {
-    crate::inputs::tell(options.on_input);
+    crate::inputs::ON_INPUT.set(options.on_input);
     let world = Rc::new(RefCell::new(World::new(script, options.clone())));
     let outcome = interpret(script.text(), &world);
-    let mut remains = world.borrow_mut().conclude(outcome);
-    if remains.printed.len() > MAX_PRINTED {
-        let excess = format!("the script has printed over {} MiB", MAX_PRINTED >> 20);
-        match &mut remains.outcome {
-            Ok(()) => remains.outcome = Err(Stop::failed(excess).into()),
-            Err(first) => first.stop.message += &format!("\n{excess}, and the rest is not kept"),
-        }
-    }
-    (run.output, run.lab, run.diagnoses) = (remains.printed, remains.lab, remains.diagnoses);
-    if let Some(index) =
-        script.text().lines().position(|it| it.contains(char::REPLACEMENT_CHARACTER))
-    {
+    let (outcome, evidence) = world.borrow_mut().conclude(outcome, run);
+    let is_garbled = |line: &str| line.contains(char::REPLACEMENT_CHARACTER);
+    if let Some(index) = script.text().lines().position(is_garbled) {
         run.diagnoses.insert(0, format!("warning: line {}: {NOT_UTF8}", index + 1));
     }
-    run.checks = world.borrow().expectations;
-    run.skipped_lines = world.borrow().skipped_lines.clone();
-    let Err(located) = remains.outcome else {
+    let Err(stop) = outcome else {
         run.verdict = Verdict::Passed;
         return;
     };
-    (run.verdict, run.line) = (located.stop.verdict, located.position.line());
-    let mut text = explain(script, &located);
-    for (title, lines) in remains.evidence.iter().filter(|_| run.verdict != Verdict::Invalid) {
+    (run.verdict, run.line) = (stop.verdict, stop.position.line());
+    let mut text = explain(script, &stop);
+    for (title, lines) in evidence.iter().filter(|_| run.verdict != Verdict::Invalid) {
         let _ = write!(text, "\n{title}:\n  {}", lines.join("\n  "));
     }
     run.failure = Some(text.lines().map(printable).collect::<Vec<_>>().join("\n"));
 }
 
 /// The stop's first line, the script's line, and the rest.
-fn explain(script: &Script, Located { stop, position }: &Located) -> String {
+fn explain(script: &Script, stop: &Stop) -> String {
     let (headline, details) = stop.message.split_once('\n').unwrap_or((&stop.message, ""));
     let mut text = headline.to_owned();
-    if let Some(number) = position.line() {
+    if let Some(number) = stop.position.line() {
         let line = script.text().lines().nth(number - 1).unwrap_or_default();
         let line: String = line.trim().replace('\t', " ").chars().take(MAX_SHOWN_LINE).collect();
         let _ = write!(text, "\n{}:{number}: {line}", script.name());

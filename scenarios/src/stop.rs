@@ -5,36 +5,33 @@ use rhai::Position;
 
 use crate::Verdict;
 
-/// A stop, and where in the script it happened.
-#[derive(Clone, Debug)]
-pub(crate) struct Located {
-    pub stop: Stop,
-    pub position: Position,
-}
-
-impl From<Stop> for Located {
-    fn from(stop: Stop) -> Self {
-        Self { stop, position: Position::NONE }
-    }
-}
-
 pub(crate) type Result<T, E = Stop> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Stop {
     pub verdict: Verdict,
     pub message: String,
+    /// Where in the script it happened, if that is known.
+    pub position: Position,
 }
 
 impl Stop {
+    pub fn new(verdict: Verdict, message: impl ToString) -> Self {
+        Self { verdict, message: message.to_string(), position: Position::NONE }
+    }
+
+    pub fn at(self, position: Position) -> Self {
+        Self { position, ..self }
+    }
+
     /// The lab did not do what the script expects.
     pub fn failed(message: impl ToString) -> Self {
-        Self { verdict: Verdict::Failed, message: message.to_string() }
+        Self::new(Verdict::Failed, message)
     }
 
     /// The script, or a file that it names, is wrong.
     pub fn invalid(message: impl ToString) -> Self {
-        Self { verdict: Verdict::Invalid, message: message.to_string() }
+        Self::new(Verdict::Invalid, message)
     }
 
     pub fn mismatch(headline: &str, expected: impl ToString, actual: impl ToString) -> Self {
@@ -68,13 +65,11 @@ impl From<runtime::Error> for Stop {
 
 impl From<GuestError> for Stop {
     fn from(error: GuestError) -> Self {
-        let verdict = match error {
-            GuestError::BadInput(_) | GuestError::File { .. } => Verdict::Invalid,
-            GuestError::NeverBooted { .. } | GuestError::KernelOptions { .. } => {
-                Verdict::NeverBooted
-            }
-            _ => Verdict::Failed,
-        };
-        Self { verdict, message: error.to_string() }
+        use GuestError::{BadInput, File, KernelOptions, NeverBooted};
+        match error {
+            BadInput(_) | File { .. } => Self::invalid(error),
+            NeverBooted { .. } | KernelOptions { .. } => Self::new(Verdict::NeverBooted, error),
+            _ => Self::failed(error),
+        }
     }
 }

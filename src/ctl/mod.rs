@@ -104,6 +104,5 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
 }
 
 fn print(args: &CtlArgs, command: &Command, answer: &Value) {
-    let text = if args.json { format!("{answer}\n") } else { table::show(command, answer) };
-    print!("{text}");
+    print!("{}", if args.json { format!("{answer}\n") } else { table::show(command, answer) });
 }

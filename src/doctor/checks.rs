@@ -119,12 +119,8 @@ pub fn kernel_build() -> Vec<Finding> {
     findings
 }
 
-pub fn benchmarks() -> Vec<Finding> {
-    programs(&[("valgrind", "valgrind")])
-}
-
 /// Each program comes with its Debian package. Those that are there share one finding.
-fn programs(wanted: &'static [(&str, &str)]) -> Vec<Finding> {
+pub fn programs(wanted: &'static [(&str, &str)]) -> Vec<Finding> {
     let (found, absent): (Vec<&(&str, &str)>, _) =
         wanted.iter().partition(|(name, _)| find(name).is_some());
     let names: Vec<_> = found.iter().map(|(name, _)| *name).collect();

@@ -12,7 +12,7 @@ pub fn run() -> Status {
         ("Fabric tools on the host (tool, and the scenarios in tools/)", checks::host_tools()),
         ("Reading captures", checks::captures()),
         ("Building the fuzzing kernel (kit uml, fuzz driver)", checks::kernel_build()),
-        ("Counting instructions (bench)", checks::benchmarks()),
+        ("Counting instructions (bench)", checks::programs(&[("valgrind", "valgrind")])),
     ];
     let mut packages = Vec::new();
     for (title, findings) in &sections {

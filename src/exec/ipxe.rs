@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
-use qemu_glue::guest::{Guest, GuestError, Ipxe, IpxeEnding, IpxeImage, IpxeScript};
+use qemu_glue::guest::{GuestError, Ipxe, IpxeEnding, IpxeImage, IpxeScript};
 
 use super::prefix::Prefixed;
 use super::{ExecArgs, run_command};
@@ -66,7 +66,8 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
         "the command needs a Linux guest beside iPXE: add --hosts 2"
     );
     ensure!(!args.on.contains(&hosts), "--on node{hosts}: the last guest runs iPXE, not commands");
-    Session::run_some(&args.lab, &args.guest, &args.uml, servers, hosts, |session| {
+    Session::run(&args.lab, &args.guest, &args.uml, hosts, |session| {
+        session.boot(servers)?;
         if !args.no_wait {
             session.wait_for_ports()?;
         }
@@ -79,10 +80,11 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
             Some(display) => ipxe.console_to(display),
             None => ipxe.console_to(Stdout),
         };
-        let machine = session.launcher(hosts).start_ipxe(hosts, session.sockets(hosts), ipxe)?;
+        let machine =
+            session.launchers.of(hosts).start_ipxe(hosts, session.sockets(hosts), ipxe)?;
         session.offer_gdb(machine.guest());
-        let ending = machine.wait_beside(session.guests(), args.timeout);
-        session.adopt(machine.into_guest());
+        let ending = machine.wait_beside(&session.guests, args.timeout);
+        session.guests.push(machine.into_guest());
         prefixed.iter().for_each(Prefixed::finish);
 
         let ending = ending.map_err(|error| without_console_of(hosts, error))?;
@@ -94,10 +96,9 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
 }
 
 fn set_up_servers(args: &ExecArgs, session: &Session, hosts: usize) -> Result<Status, GuestError> {
-    let guests = session.guests();
-    let is_chosen = |guest: &&Guest| args.chooses(guest);
-    for server in guests.iter().filter(is_chosen) {
-        session.launcher(hosts).put_boot_files(server, hosts, hosts)?;
+    let guests = &session.guests;
+    for server in guests.iter().filter(|guest| args.chooses(guest)) {
+        session.launchers.of(hosts).put_boot_files(server, hosts, hosts)?;
     }
     let (_running, ended) = mpsc::channel::<()>();
     std::thread::spawn(move || {

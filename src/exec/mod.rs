@@ -76,6 +76,7 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
     }
     ensure!(args.on.len() < 2 || !args.command.is_empty(), "a shell runs on one guest only");
     Session::run(&args.lab, &args.guest, &args.uml, hosts, |session| {
+        session.boot(hosts)?;
         let interactive = args.command.is_empty() && io::stdin().is_terminal();
         if !args.no_wait {
             match session.wait_for_ports() {
@@ -86,7 +87,7 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
                 other => other?,
             }
         }
-        let guests = session.guests();
+        let guests = &session.guests;
         if interactive {
             return shell::run(&guests[args.on.first().map_or(0, |node| node - 1)], args.timeout);
         }

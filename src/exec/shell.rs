@@ -89,10 +89,8 @@ impl Read for Keyboard {
 
 fn terminal_size() -> TerminalSize {
     let known = termios::tcgetwinsize(io::stdin()).ok().filter(|window| window.ws_col > 0);
-    known.map_or(TerminalSize { rows: 24, columns: 80 }, |window| TerminalSize {
-        rows: window.ws_row,
-        columns: window.ws_col,
-    })
+    let (rows, columns) = known.map_or((24, 80), |window| (window.ws_row, window.ws_col));
+    TerminalSize { rows, columns }
 }
 
 /// While this lives, keys go to the guest as they are.

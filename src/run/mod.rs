@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Args;
@@ -141,9 +141,9 @@ impl RunArgs {
             options.timeout = timeout;
             options.repeat_arguments.push(format!("--timeout={}", timeout.as_secs_f64()));
         }
-        options
-            .repeat_arguments
-            .extend(self.memory_limit.map(|it| format!("--memory-limit={it}M")));
+        if let Some(limit) = self.memory_limit {
+            options.repeat_arguments.push(format!("--memory-limit={limit}M"));
+        }
         options.trials = Some(Arc::new(Replayer::default()));
         Ok(options)
     }
@@ -172,7 +172,7 @@ pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
     let mut results = Results::begin(args.junit.as_deref(), args.report.as_deref(), &batch)?;
     allow_descriptors(args.jobs.get());
 
-    let mut summary = Summary::begin(&batch, args.show_output);
+    let (mut summary, started) = (Summary::begin(&batch, args.show_output), Instant::now());
     let wants_page = &results.wants_page().map(AtomicBool::new);
     let memory_limit = args.memory_limit.unwrap_or(USUAL_MEMORY_LIMIT_MIB);
     let runner = || {
@@ -189,7 +189,7 @@ pub fn run(args: &RunArgs) -> anyhow::Result<Status> {
             flag.store(is_wanted, Ordering::Relaxed);
         }
     });
-    let mut status = summary.end();
+    let mut status = summary.end(started.elapsed());
     for error in results.finish(&batch) {
         eprintln!("hcasim: {error:#}");
         status = Status::BadInput;

@@ -1,8 +1,7 @@
 //! The files that sum up all runs: JUnit XML and the report.
 
 use std::fs::File;
-use std::io;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -40,7 +39,7 @@ impl<'a> Results<'a> {
             );
         }
         if let Some(folder) = report {
-            let report = Report::create_for(folder, batch.shard);
+            let report = Report::create(folder, batch.shard);
             results.report = Some((folder, Ok(report.with_context(|| cannot_write(folder))?)));
         }
         if let Some(path) = junit {
@@ -59,9 +58,7 @@ impl<'a> Results<'a> {
     pub fn add(&mut self, place: usize, Outcome { run, page, .. }: Outcome) {
         self.made += 1;
         attempt(&mut self.junit, |junit| junit.add(place, &run));
-        attempt(&mut self.report, |report| {
-            report.add_page(place, &run, || page.unwrap_or_else(|| Report::page(&run)))
-        });
+        attempt(&mut self.report, |report| report.add(place, &run, page));
     }
 
     /// Writes each file that can be written, and returns why the others cannot.

@@ -1,7 +1,7 @@
 //! A line for each run as it ends, then the failures and the totals.
 
 use std::collections::HashSet;
-use std::time::Instant;
+use std::time::Duration;
 
 use ib_protocol::text::printable;
 use scenarios::{Batch, Run, Verdict};
@@ -14,8 +14,8 @@ const MAX_EXPLAINED: usize = 10;
 const MAX_REMEMBERED: usize = 10_000;
 const MAX_HEADLINE: usize = 1000;
 
+#[derive(Default)]
 pub struct Summary {
-    started: Instant,
     planned: usize,
     shows_seeds: bool,
     shows_output: bool,
@@ -40,16 +40,7 @@ impl Summary {
     pub fn begin(batch: &Batch, shows_output: bool) -> Self {
         let planned = batch.runs().count();
         println!("running {planned} scenario{}", if planned == 1 { "" } else { "s" });
-        let (started, shows_seeds) = (Instant::now(), batch.seeds != (0..=0));
-        Self {
-            started,
-            planned,
-            shows_seeds,
-            shows_output,
-            passed: 0,
-            diagnosed: HashSet::new(),
-            failures: Vec::new(),
-        }
+        Self { planned, shows_seeds: batch.seeds != (0..=0), shows_output, ..Self::default() }
     }
 
     pub fn add(&mut self, run: &Run, is_repeatable: bool) {
@@ -92,14 +83,14 @@ impl Summary {
         self.failures.push((run.verdict, text));
     }
 
-    pub fn end(self) -> Status {
+    pub fn end(self, took: Duration) -> Status {
         self.failures.iter().for_each(|(_, text)| println!("{text}"));
         let (passed, failed) = (self.passed, self.failures.len());
         let left = match self.planned - passed - failed {
             0 => String::new(),
             count => format!(", {count} not run"),
         };
-        let seconds = self.started.elapsed().as_secs_f64();
+        let seconds = took.as_secs_f64();
         println!("\n{passed} passed, {failed} failed{left} in {seconds:.2} s");
         let has = |wanted| self.failures.iter().any(|&(verdict, _)| verdict == wanted);
         if has(Verdict::Invalid) {

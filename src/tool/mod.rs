@@ -35,11 +35,8 @@ pub struct ToolArgs {
 
 pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let mut scratch = private_folder()?;
-    let own_lab = args
-        .join
-        .is_none()
-        .then(|| args.lab.start_with_tools(0, scratch.path(), |_| qemu_glue::Transport::default()));
-    let own_lab = own_lab.transpose()?;
+    let start = || args.lab.start(0, scratch.path(), true, |_| qemu_glue::Transport::default());
+    let own_lab = args.join.is_none().then(start).transpose()?;
 
     let from_environment = env::var_os("SIM_HOST").map(|name| name.to_string_lossy().into_owned());
     let node = args.at.clone().or(from_environment);

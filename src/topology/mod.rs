@@ -89,11 +89,7 @@ pub fn run(args: &TopologyArgs) -> anyhow::Result<Status> {
         sweep.unreachable_pairs > 0 || sweep.active_ports < 2 * topology.cables().len()
     });
     let summary = Summary::new(topology, &source.notices, sweep, args.list);
-    let text = match args.json {
-        true => summary.to_json()?,
-        false => summary.to_string(),
-    };
-    print!("{text}");
+    print!("{}", if args.json { summary.to_json()? } else { summary.to_string() });
     Ok(if is_broken { Status::Failed } else { Status::Success })
 }
 

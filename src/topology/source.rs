@@ -78,10 +78,8 @@ fn read_to_limit(reader: impl Read) -> io::Result<Vec<u8>> {
 fn check_size(bytes: u64) -> io::Result<()> {
     let limit = Topology::MAX_FILE_BYTES as u64;
     if bytes > limit {
-        return Err(io::Error::other(format!(
-            "a topology has at most {} MiB of text",
-            limit >> 20
-        )));
+        let message = format!("a topology has at most {} MiB of text", limit >> 20);
+        return Err(io::Error::other(message));
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use fabric_sim::Topology;
 use fabric_sim::topology::{Levels, NodeKind, Notice};
 use ib_protocol::text::printable;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -20,7 +21,7 @@ pub struct Summary<'a> {
     islands: usize,
     #[serde(flatten)]
     sweep: Option<Sweep>,
-    notices: Vec<NoticeEntry<'a>>,
+    notices: Vec<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<Vec<NodeEntry<'a>>>,
 }
@@ -39,14 +40,6 @@ struct RateCount {
 }
 
 #[derive(Serialize)]
-struct NoticeEntry<'a> {
-    file: &'a str,
-    line: usize,
-    count: usize,
-    message: &'a str,
-}
-
-#[derive(Serialize)]
 struct NodeEntry<'a> {
     kind: String,
     /// As text, since many readers of JSON keep only 53 bits of a number.
@@ -62,7 +55,7 @@ struct NodeEntry<'a> {
 impl<'a> Summary<'a> {
     pub fn new(
         topology: &'a Topology,
-        notices: &'a [Notice],
+        notices: &[Notice],
         sweep: Option<Sweep>,
         with_nodes: bool,
     ) -> Self {
@@ -72,11 +65,8 @@ impl<'a> Summary<'a> {
             speed: speed.name(),
             links,
         });
-        let notices = notices.iter().map(|Notice { file, line, count, message, .. }| NoticeEntry {
-            file,
-            line: *line,
-            count: *count,
-            message,
+        let notices = notices.iter().map(|Notice { file, line, count, message }| {
+            json!({ "file": file, "line": line, "count": count, "message": message })
         });
         Self {
             switches: topology.nodes_of(NodeKind::Switch).count(),

@@ -60,9 +60,7 @@ fn faults_on(world: &mut World, _: Call<'_>) -> Result<Value> {
 fn injected(world: &World, call: Call<'_>) -> Result<Option<FaultId>> {
     let index = call.at("fault").get::<u16>().ok().and_then(|id| id.checked_sub(1));
     let injected = index.and_then(|index| world.faults.get(usize::from(index)));
-    injected
-        .map(|fault| fault.id)
-        .ok_or_else(|| call.at("fault").must_be("a fault, from fault()").into())
+    Ok(injected.ok_or_else(|| call.at("fault").must_be("a fault, from fault()"))?.id)
 }
 
 fn clear_fault(world: &mut World, call: Call<'_>) -> Result<Value> {

@@ -1,29 +1,35 @@
 //! Expectations, the patterns that they take, and the run's random choices.
 
 use rand::RngExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Body, Call, Function, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Test, integer};
+use crate::value::{Pattern, integer};
 use crate::world::World;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function { signature: "expect(actual, pattern?)", body: Body::Expect },
     function("fail(message)", |_, call| Err(Stop::failed(call.at("message").get::<String>()?))),
     Function { signature: "wait_until(condition, within?)", body: Body::WaitUntil },
-    function("at_least(number)", |_, call| Test::AtLeast.with(call.at("number").value)),
-    function("at_most(number)", |_, call| Test::AtMost.with(call.at("number").value)),
-    function("containing(part)", |_, call| Test::Containing.with(call.at("part").value)),
-    function("matching(regex)", |_, call| Test::Matching.with(call.at("regex").value)),
-    function("one_of(patterns)", |_, call| Test::OneOf.with(call.at("patterns").value)),
-    function("other_than(pattern)", |_, call| Test::OtherThan.with(call.at("pattern").value)),
+    function("at_least(number)", test),
+    function("at_most(number)", test),
+    function("containing(part)", test),
+    function("matching(regex)", test),
+    function("one_of(patterns)", test),
+    function("other_than(pattern)", test),
     function("seed()", seed),
     function("random(least, most)", random),
     function("random_text(length)", random_text),
 ];
 
 const MAX_TEXT: u32 = 16 << 20;
+
+/// The test that has the function's name, with its operand checked.
+fn test(_: &mut World, call: Call<'_>) -> Result<Value> {
+    let value = json!({ format!("${}", call.function.name()): call.values[0] });
+    Pattern::new(&value).map(|_| value)
+}
 
 fn seed(world: &mut World, _: Call<'_>) -> Result<Value> {
     world.uses_seed = true;

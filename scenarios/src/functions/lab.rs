@@ -1,7 +1,5 @@
 //! Declaring a lab and its hosts, starting them, and passing time.
 
-use std::time::Duration;
-
 use lab::args::Word;
 use lab::{CardId, Topic, driver};
 use qemu_glue::guest::{GuestOptions, IpxeScript, MAX_GUESTS};
@@ -9,7 +7,7 @@ use serde_json::Value;
 
 use super::{Call, Function, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Options, Pattern};
+use crate::value::{Options, Pattern, show};
 use crate::world::hosts::{Host, Image, Machine, Software};
 use crate::world::plan::{self, Plan};
 use crate::world::{PATIENCE, World, seconds};
@@ -98,15 +96,11 @@ fn linux_machine(world: &World, options: Options<'_>) -> Result<GuestOptions> {
     let path = |name| {
         Ok::<_, Stop>(options.at(name).get::<Option<String>>()?.map(|p| world.folder.join(p)))
     };
-    match (path("share")?, path("share_ro")?) {
-        (None, None) => {}
-        (Some(_), Some(_)) => {
-            return Err(Stop::invalid("a host has `share` or `share_ro`, not both"));
-        }
-        (writable, read_only) => {
-            machine.share_is_read_only = read_only.is_some();
-            machine.share = writable.or(read_only);
-        }
+    let (writable, read_only) = (path("share")?, path("share_ro")?);
+    if writable.is_some() && read_only.is_some() {
+        return Err(Stop::invalid("a host has `share` or `share_ro`, not both"));
+    } else if let Some(folder) = writable.as_ref().or(read_only.as_ref()) {
+        (machine.share, machine.share_is_read_only) = (Some(folder.clone()), read_only.is_some());
     }
     if let Some(kernel) = path("kernel")? {
         (machine.kernel, machine.modules) = (Some(kernel), None);
@@ -139,12 +133,7 @@ fn start(world: &mut World, call: Call<'_>) -> Result<Value> {
     let mut due: Vec<_> = (0..world.hosts.len()).filter(|&i| is_due(&world.hosts[i])).collect();
     // A built-in driver that waits for its card moves the clock, which only virtual time allows.
     due.sort_by_key(|&index| !matches!(world.hosts[index].software, Software::Builtin(_)));
-    for &index in &due {
-        if let Some(error) = world.power_on(index)? {
-            let name = &world.hosts[index].name;
-            return Err(Stop::failed(format!("{name}'s driver did not load: {error}")));
-        }
-    }
+    due.iter().try_for_each(|&index| power_on(world, index))?;
     if wait {
         due.iter().try_for_each(|&index| wait_until_up(world, index))?;
         world.settle()?;
@@ -153,6 +142,12 @@ fn start(world: &mut World, call: Call<'_>) -> Result<Value> {
         world.forget(Topic::ALL.iter().copied().filter(is_routine))?;
     }
     Ok(Value::Null)
+}
+
+/// Fails if the host's built-in driver does not load.
+fn power_on(world: &mut World, index: usize) -> Result<()> {
+    let Some(error) = world.power_on(index)? else { return Ok(()) };
+    Err(Stop::failed(format!("{}'s driver did not load: {error}", world.hosts[index].name)))
 }
 
 fn wait_until_up(world: &mut World, index: usize) -> Result<()> {
@@ -171,24 +166,22 @@ fn boot(world: &mut World, call: Call<'_>) -> Result<Value> {
     let index = world.host(call.at("host"))?;
     let options = call.at("options").options(&["wait", "error"])?;
     let (wait, expected) = (options.at("wait").or(true)?, options.at("error"));
-    if expected.given().is_some() && !matches!(world.hosts[index].software, Software::Builtin(_)) {
+    if expected.given().is_none() {
+        power_on(world, index)?;
+        if wait {
+            wait_until_up(world, index)?;
+        }
+        return Ok(Value::Null);
+    } else if !matches!(world.hosts[index].software, Software::Builtin(_)) {
         return Err(Stop::invalid(
             "`error` is for the built-in driver; for a guest, use wait_log()",
         ));
     }
     let error = world.power_on(index)?.map_or(Value::Null, |error| error.to_string().into());
-    if expected.given().is_some() {
-        world.expectations += 1;
-        if !Pattern::for_lines(expected)?.fits(&error) || error.is_null() {
-            let actual = error.as_str().unwrap_or("it loaded");
-            let expected = crate::value::show(expected.value);
-            return Err(Stop::mismatch("the driver did not fail as expected", expected, actual));
-        }
-    } else if let Some(error) = error.as_str() {
-        let name = &world.hosts[index].name;
-        return Err(Stop::failed(format!("{name}'s driver did not load: {error}")));
-    } else if wait {
-        wait_until_up(world, index)?;
+    world.expectations += 1;
+    if !Pattern::for_lines(expected)?.fits(&error) || error.is_null() {
+        let (expected, actual) = (show(expected.value), error.as_str().unwrap_or("it loaded"));
+        return Err(Stop::mismatch("the driver did not fail as expected", expected, actual));
     }
     Ok(Value::Null)
 }
@@ -200,5 +193,5 @@ fn wait_ports(world: &mut World, call: Call<'_>) -> Result<Value> {
 }
 
 fn sleep(world: &mut World, call: Call<'_>) -> Result<Value> {
-    world.sleep(call.at("time").get::<Duration>()?).map(|()| Value::Null)
+    world.sleep(call.at("time").get()?).map(|()| Value::Null)
 }

@@ -42,17 +42,9 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn begin(
-        world: &mut World,
-        card: CardId,
-        path: Path,
-        within: Duration,
-        request: &Mad,
-    ) -> Result<Self> {
+    fn new(world: &mut World, card: CardId, path: Path, within: Duration) -> Self {
         world.last_tid += 1;
-        let exchange =
-            Self { card, path, tid: world.last_tid, within, answers: Default::default() };
-        exchange.send(world, request).map(|()| exchange)
+        Self { card, path, tid: world.last_tid, within, answers: Default::default() }
     }
 
     fn send(&self, world: &mut World, mad: &Mad) -> Result<()> {
@@ -147,8 +139,9 @@ fn mad(world: &mut World, call: Call<'_>) -> Result<Value> {
 
     let first_hop = hops.and_then(|hops| hops.first().copied());
     let path = Path::to(dlid).port(request.at("port").or(first_hop.unwrap_or(1))?);
-    let within = request.at("within").or(ANSWER_TIME)?;
-    let Some(answer) = Exchange::begin(world, card, path, within, &mad)?.next(world)? else {
+    let mut exchange = Exchange::new(world, card, path, request.at("within").or(ANSWER_TIME)?);
+    exchange.send(world, &mad)?;
+    let Some(answer) = exchange.next(world)? else {
         return Ok(json!({ "status": NO_ANSWER, "fields": null, "data": null }));
     };
     let mut fields = read_fields(&fields, answer.data_bytes());
@@ -161,14 +154,8 @@ fn mad(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn sa(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
     let card = world.builtin(call.at("host"))?;
-    let request = call.at("request").options(&[
-        "attribute",
-        "method",
-        "fields",
-        "port",
-        "sm_key",
-        "within",
-    ])?;
+    let known = ["attribute", "method", "fields", "port", "sm_key", "within"];
+    let request = call.at("request").options(&known)?;
     let records = sa_records();
     let names: Vec<_> = records.iter().map(|known| (known.name, known)).collect();
     let record = choose("attribute", &request.at("attribute").get::<String>()?, &names)?;
@@ -184,8 +171,8 @@ fn sa(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
         let path = to_sm.map(|own| Path::to(own.sm_lid()).port(port).sl(own.sm_sl()));
         path.ok_or_else(|| Stop::failed(format!("port {port} of {} knows no SM", lab.name(card))))
     })?;
-    let mut exchange =
-        Exchange::begin(world, card, path, request.at("within").or(ANSWER_TIME)?, &mad)?;
+    let mut exchange = Exchange::new(world, card, path, request.at("within").or(ANSWER_TIME)?);
+    exchange.send(world, &mad)?;
     let unanswered = json!({ "status": NO_ANSWER });
     let Some(answer) = exchange.next(world)?.map(|answer| SaMad(answer.0)) else {
         return Ok(unanswered);

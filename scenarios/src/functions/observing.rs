@@ -35,10 +35,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
 const BATCH: usize = 1024;
 const SHOWN: usize = 5;
 
-fn topic(call: Call<'_>) -> Result<Topic> {
-    Ok(call.at("kind").get()?)
-}
-
 fn event_value(event: &Event) -> Value {
     let mut value = json!(event.kind);
     (value["time"], value["node"]) = (seconds(event.time).into(), event.node.as_str().into());
@@ -49,16 +45,15 @@ fn event_value(event: &Event) -> Value {
 fn fitting(pattern: &Pattern, event: &Event) -> Option<Value> {
     let mut value = event_value(event);
     let names_an_end = || pattern.asks_for("node") || pattern.asks_for("peer");
-    if !pattern.fits(&value) {
-        if event.kind.topic() != Topic::Link || !names_an_end() {
-            return None;
-        }
-        for (near, far) in [("node", "peer"), ("port", "peer_port")] {
-            (value[near], value[far]) = (value[far].take(), value[near].take());
-        }
-        return pattern.fits(&value).then_some(value);
+    if pattern.fits(&value) {
+        return Some(value);
+    } else if event.kind.topic() != Topic::Link || !names_an_end() {
+        return None;
     }
-    Some(value)
+    for (near, far) in [("node", "peer"), ("port", "peer_port")] {
+        (value[near], value[far]) = (value[far].take(), value[near].take());
+    }
+    pattern.fits(&value).then_some(value)
 }
 
 /// Shows `take` the events from `next` on that fit, until it gives something.
@@ -102,7 +97,7 @@ fn instead<T>(stream: &Stream<T>, describe: impl Fn(&T) -> String) -> String {
 }
 
 fn wait_event(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let (topic, within) = (topic(call)?, call.within()?);
+    let (topic, within): (Topic, _) = (call.at("kind").get()?, call.within()?);
     let pattern = event_pattern(world, topic, call.at("pattern"))?;
     world.expectations += 1;
     let mut next = world.bench()?.journal().stream(topic).cursor;
@@ -124,11 +119,11 @@ fn floor<T>(stream: &Stream<T>) -> Result<usize> {
     let refuse = || {
         Stop::failed(format!("there have been over {most}: call forget() before those that count"))
     };
-    (stream.floor >= stream.start()).then_some(stream.floor).ok_or_else(refuse)
+    (stream.floor >= stream.start).then_some(stream.floor).ok_or_else(refuse)
 }
 
 fn events(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
-    let topic = topic(call)?;
+    let topic = call.at("kind").get()?;
     let pattern = event_pattern(world, topic, call.at("pattern"))?;
     world.now()?;
     let mut next = floor(world.bench()?.journal().stream(topic))?;
@@ -155,11 +150,8 @@ fn wait_log(world: &mut World, call: Call<'_>) -> Result<Value> {
     let host = &mut world.hosts[index];
     let Some(line) = found else {
         let headline = format!("{}'s console showed no such line within {within:?}", host.name);
-        return Err(Stop::mismatch(
-            &headline,
-            show(call.at("text").value),
-            instead(&host.log, show),
-        ));
+        let actual = instead(&host.log, show);
+        return Err(Stop::mismatch(&headline, show(call.at("text").value), actual));
     };
     host.log.cursor = next;
     Ok(line)

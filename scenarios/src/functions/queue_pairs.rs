@@ -117,7 +117,9 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
     })?;
     let (number, cq, rkey) = (queue_pair.qp.number, queue_pair.cq.number, queue_pair.shared.key);
     world.queue_pairs.insert((card, number), queue_pair);
-    world.watch_errors((card, number))?;
+    // Its errors are noted from now on.
+    let node = world.host_name(card);
+    world.bench()?.journal().unpolled.of(&node, number);
     Ok(json!({ "node": call.at("host").value, "number": number.0, "cq": cq, "rkey": rkey }))
 }
 

@@ -13,5 +13,5 @@ fn trial(world: &mut World, call: Call<'_>) -> Result<Value> {
         return Err(Stop::invalid("`trial` works only in the hcasim command"));
     };
     let outcome = trials.run(call.at("input").value, &world.options);
-    outcome.map_err(|(verdict, message)| Stop { verdict, message })
+    outcome.map_err(|(verdict, message)| Stop::new(verdict, message))
 }

@@ -263,7 +263,6 @@ pub(super) fn event_pattern(
     let pattern = map_pattern(world, topic.name(), &fields, given)?;
     let (names, has_numbers) = words([topic.name()]);
     let own = Rc::new(Vocabulary { what: "kind of event here", names, has_numbers });
-    let shape =
-        |field: &str| if field == "kind" { Shape::Name(Rc::clone(&own)) } else { Shape::Any };
-    pattern.check_shapes(|field| Ok(shape(field))).map(|()| pattern)
+    let shape = |is_kind| if is_kind { Shape::Name(Rc::clone(&own)) } else { Shape::Any };
+    pattern.check_shapes(|field| Ok(shape(field == "kind"))).map(|()| pattern)
 }

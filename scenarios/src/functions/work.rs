@@ -4,14 +4,15 @@ use device_model::mlx4::abi::entry::Syndrome;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::Grh;
 use ib_protocol::{Lid, Qpn};
-use lab::driver::{Completion, Operation, Path, Service, Status, Work};
+use lab::CardId;
+use lab::driver::{Completion, Operation, Path, Region, Service, Status, Work};
 use serde_json::{Value, json};
 
 use super::queue_pairs::{find, lid_of};
 use super::vocabulary::map_pattern;
 use super::{Body, Call, Function, Rows, function};
 use crate::stop::{Result, Stop};
-use crate::value::{Argument, Bytes, Pattern, capitals, integer, memory_text, show};
+use crate::value::{Argument, Bytes, Pattern, as_test, capitals, integer, memory_text, show};
 use crate::world::World;
 use crate::world::queue_pair::QueuePair;
 
@@ -77,11 +78,8 @@ fn destination(
     }
     if to.field("mlid").given().is_some() {
         let path = Path::to(Lid(to.field("mlid").get()?)).port(port).sl(to.field("sl").or(0)?);
-        return Ok((
-            path.dgid(to.field("mgid").get()?),
-            Qpn::MULTICAST,
-            to.field("qkey").or(own_qkey)?,
-        ));
+        let path = path.dgid(to.field("mgid").get()?);
+        return Ok((path, Qpn::MULTICAST, to.field("qkey").or(own_qkey)?));
     }
     let address = to.options(&["lid", "qp", "qkey", "sl", "gid"])?;
     let mut path = Path::to(Lid(address.at("lid").get()?)).port(port);
@@ -216,7 +214,7 @@ fn wait_completion(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (given, within) = (call.at("pattern"), call.within()?);
     map_pattern(world, call.function.name(), &COMPLETION_FIELDS, given)?;
     let mut expected = given.given().map_or_else(|| json!({}), |given| given.value.clone());
-    if crate::value::Test::of(&expected).is_none() && expected.get("status").is_none() {
+    if as_test(&expected).is_none() && expected.get("status").is_none() {
         expected["status"] = "OK".into();
     }
     world.expectations += 1;
@@ -236,29 +234,25 @@ fn poll(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
     Ok(Value::Null)
 }
 
-fn check_range(own: &QueuePair, offset: u32, length: usize) -> Result<()> {
-    if (offset as usize).saturating_add(length) > own.memory as usize {
-        return Err(Stop::invalid(format!(
-            "that is past the end of the QP's {} bytes",
-            own.memory
-        )));
+/// The memory that a QP shares, if it reaches as far as `end`.
+fn shared_memory(world: &mut World, qp: Argument<'_>, end: u64) -> Result<(CardId, Region)> {
+    let ((card, _), &mut QueuePair { shared, memory, .. }) = find(world, qp)?;
+    if end > memory.into() {
+        return Err(Stop::invalid(format!("that is past the end of the QP's {memory} bytes")));
     }
-    Ok(())
+    Ok((card, shared))
 }
 
 fn read_memory(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let (offset, length) = (call.at("offset").get()?, call.at("length").get::<u32>()? as usize);
-    let ((card, _), own) = find(world, call.at("qp"))?;
-    check_range(own, offset, length)?;
-    let shared = own.shared;
-    world
-        .drive(card, move |host| Ok(memory_text(&host.read(shared, offset.into(), length)?).into()))
+    let offset = u64::from(call.at("offset").get::<u32>()?);
+    let length = call.at("length").get::<u32>()? as usize;
+    let (card, shared) = shared_memory(world, call.at("qp"), offset + length as u64)?;
+    world.drive(card, move |host| Ok(memory_text(&host.read(shared, offset, length)?).into()))
 }
 
 fn write_memory(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let (offset, Bytes(data)) = (call.at("offset").get()?, call.at("data").get()?);
-    let ((card, _), own) = find(world, call.at("qp"))?;
-    check_range(own, offset, data.len())?;
-    let shared = own.shared;
-    world.drive(card, move |host| host.write(shared, offset.into(), &data).map(|()| Value::Null))
+    let (offset, Bytes(data)) =
+        (u64::from(call.at("offset").get::<u32>()?), call.at("data").get()?);
+    let (card, shared) = shared_memory(world, call.at("qp"), offset + data.len() as u64)?;
+    world.drive(card, move |host| host.write(shared, offset, &data).map(|()| Value::Null))
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use rhai::{AST, ASTNode, Engine, Expr, ParseError, ParseErrorType, Position, Stmt};
 
 use crate::functions;
-use crate::stop::{Located, Stop};
+use crate::stop::{Result, Stop};
 use crate::value::unknown;
 
 /// The functions that Rhai's interpreter has in itself.
 const KEYWORDS: [&str; 9] =
     ["print", "debug", "type_of", "Fn", "call", "curry", "is_shared", "is_def_var", "is_def_fn"];
 
-pub(super) fn explain_syntax(error: &ParseError, text: &str) -> Located {
+pub(super) fn explain_syntax(error: &ParseError, text: &str) -> Stop {
     let stop = match error.err_type() {
         ParseErrorType::VariableUndefined(name) => unknown("variable", name, variables(text)),
         _ if is_at_field_name(text, error.position()) => Stop::invalid(
@@ -20,7 +20,7 @@ pub(super) fn explain_syntax(error: &ParseError, text: &str) -> Located {
         ),
         other => Stop::invalid(other),
     };
-    Located { stop, position: error.position() }
+    stop.at(error.position())
 }
 
 fn is_at_field_name(text: &str, at: Position) -> bool {
@@ -38,7 +38,7 @@ fn variables(text: &str) -> BTreeSet<&str> {
 }
 
 /// Finds the first call of a function that does not exist, or with the wrong number of arguments.
-pub(super) fn check_calls(engine: &Engine, tree: &AST) -> Result<(), Located> {
+pub(super) fn check_calls(engine: &Engine, tree: &AST) -> Result<()> {
     let own: BTreeSet<_> = tree.iter_functions().map(|function| function.name).collect();
     let all = engine.collect_fn_metadata(None, |info| Some(info.metadata.name.to_string()), true);
     let all: BTreeSet<_> = all.iter().map(String::as_str).chain(KEYWORDS).collect();
@@ -59,7 +59,7 @@ pub(super) fn check_calls(engine: &Engine, tree: &AST) -> Result<(), Located> {
             }
         }
     };
-    let mut first: Option<Located> = None;
+    let mut first = None;
     tree.walk(&mut |path: &[ASTNode<'_>]| {
         let (call, receivers, position): (_, _, Position) = match path.last() {
             Some(ASTNode::Stmt(Stmt::FnCall(call, at)) | ASTNode::Expr(Expr::FnCall(call, at))) => {
@@ -68,8 +68,7 @@ pub(super) fn check_calls(engine: &Engine, tree: &AST) -> Result<(), Located> {
             Some(ASTNode::Expr(Expr::MethodCall(call, at))) => (call, 1, *at),
             _ => return true,
         };
-        first =
-            check(&call.name, call.args.len() + receivers).map(|stop| Located { stop, position });
+        first = check(&call.name, call.args.len() + receivers).map(|stop| stop.at(position));
         first.is_none()
     });
     first.map_or(Ok(()), Err)

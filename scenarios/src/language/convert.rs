@@ -82,10 +82,8 @@ impl Given {
             Value::Null => Dynamic::UNIT,
             Value::Bool(flag) => flag.into(),
             Value::Number(number) => {
-                match number.as_i64().or(number.as_u64().map(u64::cast_signed)) {
-                    Some(whole) => whole.into(),
-                    None => number.as_f64().unwrap_or_default().into(),
-                }
+                let whole = number.as_i64().or(number.as_u64().map(u64::cast_signed));
+                whole.map_or_else(|| number.as_f64().unwrap_or_default().into(), Dynamic::from_int)
             }
             Value::String(text) => text.into(),
             Value::Array(items) => {

@@ -6,7 +6,6 @@ mod expect;
 mod operators;
 mod outline;
 mod sizes;
-mod text;
 
 use std::any::TypeId;
 use std::cell::{OnceCell, RefCell};
@@ -22,15 +21,13 @@ use self::convert::{Given, Refusal, to_data};
 use self::outline::{Leeway, Outline};
 use crate::Verdict;
 use crate::functions::{self, Body, Call, Function};
-use crate::stop::{Located, Result, Stop};
+use crate::stop::{Result, Stop};
 use crate::value::{Argument, unknown};
 use crate::world::{Limits, PATIENCE, World};
 
 const MAX_STEPS: u64 = 20_000_000;
 const MAX_CALL_DEPTH: usize = 64;
 const MAX_EXPRESSION_DEPTH: usize = 128;
-const MAX_TEXT: usize = 64 << 20;
-const MAX_ITEMS: usize = 1 << 20;
 const MAX_VARIABLES: usize = 1024;
 const STEPS_BETWEEN_CLOCK_CHECKS: u64 = 64;
 /// The field that holds the rows of an answer that is a map.
@@ -50,13 +47,13 @@ struct Notes {
 struct Session {
     world: Rc<RefCell<World>>,
     /// Kept here, as Rhai may wrap or move the error that carries a stop out.
-    stopped: RefCell<Option<Located>>,
+    stopped: RefCell<Option<Stop>>,
     outline: OnceCell<Outline>,
     notes: RefCell<Notes>,
 }
 
 /// Runs a script to its end.
-pub(crate) fn interpret(text: &str, world: &Rc<RefCell<World>>) -> Result<(), Located> {
+pub(crate) fn interpret(text: &str, world: &Rc<RefCell<World>>) -> Result<()> {
     let limits = world.borrow().limits.clone();
     let session = Rc::new(Session {
         world: Rc::clone(world),
@@ -133,9 +130,8 @@ fn engine(session: &Rc<Session>, limits: Limits) -> Engine {
             let session = Rc::clone(session);
             let types = vec![TypeId::of::<Dynamic>(); count];
             engine.register_raw_fn(function.name(), types, move |context, arguments| {
-                session
-                    .call(function, &context, arguments)
-                    .map_err(|stop| session.stop(stop, &context))
+                let answer = session.call(function, &context, arguments);
+                answer.map_err(|stop| session.stop(stop, &context))
             });
         }
     }
@@ -146,7 +142,7 @@ impl Session {
     /// Ends the script, with a kind of error that it cannot catch.
     fn stop(&self, stop: Stop, context: &NativeCallContext<'_>) -> Box<EvalAltResult> {
         let position = context.call_position();
-        self.stopped.borrow_mut().get_or_insert(Located { stop, position });
+        self.stopped.borrow_mut().get_or_insert(stop.at(position));
         EvalAltResult::ErrorTerminated(Dynamic::UNIT, position).into()
     }
 
@@ -164,16 +160,13 @@ impl Session {
         match function.body {
             Body::WaitUntil => self.wait_until(context, arguments),
             Body::Expect => {
-                let outcome = expect::expect(
-                    &mut self.world.borrow_mut(),
-                    &self.notes.borrow().given,
-                    arguments,
-                );
+                let mut notes = self.notes.borrow_mut();
+                let outcome = expect::expect(&mut self.world.borrow_mut(), &notes.given, arguments);
                 outcome.map_err(|stop| match arguments[0].read_lock::<Refusal>() {
                     Some(refusal) if stop.verdict == Verdict::Invalid => Stop::failed(&refusal.0),
                     _ => stop,
                 })?;
-                self.notes.borrow_mut().refusal = None;
+                notes.refusal = None;
                 Ok(Dynamic::UNIT)
             }
             Body::Plain(body) => {
@@ -220,7 +213,7 @@ impl Session {
         self.world.borrow_mut().expectations += 1;
         loop {
             let holds = condition.call_within_context::<Dynamic>(context, ());
-            if holds.map_err(|error| self.explain(*error).stop)?.as_bool().map_err(|_| wanted())? {
+            if holds.map_err(|error| self.explain(*error))?.as_bool().map_err(|_| wanted())? {
                 return Ok(Dynamic::UNIT);
             }
             let mut world = self.world.borrow_mut();
@@ -235,7 +228,7 @@ impl Session {
         }
     }
 
-    fn explain(&self, mut error: EvalAltResult) -> Located {
+    fn explain(&self, mut error: EvalAltResult) -> Stop {
         let (position, refusal) = (error.take_position(), self.notes.borrow().refusal.clone());
         let stop = match error {
             EvalAltResult::ErrorInFunctionCall(_, _, inner, _) => return self.explain(*inner),
@@ -267,6 +260,6 @@ impl Session {
             }
             other => Stop::invalid(other),
         };
-        Located { stop, position }
+        stop.at(position)
     }
 }

@@ -21,10 +21,8 @@ pub(super) fn register(engine: &mut Engine, session: &Rc<Session>) {
             let session = Rc::clone(session);
             engine.register_raw_fn(operator, types, move |context, sides| {
                 let (world, notes) = (&mut session.world.borrow_mut(), session.notes.borrow());
-                let outcome = are_equal(world, &notes.given, sides[0], sides[1]);
-                outcome
-                    .map(|is_equal| is_equal == if_equal)
-                    .map_err(|stop| session.stop(stop, &context))
+                let is_equal = are_equal(world, &notes.given, sides[0], sides[1]);
+                Ok(is_equal.map_err(|stop| session.stop(stop, &context))? == if_equal)
             });
         }
     }

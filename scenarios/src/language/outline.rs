@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rhai::{AST, ASTFlags, ASTNode, Expr, FnCallExpr, FnPtr, Module, Position, Stmt};
 
 use crate::functions;
-use crate::stop::{Located, Result, Stop};
+use crate::stop::{Result, Stop};
 
 const COMPARISONS: [&str; 8] = ["==", "!=", "<", "<=", ">", ">=", "!", "contains"];
 /// The functions, ours and Rhai's, that do nothing but give a value.
@@ -102,14 +102,14 @@ impl Outline {
     }
 
     /// Refuses what is wrong however the run goes.
-    pub fn check_before(&self) -> Result<(), Located> {
+    pub fn check_before(&self) -> Result<()> {
         let asks = self.dropped_calls.iter().find(|(_, name)| self.predicates.contains(*name));
         let read: BTreeSet<_> = self.mentions.values().flatten().map(|(name, _)| name).collect();
         let unread = self.kept_comparisons.iter().find(|(name, _)| !read.contains(name));
         let dropped = self.dropped_comparison.or(asks.map(|(position, _)| *position));
         if let Some(position) = dropped.or(unread.map(|(_, position)| *position)) {
             let stop = Stop::invalid("this comparison checks nothing: put it in expect(…)");
-            return Err(Located { stop, position });
+            return Err(stop.at(position));
         }
         let Some(check) = self.checks.iter().find(|it| it.leeway == Leeway::Unreachable) else {
             return Ok(());
@@ -118,7 +118,7 @@ impl Outline {
             "this `{}` can never run: nothing calls its function, or it follows a `return`, `break` or `continue`",
             check.name
         ));
-        Err(Located { stop, position: check.position })
+        Err(stop.at(check.position))
     }
 
     /// Whether nothing takes the answer of the call at `position`.
@@ -128,15 +128,12 @@ impl Outline {
 
     /// Judges a run that came to its end, having made the calls that are in `reached`. It is excused
     /// from checks that need `granted` or more leeway; gives their lines.
-    pub fn check_after(
-        &self,
-        reached: &BTreeSet<Position>,
-        granted: Leeway,
-    ) -> Result<Vec<usize>, Located> {
+    pub fn check_after(&self, reached: &BTreeSet<Position>, granted: Leeway) -> Result<Vec<usize>> {
         // This waits until now, as a query's own complaint about its arguments says more.
         if let Some(position) = self.dropped_value {
-            let stop = Stop::invalid("this value is thrown away: put it in expect(…)");
-            return Err(Located { stop, position });
+            return Err(
+                Stop::invalid("this value is thrown away: put it in expect(…)").at(position)
+            );
         }
         let mut lines = Vec::new();
         let is_missed = |it: &&Check| it.name != "fail" && !reached.contains(&it.position);
@@ -148,8 +145,7 @@ impl Outline {
                     Leeway::Seed => ": its loop or closure had nothing to go through",
                     _ => ", and no seed would change that: give its `if` an `else` if you mean it",
                 };
-                let stop = Stop::failed(format!("this `{name}` never ran{cause}"));
-                return Err(Located { stop, position });
+                return Err(Stop::failed(format!("this `{name}` never ran{cause}")).at(position));
             }
             lines.extend(position.line());
         }

@@ -49,13 +49,9 @@ impl Display for Totals {
 }
 
 impl Report {
-    /// Makes the folder. An earlier report in it stays until [`Self::finish`].
-    pub fn create(folder: &Path) -> io::Result<Self> {
-        Self::create_for(folder, None)
-    }
-
-    /// As [`Self::create`], in a folder that the sweep's other shards may share.
-    pub fn create_for(folder: &Path, shard: Option<Shard>) -> io::Result<Self> {
+    /// Makes the folder, which the sweep's other shards may share. An earlier report in it stays
+    /// until [`Self::finish`].
+    pub fn create(folder: &Path, shard: Option<Shard>) -> io::Result<Self> {
         let folder = Folder::open(folder, shard)?;
         Ok(Self { folder, shard, rows: Vec::new(), totals: Totals::default() })
     }
@@ -75,18 +71,9 @@ impl Report {
         (if has_passed { self.totals.passed } else { self.totals.failed }) < MAX_PAGES
     }
 
-    /// Writes a run's page. `place` orders the runs, and names the page.
-    pub fn add(&mut self, place: usize, run: &Run) -> io::Result<()> {
-        self.add_page(place, run, || Self::page(run))
-    }
-
-    /// As [`Self::add`], with a page that was made where the run's lab was.
-    pub fn add_page(
-        &mut self,
-        place: usize,
-        run: &Run,
-        page: impl FnOnce() -> String,
-    ) -> io::Result<()> {
+    /// Writes a run's page, which is made here if none is given. `place` orders the runs, and
+    /// names the page.
+    pub fn add(&mut self, place: usize, run: &Run, page: Option<String>) -> io::Result<()> {
         let has_passed = run.verdict == Verdict::Passed;
         let has_room = self.has_room(has_passed);
         *(if has_passed { &mut self.totals.passed } else { &mut self.totals.failed }) += 1;
@@ -94,7 +81,7 @@ impl Report {
             return Ok(());
         }
         let file = page_name(self.shard, place);
-        self.folder.write(&file, &page())?;
+        self.folder.write(&file, &page.unwrap_or_else(|| Self::page(run)))?;
         let cause = run.failure.as_deref().and_then(|failure| failure.lines().next());
         let row = html! { tr {
             td { (badge(run.verdict)) }

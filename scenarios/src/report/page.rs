@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, PreEscaped, html};
 
-use super::sequence::Sequence;
+use super::sequence::sequence;
 use super::timeline::timeline;
 use super::{Text, badge, kind_of};
 use crate::{Card, LabRecord, LinkState, Run};
@@ -74,7 +74,7 @@ fn events(lab: &LabRecord) -> Markup {
             }
             output #shown {}
         }
-        (Sequence::new(&lab.events).render())
+        (sequence(&lab.events))
         script { (PreEscaped(include_str!("filter.js"))) }
     }
 }

@@ -10,13 +10,6 @@ use super::{Text, kind_of};
 
 const MAX_LIFELINES: usize = 6;
 
-pub struct Sequence<'a> {
-    events: &'a [Event],
-    lifelines: Vec<&'a str>,
-    /// Whether further nodes share one more lifeline.
-    has_others: bool,
-}
-
 /// Where an event starts and ends.
 fn ends(event: &Event) -> [&str; 2] {
     match &event.kind {
@@ -26,35 +19,27 @@ fn ends(event: &Event) -> [&str; 2] {
     }
 }
 
-impl<'a> Sequence<'a> {
-    pub fn new(events: &'a [Event]) -> Self {
-        let mut mentions = BTreeMap::<_, usize>::new();
-        events.iter().flat_map(ends).for_each(|node| *mentions.entry(node).or_default() += 1);
-        let mut lifelines: Vec<_> = mentions.keys().copied().collect();
-        let has_others = lifelines.len() > MAX_LIFELINES;
-        lifelines.sort_by_key(|node| Reverse(mentions[node]));
-        lifelines.truncate(MAX_LIFELINES - usize::from(has_others));
-        lifelines.sort_by_key(|node| (!node.starts_with("node"), node.len(), *node));
-        Self { events, lifelines, has_others }
-    }
-
-    fn column(&self, node: &str) -> usize {
-        self.lifelines.iter().position(|&name| name == node).unwrap_or(self.lifelines.len())
-    }
-
-    pub fn render(&self) -> Markup {
-        let names = self.lifelines.iter().copied().chain(self.has_others.then_some("others"));
-        html! { div.sequence style={ "--lifelines:" (names.clone().count()) } {
-            header { time {} div { @for name in names { span title=(Text(name)) { (Text(name)) } } } }
-            @for event in self.events {
-                @let [from, to] = ends(event).map(|node| self.column(node));
-                @let shape = if from < to { "right" } else if from > to { "left" } else { "dot" };
-                section id={ "event-" (event.sequence) } class=(kind_of(event)) {
-                    time { (event.time.to_string()) }
-                    div { i class=(shape) style={ "--from:" (from.min(to)) ";--span:" (from.abs_diff(to)) } {} }
-                    p { (Text(&format!("{} {}", event.node, event.kind))) }
-                } "\n"
-            }
-        } }
-    }
+pub fn sequence(events: &[Event]) -> Markup {
+    let mut mentions = BTreeMap::<_, usize>::new();
+    events.iter().flat_map(ends).for_each(|node| *mentions.entry(node).or_default() += 1);
+    let mut lifelines: Vec<_> = mentions.keys().copied().collect();
+    // Further nodes share one more lifeline.
+    let has_others = lifelines.len() > MAX_LIFELINES;
+    lifelines.sort_by_key(|node| Reverse(mentions[node]));
+    lifelines.truncate(MAX_LIFELINES - usize::from(has_others));
+    lifelines.sort_by_key(|node| (!node.starts_with("node"), node.len(), *node));
+    let column = |node| lifelines.iter().position(|&it| it == node).unwrap_or(lifelines.len());
+    let names = lifelines.iter().copied().chain(has_others.then_some("others"));
+    html! { div.sequence style={ "--lifelines:" (names.clone().count()) } {
+        header { time {} div { @for name in names { span title=(Text(name)) { (Text(name)) } } } }
+        @for event in events {
+            @let [from, to] = ends(event).map(column);
+            @let shape = if from < to { "right" } else if from > to { "left" } else { "dot" };
+            section id={ "event-" (event.sequence) } class=(kind_of(event)) {
+                time { (event.time.to_string()) }
+                div { i class=(shape) style={ "--from:" (from.min(to)) ";--span:" (from.abs_diff(to)) } {} }
+                p { (Text(&format!("{} {}", event.node, event.kind))) }
+            } "\n"
+        }
+    } }
 }

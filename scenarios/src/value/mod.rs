@@ -12,7 +12,7 @@ pub(crate) use fields::{Fields, read_fields, write_fields};
 pub(crate) use lab::args::{Argument, Options};
 pub(crate) use names::{capitals, choose, named_numbers, unknown};
 pub(crate) use pattern::shape::{Shape, Vocabulary};
-pub(crate) use pattern::{Pattern, Test};
+pub(crate) use pattern::{Pattern, as_test};
 use serde_json::Value;
 
 /// Longer text and lists are cut short in messages.
@@ -44,8 +44,8 @@ pub(crate) fn show(value: &Value) -> String {
             }
             format!("[{text}]")
         }
-        Value::Object(map) => match Test::of(value) {
-            Some((test, operand)) => format!("{}({})", test.name(), show(operand)),
+        Value::Object(map) => match as_test(value) {
+            Some((test, operand)) => format!("{test}({})", show(operand)),
             None if map.is_empty() => "#{}".to_owned(),
             None => {
                 let fields = map.iter().map(|(name, value)| format!("{name}: {}", show(value)));

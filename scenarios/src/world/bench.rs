@@ -123,7 +123,8 @@ impl Bench {
     pub fn advance(&mut self, deadline: Time) -> Result<Time> {
         let Clock::Virtual(lab) = &mut self.clock else {
             // So that a run that hangs and is killed leaves its files. Errors come back in `finish`.
-            let _ = self.flush();
+            let _ = self.journal().flush();
+            let _ = self.capture.as_ref().map(Capture::flush);
             let now = self.with(|lab, _| Ok(lab.now()))?;
             std::thread::sleep(POLL.min(deadline - now));
             return self.with(|lab, _| Ok(lab.now()));
@@ -169,12 +170,6 @@ impl Bench {
         let logged = self.journal().flush();
         let captured = self.capture.as_ref().map_or(Ok(()), Capture::finish);
         ended.and(captured)?;
-        logged
-    }
-
-    fn flush(&self) -> Result<()> {
-        let logged = self.journal().flush();
-        self.capture.as_ref().map_or(Ok(()), Capture::flush)?;
         logged
     }
 }

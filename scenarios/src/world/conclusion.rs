@@ -7,9 +7,9 @@ use runtime::Summary;
 
 use super::hosts::Host;
 use super::job::Job;
-use super::{PATIENCE, World};
-use crate::stop::{Located, Stop};
-use crate::{Card, LabRecord, LinkState};
+use super::{MAX_PRINTED, PATIENCE, World};
+use crate::stop::{Result, Stop};
+use crate::{Card, LabRecord, LinkState, Run};
 
 /// How many events of each kind a run's record keeps.
 const RECORDED_OF_EACH: usize = 2000;
@@ -17,19 +17,12 @@ const CONSOLE_LINES: usize = 10;
 /// A shell's statuses for a program that it cannot execute, or cannot find.
 const NOT_STARTED: [i32; 2] = [126, 127];
 
-/// What is left when the lab is gone.
-pub(crate) struct Remains {
-    pub outcome: Result<(), Located>,
-    pub printed: String,
-    pub lab: Option<LabRecord>,
-    pub diagnoses: Vec<String>,
-    /// Titled lists of lines that may explain a failure.
-    pub evidence: Vec<(String, Vec<String>)>,
-}
+/// Titled lists of lines that may explain a failure.
+type Evidence = Vec<(String, Vec<String>)>;
 
 impl World {
-    /// Makes the last checks, and ends the programs, the guests and the lab.
-    pub fn conclude(&mut self, outcome: Result<(), Located>) -> Remains {
+    /// Makes the last checks, ends the programs, the guests and the lab, and records them in `run`.
+    pub fn conclude(&mut self, outcome: Result<()>, run: &mut Run) -> (Result<()>, Evidence) {
         let outcome = outcome.and_then(|()| {
             let have_started =
                 |world: &mut Self| !world.jobs.iter_mut().flatten().any(Job::is_starting);
@@ -38,26 +31,19 @@ impl World {
             }
             self.check_polled()
         });
-        let faults = self.bench.as_mut().and_then(|bench| {
-            bench.with(|lab, _| Ok(lab.faults().cloned().collect::<Vec<_>>())).ok()
-        });
-        let faults = faults.unwrap_or_default();
-        let summary = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(Summary::of(lab))).ok());
+        let faults: Vec<_> = self.ask(|lab| lab.faults().cloned().collect()).unwrap_or_default();
+        let summary = self.ask(Summary::of);
         let mut outcome = outcome.and_then(|()| self.last_checks(&faults, summary.as_ref()));
-        let failed_jobs = self.failed_jobs(faults.iter().any(|fault| fault.fired > 0));
-        for job in failed_jobs {
-            match &mut outcome {
-                Ok(()) => outcome = Err(job),
-                Err(first) => first.stop.message += &format!("\n{}", job.stop.message),
-            }
+        for job in self.failed_jobs(faults.iter().any(|fault| fault.fired > 0)) {
+            add_failure(&mut outcome, job);
         }
         let notices = self.plan.iter().flat_map(|plan| plan.notices.iter().cloned());
         let diagnoses = summary.iter().flat_map(|summary| summary.lines(self.options.notes));
-        let diagnoses = notices.chain(diagnoses).collect();
-        let mut lab = self.bench.as_mut().and_then(|b| b.with(|lab, _| Ok(record(lab))).ok());
-        let failure = outcome.as_ref().err().map(|failure| &failure.stop.message);
+        run.diagnoses = notices.chain(diagnoses).collect();
+        run.lab = self.ask(record);
+        let failure = outcome.as_ref().err().map(|failure| &failure.message);
         let evidence = failure.map(|told| self.evidence(&faults, told)).unwrap_or_default();
-        if let (Some(record), Some(bench)) = (&mut lab, &self.bench) {
+        if let (Some(record), Some(bench)) = (&mut run.lab, &self.bench) {
             let journal = bench.journal();
             record.events = journal.latest(RECORDED_OF_EACH);
             record.events_left_out = journal.total() - record.events.len();
@@ -67,35 +53,44 @@ impl World {
         self.hosts.clear();
         if let Some(Err(stop)) = self.bench.take().map(|mut bench| bench.finish()) {
             // A lab that died explains whatever the script saw after that.
-            match &mut outcome {
-                Ok(()) => outcome = Err(stop.into()),
-                Err(first) => first.stop.message += &format!("\n{}", stop.message),
-            }
+            add_failure(&mut outcome, stop);
         }
-        Remains { outcome, printed: std::mem::take(&mut self.printed), lab, diagnoses, evidence }
+        if self.printed.len() > MAX_PRINTED {
+            let rest = if outcome.is_ok() { "" } else { ", and the rest is not kept" };
+            let excess = format!("the script has printed over {} MiB{rest}", MAX_PRINTED >> 20);
+            add_failure(&mut outcome, Stop::failed(excess));
+        }
+        (run.output, run.checks) = (std::mem::take(&mut self.printed), self.expectations);
+        run.skipped_lines = std::mem::take(&mut self.skipped_lines);
+        (outcome, evidence)
     }
 
-    fn last_checks(&self, faults: &[FaultStatus], lab: Option<&Summary>) -> Result<(), Located> {
+    /// Gives `None` if the lab was never built, or has died.
+    fn ask<R: Send + 'static>(&mut self, question: fn(&Lab) -> R) -> Option<R> {
+        self.bench.as_mut()?.with(move |lab, _| Ok(question(lab))).ok()
+    }
+
+    fn last_checks(&self, faults: &[FaultStatus], lab: Option<&Summary>) -> Result<()> {
         self.hosts.iter().try_for_each(Host::check_kernel)?;
         for injected in self.faults.iter().filter(|injected| injected.must_fire) {
             let status = faults.iter().find(|status| Some(status.id) == injected.id);
             if let Some(FaultStatus { injection, fired: 0, .. }) = status {
                 let stop = Stop::failed(format!("this fault never fired: {injection}"));
-                return Err(Located { stop, position: injected.position });
+                return Err(stop.at(injected.position));
             }
         }
         if self.expectations == 0 {
-            return Err(Stop::invalid("the script expects nothing, and waits for nothing").into());
+            return Err(Stop::invalid("the script expects nothing, and waits for nothing"));
         }
         let objections = lab.map(|lab| self.options.strictness.objections(lab)).unwrap_or_default();
         if !objections.is_empty() {
-            return Err(Stop::failed(objections.join("\n")).into());
+            return Err(Stop::failed(objections.join("\n")));
         }
         Ok(())
     }
 
     /// The launched commands that have failed unseen. A fault excuses any that could be started.
-    fn failed_jobs(&mut self, has_fault_fired: bool) -> Vec<Located> {
+    fn failed_jobs(&mut self, has_fault_fired: bool) -> Vec<Stop> {
         let failure = |job: &mut Job| {
             let (position, status) = (job.unattended?, job.status().ok()??);
             if status == 0 || has_fault_fired && !NOT_STARTED.contains(&status) {
@@ -104,13 +99,13 @@ impl World {
             let (title, output) = (job.title(), job.all_output().unwrap_or_default());
             let message =
                 format!("{title} failed, and nobody waited for it\nstatus {status}, with {output}");
-            Some(Located { stop: Stop::failed(message), position })
+            Some(Stop::failed(message).at(position))
         };
         self.jobs.iter_mut().flatten().filter_map(failure).collect()
     }
 
     /// `told` is what the failure says already.
-    fn evidence(&mut self, faults: &[FaultStatus], told: &str) -> Vec<(String, Vec<String>)> {
+    fn evidence(&mut self, faults: &[FaultStatus], told: &str) -> Evidence {
         let fault = |status: &FaultStatus| match status.fired {
             0 => format!("{}: never fired", status.injection),
             1 => format!("{}: fired once", status.injection),
@@ -138,11 +133,16 @@ impl World {
     }
 }
 
+/// The first failure stands, and later ones are added to its message.
+fn add_failure(outcome: &mut Result<()>, stop: Stop) {
+    match outcome {
+        Ok(()) => *outcome = Err(stop),
+        Err(first) => first.message += &format!("\n{}", stop.message),
+    }
+}
+
 fn record(lab: &Lab) -> LabRecord {
-    let cards: Vec<_> = lab
-        .cards()
-        .map(|card| Card { name: lab.name(card).to_owned(), node: lab.node(card) })
-        .collect();
+    let card = |card| Card { name: lab.name(card).to_owned(), node: lab.node(card) };
     let links = lab.topology().cables().iter().map(|cable| {
         let ports = cable.ends.map(|end| lab.port(end));
         let is_active = ports.iter().all(|port| port.is_some_and(|port| port.is_active()));
@@ -152,7 +152,7 @@ fn record(lab: &Lab) -> LabRecord {
     LabRecord {
         topology: lab.topology().clone(),
         links: links.collect(),
-        cards,
+        cards: lab.cards().map(card).collect(),
         end: lab.now(),
         is_repeatable: false,
         events: Vec::new(),

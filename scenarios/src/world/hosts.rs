@@ -7,7 +7,7 @@ use lab::driver::{self, Driver};
 use lab::{CardId, Profile};
 use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestOptions, Ipxe, IpxeGuest, IpxeImage, IpxeScript, Launcher};
-use qemu_glue::kit::{Kit, KitStore};
+use qemu_glue::kit::KitStore;
 use serde_json::Value;
 
 use super::World;
@@ -147,12 +147,6 @@ impl World {
         self.bench()?.with(move |lab, drivers| Ok(work(&mut drivers.on(lab, card)?)?))
     }
 
-    pub fn kit(&self) -> Result<Kit> {
-        let report = self.options.on_progress;
-        let kit = KitStore::locate().and_then(|store| store.kit(&mut |step| report(step)));
-        kit.map_err(Stop::invalid)
-    }
-
     /// Powers a host on, or off and on. Returns why a built-in driver did not load.
     pub fn power_on(&mut self, index: usize) -> Result<Option<driver::Error>> {
         self.bench()?;
@@ -170,7 +164,10 @@ impl World {
                 Ok(drivers.on(lab, card)?.probe().err())
             });
         }
-        let (kit, folder) = (self.kit()?, self.bench()?.open_sockets()?);
+        let mut report = self.options.on_progress;
+        let store = KitStore::locate().map_err(Stop::invalid)?;
+        let kit = store.kit(&mut report).map_err(Stop::invalid)?;
+        let folder = self.bench()?.open_sockets()?;
         let host = &mut self.hosts[index];
         let sockets = [socket_of(&folder, &host.name)];
         host.machine = match &host.software {
@@ -179,9 +176,7 @@ impl World {
                 Launcher::new(kit, options.clone())?.start(index + 1, count, &sockets)?,
             ),
             Software::UserMode(options) => {
-                let (tree, report) = (options.kernel.as_deref(), self.options.on_progress);
-                let kernel = KitStore::locate()
-                    .and_then(|store| store.uml_kernel(tree, &mut |step| report(step)));
+                let kernel = store.uml_kernel(options.kernel.as_deref(), &mut report);
                 let launcher =
                     Launcher::user_mode(kit, kernel.map_err(Stop::invalid)?, options.clone())?;
                 Machine::Linux(launcher.start(index + 1, count, &sockets)?)

@@ -86,37 +86,24 @@ enum Runner {
 }
 
 impl Job {
+    fn new(node: String, command: String, outputs: [Collected; 2], runner: Runner) -> Self {
+        let (cursors, started) = ([0; 2], Instant::now());
+        Self { node, command, outputs, cursors, unattended: None, started, status: None, runner }
+    }
+
     pub fn in_guest(node: String, command: String, guest: &Guest) -> Result<Self> {
         guest.wait_until_ready()?;
         let outputs: [Collected; 2] = Default::default();
         let shell = Command::shell(&command).output_to(outputs[0].clone(), outputs[1].clone());
         let runner = Runner::Guest(Some(guest.spawn(shell)?));
-        Ok(Self {
-            node,
-            command,
-            outputs,
-            cursors: [0; 2],
-            unattended: None,
-            started: Instant::now(),
-            status: None,
-            runner,
-        })
+        Ok(Self::new(node, command, outputs, runner))
     }
 
     /// `folder` is the script's.
     pub fn on_host(node: String, command: String, seat: ToolSeat, folder: &Path) -> Result<Self> {
         let outputs = Default::default();
         let runner = Runner::Host(Program::start(&command, &seat, folder, &outputs)?);
-        Ok(Self {
-            node,
-            command,
-            outputs,
-            cursors: [0; 2],
-            unattended: None,
-            started: Instant::now(),
-            status: None,
-            runner,
-        })
+        Ok(Self::new(node, command, outputs, runner))
     }
 
     /// Its exit status, once it has ended and all its output is in.

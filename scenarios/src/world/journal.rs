@@ -13,42 +13,25 @@ use crate::stop::{Result, Stop};
 
 pub(crate) struct Journal {
     streams: Vec<Stream<Event>>,
-    file: Option<LogFile>,
+    /// The event log, or the first error in writing it.
+    file: Option<(PathBuf, io::Result<BufWriter<File>>)>,
     pub unpolled: Unpolled,
-}
-
-struct LogFile {
-    path: PathBuf,
-    writer: io::Result<BufWriter<File>>,
-}
-
-impl LogFile {
-    fn attempt(&mut self, work: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        if let Ok(Err(error)) = self.writer.as_mut().map(work) {
-            self.writer = Err(error);
-        }
-    }
 }
 
 impl Journal {
     /// Every event also goes to `file`, as a line of JSON.
     pub fn new(file: Option<&Path>) -> Result<Self> {
-        let open = |path: &Path| LogFile {
-            path: path.to_owned(),
-            writer: File::create(path).map(BufWriter::new),
-        };
+        let file = file.map(|path| (path.to_owned(), File::create(path).map(BufWriter::new)));
         let streams = Topic::ALL.iter().map(|_| Stream::default()).collect();
-        let mut journal = Self { streams, file: file.map(open), unpolled: Unpolled::default() };
+        let mut journal = Self { streams, file, unpolled: Unpolled::default() };
         journal.flush().map(|()| journal)
     }
 
     pub fn push(&mut self, event: Event) {
-        if let Some(file) = &mut self.file {
-            file.attempt(|writer| {
-                serde_json::to_writer(&mut *writer, &event)?;
-                writer.write_all(b"\n")
-            });
-        }
+        self.write(|writer| {
+            serde_json::to_writer(&mut *writer, &event)?;
+            writer.write_all(b"\n")
+        });
         self.unpolled.note(&event);
         self.stream(event.kind.topic()).push(event);
     }
@@ -58,11 +41,17 @@ impl Journal {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let Some(file) = &mut self.file else { return Ok(()) };
-        file.attempt(Write::flush);
-        let path = file.path.display();
-        let refuse = |error| Stop::invalid(format!("cannot write the event log {path}: {error}"));
-        file.writer.as_ref().map(drop).map_err(refuse)
+        self.write(Write::flush);
+        let Some((path, Err(error))) = &self.file else { return Ok(()) };
+        Err(Stop::invalid(format!("cannot write the event log {}: {error}", path.display())))
+    }
+
+    fn write(&mut self, work: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
+        if let Some((_, writer)) = &mut self.file
+            && let Ok(Err(error)) = writer.as_mut().map(work)
+        {
+            *writer = Err(error);
+        }
     }
 
     /// How many events there have been.

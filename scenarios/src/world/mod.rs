@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ib_protocol::{Qpn, Time};
-use lab::{CardId, Topic};
+use lab::{CardId, Lab, Topic};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rhai::Position;
@@ -37,7 +37,7 @@ use crate::{RunOptions, Script};
 /// How long a wait lasts unless the script says.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// A run that prints more fails.
-pub(crate) const MAX_PRINTED: usize = 64 << 20;
+const MAX_PRINTED: usize = 64 << 20;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -200,12 +200,8 @@ impl World {
     /// on the wall clock this waits a moment at most.
     pub fn settle(&mut self) -> Result<()> {
         let within = if self.bench()?.is_virtual() { PATIENCE } else { Duration::from_secs(1) };
-        let is_quiet = |world: &mut Self| {
-            world
-                .bench()?
-                .with(|lab, _| Ok((!lab.is_busy() && !lab.has_interrupted_card()).then_some(())))
-        };
-        self.wait(within, is_quiet).map(drop)
+        let quiet = |lab: &Lab| (!lab.is_busy() && !lab.has_interrupted_card()).then_some(());
+        self.wait(within, |world| world.bench()?.with(move |lab, _| Ok(quiet(lab)))).map(drop)
     }
 
     /// Hides the events of these kinds so far from waits and lists.

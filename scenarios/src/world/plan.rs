@@ -15,21 +15,15 @@ const MAX_SETTINGS: usize = 16 << 20;
 const MIN_CAS: usize = 2;
 const ROUTINGS: [(&str, Routing); 2] = [("min-hop", Routing::MinHop), ("up-down", Routing::UpDown)];
 
+#[derive(Default)]
 pub(crate) struct Plan {
     topology: Option<Topology>,
-    ports: u8,
+    ports: Option<u8>,
     profile: Profile,
     sm_at: Option<String>,
     pub fabric: FabricOptions,
     /// What was skipped in the topology's file.
     pub notices: Vec<String>,
-}
-
-impl Default for Plan {
-    fn default() -> Self {
-        let (profile, fabric) = Default::default();
-        Self { topology: None, ports: 1, profile, sm_at: None, fabric, notices: Vec::new() }
-    }
 }
 
 impl Plan {
@@ -59,10 +53,9 @@ impl Plan {
         fabric.lmc = options.at("lmc").between(0, 7)?;
         fabric.m_key = options.at("m_key").or(0)?;
         fabric.suppress_multicast_traps = options.at("suppress_multicast_traps").or(true)?;
-        fabric.partitions = match source(options, ["partitions", "partitions_text"], folder)? {
-            Some(source) => Some(source.parse(MAX_SETTINGS, Partitions::parse)?),
-            None => None,
-        };
+        if let Some(source) = source(options, ["partitions", "partitions_text"], folder)? {
+            fabric.partitions = Some(source.parse(Partitions::parse)?);
+        }
         let mut notices = Vec::new();
         let (topology, ports) =
             (topology(options, folder, &mut notices)?, options.at("ports").between(1, 2)?);
@@ -71,20 +64,15 @@ impl Plan {
                 "`ports` is for the default topology; others have their own cables",
             ));
         }
-        Ok(Self {
-            topology,
-            ports: ports.unwrap_or(1),
-            profile: profile(options, folder)?.unwrap_or_default(),
-            sm_at: options.at("sm_at").get()?,
-            fabric,
-            notices,
-        })
+        let profile = profile(options, folder)?.unwrap_or_default();
+        Ok(Self { topology, ports, profile, sm_at: options.at("sm_at").get()?, fabric, notices })
     }
 
     pub fn build(&self, hosts: &[Host], seed: u64) -> Result<Lab> {
+        let ports = self.ports.unwrap_or(1);
         let topology = match &self.topology {
             Some(topology) => topology.clone(),
-            None => Topology::star(hosts.len().max(MIN_CAS), self.ports).map_err(Stop::invalid)?,
+            None => Topology::star(hosts.len().max(MIN_CAS), ports).map_err(Stop::invalid)?,
         };
         let mut options = LabOptions::new(topology, 0);
         options.cards = hosts.iter().map(|host| Placement::named(&host.name)).collect();
@@ -103,44 +91,37 @@ impl Plan {
 }
 
 /// Settings that are in a file, or in the script itself.
-enum Source<'a> {
-    File { given: String, path: PathBuf },
-    Text { field: &'a str, text: String },
+struct Source {
+    /// What messages call it.
+    name: String,
+    /// The file's name as the script gives it, or else the settings themselves.
+    given: String,
+    path: Option<PathBuf>,
 }
 
-fn source<'a>(
-    options: Options<'a>,
-    [file, text]: [&'a str; 2],
-    folder: &Path,
-) -> Result<Option<Source<'a>>> {
+fn source(options: Options<'_>, [file, text]: [&str; 2], folder: &Path) -> Result<Option<Source>> {
     match (options.at(file).get::<Option<String>>()?, options.at(text).get()?) {
         (Some(_), Some(_)) => Err(Stop::invalid(format!("give `{file}` or `{text}`, not both"))),
-        (Some(given), None) => Ok(Some(Source::File { path: folder.join(&given), given })),
-        (None, given) => Ok(given.map(|given| Source::Text { field: text, text: given })),
+        (Some(given), None) => {
+            let path = folder.join(&given);
+            Ok(Some(Source { name: path.display().to_string(), given, path: Some(path) }))
+        }
+        (None, given) => Ok(given.map(|given| Source { name: text.to_owned(), given, path: None })),
     }
 }
 
-impl Source<'_> {
-    fn name(&self) -> String {
-        match self {
-            Self::File { path, .. } => path.display().to_string(),
-            Self::Text { field, .. } => (*field).to_owned(),
-        }
-    }
-
+impl Source {
     fn bytes(&self, limit: usize) -> Result<Vec<u8>> {
-        match self {
-            Self::File { path, .. } => read_file(path, limit).map_err(|error| self.refusal(error)),
-            Self::Text { text, .. } => Ok(text.clone().into_bytes()),
-        }
+        let Some(path) = &self.path else { return Ok(self.given.clone().into_bytes()) };
+        read_file(path, limit).map_err(|error| self.refusal(error))
     }
 
-    fn parse<T, E: ToString>(&self, limit: usize, parse: fn(&[u8]) -> Result<T, E>) -> Result<T> {
-        parse(&self.bytes(limit)?).map_err(|error| self.refusal(error))
+    fn parse<T, E: ToString>(&self, parse: fn(&[u8]) -> Result<T, E>) -> Result<T> {
+        parse(&self.bytes(MAX_SETTINGS)?).map_err(|error| self.refusal(error))
     }
 
     fn refusal(&self, error: impl ToString) -> Stop {
-        Stop::invalid(format!("{}: {}", self.name(), error.to_string()))
+        Stop::invalid(format!("{}: {}", self.name, error.to_string()))
     }
 }
 
@@ -152,15 +133,13 @@ fn topology(
     let Some(source) = source(options, ["topology", "topology_text"], folder)? else {
         return Ok(None);
     };
-    if let Source::File { given, .. } = &source
-        && Topology::is_generator(given)
-    {
-        return Topology::generate(given)
-            .map(Some)
-            .map_err(|e| Stop::invalid(format!("{given}: {e}")));
+    let Source { name, given, path } = &source;
+    if path.is_some() && Topology::is_generator(given) {
+        let refuse = |error| Stop::invalid(format!("{given}: {error}"));
+        return Topology::generate(given).map(Some).map_err(refuse);
     }
-    let (name, bytes) = (source.name(), source.bytes(Topology::MAX_FILE_BYTES)?);
-    let parsed = Topology::parse_with_includes(&name, &bytes, |from, included| {
+    let bytes = source.bytes(Topology::MAX_FILE_BYTES)?;
+    let parsed = Topology::parse_with_includes(name, &bytes, |from, included| {
         let path = match from == "topology_text" {
             true => folder.join(included),
             false => Path::new(from).with_file_name(included),
@@ -176,10 +155,10 @@ fn topology(
 pub(crate) fn profile(options: Options<'_>, folder: &Path) -> Result<Option<Profile>> {
     match source(options, ["profile", "profile_text"], folder)? {
         None => Ok(None),
-        Some(Source::File { given, .. }) if !given.contains(['.', '/']) => {
+        Some(Source { given, path: Some(_), .. }) if !given.contains(['.', '/']) => {
             let profile = Profile::named(&given);
             profile.map(Some).ok_or_else(|| unknown("profile", &given, Profile::names()))
         }
-        Some(source) => source.parse(MAX_SETTINGS, Profile::from_toml).map(Some),
+        Some(source) => source.parse(Profile::from_toml).map(Some),
     }
 }

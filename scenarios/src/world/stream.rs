@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 /// The latest observations. Each has a number, counted from the first ever.
 pub(crate) struct Stream<T> {
     items: VecDeque<T>,
-    dropped: usize,
+    /// The number of the oldest that is kept.
+    pub start: usize,
     /// Where lists start.
     pub floor: usize,
     /// Where the next wait starts.
@@ -14,7 +15,7 @@ pub(crate) struct Stream<T> {
 
 impl<T> Default for Stream<T> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), dropped: 0, floor: 0, cursor: 0 }
+        Self { items: VecDeque::new(), start: 0, floor: 0, cursor: 0 }
     }
 }
 
@@ -24,25 +25,20 @@ impl<T> Stream<T> {
     pub fn push(&mut self, item: T) {
         if self.items.len() == Self::KEPT {
             self.items.pop_front();
-            self.dropped += 1;
+            self.start += 1;
         }
         self.items.push_back(item);
     }
 
-    /// The number of the oldest that is kept.
-    pub fn start(&self) -> usize {
-        self.dropped
-    }
-
     /// The number of the next to come.
     pub fn end(&self) -> usize {
-        self.dropped + self.items.len()
+        self.start + self.items.len()
     }
 
     /// Those that are kept, from a number on.
     pub fn since(&self, number: usize) -> impl Iterator<Item = (usize, &T)> {
-        let skipped = number.clamp(self.start(), self.end()) - self.dropped;
-        (self.dropped + skipped..).zip(self.items.range(skipped..))
+        let skipped = number.clamp(self.start, self.end()) - self.start;
+        (self.start + skipped..).zip(self.items.range(skipped..))
     }
 
     /// Hides all so far from waits and lists.

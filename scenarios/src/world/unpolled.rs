@@ -7,7 +7,7 @@ use lab::{CardId, Event, EventKind};
 use rhai::Position;
 
 use super::World;
-use crate::stop::{Located, Result, Stop};
+use crate::stop::{Result, Stop};
 
 /// The error completions that each of the script's QPs has had and the script has not seen, by
 /// their sequence numbers. They come from events, so they outlast a reset of the QP or its card.
@@ -42,19 +42,8 @@ impl Unpolled {
 }
 
 impl World {
-    fn host_name(&self, card: CardId) -> String {
-        self.hosts
-            .iter()
-            .find(|host| host.card == card)
-            .map(|it| it.name.clone())
-            .unwrap_or_default()
-    }
-
-    /// Starts to note the errors of a new QP.
-    pub fn watch_errors(&mut self, (card, qp): (CardId, Qpn)) -> Result<()> {
-        let node = self.host_name(card);
-        self.bench()?.journal().unpolled.of(&node, qp);
-        Ok(())
+    pub fn host_name(&self, card: CardId) -> String {
+        self.hosts[card.index()].name.clone()
     }
 
     /// The script has taken an error completion. The peer's receive that failed with it is no news.
@@ -73,7 +62,7 @@ impl World {
     }
 
     /// Fails if a request has failed unseen. Sends that are still on their way get there first.
-    pub(super) fn check_polled(&mut self) -> Result<(), Located> {
+    pub(super) fn check_polled(&mut self) -> Result<()> {
         if !self.is_built() {
             return Ok(());
         } else if self.queue_pairs.values().any(|own| own.requests.has_sends()) {
@@ -90,8 +79,7 @@ impl World {
         let stop = Stop::failed(format!(
             "a request on {node}'s {queue} queue failed with {status}, and nobody polled its completion"
         ));
-        let position = self.origin_of_error(&node, Qpn(qp)).unwrap_or(Position::NONE);
-        Err(Located { stop, position })
+        Err(stop.at(self.origin_of_error(&node, Qpn(qp)).unwrap_or(Position::NONE)))
     }
 
     /// Where the request was posted whose error is the next on a QP's CQ.

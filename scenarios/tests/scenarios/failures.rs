@@ -199,7 +199,7 @@ fn text_stays_text_in_junit_and_in_the_repeat_command() {
         Script::new("it's <a> & \"b\".rhai", r#"print("]]>\x01"); fail("</failure>\x1b[2J");"#);
     let failed = scenarios::run(&script, &RunOptions::default());
     assert_eq!(failed.repeat, r#"hcasim run 'it'\''s <a> & "b".rhai' --seed 0"#);
-    let xml = scenarios::junit(&[failed, run("expect(true)"), run("nonsense(")]);
+    let xml = crate::junit(&[failed, run("expect(true)"), run("nonsense(")]);
     let document = roxmltree::Document::parse(&xml).unwrap();
     let find = |tag: &str| document.descendants().find(|node| node.has_tag_name(tag)).unwrap();
     let counts =

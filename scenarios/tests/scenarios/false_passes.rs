@@ -292,5 +292,5 @@ fn a_run_tells_what_was_wrong_with_its_files_and_requests() {
     assert!(topology.contains("topology_text"), "{topology}");
     assert!(partitions.contains("[partition-file]") && partitions.contains("defmembr"));
     assert!(driver.starts_with("node1: driver mistake [") && driver.ends_with("(3 in all)"));
-    assert!(scenarios::junit(&[run]).contains("(3 in all)</system-err>"));
+    assert!(crate::junit(&[run]).contains("(3 in all)</system-err>"));
 }

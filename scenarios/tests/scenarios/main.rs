@@ -9,7 +9,7 @@ mod library;
 mod names;
 mod repeating;
 
-use scenarios::{Run, RunOptions, Script, Verdict};
+use scenarios::{Junit, Run, RunOptions, Script, Verdict};
 
 fn run(text: &str) -> Run {
     scenarios::run(&Script::new("test.rhai", text), &RunOptions::default())
@@ -28,4 +28,11 @@ fn assert_stops(run: &Run, verdict: Verdict, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
+}
+
+fn junit(runs: &[Run]) -> String {
+    let (mut junit, mut xml) = (Junit::default(), Vec::new());
+    runs.iter().enumerate().for_each(|(place, run)| junit.add(place, run).unwrap());
+    junit.write_to(&mut xml).unwrap();
+    String::from_utf8(xml).unwrap()
 }

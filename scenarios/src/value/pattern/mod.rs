@@ -5,55 +5,19 @@ pub mod shape;
 use std::cmp::Ordering;
 
 use regex_lite::Regex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::shape::Shape;
 use super::{Argument, last_lines, show, unknown};
 use crate::stop::{Result, Stop};
 
-/// A comparison other than equality. Scripts hold it as a map with one field, `$NAME`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Test {
-    AtLeast,
-    AtMost,
-    Containing,
-    Matching,
-    OneOf,
-    OtherThan,
-}
+/// The comparisons other than equality. Scripts hold each as a map with one field, `$NAME`.
+const TESTS: [&str; 6] = ["at_least", "at_most", "containing", "matching", "one_of", "other_than"];
 
-impl Test {
-    const ALL: [Self; 6] = [
-        Self::AtLeast,
-        Self::AtMost,
-        Self::Containing,
-        Self::Matching,
-        Self::OneOf,
-        Self::OtherThan,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::AtLeast => "at_least",
-            Self::AtMost => "at_most",
-            Self::Containing => "containing",
-            Self::Matching => "matching",
-            Self::OneOf => "one_of",
-            Self::OtherThan => "other_than",
-        }
-    }
-
-    /// This test with its operand, checked.
-    pub fn with(self, operand: &Value) -> Result<Value> {
-        let value = json!({ format!("${}", self.name()): operand });
-        Pattern::new(&value).map(|_| value)
-    }
-
-    pub fn of(value: &Value) -> Option<(Self, &Value)> {
-        let (key, operand) = value.as_object().filter(|map| map.len() == 1)?.iter().next()?;
-        let name = key.strip_prefix('$')?;
-        Some((Self::ALL.into_iter().find(|test| test.name() == name)?, operand))
-    }
+/// The name and the operand of the test that a value holds, if it holds one.
+pub(crate) fn as_test(value: &Value) -> Option<(&str, &Value)> {
+    let (key, operand) = value.as_object().filter(|map| map.len() == 1)?.iter().next()?;
+    Some((key.strip_prefix('$').filter(|name| TESTS.contains(name))?, operand))
 }
 
 pub(crate) enum Pattern {
@@ -72,7 +36,7 @@ pub(crate) enum Pattern {
 impl Pattern {
     pub fn new(value: &Value) -> Result<Self> {
         let each = |items: &[Value]| items.iter().map(Self::new).collect::<Result<_>>();
-        let Some((test, operand)) = Test::of(value) else {
+        let Some((test, operand)) = as_test(value) else {
             return Ok(match value {
                 Value::Array(items) => Self::Items(each(items)?),
                 Value::Object(map) => {
@@ -82,23 +46,21 @@ impl Pattern {
                 _ => Self::Equal(value.clone()),
             });
         };
-        let argument = Argument { name: test.name(), value: operand };
+        let argument = Argument { name: test, value: operand };
         Ok(match (test, operand) {
-            (Test::AtLeast, Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Less),
-            (Test::AtMost, Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Greater),
-            (Test::AtLeast | Test::AtMost, _) => {
-                return Err(argument.must_be("given a number").into());
-            }
-            (Test::Containing, _) => Self::Containing(Box::new(Self::new(operand)?)),
-            (Test::Matching, Value::String(text)) => {
+            ("at_least", Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Less),
+            ("at_most", Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Greater),
+            ("at_least" | "at_most", _) => return Err(argument.must_be("given a number").into()),
+            ("containing", _) => Self::Containing(Box::new(Self::new(operand)?)),
+            ("matching", Value::String(text)) => {
                 Self::Matching(Regex::new(text).map_err(|error| {
                     Stop::invalid(format!("{} is no regular expression: {error}", show(operand)))
                 })?)
             }
-            (Test::Matching, _) => return Err(argument.must_be("given text").into()),
-            (Test::OneOf, Value::Array(items)) => Self::OneOf(each(items)?),
-            (Test::OneOf, _) => return Err(argument.must_be("given a list").into()),
-            (Test::OtherThan, _) => Self::OtherThan(Box::new(Self::new(operand)?)),
+            ("matching", _) => return Err(argument.must_be("given text").into()),
+            ("one_of", Value::Array(items)) => Self::OneOf(each(items)?),
+            ("one_of", _) => return Err(argument.must_be("given a list").into()),
+            _ => Self::OtherThan(Box::new(Self::new(operand)?)),
         })
     }
 
