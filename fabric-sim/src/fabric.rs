@@ -10,7 +10,8 @@ use ib_protocol::mad::{Capabilities, Counter};
 use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
 
-use crate::network::{Delivery, Network};
+use crate::intercept::Arrival;
+use crate::network::Network;
 use crate::sm::{Lids, SubnetManager};
 use crate::subnet::Outgoing;
 use crate::topology::{Cable, NodeKind};
@@ -198,9 +199,7 @@ impl Fabric {
         }
         let link_changed = std::mem::take(&mut self.network.watched_changed);
         let Some((port, sm)) = &mut self.sm else { return };
-        if link_changed {
-            sm.own_link_changed();
-        }
+        sm.sweep_wanted |= link_changed;
         // Answers come before time-outs, so that a busy host causes no false retry.
         if !self.network.has_deliveries() {
             sm.step(now);
@@ -214,8 +213,8 @@ impl Fabric {
         }
     }
 
-    fn dispatch(&mut self, delivery: Delivery, now: Time) {
-        let Delivery { at, mad, from } = &delivery;
+    fn dispatch(&mut self, delivery: Arrival, now: Time) {
+        let Arrival { at, mad, from } = &delivery;
         if let Some((_, sm)) = self.sm.as_mut().filter(|(port, _)| port == at)
             && sm.receive(mad, from, now)
         {

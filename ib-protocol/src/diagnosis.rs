@@ -145,6 +145,12 @@ impl Diagnosis {
         Box::new(Self::new(code, message.to_string()))
     }
 
+    /// Adds a node of the fabric, and one of its ports.
+    #[must_use]
+    pub fn about_port(self, node: Guid, port: u8) -> Self {
+        self.about(Object::Node(node)).about(Object::Port(port))
+    }
+
     /// Adds an object.
     #[must_use]
     pub fn about(mut self, object: Object) -> Self {

@@ -21,13 +21,7 @@ impl Width {
 
     /// The number of lanes.
     pub const fn lanes(self) -> u8 {
-        match self {
-            Self::X1 => 1,
-            Self::X2 => 2,
-            Self::X4 => 4,
-            Self::X8 => 8,
-            Self::X12 => 12,
-        }
+        [1, 2, 4, 8, 12][self as usize]
     }
 
     /// The width that has this many lanes.

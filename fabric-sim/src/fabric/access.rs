@@ -7,7 +7,6 @@ use ib_protocol::{Guid, Lid, Time};
 
 use super::{Fabric, FabricError};
 use crate::intercept::{Arrival, Crossing, Intercepts, Restriction};
-use crate::network::Delivery;
 use crate::{NodeId, PortId, topology};
 
 #[allow(missing_docs, reason = "see `intercept`")]
@@ -24,20 +23,21 @@ impl Fabric {
         self.network.resume(crossing, now);
     }
 
-    pub fn resume_mad(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
-        self.dispatch(Delivery { at, mad, from }, now);
+    pub fn resume_mad(&mut self, arrival: Arrival, now: Time) {
+        self.dispatch(arrival, now);
         self.note_sm();
     }
 
-    pub fn resume_smp(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
-        if let Some(delivery) = self.network.serve(Delivery { at, mad, from }, now) {
-            self.dispatch(delivery, now);
-            self.note_sm();
+    pub fn resume_smp(&mut self, arrival: Arrival, now: Time) {
+        if let Some(unclaimed) = self.network.serve(arrival, now) {
+            self.resume_mad(unclaimed, now);
         }
     }
 
-    pub fn refuse_smp(&mut self, arrival: Arrival, status: Status, now: Time) {
-        self.network.refuse_smp(arrival, status, now);
+    /// Answers an SMP that has waited, and does not carry it out.
+    pub fn refuse_smp(&mut self, Arrival { at, mad, from }: Arrival, status: Status, now: Time) {
+        let end_port = at.node.port(self.network.node(at.node).agent.end_port(at.port));
+        self.network.reply(end_port, mad.answer(status), from, now);
     }
 
     /// Changes the agent of a node with no card, and sends what it then has to say.
@@ -101,6 +101,6 @@ impl Fabric {
 
     /// The built-in SA's groups, each with its members' port GUIDs and join states.
     pub fn groups(&self) -> Vec<(McMemberRecord, Vec<(Guid, u8)>)> {
-        self.sm.as_ref().map(|(_, sm)| sm.groups()).unwrap_or_default()
+        self.sm.as_ref().map(|(_, sm)| sm.sa.groups.list()).unwrap_or_default()
     }
 }

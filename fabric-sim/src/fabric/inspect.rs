@@ -16,7 +16,7 @@ impl Fabric {
 
     /// The built-in SM's state.
     pub fn sm_state(&self) -> Option<SmState> {
-        self.sm.as_ref().map(|(_, sm)| sm.state())
+        self.sm.as_ref().map(|(_, sm)| sm.state)
     }
 
     /// The agent of a switch or light node, which has its ports' state, tables and counters.

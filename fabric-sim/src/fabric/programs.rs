@@ -4,7 +4,7 @@ use ib_protocol::Time;
 use ib_protocol::mad::{Address, Mad};
 
 use super::{Fabric, FabricError};
-use crate::network::Delivery;
+use crate::intercept::Arrival;
 use crate::{NodeId, PortId};
 
 impl Fabric {
@@ -36,7 +36,7 @@ impl Fabric {
         now: Time,
     ) -> Result<(), FabricError> {
         self.check_end_port(port)?;
-        self.network.serve_unclaimed(Delivery { at: port, mad: *mad, from }, now);
+        self.network.serve_unclaimed(Arrival { at: port, mad: *mad, from }, now);
         Ok(())
     }
 

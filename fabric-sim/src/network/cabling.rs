@@ -1,6 +1,5 @@
 //! Cables, and the links that train over them.
 
-use ib_protocol::diagnosis::Object;
 use ib_protocol::link::{Link, LinkOffer};
 use ib_protocol::{Diagnosis, Time};
 
@@ -54,17 +53,12 @@ impl Network {
             self.set_link([(port, Some(near)), (peer, Some(far))], now);
         } else {
             let node = self.node(port.node);
-            let message = format!(
-                "{} offers {:?} at {:?}, but the other end of its cable offers {:?} at {:?}",
-                node.name(),
-                near.widths,
-                near.speeds,
-                far.widths,
-                far.speeds
-            );
-            let diagnosis = Diagnosis::new(codes::LINK_NOT_TRAINED, message)
-                .about(Object::Node(node.agent.node_guid()));
-            self.diagnose(diagnosis.about(Object::Port(port.port)));
+            let show = |offer: LinkOffer| format!("{:?} at {:?}", offer.widths, offer.speeds);
+            let (name, near, far) = (node.name(), show(near), show(far));
+            let message =
+                format!("{name} offers {near}, but the other end of its cable offers {far}");
+            let diagnosis = Diagnosis::new(codes::LINK_NOT_TRAINED, message);
+            self.diagnose(diagnosis.about_port(node.agent.node_guid(), port.port));
         }
     }
 

@@ -3,7 +3,7 @@
 use ib_protocol::mad::{Address, Counter, Mad};
 use ib_protocol::{Lid, Time};
 
-use super::{Delivery, Network};
+use super::{Arrival, Network};
 use crate::PortId;
 
 /// An SMP from LRH to VCRC.
@@ -69,7 +69,7 @@ impl Network {
     fn leave_directed_part(&mut self, at: PortId, mad: Mad, now: Time) {
         let rest = if mad.returning() { mad.dr_slid() } else { mad.dr_dlid() };
         if rest == Lid::PERMISSIVE {
-            self.deliver(Delivery { at, mad, from: Address::DIRECTED });
+            self.deliver(Arrival { at, mad, from: Address::DIRECTED });
         } else {
             let agent = &self.node(at.node).agent;
             let port = agent.end_port(at.port);

@@ -1,6 +1,6 @@
 //! Dropped packets: the counters that they move, and their diagnoses.
 
-use ib_protocol::diagnosis::{Code, Object};
+use ib_protocol::diagnosis::Code;
 use ib_protocol::mad::Counter::{self, *};
 use ib_protocol::mad::{Mad, Method};
 use ib_protocol::{Diagnosis, Packet, Qpn, Time};
@@ -11,84 +11,67 @@ use crate::{PortId, codes};
 /// Past this many different discards, the rest go undiagnosed until a link changes.
 const MAX_DIAGNOSED: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub(super) enum Discard {
+    #[error("its CRC is wrong")]
     BadCrc,
+    #[error("it is malformed")]
     Malformed,
+    #[error("the SM has not armed the port")]
     NotArmed,
+    #[error("the port is not Active")]
     NotActive,
+    #[error("the forwarding table has no port for that LID")]
     NoRoute,
+    #[error("the forwarding table sends it back the way it came")]
     TurnedBack,
+    #[error("it is going round a loop")]
     Loop,
+    #[error("its service level maps to VL15")]
     NoLane,
+    #[error("neither arbitration table gives its lane a weight")]
     Starved,
+    #[error("VL15 is for QP0's packets, and only for those")]
     WrongLane,
+    #[error("it is longer than the link's MTU")]
     TooLong,
+    #[error("the port does not let that P_Key in")]
     InboundPKey,
+    #[error("the port does not let that P_Key out")]
     OutboundPKey,
+    #[error("that LID is not the port's")]
     WrongLid,
+    #[error("the node has no card, and takes only MADs")]
     NotManagement,
 }
 
 impl Discard {
-    fn facts(self) -> (Code, &'static [Counter], &'static str) {
-        use codes::*;
+    fn code(self) -> Code {
         match self {
-            Self::BadCrc => {
-                (PACKET_DISCARDED, &[PortRcvErrors, PortLocalPhysicalErrors], "its CRC is wrong")
-            }
-            Self::Malformed => {
-                (PACKET_DISCARDED, &[PortRcvErrors, PortMalformedPktErrors], "it is malformed")
-            }
-            Self::NotArmed => (PACKET_DISCARDED, &[], "the SM has not armed the port"),
-            Self::NotActive => {
-                (NO_ROUTE, &[PortXmitDiscards, PortInactiveDiscards], "the port is not Active")
-            }
-            Self::NoRoute => (
-                NO_ROUTE,
-                &[PortRcvSwitchRelayErrors, PortDLIDMappingErrors],
-                "the forwarding table has no port for that LID",
-            ),
-            Self::TurnedBack => (
-                ROUTING_LOOP,
-                &[PortRcvSwitchRelayErrors, PortLoopingErrors],
-                "the forwarding table sends it back the way it came",
-            ),
-            Self::Loop => (
-                ROUTING_LOOP,
-                &[PortXmitDiscards, PortSwLifetimeLimitDiscards],
-                "it is going round a loop",
-            ),
-            Self::NoLane => (
-                PACKET_DISCARDED,
-                &[PortRcvSwitchRelayErrors, PortVLMappingErrors],
-                "its service level maps to VL15",
-            ),
-            Self::Starved => (
-                PACKET_DISCARDED,
-                &[PortXmitDiscards, PortSwHOQLifetimeLimitDiscards],
-                "neither arbitration table gives its lane a weight",
-            ),
-            Self::WrongLane => {
-                (PACKET_DISCARDED, &[VL15Dropped], "VL15 is for QP0's packets, and only for those")
-            }
-            Self::TooLong => (
-                PACKET_DISCARDED,
-                &[PortXmitDiscards, PortNeighborMTUDiscards],
-                "it is longer than the link's MTU",
-            ),
-            Self::InboundPKey => (
-                PARTITION_ENFORCED,
-                &[PortRcvConstraintErrors],
-                "the port does not let that P_Key in",
-            ),
-            Self::OutboundPKey => (
-                PARTITION_ENFORCED,
-                &[PortXmitConstraintErrors],
-                "the port does not let that P_Key out",
-            ),
-            Self::WrongLid => (PACKET_DISCARDED, &[PortRcvErrors], "that LID is not the port's"),
-            Self::NotManagement => (NOBODY_HOME, &[], "the node has no card, and takes only MADs"),
+            Self::NotActive | Self::NoRoute => codes::NO_ROUTE,
+            Self::TurnedBack | Self::Loop => codes::ROUTING_LOOP,
+            Self::InboundPKey | Self::OutboundPKey => codes::PARTITION_ENFORCED,
+            Self::NotManagement => codes::NOBODY_HOME,
+            _ => codes::PACKET_DISCARDED,
+        }
+    }
+
+    fn counters(self) -> &'static [Counter] {
+        match self {
+            Self::BadCrc => &[PortRcvErrors, PortLocalPhysicalErrors],
+            Self::Malformed => &[PortRcvErrors, PortMalformedPktErrors],
+            Self::NotActive => &[PortXmitDiscards, PortInactiveDiscards],
+            Self::NoRoute => &[PortRcvSwitchRelayErrors, PortDLIDMappingErrors],
+            Self::TurnedBack => &[PortRcvSwitchRelayErrors, PortLoopingErrors],
+            Self::Loop => &[PortXmitDiscards, PortSwLifetimeLimitDiscards],
+            Self::NoLane => &[PortRcvSwitchRelayErrors, PortVLMappingErrors],
+            Self::Starved => &[PortXmitDiscards, PortSwHOQLifetimeLimitDiscards],
+            Self::WrongLane => &[VL15Dropped],
+            Self::TooLong => &[PortXmitDiscards, PortNeighborMTUDiscards],
+            Self::InboundPKey => &[PortRcvConstraintErrors],
+            Self::OutboundPKey => &[PortXmitConstraintErrors],
+            Self::WrongLid => &[PortRcvErrors],
+            Self::NotArmed | Self::NotManagement => &[],
         }
     }
 }
@@ -96,7 +79,7 @@ impl Discard {
 impl Network {
     #[cold]
     pub(super) fn discard(&mut self, at: PortId, why: Discard, packet: &Packet, now: Time) {
-        let (code, counters, reason) = why.facts();
+        let (code, counters) = (why.code(), why.counters());
         let (lrh, pkey) = (packet.lrh(), packet.pkey());
         let node = self.node_mut(at.node);
         if !node.is_card {
@@ -112,12 +95,12 @@ impl Network {
         if self.diagnosed.len() < MAX_DIAGNOSED && !is_trap(packet) && self.diagnosed.insert(key) {
             let (node, slid, dlid) = (self.node(at.node), lrh.slid(), lrh.dlid());
             let message = format!(
-                "{} dropped a packet from LID {slid} to LID {dlid} with P_Key {pkey}: {reason}",
+                "{} dropped a packet from LID {slid} to LID {dlid} with P_Key {pkey}: {why}",
                 node.name()
             );
-            let diagnosis =
-                Diagnosis::new(code, message).about(Object::Node(node.agent.node_guid()));
-            self.diagnose(diagnosis.about(Object::Port(at.port)));
+            self.diagnose(
+                Diagnosis::new(code, message).about_port(node.agent.node_guid(), at.port),
+            );
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Light nodes and switches as the ends of a MAD's journey.
 
-use ib_protocol::agent::{AgentEvent, Arrival};
+use ib_protocol::agent::{self, AgentEvent};
 use ib_protocol::mad::{Address, Attribute, Class, Counter, GSI_QKEY, Mad, Method, Status};
 use ib_protocol::packet::{Lrh, Malformed};
 use ib_protocol::{Lid, Packet, Qpn, Time};
 
 use super::directed::is_past_directed_part;
 use super::discard::Discard;
-use super::{Delivery, Network};
+use super::{Arrival, Network};
 use crate::{NodeId, PortId};
 
 /// MADs that arrive faster than the fabric is polled are dropped past this many.
@@ -83,12 +83,12 @@ impl Network {
         } else if mad.class() == Class::SUBNET_DIRECTED && !is_past_directed_part(&mad) {
             self.walk(at, mad, from.dlid != Lid::PERMISSIVE, now);
         } else {
-            self.deliver(Delivery { at, mad, from });
+            self.deliver(Arrival { at, mad, from });
         }
         Ok(())
     }
 
-    pub(super) fn deliver(&mut self, delivery: Delivery) {
+    pub(super) fn deliver(&mut self, delivery: Arrival) {
         if self.deliveries.len() < MAX_DELIVERIES {
             self.deliveries.push_back(delivery);
         } else {
@@ -99,7 +99,7 @@ impl Network {
 
     /// Gives the next waiting MAD to its node's agents. One that is not theirs comes back, with
     /// `at` turned into its end port.
-    pub fn serve_next(&mut self, now: Time) -> Option<Delivery> {
+    pub fn serve_next(&mut self, now: Time) -> Option<Arrival> {
         let delivery = self.deliveries.pop_front()?;
         if self.deliveries.is_empty() {
             self.deliveries.shrink_to(KEPT_DELIVERIES);
@@ -108,7 +108,7 @@ impl Network {
         self.serve(delivery, now)
     }
 
-    pub fn serve(&mut self, Delivery { at, mad, from }: Delivery, now: Time) -> Option<Delivery> {
+    pub fn serve(&mut self, Arrival { at, mad, from }: Arrival, now: Time) -> Option<Arrival> {
         let node = Some(self.node_mut(at.node)).filter(|node| !node.is_card)?;
         let end_port = at.node.port(node.agent.end_port(at.port));
         let for_agents = match mad.method() {
@@ -120,7 +120,7 @@ impl Network {
             }
         };
         if !for_agents {
-            return Some(Delivery { at: end_port, mad, from });
+            return Some(Arrival { at: end_port, mad, from });
         }
         let (switch, mut for_sm) = (&mut node.switch, false);
         let mut other = |request: &Mad, answer: &mut Mad| {
@@ -128,18 +128,18 @@ impl Network {
             let switch = switch.as_mut().ok_or(Status::UNSUPPORTED_ATTRIBUTE)?;
             switch.serve(request, answer)
         };
-        let arrival = Arrival::new(at.port, from.slid, true);
+        let arrival = agent::Arrival::new(at.port, from.slid, true);
         let answer = node.agent.handle_with(&mad, arrival, now, &mut other);
         if let Some(answer) = answer.filter(|_| !for_sm) {
             self.reply(end_port, answer, from, now);
         }
         self.follow_agent(at.node, now);
-        for_sm.then_some(Delivery { at: end_port, mad, from })
+        for_sm.then_some(Arrival { at: end_port, mad, from })
     }
 
     /// What a node does with a MAD that no program there wants: it answers `ibping`, and refuses
     /// any other Get or Set as Linux does. A request for a missing SA goes unanswered.
-    pub fn serve_unclaimed(&mut self, Delivery { at, mad, from }: Delivery, now: Time) {
+    pub fn serve_unclaimed(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
         if !matches!(mad.method(), Method::GET | Method::SET)
             || mad.class() == Class::ADMINISTRATION
         {

@@ -5,14 +5,14 @@
 #![allow(missing_docs, reason = "only the lab uses it")]
 
 use ib_protocol::link::{Link, LinkOffer, Speeds, Widths};
-use ib_protocol::mad::{Address, Class, Mad, Method, Status};
+use ib_protocol::mad::{Address, Class, Mad, Method};
 use ib_protocol::packet::Malformed;
 use ib_protocol::{Packet, Time};
 use rustc_hash::FxHashMap;
 
+use super::Network;
 use super::discard::Discard;
 use super::node::Node;
-use super::{Delivery, Network};
 use crate::topology::{self, Cable};
 use crate::{NodeId, Output, PortId};
 
@@ -43,6 +43,7 @@ pub struct Crossing {
 /// A MAD that has reached a node with no card.
 #[derive(Clone, Debug)]
 pub struct Arrival {
+    /// The port that it came in through, or the end port behind that.
     pub at: PortId,
     pub mad: Mad,
     pub from: Address,
@@ -148,10 +149,9 @@ impl Network {
     }
 
     /// Gives a MAD back, unless it has to wait.
-    pub fn intercept_mad(&mut self, delivery: Delivery) -> Option<Delivery> {
+    pub fn intercept_mad(&mut self, delivery: Arrival) -> Option<Arrival> {
         let Intercepts { administration, report_traps, .. } = self.interception.wanted;
-        let Delivery { at, mad, from } = &delivery;
-        let arrival = || Box::new(Arrival { at: *at, mad: *mad, from: *from });
+        let (mad, arrival) = (&delivery.mad, || Box::new(delivery.clone()));
         if administration && mad.class() == Class::ADMINISTRATION {
             self.tell(Activity::MadWaits(arrival()));
             return None;
@@ -162,23 +162,17 @@ impl Network {
     }
 
     /// Gives a MAD back, unless it is an SMP that has to wait.
-    pub(super) fn intercept_smp(&mut self, delivery: Delivery) -> Option<Delivery> {
-        let Delivery { at, mad, from } = &delivery;
+    pub(super) fn intercept_smp(&mut self, delivery: Arrival) -> Option<Arrival> {
+        let Arrival { at, mad, .. } = &delivery;
         if self.interception.wanted.smps
             && mad.class().is_subnet()
             && matches!(mad.method(), Method::GET | Method::SET)
             && !self.node(at.node).is_card
         {
-            self.tell(Activity::SmpWaits(Box::new(Arrival { at: *at, mad: *mad, from: *from })));
+            self.tell(Activity::SmpWaits(Box::new(delivery)));
             return None;
         }
         Some(delivery)
-    }
-
-    /// Answers an SMP that has waited, and does not carry it out.
-    pub fn refuse_smp(&mut self, Arrival { at, mad, from }: Arrival, status: Status, now: Time) {
-        let end_port = at.node.port(self.node(at.node).agent.end_port(at.port));
-        self.reply(end_port, mad.answer(status), from, now);
     }
 
     pub(super) fn report_link(&mut self, [(near, link), (far, _)]: [(PortId, Option<Link>); 2]) {
@@ -219,7 +213,7 @@ impl Network {
         let width = limits.clone().filter_map(|limit| limit.widths.best()).max();
         let speed = limits.filter_map(|limit| limit.speeds.best()).max();
         let rating = (width.unwrap_or(Cable::DEFAULT_WIDTH), speed.unwrap_or(Cable::DEFAULT_SPEED));
-        let Node { agent, switch, .. } = Node::new(model, rating);
+        let Node { agent, switch, .. } = Node::new(model, rating.into());
         // The new agent knows no SM, so it cannot tell of its own links' loss.
         let node = self.node_mut(id);
         let old = std::mem::replace(&mut node.agent, agent);

@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use ib_protocol::link::Link;
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Deadlines, Diagnosis, Packet, Time};
+use intercept::Arrival;
 use node::Node;
 use rustc_hash::FxHashSet;
 pub(crate) use switch::{LINEAR_BLOCK, MAX_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
@@ -38,20 +39,13 @@ pub enum Output {
     Activity(crate::intercept::Activity),
 }
 
-/// A MAD that has reached a light node or a switch's port 0.
-pub(crate) struct Delivery {
-    /// The port that it came in through.
-    pub at: PortId,
-    pub mad: Mad,
-    pub from: Address,
-}
-
 /// Packets cross the whole network within the call that sends them. Only MADs for the network's
 /// own nodes wait, so that answering them is done in bounded steps.
+#[derive(Default)]
 pub(crate) struct Network {
     nodes: Vec<Node>,
     pub outputs: VecDeque<Output>,
-    deliveries: VecDeque<Delivery>,
+    deliveries: VecDeque<Arrival>,
     /// When each node's agent may have a trap to send again.
     timers: Deadlines<NodeId>,
     /// Numbers multicast packets, so that a switch can tell one that it has seen.
@@ -66,17 +60,9 @@ pub(crate) struct Network {
 
 impl Network {
     pub fn new(topology: &Topology) -> Self {
-        let mut network = Self {
-            nodes: Node::all_of(topology),
-            outputs: VecDeque::new(),
-            deliveries: VecDeque::new(),
-            timers: Deadlines::default(),
-            floods: 0,
-            diagnosed: FxHashSet::default(),
-            watched: None,
-            watched_changed: false,
-            interception: intercept::Interception::default(),
-        };
+        let nodes = topology.nodes().iter().zip(topology.ratings());
+        let nodes = nodes.map(|(node, rating)| Node::new(node, rating)).collect();
+        let mut network = Self { nodes, ..Self::default() };
         topology.cables().iter().for_each(|cable| network.insert_cable(cable));
         network
     }

@@ -4,8 +4,8 @@ use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
 use ib_protocol::{Lid, Mtu, Time};
 
 use super::switch::Switch;
+use crate::PortId;
 use crate::topology::{self, NodeKind, Rating};
-use crate::{PortId, Topology};
 
 /// One port's end of a cable.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,13 +34,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn all_of(topology: &Topology) -> Vec<Self> {
-        let nodes = topology.nodes().iter().zip(topology.ratings());
-        nodes.map(|(node, rating)| Self::new(node, rating)).collect()
-    }
-
-    pub(super) fn new(node: &topology::Node, rating: impl Into<Rating>) -> Self {
-        let rating = rating.into();
+    pub(super) fn new(node: &topology::Node, rating: Rating) -> Self {
         let node_type = match node.kind {
             NodeKind::Ca => NodeType::CA,
             NodeKind::Switch => NodeType::SWITCH,
@@ -67,15 +61,14 @@ impl Node {
         }
         (1..=node.ports).for_each(|port| agent.set_enabled(port, true));
         while agent.poll_event().is_some() {}
+        let switch = node.is_switch().then(|| Switch::new(node.ports, node.enhanced_port0).into());
         Self {
             agent,
             is_card: false,
             is_ca: node.kind == NodeKind::Ca,
             rating,
             sockets: vec![Socket::default(); usize::from(node.ports) + 1].into(),
-            switch: node
-                .is_switch()
-                .then(|| Box::new(Switch::new(node.ports, node.enhanced_port0))),
+            switch,
             deadline: None,
         }
     }

@@ -1,7 +1,7 @@
 //! A switch's forwarding tables, and the SMPs that read and write them (IBA 14.2.5, 18.2.4).
 
 use ib_protocol::Lid;
-use ib_protocol::mad::{Attribute, Mad, Method, Status, SwitchInfo};
+use ib_protocol::mad::{Attribute, Mad, Method, Status, SwitchInfo, table_block};
 
 /// The linear table's entry for a LID with no route.
 pub(crate) const NO_PORT: u8 = 0xff;
@@ -154,10 +154,7 @@ impl Switch {
                 self.multicast[index] = u16::from_be_bytes(mask);
             }
         }
-        let mut data = [0; 64];
-        for (index, mask) in indexes.zip(data.as_chunks_mut().0) {
-            *mask = self.multicast.get(index).copied().unwrap_or(0).to_be_bytes();
-        }
-        Ok(data)
+        let masks = indexes.map(|index| self.multicast.get(index).copied().unwrap_or(0));
+        Ok(table_block(masks.map(u16::to_be_bytes)))
     }
 }

@@ -28,13 +28,20 @@ pub struct PartitionError {
 pub struct Partitions {
     /// By partition number.
     partitions: BTreeMap<u16, Members>,
-    groups: Vec<McMemberRecord>,
+    pub(crate) groups: Vec<McMemberRecord>,
     warnings: Vec<PartitionError>,
 }
 
 impl PartialEq for Partitions {
     fn eq(&self, other: &Self) -> bool {
         (&self.partitions, &self.groups) == (&other.partitions, &other.groups)
+    }
+}
+
+/// The subnet with no file: all are full members of the default partition, which has IPoIB.
+impl Default for Partitions {
+    fn default() -> Self {
+        parse::open()
     }
 }
 
@@ -77,11 +84,6 @@ impl Partitions {
         &self.warnings
     }
 
-    /// The subnet with no file: all are full members of the default partition, which has IPoIB.
-    pub(crate) fn open() -> Self {
-        parse::open()
-    }
-
     /// The warnings, and the node GUIDs that stand where a port's is wanted.
     pub(crate) fn slips(&self, topology: &crate::Topology) -> Vec<Diagnosis> {
         let named: BTreeSet<_> = self.partitions.values().flat_map(Members::keys).collect();
@@ -103,10 +105,6 @@ impl Partitions {
             Diagnosis::new(PARTITION_FILE, causes.join(". Also, ")).about(Object::Line(line))
         });
         warnings.chain(misnamed).collect()
-    }
-
-    pub(crate) fn groups(&self) -> &[McMemberRecord] {
-        &self.groups
     }
 
     /// A port's P_Keys, in the order in which OpenSM fills an empty table.

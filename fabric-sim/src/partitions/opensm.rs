@@ -18,7 +18,7 @@ pub(super) fn misreading(bytes: &[u8], meant: &Partitions) -> Option<PartitionEr
     });
     let (line, outcome) = match parse::lines(pieces) {
         Ok(read) if read == *meant => return None,
-        Ok(read) if read == Partitions::open() => (first, THROWN_AWAY),
+        Ok(read) if read == Partitions::default() => (first, THROWN_AWAY),
         Ok(_) => (first, "gives other keys or groups than hcasim does"),
         Err(error) => (error.line, THROWN_AWAY),
     };

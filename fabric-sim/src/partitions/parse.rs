@@ -81,10 +81,9 @@ pub(super) fn lines(
             }
             if current.is_none() && !text.is_empty() {
                 let Some((header, members)) = text.split_once(':') else {
-                    return Err(parser.error(format!(
-                        "{} has no `:` after the partition's name and flags",
-                        quoted(text)
-                    )));
+                    let cause =
+                        format!("{} has no `:` after the partition's name and flags", quoted(text));
+                    return Err(parser.error(cause));
                 };
                 (current, text, is_empty) = (Some(parser.header(header)?), members, false);
             }
@@ -152,6 +151,10 @@ fn leading_number(text: &str) -> (u64, bool) {
 fn number(text: &str) -> Option<u64> {
     let (value, is_whole) = leading_number(text);
     is_whole.then_some(value)
+}
+
+fn multicast_gid(text: &str) -> Option<Gid> {
+    Some(Gid(text.parse::<Ipv6Addr>().ok()?.octets())).filter(|gid| gid.is_multicast())
 }
 
 fn quoted(text: &str) -> String {
@@ -230,10 +233,8 @@ impl Parser {
         })?;
         let given = (whole & 0xffff) as u16;
         if whole > 0xffff {
-            self.warn(format!(
-                "the P_Key {} has more than 16 bits; it counts as {given:#x}",
-                quoted(text)
-            ));
+            let text = quoted(text);
+            self.warn(format!("the P_Key {text} has more than 16 bits; it counts as {given:#x}"));
         }
         let partition = match (PKey(given).partition(), self.names.get(name)) {
             (0, Some(&named)) => named,
@@ -279,43 +280,33 @@ impl Parser {
         let (value, is_whole) = leading_number(text);
         let (dword, byte) = ((value & 0xffff_ffff) as u32, (value & 0xff) as u8);
         let (group, code) = (&mut definition.group, byte & 0x3f);
-        let taken: u32 = match flag {
+        let text = quoted(text);
+        match flag {
             "mtu" | "rate" if byte & 0x40 != 0 => {
-                let text = quoted(text);
                 return self.warn(format!(
                     "`{flag}` cannot be {text}, which is no code; OpenSM takes the least that a CA has, and hcasim passes it over"
                 ));
             }
-            "mtu" => {
-                group.set_mtu(code);
-                code.into()
-            }
-            "rate" => {
-                group.set_rate(Rate(code));
-                code.into()
-            }
-            "Q_Key" => {
-                group.set_qkey(dword);
-                dword
-            }
-            "TClass" => {
-                group.set_traffic_class(byte);
-                byte.into()
-            }
-            "scope" if (1..=15).contains(&dword) => {
-                definition.scopes |= 1 << dword;
-                dword
-            }
+            "mtu" => group.set_mtu(code),
+            "rate" => group.set_rate(Rate(code)),
+            "Q_Key" => group.set_qkey(dword),
+            "TClass" => group.set_traffic_class(byte),
+            "scope" if (1..=15).contains(&dword) => definition.scopes |= 1 << dword,
             "sl" if is_whole && dword <= 15 => return group.set_sl(byte),
             "FlowLabel" if is_whole && dword <= 0xf_ffff => return group.set_flow_label(dword),
-            _ => return self.warn(format!("`{flag}` cannot be {}", quoted(text))),
+            _ => return self.warn(format!("`{flag}` cannot be {text}")),
+        }
+        let taken = match flag {
+            "mtu" | "rate" => code.into(),
+            "TClass" => byte.into(),
+            _ => dword,
         };
         if flag == "mtu" && Mtu::from_code(code).is_none() {
-            self.warn(format!("`mtu` cannot be {}: its codes go from 1 for 256 to 5 for 4096. Its groups are left out", quoted(text)));
+            self.warn(format!("`mtu` cannot be {text}: its codes go from 1 for 256 to 5 for 4096. Its groups are left out"));
         } else if flag == "rate" && Rate(code).mbps().is_none() {
-            self.warn(format!("`rate` cannot be {}: it takes a code, such as 7 for 40 Gb/s. Its groups are left out", quoted(text)));
+            self.warn(format!("`rate` cannot be {text}: it takes a code, such as 7 for 40 Gb/s. Its groups are left out"));
         } else if !is_whole || value != u64::from(taken) {
-            self.warn(format!("`{flag}` cannot be {}; it counts as {taken}", quoted(text)));
+            self.warn(format!("`{flag}` cannot be {text}; it counts as {taken}"));
         }
     }
 
@@ -337,7 +328,8 @@ impl Parser {
                     own.group.set_traffic_class(0);
                     let flags: Vec<_> = items.by_ref().collect();
                     flags.iter().for_each(|&(flag, value)| self.group_flag(&mut own, flag, value));
-                    let is_group = self.group(definition, &own, value.unwrap_or_default());
+                    self.group(definition, &own, value.unwrap_or_default());
+                    let is_group = value.and_then(multicast_gid).is_some();
                     if value.is_none() {
                         self.warn("OpenSM crashes on an `mgid` with no `=`".into());
                     } else if ends && is_group == flags.is_empty() {
@@ -373,20 +365,12 @@ impl Parser {
         Ok(())
     }
 
-    /// Says whether `text` is a multicast GID.
-    fn group(&mut self, partition: &Definition, own: &Definition, text: &str) -> bool {
-        let gid = text.parse::<Ipv6Addr>().ok().map(|address| Gid(address.octets()));
-        let gid = gid.filter(|gid| gid.is_multicast());
-        match gid {
-            Some(gid) => self.group_in_each_scope(partition, own, gid),
-            None => {
-                self.warn(format!("{} is not a multicast GID; the group is left out", quoted(text)))
-            }
-        }
-        gid.is_some()
-    }
-
-    fn group_in_each_scope(&mut self, partition: &Definition, own: &Definition, gid: Gid) {
+    /// Adds the group that `text` names, in each of its scopes.
+    fn group(&mut self, partition: &Definition, own: &Definition, text: &str) {
+        let Some(gid) = multicast_gid(text) else {
+            let text = quoted(text);
+            return self.warn(format!("{text} is not a multicast GID; the group is left out"));
+        };
         let mut group = own.group.with_mgid(gid);
         if let Some(pkey) = mgid::ipoib_pkey(gid) {
             if ![PKey(0), own.pkey].contains(&pkey)

@@ -40,7 +40,7 @@ pub(crate) struct Groups {
     mlids_in_use: u16,
     /// The memberships that the trees do not show yet.
     changed: BTreeSet<(Lid, Guid)>,
-    news: Vec<(TrapNumber, Record)>,
+    pub(super) news: Vec<(TrapNumber, Record)>,
     /// The number in the last MGID that the SA gave.
     pub(super) last_assigned: u32,
 }
@@ -70,12 +70,8 @@ impl Group {
         ];
         let mut given = fields.into_iter().filter(|&(component, ..)| query.has(component));
         let (_, name, field) = given.find(|(.., field)| field(&asked) != field(own))?;
-        Some(format!(
-            "{name} is {:#x}, but group {} has {:#x}",
-            field(&asked),
-            own.mgid(),
-            field(own)
-        ))
+        let (a, b) = (field(&asked), field(own));
+        Some(format!("{name} is {a:#x}, but group {} has {b:#x}", own.mgid()))
     }
 
     /// Why its MTU or rate does not meet a request's selector. As in OpenSM, the selector's
@@ -91,18 +87,9 @@ impl Group {
 
 /// A record's MTU and rate, each after the components of its selector and its value.
 fn limits(record: &Record) -> [(u64, u64, Limit); 2] {
-    [
-        (
-            Record::MTU_SELECTOR,
-            Record::MTU,
-            Quantity::Mtu.limit(record.mtu_selector(), record.mtu()),
-        ),
-        (
-            Record::RATE_SELECTOR,
-            Record::RATE,
-            Quantity::Rate.limit(record.rate_selector(), record.rate().0),
-        ),
-    ]
+    let mtu = Quantity::Mtu.limit(record.mtu_selector(), record.mtu());
+    let rate = Quantity::Rate.limit(record.rate_selector(), record.rate().0);
+    [(Record::MTU_SELECTOR, Record::MTU, mtu), (Record::RATE_SELECTOR, Record::RATE, rate)]
 }
 
 /// The MTU and the rate, if the request gives them in full.
@@ -180,10 +167,6 @@ impl Groups {
         }
     }
 
-    pub(super) fn take_news(&mut self) -> Vec<(TrapNumber, Record)> {
-        std::mem::take(&mut self.news)
-    }
-
     pub(super) fn have_changed(&self) -> bool {
         !self.changed.is_empty()
     }
@@ -241,20 +224,15 @@ impl Groups {
                 continue;
             }
             let mut add = |port: Guid, Member { state, by_proxy }| {
-                let port = Gid::new(Gid::DEFAULT_PREFIX, port);
                 if query.has(Record::JOIN_STATE) && asked.join_state() != state {
-                    Ok(())
-                } else if query.is_trusted() {
-                    table.push(
-                        &own.with_port_gid(port).with_join_state(state).with_proxy_join(by_proxy),
-                    )
-                } else {
-                    table.push(
-                        &own.with_port_gid(Gid::default())
-                            .with_join_state(0)
-                            .with_proxy_join(false),
-                    )
+                    return Ok(());
                 }
+                let (port, state, by_proxy) = match query.is_trusted() {
+                    true => (Gid::new(Gid::DEFAULT_PREFIX, port), state, by_proxy),
+                    false => (Gid::default(), 0, false),
+                };
+                table
+                    .push(&own.with_port_gid(port).with_join_state(state).with_proxy_join(by_proxy))
             };
             if query.has(Record::PORT_GID) {
                 let guid = asked.port_gid().guid();

@@ -42,6 +42,8 @@ struct Search<'a> {
     at: usize,
     station: &'a Station,
     own: SmInfo,
+    /// The components that do not count at this station, or that are matched in another way.
+    ignored: u64,
 }
 
 pub(super) fn find(query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
@@ -58,12 +60,18 @@ pub(super) fn find(query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
         MulticastTableRecord::ATTRIBUTE => Search::multicast,
         PKeyTableRecord::ATTRIBUTE if query.is_trusted() => Search::pkeys,
         PKeyTableRecord::ATTRIBUTE => {
-            return refuse!(SA_REQUEST_INVALID, "P_Key tables need the SM_Key");
+            return refuse!("P_Key tables need the SM_Key");
         }
         _ => return refuse!(UNSUPPORTED_ATTRIBUTE, "the SA has no such records"),
     };
-    let mut search =
-        Search { query, table: Table::default(), at: OWN, station: query.requester, own };
+    let mut search = Search {
+        query,
+        table: Table::default(),
+        at: OWN,
+        station: query.requester,
+        own,
+        ignored: 0,
+    };
     let (asked, subnet): (NodeRecord, _) = (query.mad.record(), query.subnet);
     let only = |found: Option<usize>| found.map_or(0..0, |at| at..at + 1);
     let stations = if query.has(LID) {
@@ -83,17 +91,10 @@ pub(super) fn find(query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
 }
 
 impl Search<'_> {
-    fn offer<R: Record>(
-        &mut self,
-        record: &R,
-        components: &[usize],
-        ignored: u64,
-    ) -> Result<(), Refusal> {
-        if self.query.matches(record, components, LID | ignored) {
-            self.table.push(record)
-        } else {
-            Ok(())
-        }
+    /// Adds a record if it matches the request. `widths` has its components.
+    fn offer(&mut self, record: &impl Record, widths: &[usize]) -> Result<(), Refusal> {
+        let matches = self.query.matches(record, widths, LID | self.ignored);
+        if matches { self.table.push(record) } else { Ok(()) }
     }
 
     fn lid(&self) -> Lid {
@@ -102,7 +103,7 @@ impl Search<'_> {
 
     fn node(&mut self) -> Result<(), Refusal> {
         let record = NodeRecord::default().with_lid(self.lid()).with_info(self.station.node);
-        self.offer(&record.with_text(self.station.description), NODE, 0)
+        self.offer(&record.with_text(self.station.description), NODE)
     }
 
     fn ports(&mut self) -> Result<(), Refusal> {
@@ -110,16 +111,13 @@ impl Search<'_> {
         let asked = query.mad.record::<PortInfoRecord>().info().capabilities();
         let at_least =
             query.has(PORT_CAPABILITIES) && query.mad.mad().modifier() & ANY_MORE_CAPABILITIES != 0;
+        self.ignored = PortInfoRecord::OPTIONS | if at_least { PORT_CAPABILITIES } else { 0 };
         for (number, port) in self.station.numbered_ports() {
             let info = port.info.with_m_key(if query.is_trusted() { port.info.m_key() } else { 0 });
             let record =
                 PortInfoRecord::default().with_lid(self.lid()).with_port(number).with_info(info);
             if !at_least || info.capabilities() & asked == asked {
-                self.offer(
-                    &record,
-                    PORT,
-                    PortInfoRecord::OPTIONS | if at_least { PORT_CAPABILITIES } else { 0 },
-                )?;
+                self.offer(&record, PORT)?;
             }
         }
         Ok(())
@@ -128,23 +126,19 @@ impl Search<'_> {
     fn switch(&mut self) -> Result<(), Refusal> {
         let record =
             SwitchInfoRecord::default().with_lid(self.lid()).with_info(self.station.switch);
-        if self.station.is_switch() { self.offer(&record, SWITCH, 0) } else { Ok(()) }
+        if self.station.is_switch() { self.offer(&record, SWITCH) } else { Ok(()) }
     }
 
     fn manager(&mut self) -> Result<(), Refusal> {
-        let Some(info) = self.station.sm.or((self.at == OWN).then_some(self.own)) else {
-            return Ok(());
-        };
-        self.offer(
-            &SmInfoRecord::default().with_lid(self.lid()).with_info(info.with_sm_key(0)),
-            MANAGER,
-            0,
-        )
+        let info = self.station.sm.or((self.at == OWN).then_some(self.own));
+        let record = SmInfoRecord::default().with_lid(self.lid());
+        info.map_or(Ok(()), |info| self.offer(&record.with_info(info.with_sm_key(0)), MANAGER))
     }
 
     fn links(&mut self) -> Result<(), Refusal> {
         let query = self.query;
         let asked = query.subnet.with_lid(query.mad.record::<LinkRecord>().to_lid());
+        self.ignored = LinkRecord::TO_LID;
         for (number, port) in self.station.numbered_ports() {
             let Some(peer) = port.peer else { continue };
             let far = &query.subnet.stations[peer.station];
@@ -152,25 +146,21 @@ impl Search<'_> {
                 && query.requester.sees(far)
             {
                 let record = LinkRecord::default().with_from_lid(self.lid()).with_from_port(number);
-                self.offer(
-                    &record.with_to_lid(far.lid).with_to_port(peer.port),
-                    LINK,
-                    LinkRecord::TO_LID,
-                )?;
+                self.offer(&record.with_to_lid(far.lid).with_to_port(peer.port), LINK)?;
             }
         }
         Ok(())
     }
 
     /// An end node's LID names its port, so the port numbers in a request do not count there.
-    fn ports_ignored(&self, components: u64) -> u64 {
-        if self.station.is_switch() { 0 } else { components }
+    fn ignore_at_end_nodes(&mut self, components: u64) {
+        self.ignored = if self.station.is_switch() { 0 } else { components };
     }
 
     /// As in OpenSM, each port has records, which are zero where the SM has written nothing.
     fn sl_to_vl(&mut self) -> Result<(), Refusal> {
         let station = self.station;
-        let ignored = self.ports_ignored(SlToVlRecord::INPUT_PORT | SlToVlRecord::OUTPUT_PORT);
+        self.ignore_at_end_nodes(SlToVlRecord::INPUT_PORT | SlToVlRecord::OUTPUT_PORT);
         let last = if station.is_switch() { station.node.ports() } else { 0 };
         for (output, port) in (0..=last).zip(&station.ports) {
             let record = SlToVlRecord::default()
@@ -178,22 +168,19 @@ impl Search<'_> {
                 .with_output_port(output)
                 .with_table(lanes::sl_to_vl(port.lanes));
             for input in 0..=last {
-                self.offer(&record.with_input_port(input), SL_TO_VL, ignored)?;
+                self.offer(&record.with_input_port(input), SL_TO_VL)?;
             }
         }
         Ok(())
     }
 
     fn arbitration(&mut self) -> Result<(), Refusal> {
-        let ignored = self.ports_ignored(VlArbitrationRecord::PORT);
+        self.ignore_at_end_nodes(VlArbitrationRecord::PORT);
         for (number, port) in self.station.numbered_ports() {
+            let record = VlArbitrationRecord::default().with_lid(self.lid()).with_port(number);
             for block in 1..=4 {
-                let record = VlArbitrationRecord::default()
-                    .with_lid(self.lid())
-                    .with_port(number)
-                    .with_block(block)
-                    .with_table(lanes::arbitration(port.lanes, block));
-                self.offer(&record, ARBITRATION, ignored)?;
+                let table = lanes::arbitration(port.lanes, block);
+                self.offer(&record.with_block(block).with_table(table), ARBITRATION)?;
             }
         }
         Ok(())
@@ -202,18 +189,14 @@ impl Search<'_> {
     fn pkeys(&mut self) -> Result<(), Refusal> {
         let station = self.station;
         for (number, port) in station.numbered_ports().filter(|(_, port)| !port.pkeys.is_empty()) {
-            let is_end_port = number == station.end_number();
-            let room = if is_end_port {
-                station.node.partition_cap()
-            } else {
-                station.switch.enforcement_cap()
+            let room = match number == station.end_number() {
+                true => station.node.partition_cap(),
+                false => station.switch.enforcement_cap(),
             };
+            let record = PKeyTableRecord::default().with_lid(self.lid()).with_port(number);
             for block in 0..room.div_ceil(PKEYS_PER_BLOCK) {
-                let record = PKeyTableRecord::default()
-                    .with_lid(self.lid())
-                    .with_port(number)
-                    .with_block(block);
-                self.offer(&record.with_table(pkey_block(&port.pkeys, block)), PKEYS, 0)?;
+                let table = pkey_block(&port.pkeys, block);
+                self.offer(&record.with_block(block).with_table(table), PKEYS)?;
             }
         }
         Ok(())
@@ -222,12 +205,9 @@ impl Search<'_> {
     /// The SM gives no alias GUIDs, so all but the first entry are empty.
     fn guids(&mut self) -> Result<(), Refusal> {
         for block in 0..self.station.end_port().info.guid_cap().div_ceil(8) {
+            let guid = if block == 0 { self.station.guid() } else { Guid(0) };
             let record = GuidInfoRecord::default().with_lid(self.lid()).with_block(block);
-            self.offer(
-                &record.with_first_guid(if block == 0 { self.station.guid() } else { Guid(0) }),
-                GUIDS,
-                0,
-            )?;
+            self.offer(&record.with_first_guid(guid), GUIDS)?;
         }
         Ok(())
     }
@@ -235,21 +215,17 @@ impl Search<'_> {
     fn linear(&mut self) -> Result<(), Refusal> {
         for (block, &table) in (0..).zip(self.query.subnet.tables[self.at].linear_blocks()) {
             let record = LinearTableRecord::default().with_lid(self.lid()).with_block(block);
-            self.offer(&record.with_table(table), LINEAR, 0)?;
+            self.offer(&record.with_table(table), LINEAR)?;
         }
         Ok(())
     }
 
     fn multicast(&mut self) -> Result<(), Refusal> {
         let tables = &self.query.subnet.tables[self.at];
+        let record = MulticastTableRecord::default().with_lid(self.lid());
         for block in tables.multicast_blocks() {
-            let record =
-                MulticastTableRecord::default().with_lid(self.lid()).with_block(block.block);
-            self.offer(
-                &record.with_position(block.position).with_table(tables.multicast_block(block)),
-                MULTICAST,
-                0,
-            )?;
+            let record = record.with_block(block.block).with_position(block.position);
+            self.offer(&record.with_table(tables.multicast_block(block)), MULTICAST)?;
         }
         Ok(())
     }

@@ -21,16 +21,12 @@ impl Groups {
         let asked = check_request(query)?;
         let guid = asked.port_gid().guid();
         let Some(port) = query.subnet.station_with_guid(guid) else {
-            return refuse!(SA_REQUEST_INVALID, "PortGID {} is no port's", asked.port_gid());
+            return refuse!("PortGID {} is no port's", asked.port_gid());
         };
         if !query.requester.sees(port) {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "PortGID is that of {}, which shares no P_Key with it",
-                port.name()
-            );
+            return refuse!("PortGID is that of {}, which shares no P_Key with it", port.name());
         } else if query.has(Record::PKEY) && asked.pkey().partition() == 0 {
-            return refuse!(SA_REQUEST_INVALID, "P_Key {} names no partition", asked.pkey());
+            return refuse!("P_Key {} names no partition", asked.pkey());
         }
         let record = if let Some(group) = self.by_mgid.get(&asked.mgid()) {
             invalid_if(group.mismatch(query))?;
@@ -51,28 +47,17 @@ impl Groups {
         Ok(Table::of(&answer.with_join_state(state)))
     }
 
-    pub(super) fn has_group_of(&self, query: &Query<'_>) -> bool {
-        self.by_mgid.contains_key(&query.mad.record::<Record>().mgid())
-    }
-
     pub(super) fn leave(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let asked = check_request(query)?;
         let (mgid, guid, leaving) = (asked.mgid(), asked.port_gid().guid(), asked.join_state());
         let Some(group) = self.by_mgid.get(&mgid) else {
-            return refuse!(SA_REQUEST_INVALID, "MGID {mgid} is no group's");
+            return refuse!("MGID {mgid} is no group's");
         };
         let Some(&Member { state, by_proxy }) = group.members.get(&guid) else {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "PortGID {} is not a member of {mgid}",
-                asked.port_gid()
-            );
+            return refuse!("PortGID {} is not a member of {mgid}", asked.port_gid());
         };
         if leaving == 0 || leaving & !state != 0 {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "JoinState is {leaving:#x}, but the member holds {state:#x}"
-            );
+            return refuse!("JoinState is {leaving:#x}, but the member holds {state:#x}");
         }
         check_authority(group, query)?;
         let scope = group.record.scope();
@@ -86,32 +71,26 @@ impl Groups {
     /// The group that a request asks to create.
     fn draft(&mut self, query: &Query<'_>, port: &Station) -> Result<Group, Refusal> {
         let mut record: Record = query.mad.record();
-        let mgid = record.mgid();
-        if record.join_state() & KEEPING == 0 {
+        let (mgid, state) = (record.mgid(), record.join_state());
+        if state & KEEPING == 0 {
+            return refuse!("there is no group {mgid}, and JoinState {state:#x} cannot create one");
+        }
+        if let Err(Refusal { why, .. }) =
+            query.require::<Record>(TO_CREATE, Status::SA_INSUFFICIENT_COMPONENTS)
+        {
             return refuse!(
-                SA_REQUEST_INVALID,
-                "there is no group {mgid}, and JoinState {:#x} cannot create one",
-                record.join_state()
+                SA_INSUFFICIENT_COMPONENTS,
+                "there is no group {mgid}, and to create it {why}"
             );
         }
-        query.require::<Record>(TO_CREATE, Status::SA_INSUFFICIENT_COMPONENTS).map_err(
-            |refusal| Refusal {
-                why: format!("there is no group {mgid}, and to create it {}", refusal.why),
-                ..refusal
-            },
-        )?;
         if mgid == Gid::default() {
-            record.set_mgid(self.assign_mgid(if query.has(Record::SCOPE) {
-                record.scope()
-            } else {
-                LINK_LOCAL
-            }));
+            let scope = if query.has(Record::SCOPE) { record.scope() } else { LINK_LOCAL };
+            record.set_mgid(self.assign_mgid(scope));
         } else if let Err(why) = mgid::check(mgid) {
-            return refuse!(SA_REQUEST_INVALID, "MGID is {mgid}, but {why}");
+            return refuse!("MGID is {mgid}, but {why}");
         } else if let Some(broadcast) = mgid::broadcast_of(mgid) {
             let Some(broadcast) = self.by_mgid.get(&broadcast) else {
                 return refuse!(
-                    SA_REQUEST_INVALID,
                     "MGID {mgid} is IPoIB's, but there is no broadcast group {broadcast}"
                 );
             };
@@ -138,7 +117,7 @@ impl Groups {
 }
 
 fn invalid_if(why: Option<String>) -> Result<(), Refusal> {
-    why.map_or(Ok(()), |why| refuse!(SA_REQUEST_INVALID, "{why}"))
+    why.map_or(Ok(()), |why| refuse!("{why}"))
 }
 
 fn check_request(query: &Query<'_>) -> Result<Record, Refusal> {
@@ -154,13 +133,12 @@ fn check_request(query: &Query<'_>) -> Result<Record, Refusal> {
 /// The most that a new group can have of what its creator's port has `most` of.
 fn best(limit: Option<Limit>, most: u8, port: &Station) -> Result<u8, Refusal> {
     let Some(limit) = limit else { return Ok(most) };
-    limit
-        .best_up_to(most)
-        .map_or_else(|| refuse!(SA_REQUEST_INVALID, "{}", limit.unmet(&port.name(), most)), Ok)
+    limit.best_up_to(most).map_or_else(|| refuse!("{}", limit.unmet(&port.name(), most)), Ok)
 }
 
 fn check_joining(group: &Group, query: &Query<'_>, port: &Station) -> Result<(), Refusal> {
     let (record, link) = (&group.record, port.end_port());
+    let (mgid, pkey) = (record.mgid(), record.pkey());
     invalid_if(group.unmet_limit(query))?;
     for (quantity, needed, own) in [
         (Quantity::Mtu, record.mtu(), link.info.neighbor_mtu()),
@@ -169,45 +147,28 @@ fn check_joining(group: &Group, query: &Query<'_>, port: &Station) -> Result<(),
         if quantity.size(own) < quantity.size(needed) {
             let (needed, own) = (quantity.show(needed), quantity.show(own));
             return refuse!(
-                SA_REQUEST_INVALID,
-                "the {quantity} of group {} is {needed}, but {} has {own}",
-                record.mgid(),
+                "the {quantity} of group {mgid} is {needed}, but {} has {own}",
                 port.name()
             );
         }
     }
     if query.mad.record::<Record>().join_state() == 0 {
-        return refuse!(SA_REQUEST_INVALID, "JoinState is 0");
-    } else if !port.is_in_partition(record.pkey()) {
-        return refuse!(
-            SA_REQUEST_INVALID,
-            "{} lacks the P_Key {} of group {}",
-            port.name(),
-            record.pkey(),
-            record.mgid()
-        );
+        return refuse!("JoinState is 0");
+    } else if !port.is_in_partition(pkey) {
+        return refuse!("{} lacks the P_Key {pkey} of group {mgid}", port.name());
     }
     check_authority(group, query)
 }
 
 /// A membership is changed by its own port, or by any in the partition if a proxy made it.
 fn check_authority(group: &Group, query: &Query<'_>) -> Result<(), Refusal> {
-    let gid = query.mad.record::<Record>().port_gid();
+    let (gid, pkey) = (query.mad.record::<Record>().port_gid(), group.record.pkey());
     match group.members.get(&gid.guid()) {
         Some(Member { by_proxy: false, .. }) if gid.guid() != query.requester.guid() => {
-            refuse!(
-                SA_REQUEST_INVALID,
-                "PortGID {gid} joined by itself, so no proxy may change its membership"
-            )
+            refuse!("PortGID {gid} joined by itself, so no proxy may change its membership")
         }
-        Some(Member { by_proxy: true, .. })
-            if !query.requester.is_in_partition(group.record.pkey()) =>
-        {
-            refuse!(
-                SA_REQUEST_INVALID,
-                "a proxy must hold the group's P_Key, {}",
-                group.record.pkey()
-            )
+        Some(Member { by_proxy: true, .. }) if !query.requester.is_in_partition(pkey) => {
+            refuse!("a proxy must hold the group's P_Key, {pkey}")
         }
         _ => Ok(()),
     }

@@ -62,11 +62,7 @@ impl Limit {
             Quantity::Rate => Rate(self.code).mbps().is_some(),
             Quantity::Lifetime => true,
         };
-        if is_known {
-            Ok(())
-        } else {
-            refuse!(SA_REQUEST_INVALID, "{} has no code {}", self.quantity, self.code)
-        }
+        if is_known { Ok(()) } else { refuse!("{} has no code {}", self.quantity, self.code) }
     }
 
     pub fn admits(self, code: u8) -> bool {

@@ -14,7 +14,6 @@ mod services;
 
 use std::collections::VecDeque;
 
-use ib_protocol::diagnosis::Object;
 use ib_protocol::mad::sa::{
     InformInfo, InformInfoRecord, McMemberRecord, MultiPathRecord, PathRecord, Record, SaMad,
     ServiceRecord,
@@ -31,10 +30,11 @@ use crate::{Partitions, codes};
 /// Requests past this many are dropped, as a busy SA would; their senders try again.
 const MAX_WAITING: usize = 4096;
 
+#[derive(Default)]
 pub(crate) struct Administrator {
     pub groups: groups::Groups,
     services: services::Services,
-    reports: reports::Reports,
+    pub reports: reports::Reports,
     transfers: rmpp::Transfers,
     assemblies: assembly::Assemblies,
     waiting: VecDeque<(SaMad, Vec<u8>, Address)>,
@@ -45,16 +45,7 @@ pub(crate) struct Administrator {
 
 impl Administrator {
     pub fn new(partitions: &Partitions) -> Self {
-        Self {
-            groups: groups::Groups::new(partitions.groups()),
-            services: services::Services::default(),
-            reports: reports::Reports::default(),
-            transfers: rmpp::Transfers::default(),
-            assemblies: assembly::Assemblies::default(),
-            waiting: VecDeque::new(),
-            held: None,
-            outgoing: VecDeque::new(),
-        }
+        Self { groups: groups::Groups::new(&partitions.groups), ..Self::default() }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -75,7 +66,7 @@ impl Administrator {
     }
 
     pub fn poll(&mut self) -> Option<Outgoing> {
-        self.outgoing.pop_front().or_else(|| self.reports.poll())
+        self.outgoing.pop_front().or_else(|| self.reports.outgoing.pop_front())
     }
 
     /// Offers it a MAD of its class, and says whether it took it. Answers and reports are for
@@ -126,35 +117,37 @@ impl Administrator {
             let blank = SaMad(request.answer(status).with_attribute(attribute).0).without_rmpp();
             blank.with_sm_key(0).with_attribute_offset(0)
         };
-        let wants_table = matches!(request.method(), Method::GET_TABLE | Method::GET_MULTI);
-        let outcome = self.find(query, own).and_then(|table| match (wants_table, table.len()) {
-            (true, _) | (_, 1) => Ok(table),
-            (_, 0) => refuse!(SA_NO_RECORDS, "{}", table.why_empty()),
-            (_, count) => {
-                refuse!(SA_TOO_MANY_RECORDS, "{count} records match, and a Get returns one")
-            }
-        });
-        let outcome = outcome.and_then(|table| {
-            if table.len() == 0 && table.has_reason() {
-                self.diagnose(query, "gets an empty table", table.why_empty());
-            }
-            let answer = answer(Status::OK).with_attribute_offset(table.attribute_offset());
-            if wants_table {
-                return self.transfers.start(answer, table.into_bytes(), query.from);
-            }
-            let answer =
-                Outgoing::Answer(answer.with_records(&table.into_bytes()).mad(), query.from);
-            if self.groups.have_changed() {
-                self.held = Some(answer)
-            } else {
-                self.outgoing.push_back(answer)
-            }
-            Ok(())
-        });
+        let outcome = self.find(query, own);
+        let outcome = outcome.and_then(|table| self.send(query, answer(Status::OK), table));
         if let Err(Refusal { status, why }) = outcome {
             self.diagnose(query, &format!("gets {status}"), &why);
             self.outgoing.push_back(Outgoing::Answer(answer(status).mad(), query.from));
         }
+    }
+
+    /// Sends a whole table by RMPP if one was asked for, and otherwise its only record.
+    fn send(&mut self, query: &Query<'_>, header: SaMad, table: Table) -> Result<(), Refusal> {
+        let header = header.with_attribute_offset(table.attribute_offset());
+        let (count, why_empty) = (table.len(), table.why_empty.as_deref());
+        if matches!(query.mad.mad().method(), Method::GET_TABLE | Method::GET_MULTI) {
+            if let (0, Some(why)) = (count, why_empty) {
+                self.diagnose(query, "gets an empty table", why);
+            }
+            return self.transfers.start(header, table.bytes, query.from);
+        }
+        let answer = Outgoing::Answer(header.with_records(&table.bytes).mad(), query.from);
+        match count {
+            0 => return refuse!(SA_NO_RECORDS, "{}", why_empty.unwrap_or("no record matches")),
+            1 if self.groups.have_changed() => self.held = Some(answer),
+            1 => self.outgoing.push_back(answer),
+            _ => {
+                return refuse!(
+                    SA_TOO_MANY_RECORDS,
+                    "{count} records match, and a Get returns one"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn find(&mut self, query: &Query<'_>, own: SmInfo) -> Result<Table, Refusal> {
@@ -167,7 +160,7 @@ impl Administrator {
         match (attribute, method) {
             (Attribute::CLASS_PORT_INFO, Method::GET) => Ok(Table::of(&class_port_info())),
             (Attribute::CLASS_PORT_INFO, _) => {
-                refuse!(SA_REQUEST_INVALID, "it can only be read, with Get")
+                refuse!("it can only be read, with Get")
             }
             (McMemberRecord::ATTRIBUTE, Method::SET) => self.groups.join(query),
             (McMemberRecord::ATTRIBUTE, Method::DELETE) => self.groups.leave(query),
@@ -195,12 +188,12 @@ impl Administrator {
         let message = format!("a {method} of {what} from {} {outcome}: {why}", requester.name());
         // Asking after a group or a path that is not there is routine.
         let is_join = (request.attribute(), method) == (McMemberRecord::ATTRIBUTE, Method::SET);
-        let is_kept_out = is_join && self.groups.has_group_of(query);
+        let mgid = query.mad.record::<McMemberRecord>().mgid();
+        let is_kept_out = is_join && self.groups.by_mgid.contains_key(&mgid);
         let code = if is_kept_out { codes::JOIN_REFUSED } else { codes::SA_REFUSED };
-        let diagnosis =
-            Diagnosis::new(code, message).about(Object::Node(requester.node.node_guid()));
-        self.outgoing
-            .push_back(Outgoing::Diagnosis(diagnosis.about(Object::Port(requester.end_number()))));
+        let (node, port) = (requester.node.node_guid(), requester.end_number());
+        let diagnosis = Diagnosis::new(code, message).about_port(node, port);
+        self.outgoing.push_back(Outgoing::Diagnosis(diagnosis));
     }
 
     /// Forgets what belongs to ports that have gone, or whose links have been down.
@@ -209,10 +202,6 @@ impl Administrator {
         self.groups.retain_members(is_up);
         self.reports.retain_ports(is_up, old, now);
         self.report_groups(new, now);
-    }
-
-    pub fn announce_arrivals(&mut self, subnet: &Subnet, now: Time) {
-        self.reports.announce_arrivals(subnet, now);
     }
 
     /// Passes a trap on to those who have subscribed to it.
@@ -224,7 +213,7 @@ impl Administrator {
     }
 
     fn report_groups(&mut self, subnet: &Subnet, now: Time) {
-        for (trap, group) in self.groups.take_news() {
+        for (trap, group) in std::mem::take(&mut self.groups.news) {
             let may_know = |subscriber: &Station| subscriber.is_in_partition(group.pkey());
             self.reports.send_own(subnet, trap, group.mgid(), may_know, now);
         }
@@ -236,20 +225,12 @@ fn class_port_info() -> ClassPortInfo {
     let (multipath, multicast_services) = (1 << 10, 1 << 8);
     let (multicast_top, full_port_info, extended_speeds) = (1 << 3, 1 << 6, 1 << 7);
     let (send_only_full_member, width_2x, hdr, ndr) = (1 << 12, 1 << 13, 1 << 15, 1 << 17);
+    let for_ports = full_port_info | extended_speeds | width_2x | hdr | ndr;
     ClassPortInfo::default()
         .with_base_version(1)
         .with_class_version(2)
         .with_capabilities(optional_records | multicast | multipath | capability_mask_match)
-        .with_capabilities2(
-            multicast_top
-                | full_port_info
-                | extended_speeds
-                | multicast_services
-                | send_only_full_member
-                | width_2x
-                | hdr
-                | ndr,
-        )
+        .with_capabilities2(for_ports | multicast_top | multicast_services | send_only_full_member)
         .with_response_time(16)
         .with_redirect_qp(Qpn::GSI)
         .with_redirect_qkey(GSI_QKEY)

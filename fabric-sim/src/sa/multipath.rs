@@ -13,7 +13,7 @@ const MAX_PATHS: usize = 127;
 
 pub(super) fn find(query: &Query<'_>) -> Result<Table, Refusal> {
     let Some(asked) = Record::read(query.segments) else {
-        return refuse!(SA_REQUEST_INVALID, "it must come by RMPP");
+        return refuse!("it must come by RMPP");
     };
     let counts = Record::SGID_COUNT | Record::DGID_COUNT;
     query.require::<Record>(counts, Status::SA_INSUFFICIENT_COMPONENTS)?;
@@ -26,12 +26,12 @@ pub(super) fn find(query: &Query<'_>) -> Result<Table, Refusal> {
         (usize::from(asked.sgid_count()), usize::from(asked.dgid_count()));
     let gids = query.segments[Record::SIZE..].as_chunks().0;
     let Some(gids) = gids.get(..sources + destinations) else {
-        return refuse!(SA_REQUEST_INVALID, "it holds fewer GIDs than SGIDCount and DGIDCount say");
+        return refuse!("it holds fewer GIDs than SGIDCount and DGIDCount say");
     };
     let ends: Vec<_> = gids.iter().map(|&gid| end(query, Gid(gid))).collect::<Result<_, _>>()?;
     let wanted = if query.has(PathRecord::PATHS) { asked.paths().into() } else { MAX_PATHS };
     match ends.split_at(sources) {
-        ([], _) | (_, []) => refuse!(SA_REQUEST_INVALID, "SGIDCount or DGIDCount is 0"),
+        ([], _) | (_, []) => refuse!("SGIDCount or DGIDCount is 0"),
         ([a, b], [c, d]) if asked.paths() == 2 => {
             let straight = primary_and_alternate(query, [a, c], [b, d])?;
             let crossed = primary_and_alternate(query, [a, d], [b, c])?;
@@ -68,7 +68,7 @@ fn primary_and_alternate(
 }
 
 fn end(query: &Query<'_>, gid: Gid) -> Result<End, Refusal> {
-    match query.subnet.with_guid(gid.guid()).filter(|_| gid.prefix() == Gid::DEFAULT_PREFIX) {
+    match query.subnet.with_gid(gid) {
         Some(station) => Ok((station, query.subnet.stations[station].lids())),
         None => refuse!(SA_INVALID_GID, "the GID {gid} is no port's"),
     }

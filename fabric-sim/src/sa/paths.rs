@@ -24,10 +24,8 @@ pub(super) fn find(query: &Query<'_>, groups: &Groups) -> Result<Table, Refusal>
     let (asked, mut table): (Record, _) = (query.mad.record(), Table::default());
     check(query)?;
     if query.has(Record::DGID) && asked.dgid().is_multicast() {
-        let group = groups
-            .by_mgid
-            .get(&asked.dgid())
-            .ok_or_else(|| format!("DGID {} is no group's", asked.dgid()));
+        let dgid = asked.dgid();
+        let group = groups.by_mgid.get(&dgid).ok_or_else(|| format!("DGID {dgid} is no group's"));
         match group.and_then(|group| to_group(query, group)) {
             Ok(record) => table.push(&record)?,
             Err(why) => table.explain(|| why),
@@ -87,9 +85,7 @@ impl Name {
         lid: (u64, Lid),
     ) -> Result<Self, String> {
         let by_gid = query.has(gid.0).then_some(gid.1).map(|gid| {
-            let station =
-                query.subnet.with_guid(gid.guid()).filter(|_| gid.prefix() == Gid::DEFAULT_PREFIX);
-            station.ok_or_else(|| format!("{side}GID {gid} is no port's"))
+            query.subnet.with_gid(gid).ok_or_else(|| format!("{side}GID {gid} is no port's"))
         });
         let by_lid = query.has(lid.0).then_some(lid.1).map(|lid| {
             let station = query.subnet.with_lid(lid).map(|station| (station, lid));
@@ -102,7 +98,7 @@ impl Name {
         let whole = |station: usize| (station, subnet.stations[station].lids());
         match (self.by_gid, self.by_lid) {
             (Some(one), Some((other, _))) if one != other => {
-                refuse!(SA_REQUEST_INVALID, "{0}GID and {0}LID name different ports", self.side)
+                refuse!("{0}GID and {0}LID name different ports", self.side)
             }
             (_, Some((station, lid))) => Ok(vec![(station, lid.0..lid.0 + 1)]),
             (Some(station), None) => Ok(vec![whole(station)]),
@@ -114,19 +110,13 @@ impl Name {
 /// The MTU, rate and packet lifetime, if the request gives them in full.
 fn limits(query: &Query<'_>) -> [Option<Limit>; 3] {
     let asked: Record = query.mad.record();
+    let mtu = Quantity::Mtu.limit(asked.mtu_selector(), asked.mtu());
+    let rate = Quantity::Rate.limit(asked.rate_selector(), asked.rate().0);
+    let lifetime = Quantity::Lifetime.limit(asked.lifetime_selector(), asked.lifetime());
     [
-        (
-            Record::MTU_SELECTOR | Record::MTU,
-            Quantity::Mtu.limit(asked.mtu_selector(), asked.mtu()),
-        ),
-        (
-            Record::RATE_SELECTOR | Record::RATE,
-            Quantity::Rate.limit(asked.rate_selector(), asked.rate().0),
-        ),
-        (
-            Record::LIFETIME_SELECTOR | Record::LIFETIME,
-            Quantity::Lifetime.limit(asked.lifetime_selector(), asked.lifetime()),
-        ),
+        (Record::MTU_SELECTOR | Record::MTU, mtu),
+        (Record::RATE_SELECTOR | Record::RATE, rate),
+        (Record::LIFETIME_SELECTOR | Record::LIFETIME, lifetime),
     ]
     .map(|(components, limit)| query.has(components).then_some(limit))
 }
@@ -140,6 +130,7 @@ pub(super) fn between(
     budget: &mut usize,
 ) -> Result<(), Refusal> {
     let (from, to) = (&query.subnet.stations[source.0], &query.subnet.stations[destination.0]);
+    let ends = Record::default().with_sgid(from.gid()).with_dgid(to.gid());
     let (slids, dlids) = (&source.1, &destination.1);
     let straight = slids.clone().zip(dlids.clone()).map(|(slid, dlid)| (slid, dlid, 0));
     let all = slids
@@ -155,14 +146,8 @@ pub(super) fn between(
             table.explain(|| "NumbPath is 0".into());
             break;
         }
-        let ends = Record::default()
-            .with_sgid(from.gid())
-            .with_dgid(to.gid())
-            .with_slid(Lid(slid))
-            .with_dlid(Lid(dlid));
-        if let Some(record) =
-            path(query, ends.with_preference(preference), [source.0, destination.0], table)
-        {
+        let record = ends.with_slid(Lid(slid)).with_dlid(Lid(dlid)).with_preference(preference);
+        if let Some(record) = path(query, record, [source.0, destination.0], table) {
             table.push(&record)?;
             wanted -= 1;
         }
@@ -183,12 +168,9 @@ fn path(query: &Query<'_>, record: Record, ends: [usize; 2], table: &mut Table) 
     }
     let is_raw = query.has(Record::RAW) && asked.raw();
     let Some(pkey) = pkey(query, from, to, is_raw) else {
-        let which = || {
-            if query.has(Record::PKEY) {
-                format!("the P_Key {}", asked.pkey())
-            } else {
-                "a P_Key".into()
-            }
+        let which = || match query.has(Record::PKEY) {
+            true => format!("the P_Key {}", asked.pkey()),
+            false => "a P_Key".into(),
         };
         return none(&|| format!("{} and {} do not share {}", from.name(), to.name(), which()));
     };
@@ -271,18 +253,11 @@ fn walk(subnet: &Subnet, from: usize, to: usize, dlid: Lid) -> Option<(u8, Rate)
 fn to_group(query: &Query<'_>, group: &Group) -> Result<Record, String> {
     let (asked, own): (Record, _) = (query.mad.record(), &group.record);
     let source = query.subnet.station_with_lid(asked.slid()).map(Station::guid);
+    let is_member = |guid| group.members.contains_key(&guid);
     let checks = [
         (Record::DLID, "DLID", asked.dlid() == own.mlid()),
-        (
-            Record::SGID,
-            "SGID, which is no member's,",
-            group.members.contains_key(&asked.sgid().guid()),
-        ),
-        (
-            Record::SLID,
-            "SLID, which is no member's,",
-            source.is_some_and(|guid| group.members.contains_key(&guid)),
-        ),
+        (Record::SGID, "SGID, which is no member's,", is_member(asked.sgid().guid())),
+        (Record::SLID, "SLID, which is no member's,", source.is_some_and(is_member)),
         (Record::PKEY, "P_Key", asked.pkey() == own.pkey()),
         (Record::SL, "SL", asked.sl() == own.sl()),
         (Record::PATHS, "NumbPath", query.is_get() || asked.paths() != 0),
@@ -295,16 +270,13 @@ fn to_group(query: &Query<'_>, group: &Group) -> Result<Record, String> {
     {
         return Err(format!("{field} does not fit group {}", own.mgid()));
     }
+    let is_local = mgid::scope(own.mgid()) == LINK_LOCAL;
     let record = asked
         .with_dlid(own.mlid())
         .with_raw(false)
         .with_reserved(0)
         .with_flow_label(own.flow_label())
-        .with_hop_limit(if mgid::scope(own.mgid()) == LINK_LOCAL {
-            own.hop_limit()
-        } else {
-            u8::MAX
-        })
+        .with_hop_limit(if is_local { own.hop_limit() } else { u8::MAX })
         .with_traffic_class(own.traffic_class())
         .with_reversible(false)
         .with_paths(1)

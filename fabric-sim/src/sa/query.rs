@@ -1,7 +1,5 @@
 //! A request, the records that answer it, and the reason when there are none.
 
-use std::borrow::Cow;
-
 use ib_protocol::Time;
 use ib_protocol::layout::{Layout, bits};
 use ib_protocol::mad::sa::{self, Record, SaMad};
@@ -27,6 +25,7 @@ pub(super) struct Refusal {
     pub why: String,
 }
 
+/// An `Err` with a status and a formatted reason. With no status, the request is invalid.
 macro_rules! refuse {
     ($status:ident, $($why:tt)+) => {
         Err($crate::sa::query::Refusal {
@@ -34,6 +33,7 @@ macro_rules! refuse {
             why: format!($($why)+),
         })
     };
+    ($($why:tt)+) => { refuse!(SA_REQUEST_INVALID, $($why)+) };
 }
 pub(super) use refuse;
 
@@ -66,69 +66,49 @@ impl Query<'_> {
     /// `widths` has each component's bits, in order.
     pub fn matches<R: Layout>(&self, record: &R, widths: &[usize], ignored: u64) -> bool {
         let (asked, own) = (self.mad.data(), record.as_bytes());
-        let (mut components, mut start) = (self.mad.components() & !ignored, 0);
-        for &width in widths {
-            let span = bits(start, width);
-            let differs = || {
-                if width > 64 {
-                    asked[span.range()] != own[span.range()]
-                } else {
-                    span.get(&asked) != span.get(own)
-                }
-            };
-            if components & 1 != 0 && differs() {
-                return false;
+        let components = self.mad.components() & !ignored;
+        let mut end = 0;
+        widths.iter().enumerate().all(|(component, &width)| {
+            let span = bits(end, width);
+            end += width;
+            match width {
+                _ if components >> component & 1 == 0 => true,
+                ..=64 => span.get(&asked) == span.get(own),
+                _ => asked[span.range()] == own[span.range()],
             }
-            (components, start) = (components >> 1, start + width);
-        }
-        true
+        })
     }
 }
 
 /// Records, each padded to a multiple of 8 bytes.
 #[derive(Default)]
 pub(super) struct Table {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     stride: usize,
-    why_empty: Option<String>,
+    pub why_empty: Option<String>,
 }
 
 impl Table {
     pub fn of<R: Layout>(record: &R) -> Self {
-        let mut table = Self::default();
-        table.append(record);
-        table
+        let (mut bytes, stride) = (record.as_bytes().to_vec(), R::SIZE.next_multiple_of(8));
+        bytes.resize(stride, 0);
+        Self { bytes, stride, why_empty: None }
     }
 
     pub fn push<R: Layout>(&mut self, record: &R) -> Result<(), Refusal> {
         if self.bytes.len() >= MAX_TABLE_BYTES {
-            return refuse!(
-                SA_NO_RESOURCES,
-                "the table is larger than {} MiB",
-                MAX_TABLE_BYTES >> 20
-            );
+            let limit = MAX_TABLE_BYTES >> 20;
+            return refuse!(SA_NO_RESOURCES, "the table is larger than {limit} MiB");
         }
-        self.append(record);
-        Ok(())
-    }
-
-    fn append<R: Layout>(&mut self, record: &R) {
         self.stride = R::SIZE.next_multiple_of(8);
         self.bytes.extend(record.as_bytes());
-        self.bytes.resize(self.bytes.len() + self.stride - R::SIZE, 0);
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+        Ok(())
     }
 
     /// Notes why a record was passed over, in case none is found. The first reason stands.
     pub fn explain(&mut self, why: impl FnOnce() -> String) {
         self.why_empty.get_or_insert_with(why);
-    }
-
-    pub fn has_reason(&self) -> bool {
-        self.why_empty.is_some()
-    }
-
-    pub fn why_empty(&self) -> &str {
-        self.why_empty.as_deref().unwrap_or("no record matches")
     }
 
     pub fn len(&self) -> usize {
@@ -138,16 +118,12 @@ impl Table {
     pub fn attribute_offset(&self) -> u16 {
         u16::try_from(self.stride / 8).unwrap_or(0)
     }
-
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
 }
 
-pub(super) fn name(attribute: Attribute) -> Cow<'static, str> {
+pub(super) fn name(attribute: Attribute) -> String {
     match sa::record_name(attribute) {
         _ if attribute == Attribute::CLASS_PORT_INFO => "ClassPortInfo".into(),
         Some(name) => name.into(),
-        None => format!("attribute {:#x}", attribute.0).into(),
+        None => format!("attribute {:#x}", attribute.0),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ib_protocol::mad::sa::{InformInfo, InformInfoRecord, NoticeRecord, SaMad};
 use ib_protocol::mad::{Address, Mad, Method, Notice, TrapNumber};
-use ib_protocol::{Gid, Guid, Lid, Time};
+use ib_protocol::{Deadlines, Gid, Guid, Lid, Time};
 
 use super::query::{Query, Refusal, Table, refuse};
 use crate::subnet::{OWN, Outgoing, Station, Subnet, TID_HIGH};
@@ -35,15 +35,15 @@ struct Unanswered {
 }
 
 #[derive(Default)]
-pub(super) struct Reports {
+pub(crate) struct Reports {
     /// By subscriber, and the bytes of its InformInfo.
     subscriptions: BTreeMap<(Guid, [u8; 36]), Subscription>,
     in_service: BTreeSet<Guid>,
     unanswered: BTreeMap<u64, Unanswered>,
     /// Of the unanswered reports, with their transaction IDs.
-    deadlines: BTreeSet<(Time, u64)>,
+    deadlines: Deadlines<u64>,
     count: u32,
-    outgoing: VecDeque<Outgoing>,
+    pub outgoing: VecDeque<Outgoing>,
 }
 
 fn is_about_security(trap: TrapNumber) -> bool {
@@ -69,13 +69,13 @@ impl Subscription {
 }
 
 impl Reports {
-    pub fn subscribe(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
+    pub(super) fn subscribe(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let (asked, subscriber): (InformInfo, _) = (query.mad.record(), query.requester.guid());
         if asked.subscribe() > 1 {
-            return refuse!(SA_REQUEST_INVALID, "Subscribe is {}, not 0 or 1", asked.subscribe());
+            return refuse!("Subscribe is {}, not 0 or 1", asked.subscribe());
         } else if asked.is_generic() != 0 && is_about_security(asked.trap()) && !query.is_trusted()
         {
-            return refuse!(SA_REQUEST_INVALID, "TrapNumber {} needs the SM_Key", asked.trap().0);
+            return refuse!("TrapNumber {} needs the SM_Key", asked.trap().0);
         }
         // A subscription is for the QP that asks; ending one names its QP.
         let qp = if asked.subscribe() == 1 { query.from.source_qp } else { asked.qp() };
@@ -91,20 +91,15 @@ impl Reports {
                     "the SA holds {MAX_SUBSCRIPTIONS} subscriptions already"
                 );
             }
-            self.subscriptions.insert(
-                key,
-                Subscription { subscriber, info, to: query.from, is_trusted: query.is_trusted() },
-            );
+            let (to, is_trusted) = (query.from, query.is_trusted());
+            self.subscriptions.insert(key, Subscription { subscriber, info, to, is_trusted });
         } else if self.subscriptions.remove(&key).is_none() {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "Subscribe is 0, but no subscription has these fields and QPN {qp}"
-            );
+            return refuse!("Subscribe is 0, but no subscription has these fields and QPN {qp}");
         }
         Ok(Table::of(&asked))
     }
 
-    pub fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
+    pub(super) fn find(&self, query: &Query<'_>) -> Result<Table, Refusal> {
         let mut table = Table::default();
         for &Subscription { subscriber: guid, info, .. } in self.subscriptions.values() {
             let Some(subscriber) = query.subnet.station_with_guid(guid) else { continue };
@@ -170,40 +165,31 @@ impl Reports {
             if subscription.wants(&notice, issuer) && subscriber.is_some_and(&may_know) {
                 self.count = self.count.wrapping_add(1);
                 let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
-                let (report, to) = (
-                    SaMad::request(Method::REPORT, &record, 0).mad().with_tid(tid),
-                    subscription.to,
-                );
+                let report = SaMad::request(Method::REPORT, &record, 0).mad().with_tid(tid);
+                let (to, deadline) = (subscription.to, now + ANSWER_WAIT);
                 self.outgoing.push_back(Outgoing::Answer(report, to));
-                self.unanswered
-                    .insert(tid, Unanswered { report, to, sends: 1, deadline: now + ANSWER_WAIT });
-                self.deadlines.insert((now + ANSWER_WAIT, tid));
+                self.unanswered.insert(tid, Unanswered { report, to, sends: 1, deadline });
+                self.deadlines.insert(deadline, tid);
             }
         }
     }
 
     pub fn acknowledge(&mut self, tid: u64) -> bool {
-        self.unanswered
-            .remove(&tid)
-            .is_some_and(|report| self.deadlines.remove(&(report.deadline, tid)))
-    }
-
-    pub fn poll(&mut self) -> Option<Outgoing> {
-        self.outgoing.pop_front()
+        let report = self.unanswered.remove(&tid);
+        report.inspect(|report| self.deadlines.remove(report.deadline, tid)).is_some()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
+        self.deadlines.next()
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        while let Some(&(_, tid)) = self.deadlines.first().filter(|(due, _)| *due <= now) {
-            self.deadlines.pop_first();
+        while let Some(tid) = self.deadlines.pop_due(now) {
             if let Some(old) = self.unanswered.remove(&tid).filter(|old| old.sends < MAX_SENDS) {
                 let deadline = now + ANSWER_WAIT;
                 self.outgoing.push_back(Outgoing::Answer(old.report, old.to));
                 self.unanswered.insert(tid, Unanswered { sends: old.sends + 1, deadline, ..old });
-                self.deadlines.insert((deadline, tid));
+                self.deadlines.insert(deadline, tid);
             }
         }
     }
@@ -214,22 +200,14 @@ fn check_subject(query: &Query<'_>, info: &InformInfo) -> Result<(), Refusal> {
     let (subnet, gid) = (query.subnet, info.gid());
     if gid != Gid::default() {
         if !subnet.station_with_guid(gid.guid()).is_some_and(|port| query.requester.sees(port)) {
-            return refuse!(SA_REQUEST_INVALID, "GID {gid} is no port that shares a P_Key with it");
+            return refuse!("GID {gid} is no port that shares a P_Key with it");
         }
     } else if info.first_lid().0 != ANY {
         let mut covered = subnet.stations.iter().filter(|station| covers(info, station.lid));
         if info.first_lid() > subnet.top_lid() {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "LIDRangeBegin {} is above every port's",
-                info.first_lid()
-            );
+            return refuse!("LIDRangeBegin {} is above every port's", info.first_lid());
         } else if let Some(hidden) = covered.find(|station| !query.requester.sees(station)) {
-            return refuse!(
-                SA_REQUEST_INVALID,
-                "LIDRange has {}, which shares no P_Key with it",
-                hidden.name()
-            );
+            return refuse!("LIDRange has {}, which shares no P_Key with it", hidden.name());
         }
     }
     Ok(())

@@ -105,13 +105,10 @@ impl Transfer {
 impl Transfers {
     pub fn start(&mut self, header: SaMad, data: Vec<u8>, from: Address) -> Result<(), Refusal> {
         self.0.retain(|transfer| !transfer.is_for(&header, &from));
-        if self.0.iter().map(|transfer| transfer.data.len()).sum::<usize>() + data.len() > MAX_BYTES
-        {
-            return refuse!(
-                SA_NO_RESOURCES,
-                "tables of {} MiB are on their way already",
-                MAX_BYTES >> 20
-            );
+        let queued: usize = self.0.iter().map(|transfer| transfer.data.len()).sum();
+        if queued + data.len() > MAX_BYTES {
+            let limit = MAX_BYTES >> 20;
+            return refuse!(SA_NO_RESOURCES, "tables of {limit} MiB are on their way already");
         } else if self.0.len() == MAX_TRANSFERS {
             self.0.pop_front();
         }
@@ -147,10 +144,8 @@ impl Transfers {
             _ => Err(BAD_TYPE),
         };
         if let Err(status) = outcome {
-            out.push_back(Outgoing::Answer(
-                reply(mad, RmppType::ABORT).with_rmpp_status(status).mad(),
-                *from,
-            ));
+            let abort = reply(mad, RmppType::ABORT).with_rmpp_status(status);
+            out.push_back(Outgoing::Answer(abort.mad(), *from));
         }
         if let Some(index) = index.filter(|_| outcome != Ok(false)) {
             self.0.remove(index);

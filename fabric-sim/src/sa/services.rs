@@ -1,11 +1,11 @@
 //! ServiceRecord (IBA 15.2.5.14).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ib_protocol::mad::Status;
 use ib_protocol::mad::sa::ServiceRecord as Record;
-use ib_protocol::{Gid, PKey, Time};
+use ib_protocol::{Deadlines, Gid, PKey, Time};
 
 use super::query::{Query, Refusal, Table, refuse};
 use crate::subnet::Station;
@@ -30,7 +30,7 @@ type Identity = (u64, Gid, PKey);
 #[derive(Default)]
 pub(super) struct Services {
     all: BTreeMap<Identity, Service>,
-    leases: BTreeSet<(Time, Identity)>,
+    leases: Deadlines<Identity>,
 }
 
 impl Services {
@@ -46,7 +46,7 @@ impl Services {
             .then(|| query.now + Duration::from_secs(record.lease().into()));
         self.remove(identity(&record));
         self.all.insert(identity(&record), Service { record, ends });
-        self.leases.extend(ends.map(|ends| (ends, identity(&record))));
+        ends.into_iter().for_each(|ends| self.leases.insert(ends, identity(&record)));
         // OpenSM keeps a P_Key that the mask leaves out as it came, but answers with the default.
         let pkey = if query.has(Record::PKEY) { record.pkey() } else { PKey::DEFAULT };
         Ok(Table::of(&shown(query, record.with_pkey(pkey))))
@@ -54,12 +54,13 @@ impl Services {
 
     pub fn delete(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
         let record = self.check(query)?;
-        match self.remove(identity(&record)) {
-            Some(service) => Ok(Table::of(&shown(query, service.record))),
-            None => {
-                refuse!(SA_NO_RECORDS, "no service has that ServiceID, ServiceGID and ServiceP_Key")
-            }
-        }
+        let Some(service) = self.remove(identity(&record)) else {
+            return refuse!(
+                SA_NO_RECORDS,
+                "no service has that ServiceID, ServiceGID and ServiceP_Key"
+            );
+        };
+        Ok(Table::of(&shown(query, service.record)))
     }
 
     pub fn find(&mut self, query: &Query<'_>) -> Result<Table, Refusal> {
@@ -87,7 +88,7 @@ impl Services {
     }
 
     fn expire(&mut self, now: Time) {
-        while let Some(&(_, identity)) = self.leases.first().filter(|(ends, _)| *ends <= now) {
+        while let Some(identity) = self.leases.pop_due(now) {
             self.remove(identity);
         }
     }
@@ -95,7 +96,7 @@ impl Services {
     fn remove(&mut self, identity: Identity) -> Option<Service> {
         let service = self.all.remove(&identity)?;
         if let Some(ends) = service.ends {
-            self.leases.remove(&(ends, identity));
+            self.leases.remove(ends, identity);
         }
         Some(service)
     }
@@ -108,14 +109,14 @@ impl Services {
         if !query.has(Record::PKEY) {
             return Ok(record);
         } else if !has_key(query.requester, pkey) {
-            return refuse!(SA_REQUEST_INVALID, "ServiceP_Key is {pkey}, which it lacks");
+            return refuse!("ServiceP_Key is {pkey}, which it lacks");
         }
         let port = query.subnet.station_with_guid(gid.guid());
         if query.has(Record::GID)
             && !gid.is_multicast()
             && !port.is_some_and(|port| has_key(port, pkey))
         {
-            return refuse!(SA_REQUEST_INVALID, "ServiceGID {gid} is no port in partition {pkey}");
+            return refuse!("ServiceGID {gid} is no port in partition {pkey}");
         }
         Ok(record)
     }

@@ -1,7 +1,9 @@
 //! Writing to the subnet what differs from what it should hold.
 
 use ib_protocol::Gid;
-use ib_protocol::mad::{Attribute, Capabilities, Mad, Method, PortInfo, PortState, SwitchInfo};
+use ib_protocol::mad::{
+    Attribute, Capabilities, Mad, Method, PortInfo, PortState, SwitchInfo, table_block,
+};
 
 use super::SubnetManager;
 use super::requests::{Request, Write};
@@ -82,12 +84,10 @@ impl SubnetManager {
             let far = &self.subnet.stations[peer.station];
             !far.failed && far.lid.is_unicast() && far.port(peer.port).info.state() >= before
         };
-        let ports = station
-            .numbered_ports()
-            .filter(|&(number, port)| number == 0 || port.peer.is_some_and(is_ready));
-        for (port, state) in
-            ports.map(|(number, port)| (number, port.info.state())).collect::<Vec<_>>()
-        {
+        let ports = station.numbered_ports();
+        let ready = ports.filter(|&(number, port)| number == 0 || port.peer.is_some_and(is_ready));
+        let ready: Vec<_> = ready.map(|(number, port)| (number, port.info.state())).collect();
+        for (port, state) in ready {
             let place = Place { station: at, port };
             if goal == PortState::ARMED && port != 0 {
                 self.plan_lanes(place);
@@ -147,6 +147,7 @@ impl SubnetManager {
         if info.can(Capabilities::MULTICAST_TRAP_SUPPRESSION) {
             info.set_multicast_trap_suppression(self.options.suppress_multicast_traps.into());
         }
+        let reregister = self.options.client_reregister && station.reregister;
         let has_key = self.options.m_key != 0;
         info.with_lid(station.lid)
             .with_lmc(station.lmc)
@@ -157,11 +158,7 @@ impl SubnetManager {
             .with_m_key(self.options.m_key)
             .with_m_key_protection(if has_key { HIDE_M_KEY } else { 0 })
             .with_m_key_lease(if has_key { M_KEY_LEASE_SECONDS } else { 0 })
-            .with_client_reregister(
-                self.options.client_reregister
-                    && station.reregister
-                    && info.can(Capabilities::CLIENT_REREGISTRATION),
-            )
+            .with_client_reregister(reregister && info.can(Capabilities::CLIENT_REREGISTRATION))
     }
 
     pub(super) fn write_smp(&self, at: usize, write: Write) -> Mad {
@@ -184,10 +181,8 @@ impl SubnetManager {
             }
             Write::SlToVl(port) => {
                 let modifier = if station.is_switch() { ALL_INPUTS | u32::from(port) } else { 0 };
-                let mut smp = set(Attribute::SL_TO_VL_TABLE, modifier);
                 let table = lanes::sl_to_vl(station.port(port).lanes).to_be_bytes();
-                smp.data_bytes_mut()[..table.len()].copy_from_slice(&table);
-                smp
+                set(Attribute::SL_TO_VL_TABLE, modifier).with_smp_data(table_block([table]))
             }
             Write::Arbitration { port, block } => {
                 set(Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port))

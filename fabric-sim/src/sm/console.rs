@@ -1,6 +1,5 @@
 //! What an operator can ask of the SM.
 
-use ib_protocol::mad::sa::McMemberRecord;
 use ib_protocol::{Guid, Lid};
 
 use super::SubnetManager;
@@ -15,9 +14,5 @@ impl SubnetManager {
     pub fn assign_lid(&mut self, guid: Guid, lid: Lid, lmc: u8) {
         self.lids.pin(guid, lid, lmc);
         self.sweep_all();
-    }
-
-    pub fn groups(&self) -> Vec<(McMemberRecord, Vec<(Guid, u8)>)> {
-        self.sa.groups.list()
     }
 }

@@ -125,8 +125,8 @@ impl SubnetManager {
                 } else {
                     "its NodeInfo makes no sense"
                 };
-                return self
-                    .complain(codes::SUBNET_LIMIT, format!("port {guid} is left out: {why}"));
+                let message = format!("port {guid} is left out: {why}");
+                return self.complain(codes::SUBNET_LIMIT, message);
             }
         };
         let Some(from) = from else { return };
@@ -135,31 +135,21 @@ impl SubnetManager {
         if is_same(met, &node) && is_free(from, to) && is_free(to, from) {
             self.join(from, to);
         } else {
-            let near = self.found.stations[from.station].name();
-            let message = format!(
-                "the node beyond port {} of {near} has the GUID of {}",
-                from.port,
-                met.name()
-            );
+            let (near, met, port) =
+                (self.found.stations[from.station].name(), met.name(), from.port);
+            let message = format!("the node beyond port {port} of {near} has the GUID of {met}");
             self.complain(codes::DUPLICATE_GUID, message);
         }
     }
 
     fn add_node(&mut self, node: NodeInfo, from: Option<Place>) -> usize {
         let known = self.subnet.station_with_guid(node.port_guid());
-        let mut station =
-            known.filter(|known| is_same(known, &node)).cloned().unwrap_or_else(|| {
-                let ports = if node.node_type() == NodeType::SWITCH {
-                    usize::from(node.ports()) + 1
-                } else {
-                    1
-                };
-                Station {
-                    ports: vec![Port::default(); ports],
-                    reregister: true,
-                    ..Station::default()
-                }
-            });
+        let known = known.filter(|known| is_same(known, &node));
+        let last_port = if node.node_type() == NodeType::SWITCH { node.ports() } else { 0 };
+        let mut station = known.cloned().unwrap_or_else(|| {
+            let ports = vec![Port::default(); usize::from(last_port) + 1];
+            Station { ports, reregister: true, ..Station::default() }
+        });
         (station.node, station.failed) = (node, false);
         station.settled &= station.is_switch();
         let (settled, port) = (station.settled, station.end_number());

@@ -76,10 +76,8 @@ impl SubnetManager {
     }
 
     fn stand_by(&mut self, watched: usize, now: Time) {
-        let message = format!(
-            "the built-in SM stands by for the SM at {}",
-            self.subnet.stations[watched].name()
-        );
+        let name = self.subnet.stations[watched].name();
+        let message = format!("the built-in SM stands by for the SM at {name}");
         self.outgoing.push_back(Outgoing::Diagnosis(Diagnosis::new(codes::SM_STATE, message)));
         self.stop(SmState::STANDBY);
         self.election = Election { watched: Some(watched), ..Election::default() };
@@ -148,10 +146,8 @@ impl SubnetManager {
                 status = Status::INVALID_VALUE;
             }
             (HANDOVER, SmState::DISCOVERING | SmState::STANDBY | SmState::MASTER) => {
-                self.start_over(
-                    SmState::MASTER,
-                    &format!("the SM at port {} has handed over", caller.guid()),
-                );
+                let why = format!("the SM at port {} has handed over", caller.guid());
+                self.start_over(SmState::MASTER, &why);
                 self.election.predecessor = Some(caller.guid());
             }
             (ACKNOWLEDGE, SmState::STANDBY) => {}

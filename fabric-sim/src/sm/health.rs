@@ -42,14 +42,11 @@ impl Health {
         ports.for_each(|port| port.is_avoided = false);
         for (&(guid, port), _) in self.0.iter().filter(|(_, row)| row.traps > MAX_TRAPS) {
             let Some((near, far)) = link_between_switches(subnet, guid, port) else { continue };
-            let avoid = |subnet: &mut Subnet, is_avoided| {
-                [near, far]
-                    .into_iter()
-                    .for_each(|end| subnet.port_mut(end).is_avoided = is_avoided);
-            };
-            avoid(subnet, true);
+            subnet.port_mut(near).is_avoided = true;
+            subnet.port_mut(far).is_avoided = true;
             let has_other_way = leads_to(subnet, near.station, far.station);
-            avoid(subnet, has_other_way);
+            subnet.port_mut(near).is_avoided = has_other_way;
+            subnet.port_mut(far).is_avoided = has_other_way;
         }
     }
 }
@@ -65,8 +62,7 @@ fn leads_to(subnet: &Subnet, from: usize, to: usize) -> bool {
     let (mut seen, mut open) = (vec![false; subnet.stations.len()], vec![from]);
     while let Some(at) = open.pop().filter(|_| !seen[to]) {
         if !std::mem::replace(&mut seen[at], true) {
-            let ports = subnet.stations[at].ports.iter();
-            open.extend(ports.filter_map(|port| Some(port.usable_peer()?.station)));
+            open.extend(subnet.stations[at].usable_peers().map(|(_, peer)| peer));
         }
     }
     seen[to]

@@ -26,7 +26,9 @@ use crate::sa::Administrator;
 use crate::subnet::{Outgoing, Subnet, TID_HIGH, trees};
 use crate::{FabricOptions, Partitions};
 
+#[derive(Default)]
 enum Phase {
+    #[default]
     Idle,
     Discovering,
     Routing(Box<Router>),
@@ -34,20 +36,15 @@ enum Phase {
     Writing(Stage, usize),
 }
 
-impl Phase {
-    pub fn is_routing(&self) -> bool {
-        matches!(self, Self::Routing(_))
-    }
-}
-
 /// The most SMPs that one step starts.
 const SMPS_PER_STEP: usize = 64;
 
+#[derive(Default)]
 pub(crate) struct SubnetManager {
     options: FabricOptions,
     partitions: Partitions,
     lids: Lids,
-    state: SmState,
+    pub state: SmState,
     /// Its port's GUID, once it has asked.
     guid: Guid,
     election: election::Election,
@@ -62,7 +59,7 @@ pub(crate) struct SubnetManager {
     /// Ports that have told of a change since the sweep began.
     changed: FxHashSet<Guid>,
     health: health::Health,
-    sweep_wanted: bool,
+    pub sweep_wanted: bool,
     /// Whether the sweep has left something undone, which another will try after a while.
     retry_wanted: bool,
     /// How many sweeps in a row have.
@@ -73,41 +70,14 @@ pub(crate) struct SubnetManager {
     requests: Requests,
     outgoing: VecDeque<Outgoing>,
     complaints: FxHashSet<String>,
-    sa: Administrator,
+    pub sa: Administrator,
 }
 
 impl SubnetManager {
     pub fn new(mut options: FabricOptions, lids: Lids) -> Self {
-        let partitions = options.partitions.take().unwrap_or_else(Partitions::open);
-        Self {
-            sa: Administrator::new(&partitions),
-            options,
-            partitions,
-            lids,
-            state: SmState::DISCOVERING,
-            guid: Guid(0),
-            election: election::Election::default(),
-            successor: None,
-            phase: Phase::Idle,
-            subnet: Subnet::default(),
-            found: Subnet::default(),
-            ports_found: 0,
-            switches_found: 0,
-            changed: FxHashSet::default(),
-            health: health::Health::default(),
-            sweep_wanted: true,
-            retry_wanted: false,
-            retries: 0,
-            alarm: None,
-            is_due: false,
-            requests: Requests::default(),
-            outgoing: VecDeque::new(),
-            complaints: FxHashSet::default(),
-        }
-    }
-
-    pub fn state(&self) -> SmState {
-        self.state
+        let partitions = options.partitions.take().unwrap_or_default();
+        let (sa, state) = (Administrator::new(&partitions), SmState::DISCOVERING);
+        Self { options, partitions, lids, sa, state, sweep_wanted: true, ..Self::default() }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -125,10 +95,6 @@ impl SubnetManager {
 
     pub fn wake_if_due(&mut self, now: Time) {
         self.is_due |= self.next_deadline().is_some_and(|deadline| deadline <= now);
-    }
-
-    pub fn own_link_changed(&mut self) {
-        self.sweep_wanted = true;
     }
 
     pub fn poll(&mut self) -> Option<Outgoing> {
@@ -174,7 +140,7 @@ impl SubnetManager {
     fn can_serve(&self) -> bool {
         self.state == SmState::MASTER
             && !self.subnet.stations.is_empty()
-            && !self.phase.is_routing()
+            && !matches!(self.phase, Phase::Routing(_))
             && (self.requests.waiting() == 0 || !self.sa.has_held_answers())
     }
 
@@ -197,9 +163,8 @@ impl SubnetManager {
     fn plant_trees(&mut self) {
         for mlid in self.sa.groups.take_mlids() {
             let members = self.sa.groups.members(mlid);
-            let members = members
-                .filter_map(|(guid, receives)| Some((self.subnet.with_guid(guid)?, receives)));
-            let members = members.collect();
+            let locate = |(guid, receives)| Some((self.subnet.with_guid(guid)?, receives));
+            let members = members.filter_map(locate).collect();
             trees::plant(&mut self.subnet, mlid, members);
         }
     }
@@ -213,9 +178,7 @@ impl SubnetManager {
     }
 
     fn send(&mut self, tid: u64, request: Request) {
-        let mut smp = self.smp(request);
-        smp.set_tid(tid);
-        smp.set_m_key(self.options.m_key);
+        let smp = self.smp(request).with_tid(tid).with_m_key(self.options.m_key);
         self.outgoing.push_back(Outgoing::Request(smp, Address::DIRECTED));
     }
 

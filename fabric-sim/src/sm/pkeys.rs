@@ -32,10 +32,8 @@ impl SubnetManager {
         let (port, peer) = (station.end_number(), station.end_port().peer);
         let table = place_keys(&station.end_port().pkeys, &wanted);
         if left_out != 0 {
-            let message = format!(
-                "{} has room for {room} P_Keys, so {left_out} are left out",
-                station.name()
-            );
+            let name = station.name();
+            let message = format!("{name} has room for {room} P_Keys, so {left_out} are left out");
             self.complain(codes::SUBNET_LIMIT, message);
         }
         if is_shut {
@@ -85,11 +83,8 @@ fn place_keys(current: &[PKey], wanted: &[PKey]) -> Vec<PKey> {
             None => homeless.push(key),
         }
     }
-    table
-        .iter_mut()
-        .filter(|entry| entry.0 == 0)
-        .zip(homeless)
-        .for_each(|(entry, key)| *entry = key);
+    let free = table.iter_mut().filter(|entry| entry.0 == 0);
+    free.zip(homeless).for_each(|(entry, key)| *entry = key);
     while table.pop_if(|last| last.0 == 0).is_some() {}
     table
 }

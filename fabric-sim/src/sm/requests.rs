@@ -31,22 +31,16 @@ pub(super) enum Read {
     Manager,
 }
 
+/// What the SM sends once the subnet is known. The two checks only read.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Write {
     Switch,
     Linear(u16),
     Multicast(MulticastBlock),
     Port(u8, PortState),
-    PKeys {
-        port: u8,
-        block: u16,
-    },
+    PKeys { port: u8, block: u16 },
     SlToVl(u8),
-    Arbitration {
-        port: u8,
-        block: u8,
-    },
-    /// These two only read.
+    Arbitration { port: u8, block: u8 },
     CheckLinks,
     CheckName,
 }

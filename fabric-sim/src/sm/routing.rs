@@ -42,12 +42,8 @@ impl Router {
         let mut numbers = vec![None; subnet.stations.len()];
         stations.iter().enumerate().for_each(|(number, &station)| numbers[station] = Some(number));
         let edges_of = |&station: &usize| {
-            let ports = subnet.stations[station].numbered_ports();
-            ports
-                .filter_map(|(port, state)| {
-                    Some(Edge { port, to: numbers[state.usable_peer()?.station]? })
-                })
-                .collect()
+            let peers = subnet.stations[station].usable_peers();
+            peers.filter_map(|(port, peer)| Some(Edge { port, to: numbers[peer]? })).collect()
         };
         let edges: Vec<Vec<Edge>> = stations.iter().map(edges_of).collect();
         let top = subnet.top_lid();
@@ -120,10 +116,10 @@ impl Router {
     fn route_to(&mut self, destination: usize, subnet: &mut Subnet) {
         let home = &subnet.stations[self.stations[destination]];
         let mut hosts = Vec::new();
-        for (port, peer) in
-            home.numbered_ports().filter_map(|(port, state)| Some((port, state.peer?)))
-        {
-            let peer = &subnet.stations[peer.station];
+        for (port, state) in home.numbered_ports() {
+            let Some(peer) = state.peer.map(|peer| &subnet.stations[peer.station]) else {
+                continue;
+            };
             hosts.extend(peer.lids().filter(|_| !peer.is_switch()).map(|lid| (lid, port)));
         }
         let mut exits = Vec::new();
@@ -164,9 +160,7 @@ fn scramble(a: usize, b: usize) -> usize {
 /// leaf, every shortest path between leaves goes up and then down; from a spine, few would.
 fn order_switches(subnet: &Subnet) -> Vec<usize> {
     let is_switch = |&station: &usize| subnet.stations[station].is_switch();
-    let peers = |station: usize| {
-        subnet.stations[station].ports.iter().filter_map(|port| Some(port.usable_peer()?.station))
-    };
+    let peers = |station: usize| subnet.stations[station].usable_peers().map(|(_, peer)| peer);
     let mut roots: Vec<_> = (0..subnet.stations.len()).filter(is_switch).collect();
     roots.sort_by_cached_key(|&root| {
         let hosts = peers(root).filter(|peer| !is_switch(peer)).count();

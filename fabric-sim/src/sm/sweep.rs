@@ -59,10 +59,9 @@ impl SubnetManager {
         (self.sweep_wanted, self.retry_wanted, self.alarm, self.successor) =
             (false, false, None, None);
         for guid in self.changed.drain() {
-            self.subnet
-                .with_guid(guid)
-                .into_iter()
-                .for_each(|at| self.subnet.stations[at].settled = false);
+            if let Some(at) = self.subnet.with_guid(guid) {
+                self.subnet.stations[at].settled = false;
+            }
         }
         self.phase = Phase::Discovering;
         self.start_discovery();
@@ -90,7 +89,7 @@ impl SubnetManager {
     fn finish_sweep(&mut self, now: Time) {
         self.settle();
         self.phase = Phase::Idle;
-        self.sa.announce_arrivals(&self.subnet, now);
+        self.sa.reports.announce_arrivals(&self.subnet, now);
         if let Some(at) = self.successor {
             self.requests.push(Request::Call(at, Call::Handover));
         }

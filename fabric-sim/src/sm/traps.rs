@@ -24,37 +24,28 @@ impl SubnetManager {
             _ => {}
         }
         let Some(issuer) = issuer else { return };
+        let (name, node, trap) = (issuer.name(), issuer.node.node_guid(), notice.trap().0);
         if let Some(trouble) = link_trouble(&notice) {
-            let (port, trap) = (notice.port(), notice.trap().0);
-            let mut say = |code, what: String| {
-                let diagnosis = Diagnosis::new(code, format!("{} {what}", issuer.name()));
-                let diagnosis = diagnosis.about(Object::Node(issuer.node.node_guid()));
-                self.outgoing.push_back(Outgoing::Diagnosis(diagnosis.about(Object::Port(port))));
+            let port = notice.port();
+            let mut say = |code, message| {
+                let diagnosis = Diagnosis::new(code, message).about_port(node, port);
+                self.outgoing.push_back(Outgoing::Diagnosis(diagnosis));
             };
-            say(codes::LINK_TRAP, format!("sent trap {trap}: port {port} {trouble}"));
+            say(codes::LINK_TRAP, format!("{name} sent trap {trap}: port {port} {trouble}"));
             if self.health.count((issuer.guid(), port), now) {
-                say(
-                    codes::LINK_AVOIDED,
-                    format!(
-                        "keeps sending traps about port {port}, so routes avoid its link where they can"
-                    ),
+                let message = format!(
+                    "{name} keeps sending traps about port {port}, so routes avoid its link where they can"
                 );
+                say(codes::LINK_AVOIDED, message);
                 self.sweep_wanted = true;
             }
             // OpenSM reports these to no subscriber.
             return;
         }
         if let Some(offence) = offence(&notice) {
-            let message = format!(
-                "{} sent trap {}: LID {} {offence}",
-                issuer.name(),
-                notice.trap().0,
-                notice.lid()
-            );
-            let diagnosis = Diagnosis::new(codes::SECURITY_TRAP, message);
-            self.outgoing.push_back(Outgoing::Diagnosis(
-                diagnosis.about(Object::Node(issuer.node.node_guid())),
-            ));
+            let message = format!("{name} sent trap {trap}: LID {} {offence}", notice.lid());
+            let diagnosis = Diagnosis::new(codes::SECURITY_TRAP, message).about(Object::Node(node));
+            self.outgoing.push_back(Outgoing::Diagnosis(diagnosis));
         }
         self.sa.report(&self.subnet, notice, issuer.gid(), now);
     }
@@ -82,11 +73,8 @@ fn offence(notice: &Notice) -> Option<String> {
             format!("sent Q_Key {:#x} to QP {} at LID {to}", notice.key(), notice.dest_qp())
         }
         TrapNumber::BAD_P_KEY_AT_SWITCH => {
-            format!(
-                "sent P_Key {} to LID {to}, which port {} stopped",
-                notice.switch_pkey(),
-                notice.enforcing_port()
-            )
+            let (pkey, port) = (notice.switch_pkey(), notice.enforcing_port());
+            format!("sent P_Key {pkey} to LID {to}, which port {port} stopped")
         }
         _ => return None,
     })

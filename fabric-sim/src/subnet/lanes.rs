@@ -9,10 +9,6 @@ pub(crate) fn sl_to_vl(lanes: u8) -> u64 {
 }
 
 pub(crate) fn arbitration(lanes: u8, block: u8) -> [u8; 64] {
-    let mut data = [0; 64];
-    if block == ARBITRATION_BLOCKS[0] {
-        let entries = data.as_chunks_mut().0.iter_mut().zip(0..lanes);
-        entries.for_each(|(entry, lane)| *entry = [lane, WEIGHT]);
-    }
-    data
+    let weighted = if block == ARBITRATION_BLOCKS[0] { lanes } else { 0 };
+    ib_protocol::mad::table_block((0..weighted).map(|lane| [lane, WEIGHT]))
 }

@@ -92,10 +92,6 @@ pub(crate) struct Subnet {
 }
 
 impl Port {
-    pub fn usable_peer(&self) -> Option<Place> {
-        self.peer.filter(|_| !self.is_avoided)
-    }
-
     pub fn mbps(&self) -> u32 {
         let lanes = self.info.active_width().map_or(1, |width| width.lanes());
         u32::from(lanes) * self.info.active_speed().map_or(2_500, |speed| speed.lane_mbps())
@@ -143,6 +139,12 @@ impl Station {
         (self.end_number()..=u8::MAX).zip(&self.ports)
     }
 
+    /// Each port whose link routes may take, with the station that it leads to.
+    pub fn usable_peers(&self) -> impl Iterator<Item = (u8, usize)> {
+        let usable = self.numbered_ports().filter(|(_, port)| !port.is_avoided);
+        usable.filter_map(|(number, port)| Some((number, port.peer?.station)))
+    }
+
     pub fn lids(&self) -> Range<u16> {
         self.lid.0..self.lid.0 + if self.lid.is_unicast() { 1 << self.lmc } else { 0 }
     }
@@ -185,6 +187,10 @@ impl Subnet {
 
     pub fn with_guid(&self, guid: Guid) -> Option<usize> {
         self.by_guid.get(&guid).copied()
+    }
+
+    pub fn with_gid(&self, gid: Gid) -> Option<usize> {
+        self.with_guid(gid.guid()).filter(|_| gid.prefix() == Gid::DEFAULT_PREFIX)
     }
 
     pub fn with_lid(&self, lid: Lid) -> Option<usize> {
@@ -231,12 +237,6 @@ impl Subnet {
 }
 
 pub(crate) fn pkey_block(table: &[PKey], block: u16) -> [u8; 64] {
-    let mut data = [0; 64];
     let keys = table.iter().skip(usize::from(block * PKEYS_PER_BLOCK));
-    data.as_chunks_mut()
-        .0
-        .iter_mut()
-        .zip(keys)
-        .for_each(|(bytes, key)| *bytes = key.0.to_be_bytes());
-    data
+    ib_protocol::mad::table_block(keys.map(|key| key.0.to_be_bytes()))
 }

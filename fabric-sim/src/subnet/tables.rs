@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use ib_protocol::Lid;
+use ib_protocol::mad::table_block;
 
 use crate::network::{LINEAR_BLOCK, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
 
@@ -99,12 +100,8 @@ impl Tables {
     }
 
     pub fn multicast_block(&self, MulticastBlock { block, position }: MulticastBlock) -> [u8; 64] {
-        let mut data = [0; 64];
         let lids = self.multicast.chunks(self.positions.into());
         let lids = lids.skip(usize::from(block * MULTICAST_BLOCK));
-        for (bytes, masks) in data.as_chunks_mut().0.iter_mut().zip(lids) {
-            *bytes = masks[usize::from(position)].to_be_bytes();
-        }
-        data
+        table_block(lids.map(|masks| masks[usize::from(position)].to_be_bytes()))
     }
 }

@@ -30,6 +30,10 @@ pub enum TopologyError {
     },
 }
 
+pub(super) fn check_size(what: &'static str, len: usize, max: usize) -> Result<(), TopologyError> {
+    if len > max { Err(TopologyError::TooLarge { what, limit: max }) } else { Ok(()) }
+}
+
 /// Puts a [`Topology`] together, and refuses what cannot be cabled.
 #[derive(Clone, Debug, Default)]
 pub struct Builder {
@@ -45,15 +49,9 @@ impl Builder {
     pub fn add_node(&mut self, node: Node) -> Result<NodeId, TopologyError> {
         let switches = self.switches + usize::from(node.is_switch());
         let ports = self.ports + usize::from(node.ports);
-        for (what, count, limit) in [
-            ("nodes", self.topology.nodes.len() + 1, Topology::MAX_NODES),
-            ("switches", switches, Topology::MAX_SWITCHES),
-            ("ports", ports, Topology::MAX_TOTAL_PORTS),
-        ] {
-            if count > limit {
-                return Err(TopologyError::TooLarge { what, limit });
-            }
-        }
+        check_size("nodes", self.topology.nodes.len() + 1, Topology::MAX_NODES)?;
+        check_size("switches", switches, Topology::MAX_SWITCHES)?;
+        check_size("ports", ports, Topology::MAX_TOTAL_PORTS)?;
         if !(1..=Topology::MAX_PORTS).contains(&node.ports) {
             return Err(TopologyError::PortCount { name: node.name, ports: node.ports });
         }

@@ -39,7 +39,8 @@ impl Topology {
         let head = parts.next().unwrap_or_default();
         let (shape, size) = head.split_once(':').unwrap_or((head, ""));
         let mut options = Options::parse(parts)?;
-        let (width, speed) = (options.width()?, options.speed()?);
+        let width = options.choice("width", Width::ALL, parse_width)?;
+        let speed = options.choice("speed", Speed::ALL, Speed::from_name)?;
         let mut topology = match shape {
             "star" => {
                 let hosts = number("a star's number of hosts", size, 1..=Self::MAX_NODES)?;
@@ -101,15 +102,15 @@ impl<'a> Options<'a> {
         self.take(name).map_or(Ok(default), |text| number(name, text, range))
     }
 
-    fn width(&mut self) -> Result<Option<Width>, GenerateError> {
-        let parse = |text| parse_width(text).ok_or_else(|| not_one_of("width", Width::ALL, text));
-        self.take("width").map(parse).transpose()
-    }
-
-    fn speed(&mut self) -> Result<Option<Speed>, GenerateError> {
-        let parse =
-            |text| Speed::from_name(text).ok_or_else(|| not_one_of("speed", Speed::ALL, text));
-        self.take("speed").map(parse).transpose()
+    fn choice<T: ToString>(
+        &mut self,
+        name: &'static str,
+        all: &[T],
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, GenerateError> {
+        self.take(name)
+            .map(|text| parse(text).ok_or_else(|| not_one_of(name, all, text)))
+            .transpose()
     }
 
     fn finish(self, shape: &str) -> Result<(), GenerateError> {

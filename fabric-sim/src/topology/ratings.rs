@@ -53,14 +53,14 @@ impl Topology {
         for (node, best) in self.nodes.iter().zip(&best) {
             let (widths, speeds) = models.entry((node.kind, node.device_id)).or_default();
             if let Some((width, speed)) = *best {
-                widths.add(width);
-                speeds.add(speed);
+                *widths.entry(width).or_default() += 1;
+                *speeds.entry(speed).or_default() += 1;
             }
         }
         let rate = |(id, node): (super::NodeId, &Node)| {
             let (widths, speeds) = &models[&(node.kind, node.device_id)];
             let (width, speed) = match best[id.index()] {
-                Some((width, speed)) => (widths.raise(width), speeds.raise(speed)),
+                Some((width, speed)) => (raise(widths, width), raise(speeds, speed)),
                 None => (Cable::DEFAULT_WIDTH, Cable::DEFAULT_SPEED),
             };
             let (has_2x, is_split) = (has_2x[id.index()], node.ports > MAX_WHOLE_PORTS);
@@ -71,32 +71,20 @@ impl Topology {
 }
 
 /// How many nodes of one model reach each width, or each speed.
-struct Census<T>(BTreeMap<T, usize>);
+type Census<T> = BTreeMap<T, usize>;
 
-impl<T> Default for Census<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
+/// What half of the nodes reach, unless `own` is better or is a variant's.
+fn raise<T: Copy + Ord>(census: &Census<T>, own: T) -> T {
+    let (total, alike) = (census.values().sum::<usize>(), census[&own]);
+    if alike >= MIN_OF_A_VARIANT && 10 * alike >= total {
+        return own;
     }
-}
-
-impl<T: Copy + Ord> Census<T> {
-    fn add(&mut self, value: T) {
-        *self.0.entry(value).or_default() += 1;
-    }
-
-    /// What half of the nodes reach, unless `own` is better or is a variant's.
-    fn raise(&self, own: T) -> T {
-        let (total, alike) = (self.0.values().sum::<usize>(), self.0[&own]);
-        if alike >= MIN_OF_A_VARIANT && 10 * alike >= total {
-            return own;
-        }
-        let mut reaching = 0;
-        let usual = self.0.iter().rev().find(|&(_, count)| {
-            reaching += count;
-            2 * reaching >= total
-        });
-        usual.map_or(own, |(&usual, _)| usual.max(own))
-    }
+    let mut reaching = 0;
+    let usual = census.iter().rev().find(|&(_, count)| {
+        reaching += count;
+        2 * reaching >= total
+    });
+    usual.map_or(own, |(&usual, _)| usual.max(own))
 }
 
 /// A speed that every product with this chip has.

@@ -2,6 +2,7 @@
 
 use ib_protocol::Guid;
 
+use super::builder::check_size;
 use super::{Builder, Cable, Node, NodeId, NodeKind, Topology, TopologyError};
 
 const SWITCH_PORTS: usize = 36;
@@ -40,6 +41,11 @@ impl Plan {
         self.builder.add_cable(Cable::new(a.0.port(port(a.1 + 1)), b.0.port(port(b.1 + 1))))
     }
 
+    /// Cables `ends` to a switch's first ports.
+    fn gather(&mut self, ends: &[(NodeId, usize)], switch: NodeId) -> Result<(), TopologyError> {
+        ends.iter().zip(0..).try_for_each(|(&end, port)| self.join(end, (switch, port)))
+    }
+
     /// Shares the hosts out among the switches' first ports.
     fn hang(&mut self, hosts: &[NodeId], switches: &[NodeId]) -> Result<(), TopologyError> {
         let each = hosts.len() / switches.len();
@@ -65,15 +71,12 @@ impl Topology {
             let mut uplinks = Vec::new();
             for group in loose.chunks(SWITCH_PORTS - 1) {
                 let switch = add_switch(&mut plan)?;
-                group
-                    .iter()
-                    .zip(0..)
-                    .try_for_each(|(&end, port)| plan.join(end, (switch, port)))?;
+                plan.gather(group, switch)?;
                 uplinks.push((switch, SWITCH_PORTS - 1));
             }
             loose = uplinks;
         }
-        loose.iter().zip(0..).try_for_each(|(&end, port)| plan.join(end, (root, port)))?;
+        plan.gather(&loose, root)?;
         plan.builder.finish()
     }
 }
@@ -121,9 +124,7 @@ pub(super) fn fat_tree(
 /// After its hosts' ports, each switch has two for each dimension: forwards, then backwards.
 pub(super) fn torus(sides: &[usize], hosts_a_switch: usize) -> Result<Topology, TopologyError> {
     let count = sides.iter().fold(1, |count: usize, &side| count.saturating_mul(side));
-    if count > Topology::MAX_SWITCHES {
-        return Err(TopologyError::TooLarge { what: "switches", limit: Topology::MAX_SWITCHES });
-    }
+    check_size("switches", count, Topology::MAX_SWITCHES)?;
     let stride = |dimension: usize| sides[dimension + 1..].iter().product::<usize>();
     let coordinate = |index: usize, dimension: usize| index / stride(dimension) % sides[dimension];
     let ports = (hosts_a_switch + 2 * sides.len()).max(SWITCH_PORTS);

@@ -6,18 +6,11 @@ use super::{Agent, Arrival};
 use crate::Time;
 use crate::mad::{Class, Mad, Method, Notice, TrapNumber};
 
-/// Started by a wrong M_Key and stopped by the right one. When it ends, anyone may read the key.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Lease {
-    port: u8,
-    ends: Time,
-}
-
 impl Agent {
     pub(super) fn admits_m_key(&mut self, request: &Mad, arrival: Arrival, now: Time) -> bool {
         let port = self.end_port(arrival.port);
-        if self.leases.iter().any(|lease| lease.port == port && lease.ends <= now) {
-            self.leases.retain(|lease| lease.port != port);
+        if self.leases.get(&port).is_some_and(|&ends| ends <= now) {
+            self.leases.remove(&port);
             self.port_mut(port).info.set_m_key_protection(0);
         }
         let info = &self.port(port).info;
@@ -25,15 +18,15 @@ impl Agent {
             return true;
         }
         if info.m_key() == request.m_key() {
-            self.leases.retain(|lease| lease.port != port);
+            self.leases.remove(&port);
             return true;
         }
         if request.method() == Method::GET && info.m_key_protection() < 2 {
             return true;
         }
         let lease = Duration::from_secs(info.m_key_lease().into());
-        if !lease.is_zero() && self.leases.iter().all(|lease| lease.port != port) {
-            self.leases.push(Lease { port, ends: now + lease });
+        if !lease.is_zero() {
+            self.leases.entry(port).or_insert(now + lease);
         }
         let info = &mut self.port_mut(port).info;
         info.set_m_key_violations(info.m_key_violations().saturating_add(1));

@@ -12,7 +12,7 @@ mod spec;
 mod tables;
 mod traps;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 pub use event::{AgentEvent, PortChanges};
 pub use port::Port;
@@ -53,7 +53,9 @@ pub struct Agent {
     led_on: bool,
     events: VecDeque<AgentEvent>,
     traps: traps::Traps,
-    leases: Vec<m_key::Lease>,
+    /// When each port's M_Key lease ends, after which anyone may read the key. A wrong M_Key
+    /// starts a lease, and the right one stops it.
+    leases: BTreeMap<u8, Time>,
 }
 
 impl Agent {
@@ -80,7 +82,7 @@ impl Agent {
             led_on: false,
             events: VecDeque::new(),
             traps: traps::Traps::default(),
-            leases: Vec::new(),
+            leases: BTreeMap::new(),
         }
     }
 

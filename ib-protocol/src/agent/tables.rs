@@ -1,7 +1,7 @@
 //! A port's P_Key, GUID, SL-to-VL and arbitration tables. Each takes memory only once it is used.
 
 use super::{Agent, AgentEvent};
-use crate::mad::Status;
+use crate::mad::{Status, table_block};
 use crate::{Guid, PKey};
 
 type Block = [u8; 64];
@@ -12,7 +12,7 @@ const GUIDS_PER_BLOCK: usize = 8;
 /// The bytes of the eight entries that each arbitration table has.
 const ARBITRATION_LEN: usize = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Tables {
     pub pkeys: Box<[PKey]>,
     pkey_cap: u16,
@@ -34,13 +34,7 @@ struct RareTables {
 
 impl Tables {
     pub fn new(pkey_cap: u16) -> Self {
-        Self {
-            pkeys: Box::new([PKey::DEFAULT]),
-            pkey_cap,
-            sl_to_vl: [0; 8],
-            starved: 0,
-            rare: None,
-        }
+        Self { pkeys: Box::new([PKey::DEFAULT]), pkey_cap, ..Self::default() }
     }
 
     fn aliases(&self) -> &[Guid] {
@@ -102,11 +96,7 @@ impl Agent {
                 self.emit(AgentEvent::PKeysChanged { port, block, entries });
             }
         }
-        let mut data = [0; 64];
-        for (index, bytes) in (start..).zip(data.as_chunks_mut().0) {
-            *bytes = self.port(port).pkey(index).0.to_be_bytes();
-        }
-        Ok(data)
+        Ok(table_block((start..).map(|index| self.port(port).pkey(index).0.to_be_bytes())))
     }
 
     pub(super) fn guid_block(
@@ -133,11 +123,8 @@ impl Agent {
                 self.emit(AgentEvent::GuidsChanged { port: number, block, entries });
             }
         }
-        let mut data = [0; 64];
-        for (index, bytes) in (start..).zip(data.as_chunks_mut().0) {
-            *bytes = self.port(number).gid(index).unwrap_or_default().guid().0.to_be_bytes();
-        }
-        Ok(data)
+        let gids = (start..).map(|index| self.port(number).gid(index).unwrap_or_default());
+        Ok(table_block(gids.map(|gid| gid.guid().0.to_be_bytes())))
     }
 
     /// Sets the table for packets from `input`, or from every port.
@@ -180,10 +167,6 @@ impl Agent {
                 *starved = !entries.fold(0, |lanes, entry| lanes | 1 << (entry[0] & 0xf));
             }
         }
-        let mut data = [0; 64];
-        if let Some(table) = rare.as_ref().and_then(|rare| rare.arbitration[priority]) {
-            data[..ARBITRATION_LEN].copy_from_slice(&table);
-        }
-        Ok(data)
+        Ok(table_block(rare.as_ref().and_then(|rare| rare.arbitration[priority])))
     }
 }

@@ -62,23 +62,16 @@ impl Agent {
         let port = self.end_port(port);
         let info = &mut self.port_mut(port).info;
         info.set_q_key_violations(info.q_key_violations().saturating_add(1));
-        self.raise(
-            port,
-            violation(TrapNumber::BAD_Q_KEY, packet).with_key(packet.deth.qkey()),
-            now,
-        );
+        let notice = violation(TrapNumber::BAD_Q_KEY, packet).with_key(packet.deth.qkey());
+        self.raise(port, notice, now);
     }
 
     /// Raises trap 129, 130 or 131 about a port, and counts the errors that lie behind the first two.
     pub fn report_link_errors(&mut self, port: u8, trap: TrapNumber, now: Time) {
-        match trap {
-            TrapNumber::LINK_INTEGRITY => {
-                self.port_mut(port).count(Counter::LocalLinkIntegrityErrors)
-            }
-            TrapNumber::BUFFER_OVERRUN => {
-                self.port_mut(port).count(Counter::ExcessiveBufferOverrunErrors)
-            }
-            _ => {}
+        if trap == TrapNumber::LINK_INTEGRITY {
+            self.port_mut(port).count(Counter::LocalLinkIntegrityErrors);
+        } else if trap == TrapNumber::BUFFER_OVERRUN {
+            self.port_mut(port).count(Counter::ExcessiveBufferOverrunErrors);
         }
         let end_port = self.end_port(port);
         let notice = Notice::generic(trap).with_lid(self.port(end_port).lid()).with_port(port);

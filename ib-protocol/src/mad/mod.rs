@@ -13,5 +13,5 @@ pub use notice::{Notice, TrapNumber};
 pub use performance::{Counter, CounterSelect};
 pub use subnet::{
     Capabilities, ExtendedPortInfo, NodeDescription, NodeInfo, NodeType, PhysicalState, PortInfo,
-    PortState, SmInfo, SmState, SwitchInfo,
+    PortState, SmInfo, SmState, SwitchInfo, table_block,
 };

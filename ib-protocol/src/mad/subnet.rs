@@ -150,6 +150,7 @@ crate::wire_enum! {
     }
 
     /// A subnet manager's state.
+    #[derive(Default)]
     pub struct SmState(u8) {
         NOT_ACTIVE = 0,
         DISCOVERING = 1,
@@ -167,7 +168,6 @@ impl Capabilities {
     pub const IS_SM: u32 = 1 << 1;
     pub(crate) const TRAPS: u32 = 1 << 3;
     pub const SL_MAPPING: u32 = 1 << 6;
-    pub const SM_DISABLED: u32 = 1 << 10;
     pub(crate) const EXTENDED_SPEEDS: u32 = 1 << 14;
     pub(crate) const SECOND_MASK: u32 = 1 << 15;
     pub(crate) const MASK_NOTICE: u32 = 1 << 22;
@@ -176,6 +176,13 @@ impl Capabilities {
     pub(crate) const SECOND_2X: u16 = 1 << 4;
     pub(crate) const SECOND_HDR: u16 = 1 << 5;
     pub(crate) const SECOND_NDR: u16 = 1 << 10;
+}
+
+/// One SMP's block of a table: as many of `entries` as fit, and then zeros.
+pub fn table_block<const N: usize>(entries: impl IntoIterator<Item = [u8; N]>) -> [u8; 64] {
+    let mut block = [0; 64];
+    block.as_chunks_mut().0.iter_mut().zip(entries).for_each(|(slot, entry)| *slot = entry);
+    block
 }
 
 impl NodeDescription {

@@ -96,7 +96,7 @@ impl Reader {
         }
         if let Some(packer) = packer_of(bytes) {
             return Err(file.fault(format!("this is {packer} data, not text: unpack it first")));
-        } else if other_output::is_cache(bytes) {
+        } else if bytes.starts_with(&other_output::CACHE_MAGIC) {
             return Err(file.fault(other_output::CACHE));
         } else if is_binary(bytes) {
             return Err(file.fault("this is binary data, not text"));
@@ -115,7 +115,7 @@ impl Reader {
                 return Err(place.fault(format!(
                     "includes nest at most {MAX_INCLUDE_DEPTH} deep: does a file include itself?"
                 )));
-            } else if self.report.file_count() == MAX_FILES {
+            } else if self.report.files.len() == MAX_FILES {
                 return Err(place.fault(format!("a topology has at most {MAX_FILES} files")));
             }
             let (name, bytes) = include(name, &included)
@@ -145,17 +145,11 @@ impl Reader {
             self.ports.add(place, port, &mut self.report)?;
             return Ok(None);
         }
-        match NetLine::parse(line).map_err(explain)? {
+        let parsed = NetLine::parse(line).map_err(explain)?;
+        let Self { records, draft, report, .. } = self;
+        match parsed {
             Some(NetLine::Include(name)) => return Ok(Some(name.to_owned())),
-            Some(parsed) => {
-                self.records.add(
-                    place,
-                    parsed,
-                    ends_abruptly,
-                    &mut self.draft,
-                    &mut self.report,
-                )?;
-            }
+            Some(parsed) => records.add(place, parsed, ends_abruptly, draft, report)?,
             None => {
                 if self.other_output.is_none() {
                     self.other_output = other_output::explain(line).map(|why| place.fault(why));

@@ -48,6 +48,7 @@ pub struct Header<'a> {
     pub lids: Lids,
 }
 
+#[derive(Default)]
 pub struct Port<'a> {
     pub number: u8,
     pub guid: Option<Guid>,
@@ -185,25 +186,14 @@ impl<'a> Port<'a> {
         // ibsim takes port 1 where none is given, but ibnetdiscover always gives one.
         let is_discovered = guid_in(name).is_some() && !defines_alias;
         let far_port = match is_discovered || cursor.rest().starts_with('[') {
-            true => cursor
-                .between(BRACKETS, Cursor::number)
-                .ok_or("the far port's number is missing")?,
-            false => 1,
+            true => cursor.between(BRACKETS, Cursor::number),
+            false => Some(1),
         };
+        let far_port = far_port.ok_or("the far port's number is missing")?;
         let far_guid = read_port_details(&mut cursor);
-        let mut port = Self {
-            number: port_number(number)?,
-            guid,
-            defines_alias,
-            name,
-            far_port: port_number(far_port)?,
-            far_guid,
-            far_description: None,
-            far_lid: 0,
-            lids: Lids::default(),
-            rate: None,
-            masks: Vec::new(),
-        };
+        let (number, far_port) = (port_number(number)?, port_number(far_port)?);
+        let mut port =
+            Self { number, guid, defines_alias, name, far_port, far_guid, ..Self::default() };
         port.read_remarks(cursor)?;
         Ok(Some(port))
     }

@@ -1,6 +1,7 @@
 //! Turns the lines of a net file into nodes and cable ends. Settings apply to the nodes after them.
 
 use ib_protocol::Guid;
+use rustc_hash::FxHashMap;
 
 use super::draft::sightings::Sighting;
 use super::draft::{CableEnd, Draft, FarEnd};
@@ -20,9 +21,9 @@ struct GuidCounter {
     is_stated: bool,
 }
 
+#[derive(Default)]
 pub struct NetRecords {
-    /// For CAs, switches and routers.
-    guids: [GuidCounter; 3],
+    guids: FxHashMap<NodeKind, GuidCounter>,
     port0_guid: Option<Guid>,
     system_guid: Option<Guid>,
     vendor_id: Option<u32>,
@@ -30,22 +31,6 @@ pub struct NetRecords {
     masks: Masks,
     module: String,
     node: Option<NodeId>,
-}
-
-impl Default for NetRecords {
-    fn default() -> Self {
-        let bases = [0x10_0000, 0x20_0000, 0x30_0000];
-        Self {
-            guids: bases.map(|base| GuidCounter { base, next: base, is_stated: false }),
-            port0_guid: None,
-            system_guid: None,
-            vendor_id: None,
-            device_id: None,
-            masks: Masks::default(),
-            module: String::new(),
-            node: None,
-        }
-    }
 }
 
 impl NetRecords {
@@ -175,11 +160,12 @@ impl NetRecords {
     }
 
     fn counter(&mut self, kind: NodeKind) -> &mut GuidCounter {
-        &mut self.guids[match kind {
-            NodeKind::Ca => 0,
-            NodeKind::Switch => 1,
-            NodeKind::Router => 2,
-        }]
+        let base = match kind {
+            NodeKind::Ca => 0x10_0000,
+            NodeKind::Switch => 0x20_0000,
+            NodeKind::Router => 0x30_0000,
+        };
+        self.guids.entry(kind).or_insert(GuidCounter { base, next: base, is_stated: false })
     }
 
     /// Inside a module, a node is `module#name` and an alias `module@name`.

@@ -3,7 +3,7 @@
 use super::cursor::Cursor;
 
 /// The first bytes of a file from `--cache`.
-const CACHE_MAGIC: [u8; 4] = 0x8fe7_832b_u32.to_le_bytes();
+pub const CACHE_MAGIC: [u8; 4] = 0x8fe7_832b_u32.to_le_bytes();
 
 pub const CACHE: &str = "this is ibnetdiscover's binary cache: \
     give what `ibnetdiscover --load-cache FILE` prints";
@@ -11,10 +11,6 @@ const LIST: &str = "this is a list of nodes from ibnetdiscover -l, -H, -S or -R,
     which has no cables: run it without that option";
 const DIFFERENCES: &str = "lines that start with < or > are quoted, or are from \
     ibnetdiscover --diff, which has only the cables that changed: give its plain output";
-
-pub fn is_cache(bytes: &[u8]) -> bool {
-    bytes.starts_with(&CACHE_MAGIC)
-}
 
 /// `DR path slid 0; dlid 0; 0,1 -> new Switch {…} portnum 0 …`, which `-s` prints as it goes.
 pub fn is_progress(line: &str) -> bool {

@@ -7,8 +7,9 @@ use super::cursor::Cursor;
 use super::draft::{CableEnd, Draft, FarEnd, Lids, port_number};
 use super::rate::Rate;
 use super::report::{Fault, Place, Report};
+use crate::topology::builder::check_size;
 use crate::topology::write::discovered_name;
-use crate::topology::{Node, NodeKind, Topology, TopologyError};
+use crate::topology::{Node, NodeKind, Topology};
 
 /// How far the port GUIDs of a dual-port Connect-IB card lie apart. Older cards count in ones.
 const CONNECT_IB_GUID_STEP: u64 = 8;
@@ -76,14 +77,8 @@ struct Entry {
 /// The ports that have one GUID: all of a switch's, or one of an end node's.
 struct Holder {
     description: String,
-    first: Entry,
-    others: Vec<Entry>,
-}
-
-impl Holder {
-    fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
-        std::iter::once(&self.first).chain(&self.others)
-    }
+    /// Never empty.
+    entries: Vec<Entry>,
 }
 
 #[derive(Default)]
@@ -96,31 +91,26 @@ pub struct PortReport {
 impl PortReport {
     pub fn add(&mut self, place: Place, line: PortLine, report: &mut Report) -> Result<(), Fault> {
         self.lines += 1;
-        for (what, count, limit) in [
-            ("ports", self.lines, Topology::MAX_TOTAL_PORTS),
-            ("port GUIDs", self.holders.len(), 2 * Topology::MAX_NODES),
-        ] {
-            if count > limit {
-                return Err(place.fault(TopologyError::TooLarge { what, limit }));
-            }
-        }
+        check_size("ports", self.lines, Topology::MAX_TOTAL_PORTS)
+            .and(check_size("port GUIDs", self.holders.len(), 2 * Topology::MAX_NODES))
+            .map_err(|error| place.fault(error))?;
         let PortLine { near, rate: (width, speed), far, description } = line;
         let rate = far.map(|_| Rate::from_words(width, speed, place, report)).unwrap_or_default();
         let entry = Entry { place, near, rate, far };
         let Some(&index) = self.by_guid.get(&near.guid) else {
             self.by_guid.insert(near.guid, self.holders.len());
             let description = description.to_owned();
-            self.holders.push(Holder { description, first: entry, others: Vec::new() });
+            self.holders.push(Holder { description, entries: vec![entry] });
             return Ok(());
         };
         let holder = &mut self.holders[index];
-        let first = &holder.first;
+        let first = &holder.entries[0];
         let is_same_port = near.kind == NodeKind::Switch || near.number == first.near.number;
         if near.kind != first.near.kind || near.lid != first.near.lid || !is_same_port {
             let cause = format!("two ports have the same GUID, {}", near.guid);
             return Err(place.fault(cause).see(first.place));
         }
-        holder.others.push(entry);
+        holder.entries.push(entry);
         Ok(())
     }
 
@@ -128,8 +118,8 @@ impl PortReport {
         let mut node_of = FxHashMap::default();
         let mut node_guids = FxHashSet::default();
         for holders in self.nodes() {
-            let Holder { description, first, .. } = holders[0];
-            let ports = holders.iter().flat_map(|holder| holder.entries()).map(|entry| entry.near);
+            let (description, first) = (&holders[0].description, &holders[0].entries[0]);
+            let ports = holders.iter().flat_map(|holder| &holder.entries).map(|entry| entry.near);
             let lowest = ports.clone().min_by_key(|port| port.number).unwrap_or(first.near);
             let count = ports.map(|port| port.number).max().unwrap_or(1);
             let guid = Some(likely_node_guid(lowest))
@@ -138,14 +128,14 @@ impl PortReport {
             let mut node = Node::new(lowest.kind, guid, discovered_name(lowest.kind, guid), count);
             node.description.clone_from(description);
             let id = draft.add_node(first.place, node)?;
-            for Holder { first: Entry { place, near, .. }, .. } in holders {
+            for Entry { place, near, .. } in holders.iter().map(|holder| &holder.entries[0]) {
                 let port = id.port(if near.kind == NodeKind::Switch { 0 } else { near.number });
                 let lids = Lids { lid: near.lid, lmc: 0 };
                 draft.set_address(*place, port, Some(near.guid), lids, report)?;
                 node_of.insert(near.guid, id);
             }
         }
-        for &Entry { place, near, rate, far } in self.holders.iter().flat_map(Holder::entries) {
+        for &Entry { place, near, rate, far } in self.holders.iter().flat_map(|it| &it.entries) {
             let Some(far) = far else { continue };
             let name = match node_of.get(&far.guid) {
                 Some(&node) => draft.node(node).name.clone(),
@@ -163,12 +153,12 @@ impl PortReport {
         let mut nodes: Vec<Vec<&Holder>> = Vec::new();
         let mut by_first_guid = FxHashMap::default();
         for holder in &self.holders {
-            let near = holder.first.near;
+            let near = holder.entries[0].near;
             let first_guid =
                 |step| Guid(near.guid.0.wrapping_sub(step * u64::from(near.number - 1)));
             let is_first_port = |guid: &Guid| {
                 self.by_guid.get(guid).map(|&index| &self.holders[index]).is_some_and(|other| {
-                    other.first.near.number == 1 && other.description == holder.description
+                    other.entries[0].near.number == 1 && other.description == holder.description
                 })
             };
             let first_guid = match near.kind {

@@ -10,7 +10,7 @@ const EXCERPT_CHARS: usize = 72;
 
 /// Why a file is no topology.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {}", Location(.file, *.line), printable(.cause))]
+#[error("{}: {}", location(.file, *.line), printable(.cause))]
 pub struct ParseError {
     /// The file's name.
     pub file: String,
@@ -35,7 +35,7 @@ pub struct Notice {
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", Location(&self.file, Some(self.line)), printable(&self.message))?;
+        write!(f, "{}: {}", location(&self.file, Some(self.line)), printable(&self.message))?;
         match self.count.saturating_sub(1) {
             0 => Ok(()),
             1 => write!(f, " (and 1 more line)"),
@@ -44,13 +44,8 @@ impl fmt::Display for Notice {
     }
 }
 
-struct Location<'a>(&'a str, Option<usize>);
-
-impl fmt::Display for Location<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(self.0))?;
-        self.1.map_or(Ok(()), |line| write!(f, ":{line}"))
-    }
+fn location(file: &str, line: Option<usize>) -> String {
+    printable(file) + &line.map(|line| format!(":{line}")).unwrap_or_default()
 }
 
 /// A line of one of the files read, or with line 0 the whole file.
@@ -95,7 +90,7 @@ pub enum Topic {
 
 #[derive(Default)]
 pub struct Report {
-    files: Vec<String>,
+    pub files: Vec<String>,
     skips: Vec<(Place, Notice)>,
     last_skipped: Place,
     topics: Vec<(Topic, (Place, Notice))>,
@@ -105,10 +100,6 @@ impl Report {
     pub fn add_file(&mut self, name: &str) -> Place {
         self.files.push(name.to_owned());
         Place { file: self.files.len() - 1, line: 0 }
-    }
-
-    pub fn file_count(&self) -> usize {
-        self.files.len()
     }
 
     /// Notes a line that is no part of a topology. A run of them makes one notice.

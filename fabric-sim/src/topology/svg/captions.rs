@@ -1,6 +1,4 @@
-//! The words in a picture. All of the user's text reaches the document through [`Text`].
-
-use std::fmt::{self, Display, Formatter};
+//! The words in a picture. All of the user's text reaches the document through [`escaped`].
 
 use ib_protocol::text::printable;
 
@@ -78,10 +76,6 @@ pub fn shorten(text: &str, limit: usize) -> String {
 }
 
 /// Text that XML will not take for markup.
-pub struct Text<'a>(pub &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&maud::Render::render(&printable(self.0)).0)
-    }
+pub fn escaped(text: &str) -> String {
+    maud::Render::render(&printable(text)).0
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use ib_protocol::link::{Speed, Width};
 
-use super::captions::{Text, captions, census, count, shorten};
+use super::captions::{captions, census, count, escaped, shorten};
 use super::fold::{Bundle, Diagram, name_of};
 use super::layout::Layout;
 use crate::topology::{Levels, Topology};
@@ -71,7 +71,7 @@ impl Display for Picture<'_> {
             f,
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="12">"#
         )?;
-        writeln!(f, "<title>{}</title>", Text(self.title))?;
+        writeln!(f, "<title>{}</title>", escaped(self.title))?;
         writeln!(f, "<style>path:hover {{ stroke-opacity: 1; stroke-width: 4 }}</style>")?;
         writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
         self.write_header(f, &rates)?;
@@ -83,19 +83,15 @@ impl Display for Picture<'_> {
 
 impl Picture<'_> {
     fn write_header(&self, f: &mut Formatter<'_>, rates: &Rates) -> fmt::Result {
-        let title = shorten(self.title, 60);
+        let title = escaped(&shorten(self.title, 60));
         writeln!(
             f,
-            r#"<text x="{MARGIN}" y="30" font-size="16" font-weight="bold">{}</text>"#,
-            Text(&title)
+            r#"<text x="{MARGIN}" y="30" font-size="16" font-weight="bold">{title}</text>"#
         )?;
         let everything: Vec<_> = self.topology.iter().map(|(id, _)| id).collect();
+        let nodes = census(self.topology, &everything);
         let links = count(self.topology.cables().len(), "link", "links");
-        writeln!(
-            f,
-            r#"<text x="{MARGIN}" y="50">{}, {links}</text>"#,
-            census(self.topology, &everything)
-        )?;
+        writeln!(f, r#"<text x="{MARGIN}" y="50">{nodes}, {links}</text>"#)?;
         let down = self.diagram.bundles.iter().filter(|bundle| bundle.is_down);
         if let cables @ 1.. = down.map(|bundle| bundle.cables).sum::<usize>() {
             writeln!(
@@ -148,11 +144,9 @@ impl Picture<'_> {
                 write!(f, r#"stroke-opacity="{opacity}" stroke-width="{thickness:.1}">"#)?;
                 writeln!(f, "<title>{links}, {width} {speed}</title></path>")?;
                 if is_prominent && bundle.cables > 1 && counts.len() < MAX_COUNTS {
-                    let is_free = |&(x, y): &Point| {
-                        counts
-                            .iter()
-                            .all(|((a, b), _)| (a - x).abs() > 26.0 || (b - y).abs() > 11.0)
-                    };
+                    let is_apart =
+                        |a: Point, b: Point| (a.0 - b.0).abs() > 26.0 || (a.1 - b.1).abs() > 11.0;
+                    let is_free = |&spot: &Point| counts.iter().all(|&(at, _)| is_apart(at, spot));
                     let spot = COUNT_SPOTS.into_iter().map(|along| curve.at(along)).find(is_free);
                     counts.extend(spot.map(|spot| (spot, bundle)));
                 }
@@ -186,11 +180,11 @@ impl Picture<'_> {
 
     fn write_box(&self, f: &mut Formatter<'_>, index: usize) -> fmt::Result {
         let (group, (column, row)) = (&self.diagram.groups[index], self.layout.places[index]);
-        let [label, detail] = captions(self.topology, group);
+        let [label, detail] = captions(self.topology, group).map(|text| escaped(&text));
         let (fill, radius) = if group.is_switch { ("#e3edf7", 2) } else { ("#f5f1e4", 12) };
         writeln!(f, r#"<g transform="translate({} {:.1})"><title>"#, left_of(column), top_of(row))?;
         for node in group.members.iter().chain(&group.hidden).map(|&id| self.topology.node(id)) {
-            writeln!(f, "{} {}", node.guid, Text(name_of(node)))?;
+            writeln!(f, "{} {}", node.guid, escaped(name_of(node)))?;
         }
         writeln!(f, "</title>")?;
         for offset in if group.members.len() > 1 { &[3, 0][..] } else { &[0] } {
@@ -199,12 +193,8 @@ impl Picture<'_> {
                 r##"<rect x="{offset}" y="{offset}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="{radius}" fill="{fill}" stroke="#667"/>"##
             )?;
         }
-        writeln!(f, r#"<text x="8" y="16">{}</text>"#, Text(&label))?;
-        writeln!(
-            f,
-            r##"<text x="8" y="31" font-size="10" fill="#444">{}</text></g>"##,
-            Text(&detail)
-        )
+        writeln!(f, r#"<text x="8" y="16">{label}</text>"#)?;
+        writeln!(f, r##"<text x="8" y="31" font-size="10" fill="#444">{detail}</text></g>"##)
     }
 }
 

@@ -65,13 +65,11 @@ impl Diagram {
         for (level, row) in rows.iter().enumerate().skip(1) {
             let peers = |switch: NodeId| {
                 let around = neighbors[switch.index()].iter();
-                match level {
-                    1 => around.filter(|&&n| levels.of(n) > 0).map(|n| n.index()).collect(),
-                    _ => around
-                        .filter(|&&n| levels.of(n) + 1 == level)
-                        .filter_map(|n| self.group_of[n.index()])
-                        .collect(),
+                if level == 1 {
+                    return around.filter(|&&n| levels.of(n) > 0).map(|n| n.index()).collect();
                 }
+                let below = around.filter(|&&n| levels.of(n) + 1 == level);
+                below.filter_map(|n| self.group_of[n.index()]).collect()
             };
             let alike = (is_crowded && levels.is_tree()).then(|| cluster(row, peers)).flatten();
             let in_order =

@@ -98,10 +98,8 @@ impl Draft {
     ) -> Result<(), Fault> {
         let address = self.builder.address_mut(port).map_err(|error| place.fault(error))?;
         address.guid = guid.filter(|guid| guid.0 != 0);
-        address.lmc = u8::try_from(lmc)
-            .ok()
-            .filter(|&lmc| lmc <= MAX_LMC)
-            .ok_or_else(|| place.fault(format!("an LMC is from 0 to {MAX_LMC}, not {lmc}")))?;
+        let bad_lmc = || place.fault(format!("an LMC is from 0 to {MAX_LMC}, not {lmc}"));
+        address.lmc = u8::try_from(lmc).ok().filter(|&lmc| lmc <= MAX_LMC).ok_or_else(bad_lmc)?;
         address.lid = u16::try_from(lid).ok().map(Lid).filter(|lid| lid.is_unicast());
         match address.lid {
             Some(kept) if *self.lid_holders.entry(kept).or_insert(port) != port => {
@@ -261,8 +259,6 @@ fn fault_of(error: TopologyError, place: Place, node_places: &[Place]) -> Fault 
 
 fn no_nodes(report: &Report) -> Fault {
     let cause = "found no nodes: expected the output of ibnetdiscover, or an ibsim net file";
-    match report.first_skip() {
-        Some(notice) => Place::default().fault(format!("{cause}; {}", notice.message)),
-        None => Place::default().fault(cause),
-    }
+    let skipped = report.first_skip().map(|notice| format!("; {}", notice.message));
+    Place::default().fault(format!("{cause}{}", skipped.unwrap_or_default()))
 }
