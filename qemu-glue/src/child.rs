@@ -1,6 +1,7 @@
-//! Child processes that do not outlive hcasim.
+//! Child processes: they do not outlive hcasim, and their last messages are kept.
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -18,4 +19,22 @@ pub fn end_with_this_thread(command: &mut Command, signal: Signal) {
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(arrange) };
+}
+
+/// Passes every line of `output` to `each`, and returns the last `count` of them.
+pub(crate) fn last_lines(
+    output: impl Read,
+    count: usize,
+    mut each: impl FnMut(&str),
+) -> Vec<String> {
+    let mut last = VecDeque::new();
+    for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        each(&line);
+        last.push_back(line);
+        if last.len() > count {
+            last.pop_front();
+        }
+    }
+    last.into()
 }

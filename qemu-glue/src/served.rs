@@ -33,13 +33,8 @@ pub struct ServedLab {
 }
 
 impl ServedLab {
-    /// Starts `runtime`, with each card on vfio-user at `directory/NAME.sock`. Every
-    /// `cards_a_host` cards in a row belong to one host.
-    pub fn start(runtime: Runtime, directory: &Path, cards_a_host: usize) -> Result<Self, Error> {
-        Self::start_with(runtime, directory, cards_a_host, |_| Transport::VfioUser)
-    }
-
-    /// As [`Self::start`], with the transport that `transport_of` gives for each host, from 0.
+    /// Starts `runtime`, with each card at `directory/NAME.sock`. Every `cards_a_host` cards in a
+    /// row belong to one host, and `transport_of` gives the transport of each host, from 0.
     pub fn start_with(
         mut runtime: Runtime,
         directory: &Path,

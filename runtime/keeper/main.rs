@@ -33,7 +33,6 @@ use crate::protocol::{
 };
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload"));
-const EIO: c_int = 5;
 /// `struct signalfd_siginfo`.
 const SIGNAL_INFO_LEN: usize = 128;
 
@@ -57,7 +56,7 @@ fn main() -> io::Result<()> {
             report(&owner, &[0]);
             keeper.watch(&owner, &lab);
         }
-        Err(error) => report(&owner, &[error.raw_os_error().unwrap_or(EIO)]),
+        Err(error) => report(&owner, &[error.raw_os_error().unwrap_or(shared::EIO)]),
     }
     end_all();
     fs::remove_dir_all(scratch)

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use ib_protocol::Time;
 use lab::Lab;
-use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
+use pcap_file::pcap::PcapHeader;
 use pcap_file::{DataLink, Endianness};
 
 use crate::Error;
-use crate::files::Stream;
+use crate::files::{Stream, copy_of};
 
 const ERF_TYPE_INFINIBAND: u8 = 21;
 const ERF_FLAG_VARYING_LENGTH: u8 = 0x04;
-const ERF_HEADER_LEN: u16 = 16;
+const ERF_HEADER_LEN: usize = 16;
 const FLUSH_AT: usize = 256 * 1024;
 
 /// A capture file. It only ever grows by whole packets.
@@ -46,26 +46,21 @@ impl Capture {
     /// Writes out what is buffered, or queues it for a pipe's reader. After an error the capture
     /// takes no more packets, and every flush repeats the error.
     pub fn flush(&self) -> Result<(), Error> {
-        self.attempt(RecordFile::write_out)
+        self.attempt(Recorder::write_out)
     }
 
     /// As [`Self::flush`], and waits while a pipe's reader takes the rest.
     pub fn finish(&self) -> Result<(), Error> {
-        self.attempt(|file| file.write_out().and_then(|()| file.stream.finish()))
+        self.attempt(|recorder| recorder.write_out().and_then(|()| recorder.stream.finish()))
     }
 
-    fn attempt(&self, work: impl FnOnce(&mut RecordFile) -> io::Result<()>) -> Result<(), Error> {
+    fn attempt(&self, work: impl FnOnce(&mut Recorder) -> io::Result<()>) -> Result<(), Error> {
         let mut recorder = self.lock();
         if recorder.failure.is_none() {
-            recorder.failure = work(&mut recorder.file).err();
+            recorder.failure = work(&mut recorder).err();
         }
-        match &recorder.failure {
-            None => Ok(()),
-            Some(cause) => Err(Error::Capture {
-                path: recorder.file.stream.path().to_owned(),
-                cause: io::Error::new(cause.kind(), cause.to_string()),
-            }),
-        }
+        let Some(cause) = &recorder.failure else { return Ok(()) };
+        Err(Error::Capture { path: recorder.stream.path().to_owned(), cause: copy_of(cause) })
     }
 
     fn lock(&self) -> MutexGuard<'_, Recorder> {
@@ -75,81 +70,47 @@ impl Capture {
 
 struct Recorder {
     start: Duration,
-    file: RecordFile,
-    pcap: PcapWriter<Pending>,
-    erf: Vec<u8>,
+    stream: Stream,
+    /// Whole records on their way to the file.
+    pending: Vec<u8>,
     failure: Option<io::Error>,
 }
 
 impl Recorder {
     fn create(path: &Path, start: Duration) -> io::Result<Self> {
-        let pending = Pending::default();
-        let mut file = RecordFile { stream: Stream::create(path)?, pending: pending.clone() };
+        let mut recorder =
+            Self { start, stream: Stream::create(path)?, pending: Vec::new(), failure: None };
         let header = PcapHeader {
             datalink: DataLink::ERF,
             endianness: Endianness::Little,
             ..PcapHeader::default()
         };
-        let pcap = PcapWriter::with_header(pending, header).map_err(io::Error::other)?;
-        file.write_out()?;
-        Ok(Self { start, file, pcap, erf: Vec::new(), failure: None })
+        header.write_to(&mut recorder.pending).map_err(io::Error::other)?;
+        recorder.write_out().map(|()| recorder)
     }
 
     fn record(&mut self, now: Time, packet: &[u8]) -> io::Result<()> {
         let stamp = self.start + (now - Time::ZERO);
+        let seconds = u32::try_from(stamp.as_secs()).map_err(io::Error::other)?;
         let fraction = (u64::from(stamp.subsec_nanos()) << 32) / 1_000_000_000;
         let wire_len = u16::try_from(packet.len()).map_err(io::Error::other)?;
-        let record_len = wire_len.saturating_add(ERF_HEADER_LEN);
+        let record_len = u16::try_from(ERF_HEADER_LEN + packet.len()).map_err(io::Error::other)?;
         let lost_packets = 0_u16;
 
-        self.erf.clear();
-        self.erf.extend((stamp.as_secs() << 32 | fraction).to_le_bytes());
-        self.erf.extend([ERF_TYPE_INFINIBAND, ERF_FLAG_VARYING_LENGTH]);
-        for field in [record_len, lost_packets, wire_len] {
-            self.erf.extend(field.to_be_bytes());
-        }
-        self.erf.extend_from_slice(packet);
-
-        let record =
-            PcapPacket::new(stamp, record_len.into(), &self.erf[..]).map_err(io::Error::other)?;
-        self.pcap.write_packet(&record).map_err(io::Error::other)?;
-        if self.file.pending.bytes().len() >= FLUSH_AT {
-            self.file.write_out()?;
-        }
-        Ok(())
-    }
-}
-
-/// Whole records on their way to the file. `PcapWriter` gives no access to its own writer.
-#[derive(Clone, Default)]
-struct Pending(Arc<Mutex<Vec<u8>>>);
-
-impl Pending {
-    fn bytes(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Write for Pending {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.bytes().write(bytes)
+        // pcap's own header: the time, and the length as captured and as sent.
+        let header = [seconds, stamp.subsec_micros(), record_len.into(), record_len.into()];
+        self.pending.extend(header.map(u32::to_le_bytes).as_flattened());
+        self.pending.extend((stamp.as_secs() << 32 | fraction).to_le_bytes());
+        self.pending.extend([ERF_TYPE_INFINIBAND, ERF_FLAG_VARYING_LENGTH]);
+        self.pending
+            .extend([record_len, lost_packets, wire_len].map(u16::to_be_bytes).as_flattened());
+        self.pending.extend_from_slice(packet);
+        if self.pending.len() >= FLUSH_AT { self.write_out() } else { Ok(()) }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-struct RecordFile {
-    stream: Stream,
-    pending: Pending,
-}
-
-impl RecordFile {
     fn write_out(&mut self) -> io::Result<()> {
-        let mut pending = self.pending.bytes();
-        let outcome = self.stream.write_all(&pending).and_then(|()| self.stream.flush());
-        pending.clear();
+        let outcome = self.stream.write_all(&self.pending).and_then(|()| self.stream.flush());
+        self.pending.clear();
         outcome
     }
 }

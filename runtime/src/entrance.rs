@@ -14,20 +14,11 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Entrance {
     listener: Watched<PrivateListener>,
-    paused_until: Option<Time>,
+    pub paused_until: Option<Time>,
 }
 
 impl Entrance {
-    pub fn bind(path: &Path, watcher: &Watcher, key: u32) -> Result<Self, Error> {
-        Self::bind_as(SocketType::STREAM, path, watcher, key)
-    }
-
-    pub fn bind_as(
-        kind: SocketType,
-        path: &Path,
-        watcher: &Watcher,
-        key: u32,
-    ) -> Result<Self, Error> {
+    pub fn bind(kind: SocketType, path: &Path, watcher: &Watcher, key: u32) -> Result<Self, Error> {
         let listener =
             watcher.watch(PrivateListener::bind_as(kind, path)?, key).map_err(Error::EventLoop)?;
         Ok(Self { listener, paused_until: None })
@@ -45,9 +36,5 @@ impl Entrance {
         if self.paused_until.take_if(|until| *until <= now).is_some() {
             let _ = self.listener.wait_for(Interest::Read);
         }
-    }
-
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.paused_until
     }
 }

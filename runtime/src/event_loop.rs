@@ -58,18 +58,16 @@ pub struct Runtime {
     wake: Watched<Arc<OwnedFd>>,
     requests: mpsc::Receiver<Request>,
     handle: LabHandle,
-    pcap: Option<PathBuf>,
+    options: RuntimeOptions,
     capture: Option<Capture>,
     capture_failed: bool,
-    printer: Printer,
-    on_failure: Option<FailureHook>,
 }
 
 impl Runtime {
     /// Puts `lab` on the wall clock, from the time that it shows now.
     pub fn new(lab: Lab, options: RuntimeOptions) -> Result<Self, Error> {
         let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        let watcher = Watcher::new(Arc::clone(&epoll), OWN);
+        let watcher = Watcher { epoll: Arc::clone(&epoll), owner: OWN };
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let (sender, requests) = mpsc::channel();
         Ok(Self {
@@ -83,11 +81,9 @@ impl Runtime {
             wake: watcher.watch(Arc::clone(&wake), WAKE).map_err(Error::EventLoop)?,
             requests,
             handle: LabHandle { requests: sender, wake },
-            pcap: options.pcap,
+            options,
             capture: None,
             capture_failed: false,
-            printer: options.printer,
-            on_failure: options.on_failure,
         })
     }
 
@@ -102,7 +98,7 @@ impl Runtime {
         build: impl FnOnce(Watcher, &mut Lab) -> Result<F, Error>,
     ) -> Result<(), Error> {
         let owner = u32::try_from(self.front_ends.len()).map_err(|_| Errno::NOSPC)?;
-        let front_end = build(Watcher::new(Arc::clone(&self.epoll), owner), &mut self.lab)?;
+        let front_end = build(Watcher { epoll: Arc::clone(&self.epoll), owner }, &mut self.lab)?;
         self.front_ends.push(Box::new(front_end));
         Ok(())
     }
@@ -110,14 +106,14 @@ impl Runtime {
     /// Starts the lab's thread. Only now is the capture file made, so that a lab that could not
     /// get its sockets spoils no other lab's capture.
     pub fn spawn(mut self) -> Result<RunningLab, Error> {
-        if let Some(path) = &self.pcap {
+        if let Some(path) = &self.options.pcap {
             let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             let start = since_1970.saturating_sub(self.started_at - Time::ZERO);
             let capture = Capture::create(path, start.saturating_sub(self.started.elapsed()))?;
             capture.tap(&mut self.lab);
             self.capture = Some(capture);
         }
-        let (handle, on_failure) = (self.handle.clone(), self.on_failure.take());
+        let (handle, on_failure) = (self.handle.clone(), self.options.on_failure.take());
         let thread = std::thread::Builder::new().name("lab".into()).spawn(move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.run()))
                 .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
@@ -147,7 +143,7 @@ impl Runtime {
             let timeout = self.prepare_to_wait()?;
             if self.handle_events(timeout)?.is_break() {
                 self.front_ends.iter_mut().for_each(|front_end| front_end.stopping(&mut self.lab));
-                self.printer.catch_up(&mut self.lab);
+                self.options.printer.catch_up(&mut self.lab);
                 return Ok(Summary::of(&self.lab));
             }
         }
@@ -170,7 +166,7 @@ impl Runtime {
         for front_end in &mut self.front_ends {
             front_end.after_turn(&mut self.lab);
         }
-        self.printer.catch_up(&mut self.lab);
+        self.options.printer.catch_up(&mut self.lab);
     }
 
     /// Returns the time-out for epoll: zero while there is work, else none, with the alarm set.
@@ -192,7 +188,7 @@ impl Runtime {
             && let Some(Err(error)) = self.capture.as_ref().map(Capture::flush)
         {
             self.capture_failed = true;
-            self.printer.line(format_args!("{error}; the lab runs on without it"));
+            self.options.printer.line(format_args!("{error}; the lab runs on without it"));
         }
     }
 

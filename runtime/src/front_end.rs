@@ -57,15 +57,11 @@ impl Interest {
 /// One front end's access to the event loop.
 #[derive(Clone, Debug)]
 pub struct Watcher {
-    epoll: Arc<OwnedFd>,
-    owner: u32,
+    pub(crate) epoll: Arc<OwnedFd>,
+    pub(crate) owner: u32,
 }
 
 impl Watcher {
-    pub(crate) fn new(epoll: Arc<OwnedFd>, owner: u32) -> Self {
-        Self { epoll, owner }
-    }
-
     /// Has [`FrontEnd::ready`] called with `key` whenever `source` has input.
     pub fn watch<S: AsFd>(&self, source: S, key: u32) -> io::Result<Watched<S>> {
         let token = u64::from(self.owner) << 32 | u64::from(key);

@@ -27,9 +27,7 @@ impl LabHandle {
         work: impl FnOnce(&mut Lab) -> R + Send + 'static,
     ) -> Result<R, Error> {
         let (reply, result) = mpsc::sync_channel(1);
-        self.send(Request::Call(Box::new(move |lab| {
-            let _ = reply.send(work(lab));
-        })));
+        self.send(Request::Call(Box::new(move |lab| _ = reply.send(work(lab)))));
         result.recv().map_err(|_| Error::Stopped)
     }
 

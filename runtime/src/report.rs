@@ -101,13 +101,6 @@ impl Summary {
         };
         firsts.into_iter().map(line).collect()
     }
-
-    /// How many driver mistakes there were, repeats included.
-    pub fn driver_mistakes(&self) -> u64 {
-        let is_mistake =
-            |logged: &&LoggedDiagnosis| logged.diagnosis.code.severity == Severity::DriverMistake;
-        self.diagnoses.iter().filter(is_mistake).map(|logged| logged.count).sum()
-    }
 }
 
 impl fmt::Display for Summary {

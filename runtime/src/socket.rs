@@ -77,13 +77,12 @@ fn socket(kind: SocketType) -> io::Result<OwnedFd> {
 }
 
 fn remove_if_stale(path: &Path, address: &SocketAddrUnix) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
+    let found = match fs::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        Err(error) => return Err(error),
-        Ok(found) if !found.file_type().is_socket() => {
-            return Err(io::Error::other("something that is not a socket is already there"));
-        }
-        Ok(_) => {}
+        found => found?,
+    };
+    if !found.file_type().is_socket() {
+        return Err(io::Error::other("something that is not a socket is already there"));
     }
     match rustix::net::connect(socket(SocketType::STREAM)?, address) {
         Err(Errno::CONNREFUSED) => fs::remove_file(path),

@@ -52,12 +52,8 @@ impl Confinement {
     /// A private folder for a kernel to run in, which will hold the file of its memory.
     pub fn make_folder() -> io::Result<TempDir> {
         let in_memory = Path::new("/dev/shm");
-        let parent = match std::env::var_os("TMPDIR") {
-            None if in_memory.is_dir() => in_memory.to_owned(),
-            _ => std::env::temp_dir(),
-        };
-        let mut folder = tempfile::Builder::new();
-        folder.prefix("hcasim-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
+        let is_usable = std::env::var_os("TMPDIR").is_none() && in_memory.is_dir();
+        private_folder_in(&if is_usable { in_memory.to_owned() } else { std::env::temp_dir() })
     }
 
     /// The kernel runs in `folder`, and can write there.
@@ -134,6 +130,11 @@ impl Confinement {
         self.grants.push(Grant { path, is_folder, writable });
         Ok(())
     }
+}
+
+pub fn private_folder_in(parent: &Path) -> io::Result<TempDir> {
+    let private = Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir_in(parent)
 }
 
 /// Also forbids new privileges, as Landlock and the filter require.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use runtime::clock::Instant;
 use rustix::process::Signal;
 
-use super::GuestError;
+use super::{GuestError, Result};
 use crate::child::end_with_this_thread;
 use crate::kit::Kit;
 
@@ -24,12 +24,12 @@ pub(super) enum Accelerator {
 }
 
 impl Accelerator {
-    pub fn choose(kit: &Kit) -> Result<Self, GuestError> {
+    pub fn choose(kit: &Kit) -> Result<Self> {
         let usable = || why_no_kvm().is_none() && kvm_passed(kit);
         Ok(Self::forced()?.unwrap_or_else(|| if usable() { Self::Kvm } else { Self::Tcg }))
     }
 
-    fn forced() -> Result<Option<Self>, GuestError> {
+    fn forced() -> Result<Option<Self>> {
         match std::env::var("HCASIM_ACCEL").unwrap_or_default().as_str() {
             "kvm" => Ok(Some(Self::Kvm)),
             "tcg" => Ok(Some(Self::Tcg)),
@@ -69,7 +69,7 @@ impl Accelerator {
 }
 
 /// Why guests will be emulated, as far as can be told without the trial.
-pub fn why_emulated() -> Result<Option<String>, GuestError> {
+pub fn why_emulated() -> Result<Option<String>> {
     match (Accelerator::forced()?, why_no_kvm()) {
         (Some(Accelerator::Tcg), _) => Ok(Some("HCASIM_ACCEL=tcg asks for it".to_owned())),
         (Some(Accelerator::Kvm), Some(why)) => {

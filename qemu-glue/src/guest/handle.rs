@@ -10,9 +10,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::link::Link;
-use super::machine::Machine;
-use super::{Command, ConsoleLine, GuestError, KernelReport, Output, Process, qmp};
-use crate::kit::{Kit, UmlKernel};
+use super::machine::{Engine, Machine};
+use super::{Command, ConsoleLine, GuestError, KernelReport, Output, Process, Result, qmp};
+use crate::kit::Kit;
 
 pub(super) const QMP_SOCKET: &str = "qmp.sock";
 pub(super) const GDB_SOCKET: &str = "gdb.sock";
@@ -27,7 +27,7 @@ pub struct Guest {
     pub(super) folder: TempDir,
     pub(super) _initramfs: Option<File>,
     pub(super) _kit: Arc<Kit>,
-    pub(super) _user_mode: Option<Arc<UmlKernel>>,
+    pub(super) _engine: Engine,
 }
 
 impl Guest {
@@ -38,7 +38,7 @@ impl Guest {
 
     /// The process ID of its QEMU, or of its kernel if that is User-Mode Linux.
     pub fn process_id(&self) -> u32 {
-        self.machine.id()
+        self.machine.0.id()
     }
 
     /// The socket for gdb's `target remote`, if the guest was started with one.
@@ -47,7 +47,7 @@ impl Guest {
     }
 
     /// Waits until the guest has booted and loaded its drivers.
-    pub fn wait_until_ready(&self) -> Result<(), GuestError> {
+    pub fn wait_until_ready(&self) -> Result<()> {
         self.wait_for_boot(1).map_err(|error| match error {
             _ if self.link.lock().boots > 0 => error,
             GuestError::Failed { node, reason, console } => {
@@ -63,7 +63,7 @@ impl Guest {
     }
 
     /// Waits until `count` ports are active and, if the guest has IPoIB, can carry IP.
-    pub fn wait_for_ports(&self, count: usize, limit: Duration) -> Result<(), GuestError> {
+    pub fn wait_for_ports(&self, count: usize, limit: Duration) -> Result<()> {
         let script = ["wait-for-ports".to_owned(), count.to_string(), limit.as_secs().to_string()];
         // The script keeps the limit itself, unless the driver hangs it.
         // A guest with no limit on its boot may be sitting in a debugger.
@@ -77,17 +77,17 @@ impl Guest {
     }
 
     /// Runs a command to its end. A command that fails is not an error: see [`Output::status`].
-    pub fn run(&self, command: Command) -> Result<Output, GuestError> {
+    pub fn run(&self, command: Command) -> Result<Output> {
         self.spawn(command)?.wait()
     }
 
     /// Starts a command beside any others.
-    pub fn spawn(&self, command: Command) -> Result<Process, GuestError> {
+    pub fn spawn(&self, command: Command) -> Result<Process> {
         Process::start(&self.link, command)
     }
 
     /// Reboots the guest, and waits until it has loaded its drivers again.
-    pub fn reboot(&self) -> Result<(), GuestError> {
+    pub fn reboot(&self) -> Result<()> {
         let next = self.link.lock().boots + 1;
         let _reboot = self.spawn(Command::new(["reboot"]))?;
         self.wait_for_boot(next)
@@ -112,21 +112,21 @@ impl Guest {
     }
 
     /// Fails if the guest has panicked or its process has ended.
-    pub fn check_alive(&self) -> Result<(), GuestError> {
+    pub fn check_alive(&self) -> Result<()> {
         self.link.check_alive(&mut self.link.lock())?;
         self.link.wait("the end of a panic", None, |state| (!state.console.panicked).then_some(()))
     }
 
     /// Runs a command of QEMU's machine protocol, such as `system_reset`; `arguments` is an object.
     /// User-Mode Linux has no such thing.
-    pub fn qmp(&self, command: &str, arguments: &Value) -> Result<Value, GuestError> {
+    pub fn qmp(&self, command: &str, arguments: &Value) -> Result<Value> {
         qmp::execute(&self.folder.path().join(QMP_SOCKET), command, arguments).map_err(|error| {
             let reason = format!("QEMU did not carry out {command}: {error}");
             GuestError::Failed { node: self.node(), reason, console: Vec::new() }
         })
     }
 
-    fn wait_for_boot(&self, count: u64) -> Result<(), GuestError> {
+    fn wait_for_boot(&self, count: u64) -> Result<()> {
         let deadline = self.boot_timeout.and_then(|limit| Instant::now().checked_add(limit));
         self.link.wait("the boot", deadline, |state| (state.boots >= count).then_some(()))?;
         self.link.wait("the drivers to load", deadline, |s| s.drivers_loaded.then_some(()))

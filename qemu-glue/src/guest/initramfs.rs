@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::path::Path;
 
 use super::export::Export;
 use super::kernel::Kernel;
-use super::{GuestError, at};
+use super::{Result, at};
 use crate::kit::Kit;
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
@@ -37,12 +36,13 @@ pub(super) struct Initramfs {
 
 impl Initramfs {
     /// The part that every guest of a lab has.
-    pub fn common(kit: &Kit, kernel: &Kernel, exports: &[Export]) -> Result<Self, GuestError> {
+    pub fn common(kit: &Kit, kernel: &Kernel, exports: &[Export]) -> Result<Self> {
         let mut archive = Self::default();
         for folder in ["dev", "proc", "kit", "layer", "root"] {
             archive.add_folder(folder);
         }
-        let busybox = read(&kit.tree().join("usr/bin/busybox"))?;
+        let path = kit.tree().join("usr/bin/busybox");
+        let busybox = std::fs::read(&path).map_err(at(&path))?;
         archive.add("bin/busybox", PROGRAM, &busybox);
         // A copy in memory starts quicker than the kit's, and a user's package cannot replace it.
         archive.add("files/usr/lib/hcasim/busybox", PROGRAM, &busybox);
@@ -100,8 +100,4 @@ impl Initramfs {
             self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
         }
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, GuestError> {
-    std::fs::read(path).map_err(at(path))
 }

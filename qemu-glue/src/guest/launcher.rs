@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,13 +16,12 @@ use super::handle::{GDB_SOCKET, QMP_SOCKET};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::link::{Link, State};
-use super::machine::{Machine, Program};
+use super::machine::{Engine, Machine};
 use super::protocol::PORT_NAME;
 use super::running::{self, Boots};
-use super::virtio::VirtioPlaces;
 use super::window::Window;
-use super::{Guest, GuestError, GuestOptions, at, existing_folder, tsc, user_mode};
-use crate::Confinement;
+use super::{Guest, GuestError, GuestOptions, Result, at, existing_folder, tsc, user_mode, virtio};
+use crate::confinement::{Confinement, private_folder_in};
 use crate::kit::{Kit, UmlKernel};
 use crate::vfio::{device_arguments, memory_arguments};
 
@@ -47,11 +45,6 @@ const QEMU_KERNEL_ARGUMENTS: &[&str] = &[
 const APPEND_LIMIT: usize = 1700;
 const CONSOLE_BUFFER: usize = 4 << 20;
 
-enum Engine {
-    Qemu(Accelerator),
-    UserMode(Arc<UmlKernel>),
-}
-
 /// Checked options, from which guests can be started.
 pub struct Launcher {
     pub(super) kit: Arc<Kit>,
@@ -64,25 +57,17 @@ pub struct Launcher {
 
 impl Launcher {
     /// Checks the options and the kernel, and finds the kernel's modules.
-    pub fn new(kit: Kit, options: GuestOptions) -> Result<Self, GuestError> {
+    pub fn new(kit: Kit, options: GuestOptions) -> Result<Self> {
         Self::prepare(kit, None, options)
     }
 
     /// For guests that are User-Mode Linux, whose cards must be served over vhost-user. The options
     /// `kernel`, `modules`, `cpus`, `gdb` and `qemu_arguments` do not apply to them.
-    pub fn user_mode(
-        kit: Kit,
-        kernel: UmlKernel,
-        options: GuestOptions,
-    ) -> Result<Self, GuestError> {
+    pub fn user_mode(kit: Kit, kernel: UmlKernel, options: GuestOptions) -> Result<Self> {
         Self::prepare(kit, Some(kernel), options)
     }
 
-    fn prepare(
-        kit: Kit,
-        user_mode: Option<UmlKernel>,
-        options: GuestOptions,
-    ) -> Result<Self, GuestError> {
+    fn prepare(kit: Kit, user_mode: Option<UmlKernel>, options: GuestOptions) -> Result<Self> {
         if options.append.len() > APPEND_LIMIT {
             let problem = format!("at most {APPEND_LIMIT} bytes fit on the kernel's command line");
             return Err(GuestError::BadInput(problem));
@@ -102,12 +87,8 @@ impl Launcher {
         };
         for (index, (folder, place)) in kernel.modules.folders.iter().cloned().enumerate() {
             let mount_point = format!("/usr/lib/modules/{}/{place}", kernel.release);
-            exports.push(Export {
-                tag: format!("modules{index}"),
-                folder,
-                mount_point,
-                writable: false,
-            });
+            let tag = format!("modules{index}");
+            exports.push(Export { tag, folder, mount_point, writable: false });
         }
         let initramfs = Initramfs::common(&kit, &kernel, &exports)?;
         let engine = match user_mode {
@@ -132,7 +113,7 @@ impl Launcher {
     }
 
     /// Boots one guest for each list of cards' sockets, all at once, until their drivers are loaded.
-    pub fn boot(&self, cards: &[&[PathBuf]]) -> Result<Vec<Guest>, GuestError> {
+    pub fn boot(&self, cards: &[&[PathBuf]]) -> Result<Vec<Guest>> {
         let start = |(node, sockets): (usize, &&[PathBuf])| self.start(node, cards.len(), sockets);
         let guests = (1..).zip(cards).map(start).collect::<Result<Vec<_>, _>>()?;
         guests.iter().try_for_each(Guest::wait_until_ready)?;
@@ -140,7 +121,7 @@ impl Launcher {
     }
 
     /// Starts guest `node` (from 1) of `hosts`. Next comes [`Guest::wait_until_ready`].
-    pub fn start(&self, node: usize, hosts: usize, cards: &[PathBuf]) -> Result<Guest, GuestError> {
+    pub fn start(&self, node: usize, hosts: usize, cards: &[PathBuf]) -> Result<Guest> {
         if hosts > MAX_GUESTS || !(1..=hosts).contains(&node) {
             let problem = format!("there is no node{node} of {hosts}; the most is {MAX_GUESTS}");
             return Err(GuestError::BadInput(problem));
@@ -155,8 +136,8 @@ impl Launcher {
         let mut file = tempfile::tempfile_in(&folder).map_err(at(folder.path()))?;
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
         let enrol = |guest: &Guest| running::enrol(guest, Boots::Linux, cards);
-        if let Engine::UserMode(_) = self.engine {
-            let (root, image) = (self.root(), &self.kernel.image);
+        if let Engine::UserMode(uml) = &self.engine {
+            let (root, image) = (self.root(), &uml.image());
             let exports = [&root].into_iter().chain(&self.exports);
             let mut kernel =
                 user_mode::command(image, &file, &self.options, exports, cards, folder.path())?;
@@ -178,19 +159,15 @@ impl Launcher {
         folder: TempDir,
         initramfs: Option<File>,
         filter: impl FnOnce(UnixStream) -> io::Result<UnixStream>,
-    ) -> Result<Guest, GuestError> {
+    ) -> Result<Guest> {
         let mut state = State::default();
         if let Some(logs) = &self.options.logs {
             let path = logs.join(format!("node{node}.log"));
             state.console.log = Some(File::create(&path).map_err(at(&path))?);
         }
-        let (program, user_mode) = match &self.engine {
-            Engine::Qemu(_) => {
-                command.args(&self.options.qemu_arguments);
-                (Program::Qemu, None)
-            }
-            Engine::UserMode(kernel) => (Program::UserMode, Some(kernel.clone())),
-        };
+        if !self.engine.is_user_mode() {
+            command.args(&self.options.qemu_arguments);
+        }
         tracing::debug!("node{node}: {command:?}");
         let connect = || {
             let ((agent, agent_end), (console, console_end)) =
@@ -199,21 +176,20 @@ impl Launcher {
             rustix::net::sockopt::set_socket_send_buffer_size(&console_end, CONSOLE_BUFFER)?;
             command.stdin(OwnedFd::from(agent_end)).stdout(OwnedFd::from(console_end));
             let console = filter(console)?;
-            let window = Window::new(program == Program::UserMode);
+            let window = Window::new(self.engine.is_user_mode());
             let link =
                 Link::start(node, agent, console, window, state, self.options.cancel.clone())?;
-            Ok((Machine::start(program, command, link.clone())?, link))
+            Ok((Machine::start(&self.engine, command, link.clone())?, link))
         };
-        let (machine, link) = connect().map_err(at(Path::new(program.name())))?;
-        let boot_timeout = self.options.boot_timeout;
+        let (machine, link) = connect().map_err(at(Path::new(self.engine.name())))?;
         Ok(Guest {
             machine,
             link,
-            boot_timeout,
+            boot_timeout: self.options.boot_timeout,
             folder,
             _initramfs: initramfs,
             _kit: self.kit.clone(),
-            _user_mode: user_mode,
+            _engine: self.engine.clone(),
         })
     }
 
@@ -223,7 +199,7 @@ impl Launcher {
         node: usize,
         cards: &[PathBuf],
         folder: &Path,
-    ) -> Result<Command, GuestError> {
+    ) -> Result<Command> {
         let Engine::Qemu(accelerator) = &self.engine else {
             return Err(GuestError::BadInput("this needs QEMU, not User-Mode Linux".to_owned()));
         };
@@ -237,8 +213,7 @@ impl Launcher {
         qemu.args(accelerator.arguments()).args(["-smp", &options.cpus.to_string()]);
         qemu.args(memory_arguments(&options.memory_mib.to_string())).args(device_arguments(cards));
 
-        let mut places = VirtioPlaces::default();
-        let serial = format!("virtio-serial-pci,max_ports=2,{}", places.next(&mut qemu));
+        let serial = format!("virtio-serial-pci,max_ports=2,{}", virtio::place(0, &mut qemu));
         // The two sockets come as QEMU's standard input and output.
         qemu.args(["-chardev", "socket,id=agent,fd=0", "-device", &serial]);
         qemu.args(["-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}")]);
@@ -247,9 +222,9 @@ impl Launcher {
         if options.gdb {
             qemu.arg("-chardev").arg(listener("gdb", GDB_SOCKET)).args(["-gdb", "chardev:gdb"]);
         }
-        for export in [&self.root()].into_iter().chain(&self.exports) {
+        for (index, export) in (1..).zip([&self.root()].into_iter().chain(&self.exports)) {
             let [backend @ .., mut device] = export.qemu_arguments();
-            device.push(format!(",{}", places.next(&mut qemu)));
+            device.push(format!(",{}", virtio::place(index, &mut qemu)));
             qemu.args(backend).arg(device);
         }
         for Export { folder, .. } in self.exports.iter().filter(|export| export.writable) {
@@ -278,8 +253,7 @@ impl Launcher {
 }
 
 /// A folder for one guest's sockets and files.
-pub(super) fn private_folder() -> Result<TempDir, GuestError> {
-    let private = fs::Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-    folder.map_err(at(&std::env::temp_dir()))
+pub(super) fn private_folder() -> Result<TempDir> {
+    let parent = std::env::temp_dir();
+    private_folder_in(&parent).map_err(at(&parent))
 }

@@ -13,11 +13,11 @@ use runtime::clock::{self, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::Signal;
 
-use super::GuestError;
 use super::command::Sink;
 use super::console::Console;
 use super::protocol::{CHUNK, Decoder, Message, Stream};
 use super::window::Window;
+use super::{GuestError, Result};
 
 /// The most output that is collected from one stream of one command.
 pub(super) const OUTPUT_LIMIT: usize = 256 << 20;
@@ -123,7 +123,7 @@ impl Link {
         awaited: &str,
         deadline: Option<Instant>,
         mut check: impl FnMut(&mut State) -> Option<T>,
-    ) -> Result<T, GuestError> {
+    ) -> Result<T> {
         let mut state = self.lock();
         loop {
             if let Some(value) = check(&mut state) {
@@ -131,14 +131,13 @@ impl Link {
             }
             self.check_alive(&mut state)?;
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                let (node, console) = (self.node, state.console.tail(CONSOLE_TAIL));
-                return Err(GuestError::TimedOut { node, awaited: awaited.to_owned(), console });
+                return Err(self.timeout(&state, awaited.to_owned()));
             }
             state = self.changed.wait_timeout(state, TICK).unwrap_or_else(|e| e.into_inner()).0;
         }
     }
 
-    pub fn check_alive(&self, state: &mut State) -> Result<(), GuestError> {
+    pub fn check_alive(&self, state: &mut State) -> Result<()> {
         if self.cancel.load(Ordering::Relaxed) {
             return Err(GuestError::Cancelled);
         }
@@ -162,6 +161,10 @@ impl Link {
 
     pub fn failure(&self, state: &State, reason: String) -> GuestError {
         GuestError::Failed { node: self.node, reason, console: state.console.tail(CONSOLE_TAIL) }
+    }
+
+    pub fn timeout(&self, state: &State, awaited: String) -> GuestError {
+        GuestError::TimedOut { node: self.node, awaited, console: state.console.tail(CONSOLE_TAIL) }
     }
 
     /// Reads what has arrived, up to a bound. Returns whether more can come.
@@ -215,7 +218,11 @@ impl Link {
             }),
             Message::Received { count } => self.window.note_read(count as usize),
             Message::Ready => self.update(|state| state.drivers_loaded = true),
-            Message::Exited { id, wait_status } => self.end(id, Ending::Exited(wait_status)),
+            Message::Exited { id, wait_status } => self.update(|state| {
+                if let Some(slot) = state.processes.get_mut(&id) {
+                    slot.ending.get_or_insert(Ending::Exited(wait_status));
+                }
+            }),
             Message::InputTaken { id } => {
                 if let Some(slot) = self.lock().processes.get(&id) {
                     let _ = slot.input_taken.try_send(());
@@ -224,14 +231,6 @@ impl Link {
             Message::Output { id, stream, data } => self.deliver(id, stream, &data),
             _ => {}
         }
-    }
-
-    fn end(&self, id: u32, ending: Ending) {
-        self.update(|state| {
-            if let Some(slot) = state.processes.get_mut(&id) {
-                slot.ending.get_or_insert(ending);
-            }
-        });
     }
 
     fn deliver(&self, id: u32, stream: Stream, data: &[u8]) {

@@ -1,7 +1,6 @@
 //! The process of one guest: QEMU, or User-Mode Linux.
 
-use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
@@ -11,61 +10,58 @@ use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, kill_process_group, prlimit, waitid,
 };
 
+use super::accelerator::Accelerator;
 use super::link::Link;
-use crate::child::end_with_this_thread;
+use crate::child::{end_with_this_thread, last_lines};
+use crate::kit::UmlKernel;
 
 const KEPT_MESSAGES: usize = 10;
 pub(super) const POWERED_OFF: &str = "the guest powered off";
 
 /// What runs a guest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Program {
-    Qemu,
-    UserMode,
+#[derive(Clone)]
+pub(super) enum Engine {
+    Qemu(Accelerator),
+    UserMode(Arc<UmlKernel>),
 }
 
-impl Program {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Qemu => "QEMU",
-            Self::UserMode => "User-Mode Linux",
-        }
+impl Engine {
+    pub fn is_user_mode(&self) -> bool {
+        matches!(self, Self::UserMode(_))
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_user_mode() { "User-Mode Linux" } else { "QEMU" }
     }
 }
 
 /// Dropping this kills the process. So does the end of this program, however it comes.
-pub(super) struct Machine(Child);
+pub(super) struct Machine(pub Child);
 
 impl Machine {
-    pub fn start(program: Program, mut command: Command, link: Arc<Link>) -> io::Result<Self> {
+    pub fn start(engine: &Engine, mut command: Command, link: Arc<Link>) -> io::Result<Self> {
         // In a group of its own, Ctrl-C reaches hcasim alone, which then stops things in order.
         command.stderr(Stdio::piped()).process_group(0);
         end_with_this_thread(&mut command, Signal::KILL);
+        let (name, is_user_mode) = (engine.name(), engine.is_user_mode());
         let (started, start) = mpsc::channel();
         thread::Builder::new().name(format!("node{} machine", link.node)).spawn(move || {
             let mut spawned = command.spawn();
             // It holds the guest's ends of the sockets.
             drop(command);
             let running = spawned.as_mut().map(|c| (Pid::from_child(c), c.stderr.take())).ok();
-            if let (Program::UserMode, Some((pid, _))) = (program, &running) {
+            if is_user_mode && let Some((pid, _)) = running {
                 // Each panic would dump the guest's memory and the sanitizer's.
-                let _ = prlimit(
-                    Some(*pid),
-                    Resource::Core,
-                    Rlimit { current: Some(0), maximum: Some(0) },
-                );
+                let none = Rlimit { current: Some(0), maximum: Some(0) };
+                let _ = prlimit(Some(pid), Resource::Core, none);
             }
             let _ = started.send(spawned);
             if let Some((pid, Some(messages))) = running {
-                let reason = watch(program.name(), link.node, pid, messages);
+                let reason = watch(name, link.node, pid, messages);
                 link.update(|state| state.stopped = Some(reason));
             }
         })?;
         start.recv().map_err(io::Error::other)?.map(Self)
-    }
-
-    pub fn id(&self) -> u32 {
-        self.0.id()
     }
 }
 
@@ -80,15 +76,7 @@ impl Drop for Machine {
 
 /// Waits for the process to end, and says how it did.
 fn watch(name: &str, node: usize, pid: Pid, messages: impl Read) -> String {
-    let mut last = VecDeque::new();
-    for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line).into_owned();
-        tracing::info!("node{node}: {line}");
-        last.push_back(format!("\n  {line}"));
-        if last.len() > KEPT_MESSAGES {
-            last.pop_front();
-        }
-    }
+    let last = last_lines(messages, KEPT_MESSAGES, |line| tracing::info!("node{node}: {line}"));
     // Reaping is left to `drop`, so that the process ID cannot be reused before it is killed.
     let status = waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     // QEMU also ends with status 0 when it is asked to by a signal.
@@ -99,5 +87,5 @@ fn watch(name: &str, node: usize, pid: Pid, messages: impl Read) -> String {
         Some((_, Some(signal))) => format!("{name} was killed by signal {signal}"),
         _ => format!("{name} has ended"),
     };
-    how + &String::from_iter(last)
+    last.iter().fold(how, |text, line| text + "\n  " + line)
 }

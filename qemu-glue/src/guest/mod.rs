@@ -52,13 +52,15 @@ pub use process::Process;
 pub use protocol::TerminalSize;
 pub use running::with_guests_stopped;
 
+type Result<T, E = GuestError> = std::result::Result<T, E>;
+
 /// Names the file in an I/O error.
 fn at(path: &Path) -> impl FnOnce(io::Error) -> GuestError {
     move |cause| GuestError::File { path: path.to_owned(), cause }
 }
 
 /// The absolute path of a folder that the user named.
-fn existing_folder(path: &Path) -> Result<PathBuf, GuestError> {
+fn existing_folder(path: &Path) -> Result<PathBuf> {
     let absolute = path.canonicalize().map_err(at(path))?;
     if absolute.is_dir() {
         Ok(absolute)

@@ -12,7 +12,7 @@ use ib_protocol::Time;
 
 use super::link::{Link, State};
 use super::running::{self, Boots};
-use super::{Command, GuestError, Process};
+use super::{Command, GuestError, Process, Result};
 
 /// For the card at `socket`: says whether a port that was opened at the first time may have its
 /// link at the second. It never blocks.
@@ -32,7 +32,7 @@ pub(crate) fn link_gate(socket: PathBuf) -> impl FnMut(Time, Time) -> bool + Sen
     }
 }
 
-fn wait_for_probes(link: &Arc<Link>, boots: Boots) -> Result<(), GuestError> {
+fn wait_for_probes(link: &Arc<Link>, boots: Boots) -> Result<()> {
     // Any reboot may bring iPXE back, which has no agent.
     let is_in_ipxe = |s: &State| boots == Boots::Ipxe && (s.boots == 0 || s.console.is_in_ipxe);
     loop {

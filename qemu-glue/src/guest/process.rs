@@ -13,7 +13,7 @@ use rustix::process::Signal;
 
 use super::link::{Ending, Link, OUTPUT_LIMIT, Slot};
 use super::protocol::{CHUNK, FRAME_LIMIT, Message};
-use super::{Command, GuestError, Output, TerminalSize};
+use super::{Command, GuestError, Output, Result, TerminalSize};
 
 /// A running command. Dropping this kills it, with its process group.
 #[must_use = "dropping a process kills it"]
@@ -25,7 +25,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn start(link: &Arc<Link>, command: Command) -> Result<Self, GuestError> {
+    pub(super) fn start(link: &Arc<Link>, command: Command) -> Result<Self> {
         check(&command.arguments).map_err(|problem| GuestError::BadInput(problem.to_owned()))?;
         let summary = format!("`{}`", command.summary());
         let Command { arguments, input, sinks, terminal, timeout } = command;
@@ -53,7 +53,7 @@ impl Process {
     }
 
     /// Waits for the command's end. Daemons that it started live on, and their output is dropped.
-    pub fn wait(self) -> Result<Output, GuestError> {
+    pub fn wait(self) -> Result<Output> {
         let ended = self.link.wait(&self.summary, self.deadline, |state| {
             let slot = state.processes.get_mut(&self.id)?;
             Some((slot.ending.take()?, std::mem::take(&mut slot.collected)))
@@ -81,7 +81,7 @@ impl Process {
 
     /// Waits, within the command's time limit, until its collected output holds `text`.
     /// Returns false if the command ends without having written it.
-    pub fn wait_for_output(&self, text: &str) -> Result<bool, GuestError> {
+    pub fn wait_for_output(&self, text: &str) -> Result<bool> {
         let awaited = format!("{text:?} from {}", self.summary);
         let found = self.link.wait(&awaited, self.deadline, |state| {
             let slot = state.processes.get(&self.id)?;

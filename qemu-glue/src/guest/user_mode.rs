@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::export::Export;
-use super::{GuestError, GuestOptions, at};
+use super::{GuestError, GuestOptions, Result, at};
 use crate::Confinement;
 use crate::vhost::{PATIENCE_ARGUMENTS, device_argument};
 
@@ -34,7 +34,7 @@ pub(super) fn command<'a>(
     exports: impl Iterator<Item = &'a Export>,
     cards: &[PathBuf],
     folder: &Path,
-) -> Result<Command, GuestError> {
+) -> Result<Command> {
     if cards.len() > MAX_CARDS {
         let problem = format!("User-Mode Linux holds at most {MAX_CARDS} cards");
         return Err(GuestError::BadInput(problem));

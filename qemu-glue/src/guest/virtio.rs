@@ -7,22 +7,14 @@ use std::process::Command;
 
 const FUNCTIONS_A_PORT: usize = 8;
 
-#[derive(Default)]
-pub(super) struct VirtioPlaces {
-    taken: usize,
-}
-
-impl VirtioPlaces {
-    /// The settings for one more device. It may add the root port that they name to `qemu`.
-    pub fn next(&mut self, qemu: &mut Command) -> String {
-        let (port, function) = (self.taken / FUNCTIONS_A_PORT, self.taken % FUNCTIONS_A_PORT);
-        self.taken += 1;
-        if function == 0 {
-            // The cards' ports have the chassis from 200 up, and slot 0.
-            let slot = port + 1;
-            let settings = format!("id=virtio{port},chassis=200,slot={slot},hotplug=off");
-            qemu.args(["-device", &format!("pcie-root-port,{settings}")]);
-        }
-        format!("bus=virtio{port},addr=0.{function},multifunction=on,x-pcie-pm-no-soft-reset=on")
+/// The settings for each device in turn, from 0. It may add the root port that they name to `qemu`.
+pub(super) fn place(index: usize, qemu: &mut Command) -> String {
+    let (port, function) = (index / FUNCTIONS_A_PORT, index % FUNCTIONS_A_PORT);
+    if function == 0 {
+        // The cards' ports have the chassis from 200 up, and slot 0.
+        let slot = port + 1;
+        let settings = format!("id=virtio{port},chassis=200,slot={slot},hotplug=off");
+        qemu.args(["-device", &format!("pcie-root-port,{settings}")]);
     }
+    format!("bus=virtio{port},addr=0.{function},multifunction=on,x-pcie-pm-no-soft-reset=on")
 }

@@ -1,8 +1,7 @@
 //! Runs mmdebstrap, as root or in a user namespace.
 
-use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -10,18 +9,13 @@ use std::thread;
 use rustix::process::Signal;
 
 use super::recipe::{self, Recipe};
-use super::{KitError, Package, at, packages};
-use crate::child::end_with_this_thread;
+use super::{KitError, Package, Progress, Result, at, packages};
+use crate::child::{end_with_this_thread, last_lines};
 
 pub(super) const LOG_TAIL: usize = 15;
 
 /// Fills the empty folder `staging` with `tree/`, `vmlinuz` and `versions.txt`.
-pub(super) fn build(
-    recipe: &Recipe,
-    staging: &Path,
-    log: &Path,
-    progress: &mut dyn FnMut(&str),
-) -> Result<(), KitError> {
+pub(super) fn build(recipe: &Recipe, staging: &Path, log: &Path, progress: Progress) -> Result<()> {
     let mode = choose_mode()?;
     let (inputs, tree) = (staging.join("inputs"), staging.join("tree"));
     write_inputs(recipe, &inputs).map_err(at(&inputs))?;
@@ -44,11 +38,7 @@ pub(super) fn build(
 }
 
 /// Fills the empty folder `staging` with the tree in Debian's linux-source package.
-pub(super) fn linux_source(
-    staging: &Path,
-    log: &Path,
-    progress: &mut dyn FnMut(&str),
-) -> Result<(), KitError> {
+pub(super) fn linux_source(staging: &Path, log: &Path, progress: Progress) -> Result<()> {
     let options = ["--variant=extract".into(), "--include=linux-source".into()];
     let mut unpack = Command::new("sh");
     unpack.current_dir(staging).arg("-c").arg(
@@ -58,7 +48,7 @@ pub(super) fn linux_source(
     run_pipeline(mmdebstrap(choose_mode()?, &options), unpack, log, progress)
 }
 
-pub(super) fn choose_mode() -> Result<&'static str, KitError> {
+pub(super) fn choose_mode() -> Result<&'static str> {
     let unsupported = |text: &str| Err(KitError::Unsupported(text.to_owned()));
     if !cfg!(target_arch = "x86_64") {
         return unsupported("the guest kit needs an x86-64 host");
@@ -130,9 +120,8 @@ fn mmdebstrap(mode: &str, options: &[String]) -> Command {
     if std::env::var_os("TMPDIR").is_none() {
         command.env("TMPDIR", "/var/tmp");
     }
-    command
-        .args(["--architectures=amd64", "--format=tar", &format!("--mode={mode}")])
-        .args(options);
+    command.args(["--architectures=amd64", "--format=tar", &format!("--mode={mode}")]);
+    command.args(options);
     command.args(host_apt_options().iter().map(|option| format!("--aptopt={option}")));
     command.args([recipe::SUITE, "-"]);
     command.args(std::env::var_os("HCASIM_MIRROR").filter(|mirror| !mirror.is_empty()));
@@ -142,10 +131,8 @@ fn mmdebstrap(mode: &str, options: &[String]) -> Command {
 /// How the host's apt reaches its mirrors, which mmdebstrap would otherwise ignore.
 fn host_apt_options() -> Vec<String> {
     let keys = ["http::Proxy", "https::Proxy", "Check-Valid-Until", "Check-Date"];
-    let dump = Command::new("apt-config")
-        .arg("dump")
-        .args(keys.map(|key| format!("Acquire::{key}")))
-        .output();
+    let keys = keys.map(|key| format!("Acquire::{key}"));
+    let dump = Command::new("apt-config").arg("dump").args(keys).output();
     let text = dump.map(|output| output.stdout).unwrap_or_default();
     String::from_utf8_lossy(&text).lines().map(str::to_owned).collect()
 }
@@ -154,8 +141,8 @@ fn run_pipeline(
     mut bootstrap: Command,
     mut unpack: Command,
     log: &Path,
-    progress: &mut dyn FnMut(&str),
-) -> Result<(), KitError> {
+    progress: Progress,
+) -> Result<()> {
     let mut log_file = File::create(log).map_err(at(log))?;
     let start = || -> io::Result<_> {
         let (messages, message_writer) = io::pipe()?;
@@ -179,22 +166,16 @@ fn run_pipeline(
         io::copy(&mut archive, &mut io::sink()).is_ok() && unpacked
     });
 
-    let mut tail = VecDeque::new();
-    for line in BufReader::new(messages).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line).into_owned();
+    let tail = last_lines(messages, LOG_TAIL, |line| {
         // A full disk also fails the build, which says more than this error would.
         let _ = writeln!(log_file, "{line}");
         if let Some(step) = line.strip_prefix("I: ").and_then(step_for_user) {
             progress(step);
         }
-        tail.push_back(line);
-        if tail.len() > LOG_TAIL {
-            tail.pop_front();
-        }
-    }
+    });
     let succeeded = [succeeds(bootstrapping), unpacked.join().unwrap_or(false)];
     if succeeded.contains(&false) {
-        return Err(KitError::Build { log: log.to_owned(), tail: Vec::from(tail).join("\n") });
+        return Err(KitError::Build { log: log.to_owned(), tail: tail.join("\n") });
     }
     Ok(())
 }

@@ -53,6 +53,11 @@ pub enum KitError {
     },
 }
 
+type Result<T, E = KitError> = std::result::Result<T, E>;
+
+/// Is told each step of a build, in words for the user.
+type Progress<'a> = &'a mut dyn FnMut(&str);
+
 /// Names the file in an I/O error.
 fn at(path: &Path) -> impl FnOnce(io::Error) -> KitError {
     move |cause| KitError::File { path: path.to_owned(), cause }
@@ -83,14 +88,9 @@ impl Kit {
         link.canonicalize().unwrap_or(link)
     }
 
-    /// A command that runs one of the tree's programs on the host, such as `usr/sbin/opensm`.
+    /// A command that runs one of the tree's programs on the host, under this `name`.
     ///
     /// It goes through the tree's own loader and libraries, so it needs neither root nor a chroot.
-    pub fn program(&self, path_in_tree: &str) -> Command {
-        self.program_named(path_in_tree, path_in_tree)
-    }
-
-    /// As [`Kit::program`], for a program that acts on the name that it is called by.
     pub(crate) fn program_named(&self, path_in_tree: &str, name: &str) -> Command {
         let libraries = self.tree().join(LIBRARIES);
         let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use super::{KitError, at};
+use super::{KitError, Result, at};
 
 const DEB_MAGIC: &[u8; 21] = b"!<arch>\ndebian-binary";
 
@@ -20,7 +20,7 @@ pub enum Package {
 
 impl Package {
     /// Reads `NAME` or `FILE.deb`.
-    pub fn parse(text: &str) -> Result<Self, KitError> {
+    pub fn parse(text: &str) -> Result<Self> {
         if text.ends_with(".deb") {
             let path = Path::new(text);
             let mut magic = [0; DEB_MAGIC.len()];
@@ -60,7 +60,7 @@ impl PackageList {
         Self { list: folder.join("packages.txt"), copies: folder.join("debs") }
     }
 
-    pub fn read(&self) -> Result<Vec<Package>, KitError> {
+    pub fn read(&self) -> Result<Vec<Package>> {
         let text = match fs::read_to_string(&self.list) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             other => other.map_err(at(&self.list))?,
@@ -76,7 +76,7 @@ impl PackageList {
 
     /// Adds to `packages`. A file is copied, under a name that tells its content, so that a later
     /// rebuild does not depend on the original.
-    pub fn add(&self, packages: &mut Vec<Package>, package: &Package) -> Result<(), KitError> {
+    pub fn add(&self, packages: &mut Vec<Package>, package: &Package) -> Result<()> {
         let kept = match package {
             Package::Named(_) => package.clone(),
             Package::File(path) => {
@@ -95,7 +95,7 @@ impl PackageList {
         Ok(())
     }
 
-    pub fn write(&self, packages: &[Package]) -> Result<(), KitError> {
+    pub fn write(&self, packages: &[Package]) -> Result<()> {
         let text: String = packages.iter().map(|package| line(package) + "\n").collect();
         replace_file(&self.list, text.as_bytes())?;
         for copy in fs::read_dir(&self.copies).into_iter().flatten().flatten() {
@@ -115,7 +115,7 @@ pub(super) fn line(package: &Package) -> String {
     }
 }
 
-fn replace_file(path: &Path, content: &[u8]) -> Result<(), KitError> {
+fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
     let partial = path.with_extension("partial");
     fs::write(&partial, content).and_then(|()| fs::rename(&partial, path)).map_err(at(path))
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Kit, KitError, LIBRARIES};
+use super::{Kit, KitError, LIBRARIES, Result};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 
@@ -24,7 +24,7 @@ impl Kit {
 }
 
 /// `HCASIM_QEMU`, or the QEMU on the search path if it will do.
-pub(super) fn of_system() -> Result<Option<PathBuf>, KitError> {
+pub(super) fn of_system() -> Result<Option<PathBuf>> {
     match std::env::var_os("HCASIM_QEMU").filter(|name| !name.is_empty()).map(PathBuf::from) {
         Some(chosen) if has_vfio_user(&chosen) => Ok(Some(chosen)),
         Some(chosen) => Err(KitError::Unsupported(format!(

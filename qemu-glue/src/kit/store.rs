@@ -7,12 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use super::packages::PackageList;
 use super::recipe::Recipe;
-use super::{Kit, KitError, Package, at, bootstrap, qemu};
+use super::{Kit, KitError, Package, Progress, Result, at, bootstrap, qemu};
 
 /// Held, shared, by whoever uses the kit; its time stamp is that of the last use.
 const USE_LOCK: &str = "use.lock";
 /// Kits of other recipes stay this long, for other versions of hcasim on the same machine.
-pub(super) const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
+const KEEP_UNUSED: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Where kits are kept.
 #[derive(Debug)]
@@ -22,7 +22,7 @@ pub struct KitStore {
 
 impl KitStore {
     /// `$HCASIM_KIT`, or else `hcasim` in the user's cache folder.
-    pub fn locate() -> Result<Self, KitError> {
+    pub fn locate() -> Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         let cache = variable("XDG_CACHE_HOME")
             .filter(|path| path.is_absolute())
@@ -40,30 +40,25 @@ impl KitStore {
     }
 
     /// Fails, saying what to do, unless this user can build a kit on this machine.
-    pub fn check_builder() -> Result<(), KitError> {
+    pub fn check_builder() -> Result<()> {
         bootstrap::choose_mode().map(drop)
     }
 
     /// The kit with the remembered packages, if it has been built.
-    pub fn built(&self) -> Result<Option<Kit>, KitError> {
+    pub fn built(&self) -> Result<Option<Kit>> {
         let system_qemu = qemu::of_system()?;
         let recipe = Recipe { with_qemu: system_qemu.is_none(), extra: self.packages().read()? };
         self.open(&recipe, system_qemu)
     }
 
     /// The kit with the remembered packages, built first if need be.
-    pub fn kit(&self, progress: &mut dyn FnMut(&str)) -> Result<Kit, KitError> {
+    pub fn kit(&self, progress: Progress) -> Result<Kit> {
         self.built()?.map_or_else(|| self.build(&[], false, progress), Ok)
     }
 
     /// The kit with `additions`, which are remembered once they have installed. With `forget`, the
     /// packages of earlier builds are left out.
-    pub fn build(
-        &self,
-        additions: &[Package],
-        forget: bool,
-        progress: &mut dyn FnMut(&str),
-    ) -> Result<Kit, KitError> {
+    pub fn build(&self, additions: &[Package], forget: bool, progress: Progress) -> Result<Kit> {
         let _building = self.lock(progress)?;
         let list = self.packages();
         let mut extra = if forget { Vec::new() } else { list.read()? };
@@ -77,7 +72,11 @@ impl KitStore {
             progress(
                 "building the guest kit from Debian 13 packages, once; it takes a few minutes",
             );
-            self.make(&recipe, &folder, progress)?;
+            remove_tree(&folder)?;
+            publish(&self.staging(), &folder, |staging| {
+                bootstrap::build(&recipe, staging, &self.log(), progress)?;
+                File::create(staging.join(USE_LOCK)).map(drop).map_err(at(staging))
+            })?;
         }
         list.write(&recipe.extra)?;
         let kit = self.open(&recipe, system_qemu)?;
@@ -86,7 +85,7 @@ impl KitStore {
     }
 
     /// Removes every kit and kernel, and forgets the user's packages. Other files stay.
-    pub fn clean(&self, progress: &mut dyn FnMut(&str)) -> Result<(), KitError> {
+    pub fn clean(&self, progress: Progress) -> Result<()> {
         let _building = self.lock(progress)?;
         for kit in self.kits() {
             self.remove(&kit)?;
@@ -94,6 +93,10 @@ impl KitStore {
         remove_tree(&self.staging())?;
         self.clean_uml()?;
         self.packages().write(&[])
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.folder.join("build.log")
     }
 
     fn packages(&self) -> PackageList {
@@ -115,7 +118,7 @@ impl KitStore {
         named.map(|entry| entry.path()).filter(|kit| kit.join(USE_LOCK).exists()).collect()
     }
 
-    pub(super) fn lock(&self, progress: &mut dyn FnMut(&str)) -> Result<File, KitError> {
+    pub(super) fn lock(&self, progress: Progress) -> Result<File> {
         fs::create_dir_all(&self.folder).map_err(at(&self.folder))?;
         let path = self.folder.join("build.lock");
         let lock = File::create(&path).map_err(at(&path))?;
@@ -126,7 +129,7 @@ impl KitStore {
         Ok(lock)
     }
 
-    fn open(&self, recipe: &Recipe, system_qemu: Option<PathBuf>) -> Result<Option<Kit>, KitError> {
+    fn open(&self, recipe: &Recipe, system_qemu: Option<PathBuf>) -> Result<Option<Kit>> {
         let folder = self.folder_of(recipe);
         let path = folder.join(USE_LOCK);
         let in_use = match File::open(&path) {
@@ -140,27 +143,7 @@ impl KitStore {
         Ok(path.exists().then_some(Kit { folder, system_qemu, _in_use: in_use }))
     }
 
-    fn make(
-        &self,
-        recipe: &Recipe,
-        folder: &Path,
-        progress: &mut dyn FnMut(&str),
-    ) -> Result<(), KitError> {
-        let staging = self.staging();
-        remove_tree(&staging)?;
-        remove_tree(folder)?;
-        fs::create_dir(&staging).map_err(at(&staging))?;
-        let built = bootstrap::build(recipe, &staging, &self.folder.join("build.log"), progress);
-        let published = built.and_then(|()| {
-            let lock = File::create(staging.join(USE_LOCK)).map_err(at(&staging))?;
-            // Else a power cut could leave a kit with its name but without its content.
-            rustix::fs::syncfs(lock).map_err(|errno| at(&staging)(errno.into()))?;
-            fs::rename(&staging, folder).map_err(at(folder))
-        });
-        published.and(remove_tree(&staging))
-    }
-
-    fn remove(&self, kit: &Path) -> Result<(), KitError> {
+    fn remove(&self, kit: &Path) -> Result<()> {
         // NFS gives an exclusive lock only to a writer.
         let lock = File::options().write(true).open(kit.join(USE_LOCK)).map_err(at(kit))?;
         lock.try_lock().map_err(|_| KitError::InUse(kit.to_owned()))?;
@@ -171,8 +154,7 @@ impl KitStore {
 
     fn remove_old_kits(&self) {
         for kit in self.kits() {
-            let used = fs::metadata(kit.join(USE_LOCK)).and_then(|lock| lock.modified());
-            if used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
+            if is_old(&kit.join(USE_LOCK))
                 && let Err(error) = self.remove(&kit)
             {
                 tracing::debug!("an old kit stays: {error}");
@@ -181,7 +163,28 @@ impl KitStore {
     }
 }
 
-pub(super) fn remove_tree(path: &Path) -> Result<(), KitError> {
+pub(super) fn is_old(path: &Path) -> bool {
+    let used = fs::metadata(path).and_then(|found| found.modified());
+    used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
+}
+
+/// Has `fill` make `folder` at `staging`, so that it appears whole or not at all.
+pub(super) fn publish(
+    staging: &Path,
+    folder: &Path,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    remove_tree(staging)?;
+    fs::create_dir(staging).map_err(at(staging))?;
+    let published = fill(staging).and_then(|()| {
+        // Else a power cut could leave the folder with its name but without its content.
+        let written = File::open(staging).and_then(|it| Ok(rustix::fs::syncfs(it)?));
+        written.and_then(|()| fs::rename(staging, folder)).map_err(at(folder))
+    });
+    published.and(remove_tree(staging))
+}
+
+pub(super) fn remove_tree(path: &Path) -> Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other.map_err(at(path)),

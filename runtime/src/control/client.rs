@@ -8,7 +8,7 @@ use std::time::Duration;
 use lab::control::Command;
 use serde_json::Value;
 
-use super::{FOLLOW, Reply, SOCKET};
+use super::{FOLLOW, Reply, SOCKET, line};
 
 /// A lab answers at once, unless its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -17,11 +17,9 @@ const STOPPED: &str = "it has stopped";
 
 /// Why a command sent to a running lab has no answer.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 #[allow(missing_docs)]
 pub enum ClientError {
     #[error("no lab listens on {}: {cause}", path.display())]
-    #[non_exhaustive]
     NoLab { path: PathBuf, cause: io::Error },
     #[error("the lab does not answer: {0}")]
     Lost(io::Error),
@@ -44,7 +42,7 @@ impl Client {
 
     /// Has the lab carry out a command, and returns its answer.
     pub fn execute(&mut self, command: &Command) -> Result<Value, ClientError> {
-        let written = self.send(command);
+        let written = self.0.get_mut().write_all(&line(command));
         // A lab that turns a client away says why before it hangs up.
         match self.receive().map_err(ClientError::Lost)? {
             Some(Reply::Done { ok }) => Ok(ok),
@@ -58,15 +56,9 @@ impl Client {
         let mut request = serde_json::json!(command);
         request[FOLLOW] = true.into();
         // If it fails, the first wait says why.
-        let _ = self.send(&request);
+        let _ = self.0.get_mut().write_all(&line(&request));
         self.0.get_ref().set_read_timeout(None).map_err(ClientError::Lost)?;
         Ok(Follower(self))
-    }
-
-    fn send(&mut self, request: &impl serde::Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(request)?;
-        line.push(b'\n');
-        self.0.get_mut().write_all(&line)
     }
 
     /// `None` if the lab has hung up.

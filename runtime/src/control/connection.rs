@@ -1,6 +1,7 @@
 //! One client of the control socket.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::ErrorKind::{Interrupted, WouldBlock};
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 
 use lab::Lab;
@@ -49,23 +50,15 @@ fn parse(text: &str) -> Result<(Command, bool), ControlError> {
 
 fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
     match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-            Ok(None)
-        }
+        Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
 impl Connection {
     pub fn new(stream: Watched<UnixStream>) -> Self {
-        Self {
-            stream,
-            input: Vec::new(),
-            output: Vec::new(),
-            sent: 0,
-            feed: None,
-            has_ended: false,
-        }
+        let (input, output) = (Vec::new(), Vec::new());
+        Self { stream, input, output, sent: 0, feed: None, has_ended: false }
     }
 
     /// The size of the reply that the client has yet to take.

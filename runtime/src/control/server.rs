@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ib_protocol::Time;
 use lab::control::ControlError;
 use lab::{Lab, Topic};
-use rustix::net::SendFlags;
+use rustix::net::{SendFlags, SocketType};
 
 use super::SOCKET;
 use super::connection::{Connection, refusal};
@@ -50,7 +50,8 @@ pub struct ControlServer {
 impl ControlServer {
     /// Listens in `directory`, and has the lab record all events but packets and completions.
     pub fn bind(watcher: Watcher, lab: &mut Lab, directory: &Path) -> Result<Self, Error> {
-        let entrance = Entrance::bind(&directory.join(SOCKET), &watcher, LISTENER)?;
+        let entrance =
+            Entrance::bind(SocketType::STREAM, &directory.join(SOCKET), &watcher, LISTENER)?;
         lab.record(USUAL_TOPICS);
         let clients = std::iter::repeat_with(|| None).take(MAX_CLIENTS).collect();
         Ok(Self {
@@ -133,6 +134,6 @@ impl FrontEnd for ControlServer {
     }
 
     fn next_deadline(&self) -> Option<Time> {
-        self.entrance.next_deadline()
+        self.entrance.paused_until
     }
 }

@@ -14,6 +14,7 @@ use std::path::Path;
 pub use self::place::Place;
 pub use self::sink::{Sink, hurry};
 pub use self::stream::Stream;
+pub(crate) use self::stream::copy_of;
 
 /// Gives a file all its content, or else leaves it as it was.
 pub fn write_whole(
@@ -33,7 +34,7 @@ pub fn write_whole(
 /// Fails if the file cannot be made, and changes nothing.
 pub fn check_writable(path: &Path) -> io::Result<()> {
     match Place::of(path) {
-        Place::Regular(path) => replace::check(&path),
+        Place::Regular(path) => replace::aside(&path).map(drop),
         Place::Stdout | Place::Stderr => Ok(()),
         Place::Other(path) if path.is_dir() => Err(rustix::io::Errno::ISDIR.into()),
         // To open and close a FIFO would end its reader.

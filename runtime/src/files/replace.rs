@@ -11,10 +11,6 @@ pub(super) fn check_access(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
 }
 
-pub(super) fn check(path: &Path) -> io::Result<()> {
-    aside(path).map(drop)
-}
-
 /// Returns the new file, open at its end.
 pub(super) fn replace(
     path: &Path,
@@ -42,7 +38,7 @@ pub(super) fn replace(
 }
 
 /// A new file beside `path`, or `None` if the user may write that file but not its folder.
-fn aside(path: &Path) -> io::Result<Option<NamedTempFile>> {
+pub(super) fn aside(path: &Path) -> io::Result<Option<NamedTempFile>> {
     let exists = path.exists();
     if exists {
         check_access(path)?;

@@ -35,7 +35,7 @@ impl Stream {
     /// Leaves an earlier file as it is for now, and does not wait for a FIFO's reader.
     pub fn create(path: &Path) -> io::Result<Self> {
         let target = match Place::of(path) {
-            Place::Regular(path) => replace::check(&path).map(|()| Target::Unwritten(path))?,
+            Place::Regular(path) => replace::aside(&path).map(|_| Target::Unwritten(path))?,
             place => Target::Pipe(Arc::new(Pipe::new(Sink::open(place)?))),
         };
         Ok(Self { path: path.to_owned(), target })
@@ -108,7 +108,7 @@ impl Drop for Stream {
     }
 }
 
-fn copy_of(error: &io::Error) -> io::Error {
+pub(crate) fn copy_of(error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), error.to_string())
 }
 

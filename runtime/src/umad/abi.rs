@@ -5,8 +5,7 @@ use ib_protocol::mad::{Class, Mad, Method};
 use ib_protocol::{Gid, Lid, Qpn};
 use rustix::io::Errno;
 
-use super::rmpp;
-use super::rmpp::OUI_CLASSES;
+use super::rmpp::{self, OUI_CLASSES};
 
 pub const VERSION: u32 = 5;
 /// [`Header`] without the P_Key index, as a device has it until the program asks for that.

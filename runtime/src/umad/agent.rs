@@ -23,15 +23,15 @@ const SEGMENT_WAIT: Duration = Duration::from_secs(40);
 const COMMON_HEADER_LEN: usize = 24;
 const BASEBOARD_CLASS: Class = Class(0x05);
 
-/// What an agent wants done.
-#[derive(Default)]
-pub struct Effects {
+/// The time of a call to an agent, and what the agent wants done afterwards.
+pub struct Context {
+    pub now: Time,
     pub packets: Vec<(Mad, Address)>,
     /// For the program to read.
     pub messages: Vec<(Header, Vec<u8>)>,
 }
 
-impl Effects {
+impl Context {
     /// Gives a send back to the program, with the cause of its failure.
     pub fn hand_back(&mut self, header: Header, mad: &Mad, errno: Errno) {
         let status = Native(errno.raw_os_error().unsigned_abs());
@@ -96,12 +96,12 @@ impl Pending {
         }
     }
 
-    fn transmit(&mut self, effects: &mut Effects) {
+    fn transmit(&mut self, cx: &mut Context) {
         match &mut self.transfer {
             Some(transfer) => {
-                effects.packets.extend(transfer.take_segments().map(|mad| (mad, self.to)));
+                cx.packets.extend(transfer.take_segments().map(|mad| (mad, self.to)));
             }
-            None => effects.packets.push((self.mad, self.to)),
+            None => cx.packets.push((self.mad, self.to)),
         }
     }
 }
@@ -136,8 +136,7 @@ impl Agent {
         header: Header,
         (mut mad, bytes): (Mad, &[u8]),
         to: Address,
-        now: Time,
-        effects: &mut Effects,
+        cx: &mut Context,
     ) -> Result<(), Refusal> {
         let offset = rmpp::offset_if_active(&mad).filter(|_| self.registration.has_rmpp);
         if offset.is_none() && bytes.len() > Mad::LEN {
@@ -152,7 +151,7 @@ impl Agent {
             self.receptions.retain(|reception| reception.key != key);
         }
         if offset.is_none() && header.timeout_ms() == Native(0) {
-            effects.packets.push((mad, to));
+            cx.packets.push((mad, to));
             return Ok(());
         }
         match self.sends.get(&key) {
@@ -172,9 +171,9 @@ impl Agent {
         let data = |offset: usize| bytes.get(offset..).unwrap_or_default().to_vec();
         let transfer = offset.map(|offset| Sender::new(&mad, offset, data(offset)));
         let retries_left = header.retries().0;
-        let mut pending = Pending { header, mad, to, transfer, retries_left, deadline: now };
-        pending.transmit(effects);
-        self.wait(key, pending, now);
+        let mut pending = Pending { header, mad, to, transfer, retries_left, deadline: cx.now };
+        pending.transmit(cx);
+        self.wait(key, pending, cx.now);
         Ok(())
     }
 
@@ -201,13 +200,13 @@ impl Agent {
     }
 
     /// Acts once on each send whose deadline is `due` or earlier.
-    pub fn handle_timeout(&mut self, due: Time, now: Time, effects: &mut Effects) {
+    pub fn handle_timeout(&mut self, due: Time, cx: &mut Context) {
         let overdue = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= due);
         for (_, key) in overdue.copied().collect::<Vec<_>>() {
             let Some(mut pending) = self.remove(key) else { continue };
             if !pending.transfer.as_ref().is_some_and(Sender::can_send) {
                 let Some(left) = pending.retries_left.checked_sub(1) else {
-                    effects.hand_back(pending.header, &pending.mad, Errno::TIMEDOUT);
+                    cx.hand_back(pending.header, &pending.mad, Errno::TIMEDOUT);
                     continue;
                 };
                 pending.retries_left = left;
@@ -215,29 +214,23 @@ impl Agent {
             }
             // To ask again would restart an answer that has begun to arrive.
             if key.requester.is_some() || self.receptions.iter().all(|other| other.key != key) {
-                pending.transmit(effects);
+                pending.transmit(cx);
             }
-            self.wait(key, pending, now);
+            self.wait(key, pending, cx.now);
         }
     }
 
     /// Takes a MAD from the wire. `header` describes where it came `from`.
-    pub fn receive(
-        &mut self,
-        mad: &Mad,
-        (header, from): (Header, Address),
-        now: Time,
-        effects: &mut Effects,
-    ) {
+    pub fn receive(&mut self, mad: &Mad, header: Header, from: Address, cx: &mut Context) {
         let (key, offset) = (Key::received(mad, &from), rmpp::offset_if_active(mad));
         let whole = match offset.filter(|_| self.registration.has_rmpp) {
             None => Some(mad.0.to_vec()),
             Some(offset) => {
                 let back = from.reversed();
-                let outcome = self.take_rmpp(key, (SaMad(mad.0), offset), back, now, effects);
+                let outcome = self.take_rmpp(key, (SaMad(mad.0), offset), back, cx);
                 outcome.unwrap_or_else(|status| {
-                    effects.packets.push((rmpp::refusal(mad, status), back));
-                    self.abandon(key, now);
+                    cx.packets.push((rmpp::refusal(mad, status), back));
+                    self.abandon(key, cx.now);
                     None
                 })
             }
@@ -245,7 +238,7 @@ impl Agent {
         let Some(whole) = whole else { return };
         let is_own_segment = offset.is_some() && self.registration.does_own_rmpp;
         if key.requester.is_some() || self.remove(key).is_some() || is_own_segment {
-            effects.messages.push((header, whole));
+            cx.messages.push((header, whole));
         }
     }
 
@@ -255,22 +248,21 @@ impl Agent {
         key: Key,
         (packet, offset): (SaMad, usize),
         back: Address,
-        now: Time,
-        effects: &mut Effects,
+        cx: &mut Context,
     ) -> Result<Option<Vec<u8>>, u8> {
         match packet.rmpp_type() {
-            RmppType::STOP | RmppType::ABORT => self.abandon(key, now),
+            RmppType::STOP | RmppType::ABORT => self.abandon(key, cx.now),
             _ if packet.rmpp_version() != rmpp::VERSION => return Err(status::UNSUPPORTED_VERSION),
-            RmppType::ACK => self.take_acknowledgement(key, &packet, now, effects)?,
+            RmppType::ACK => self.take_ack(key, &packet, cx)?,
             RmppType::DATA => {
-                let progress = self.reception(key, &packet, offset, now)?.take(&packet);
-                effects.packets.extend(progress.acknowledgement.map(|ack| (ack, back)));
+                let progress = self.reception(key, &packet, offset, cx.now)?.take(&packet);
+                cx.packets.extend(progress.acknowledgement.map(|ack| (ack, back)));
                 // However long an answer is, it is not late while it keeps coming.
                 if progress.has_moved
                     && key.requester.is_none()
                     && let Some(request) = self.remove(key)
                 {
-                    self.wait(key, Pending { transfer: None, ..request }, now);
+                    self.wait(key, Pending { transfer: None, ..request }, cx.now);
                 }
                 return Ok(progress.whole);
             }
@@ -279,13 +271,7 @@ impl Agent {
         Ok(None)
     }
 
-    fn take_acknowledgement(
-        &mut self,
-        key: Key,
-        ack: &SaMad,
-        now: Time,
-        effects: &mut Effects,
-    ) -> Result<(), u8> {
+    fn take_ack(&mut self, key: Key, ack: &SaMad, cx: &mut Context) -> Result<(), u8> {
         let transfer = self.sends.get_mut(&key).and_then(|pending| pending.transfer.as_mut());
         let Some(transfer) = transfer else { return Ok(()) };
         let has_moved = transfer.take_acknowledgement(ack)?;
@@ -295,12 +281,12 @@ impl Agent {
             if has_moved {
                 pending.retries_left = pending.header.retries().0;
             }
-            pending.transmit(effects);
-            self.wait(key, pending, now);
+            pending.transmit(cx);
+            self.wait(key, pending, cx.now);
         } else if !pending.timeout().is_zero() {
             // This turns the transfer round, for the answer.
-            effects.packets.push((rmpp::acknowledgement(&ack.mad(), 0, 1), pending.to));
-            self.wait(key, Pending { transfer: None, retries_left: 0, ..pending }, now);
+            cx.packets.push((rmpp::acknowledgement(&ack.mad(), 0, 1), pending.to));
+            self.wait(key, Pending { transfer: None, retries_left: 0, ..pending }, cx.now);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use lab::PortId;
 use rustix::io::Errno;
 
 use super::abi::{Header, Native, OLD_HEADER_LEN, Registration, ioctl};
-use super::agent::{Agent, Effects, Refusal, is_answer};
+use super::agent::{Agent, Context, Refusal, is_answer};
 
 /// As in Linux.
 const MAX_AGENTS: u32 = 32;
@@ -76,24 +76,18 @@ impl Device {
     }
 
     /// Takes a `write`. One that a kernel would fail is handed back, and this says why.
-    pub fn write(
-        &mut self,
-        written: &[u8],
-        port: &Port,
-        now: Time,
-        effects: &mut Effects,
-    ) -> Result<(), String> {
+    pub fn write(&mut self, written: &[u8], port: &Port, cx: &mut Context) -> Result<(), String> {
         let (head, bytes) = written.split_at(self.header_len.min(written.len()));
         let (header, mad) = (Header(padded(head)), Mad(padded(bytes)));
         let Native(id) = header.agent();
         let invalid = |cause| Err(Refusal(Errno::INVAL, cause));
         let outcome = match (self.agents.get_mut(&id), address(&header, &mad, port)) {
-            (Some(agent), Some(to)) => agent.send(header, (mad, bytes), to, now, effects),
+            (Some(agent), Some(to)) => agent.send(header, (mad, bytes), to, cx),
             (None, _) => invalid(format!("agent {} is not registered", id.cast_signed())),
             (_, None) => invalid(format!("the port has no GID at index {}", header.gid_index())),
         };
         outcome.map_err(|Refusal(errno, cause)| {
-            effects.hand_back(header, &mad, errno);
+            cx.hand_back(header, &mad, errno);
             format!("a MAD of class {:#04x} was not sent: {cause}", mad.class().0)
         })
     }
@@ -107,20 +101,14 @@ impl Device {
         self.agents.iter().find(|(_, agent)| is_its(agent)).map(|(&id, _)| id)
     }
 
-    pub fn receive(
-        &mut self,
-        (mad, mut from): (&Mad, Address),
-        port: &Port,
-        now: Time,
-        effects: &mut Effects,
-    ) {
+    pub fn receive(&mut self, mad: &Mad, mut from: Address, port: &Port, cx: &mut Context) {
         let Some(id) = self.agent_for(mad) else { return };
         let index = port.find_pkey(from.pkey).filter(|_| !mad.class().is_subnet()).unwrap_or(0);
         // Acknowledgements go out under the port's own membership.
         from.pkey = port.pkey(index.into());
         let header = header_of(&from, port).with_pkey_index(index.to_ne_bytes());
         if let Some(agent) = self.agents.get_mut(&id) {
-            agent.receive(mad, (header.with_agent(Native(id)), from), now, effects);
+            agent.receive(mad, header.with_agent(Native(id)), from, cx);
         }
     }
 
@@ -128,8 +116,8 @@ impl Device {
         self.agents.values().filter_map(Agent::next_deadline).min()
     }
 
-    pub fn handle_timeout(&mut self, due: Time, now: Time, effects: &mut Effects) {
-        self.agents.values_mut().for_each(|agent| agent.handle_timeout(due, now, effects));
+    pub fn handle_timeout(&mut self, due: Time, cx: &mut Context) {
+        self.agents.values_mut().for_each(|agent| agent.handle_timeout(due, cx));
     }
 
     /// The bytes of one `read`.

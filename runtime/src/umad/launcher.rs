@@ -58,9 +58,7 @@ impl Launcher {
         let Some(wish) = self.wish.take() else { return };
         match place::find(lab, &wish) {
             // The default could be another node by the time that a program starts.
-            Ok(place) if wish.is_empty() => {
-                self.tell(WELCOME, &lab.node_name(place.node));
-            }
+            Ok(place) if wish.is_empty() => self.tell(WELCOME, &lab.node_name(place.node)),
             Ok(_) => self.tell(WELCOME, &wish),
             Err(reason) => self.tell(REFUSAL, &reason),
         }
@@ -68,11 +66,8 @@ impl Launcher {
 
     /// A launcher that does not read loses messages.
     pub fn tell(&self, letter: u8, text: &str) {
-        let _ = rustix::net::send(
-            &*self.stream,
-            &message(letter, text.as_bytes()),
-            SendFlags::NOSIGNAL,
-        );
+        let message = message(letter, text.as_bytes());
+        let _ = rustix::net::send(&*self.stream, &message, SendFlags::NOSIGNAL);
     }
 }
 

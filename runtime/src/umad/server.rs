@@ -12,7 +12,7 @@ use lab::{Lab, PortId};
 use rustix::net::{SocketType, sockopt};
 use rustix::process::Pid;
 
-use super::agent::{Effects, is_answer};
+use super::agent::{Context, is_answer};
 use super::channel::{self, Channel, Incoming};
 use super::device::{self, Device};
 use super::launcher::{self, Launcher};
@@ -82,9 +82,8 @@ pub struct ToolServer {
 impl ToolServer {
     /// Listens in `directory`: for launchers at `tools.sock`, and for programs at `umad.sock`.
     pub fn bind(watcher: Watcher, directory: &Path) -> Result<Self, Error> {
-        let bind = |name, kind, role| {
-            Entrance::bind_as(kind, &directory.join(name), &watcher, key(role, 0))
-        };
+        let bind =
+            |name, kind, role| Entrance::bind(kind, &directory.join(name), &watcher, key(role, 0));
         Ok(Self {
             launchers_entrance: bind(launcher::SOCKET, SocketType::STREAM, role::LAUNCHERS)?,
             programs_entrance: bind(protocol::SOCKET, SocketType::SEQPACKET, role::PROGRAMS)?,
@@ -169,8 +168,8 @@ impl ToolServer {
                     self.complain(number, sent, lab);
                 }
                 (Ok(Incoming::Message(bytes)), _) => {
-                    self.with_device(number, lab, |device, port, now, effects| {
-                        device.write(&bytes, port, now, effects)
+                    self.with_device(number, lab, |device, port, cx| {
+                        device.write(&bytes, port, cx)
                     });
                 }
                 (Ok(Incoming::Ioctl { number: request, argument, answer_to }), _) => {
@@ -192,7 +191,7 @@ impl ToolServer {
         &mut self,
         number: u16,
         lab: &mut Lab,
-        work: impl FnOnce(&mut Device, &Port, Time, &mut Effects) -> Result<(), String>,
+        work: impl FnOnce(&mut Device, &Port, &mut Context) -> Result<(), String>,
     ) {
         let Some(Connection { opened: Opened::Umad(device), channel, .. }) =
             self.connections.get_mut(&number)
@@ -200,13 +199,13 @@ impl ToolServer {
             return;
         };
         let Some(node) = lab.fabric().agent(device.port.node) else { return };
-        let (mut effects, port) = (Effects::default(), node.port(device.port.port));
-        let mut outcome = work(device, port, lab.now(), &mut effects);
-        for (mad, to) in effects.packets {
+        let mut cx = Context { now: lab.now(), packets: Vec::new(), messages: Vec::new() };
+        let mut outcome = work(device, node.port(device.port.port), &mut cx);
+        for (mad, to) in cx.packets {
             // What cannot be sent comes back as unanswered.
             lab.give(lab::Input::Mad(device.port, &mad, to));
         }
-        for (header, mad) in effects.messages {
+        for (header, mad) in cx.messages {
             outcome = outcome.and(channel.send(device.readable(header, &mad)));
         }
         self.complain(number, outcome, lab);
@@ -220,8 +219,8 @@ impl ToolServer {
         let takes = |device: &Device| device.port == port && device.agent_for(mad).is_some();
         let mut connections = self.connections.range(candidates);
         match connections.find(|(_, connection)| connection.device().is_some_and(takes)) {
-            Some((&number, _)) => self.with_device(number, lab, |device, port, now, effects| {
-                device.receive((mad, from), port, now, effects);
+            Some((&number, _)) => self.with_device(number, lab, |device, port, cx| {
+                device.receive(mad, from, port, cx);
                 Ok(())
             }),
             None => lab.give(lab::Input::Decline(port, mad, from)),
@@ -233,8 +232,8 @@ impl ToolServer {
         let due = Time::ZERO + (lab.now() - (Time::ZERO + grace));
         let overdue = self.deadlines().filter(|&(_, deadline)| deadline <= due);
         for (number, _) in overdue.collect::<Vec<_>>() {
-            self.with_device(number, lab, |device, _, now, effects| {
-                device.handle_timeout(due, now, effects);
+            self.with_device(number, lab, |device, _, cx| {
+                device.handle_timeout(due, cx);
                 Ok(())
             });
         }
@@ -277,7 +276,7 @@ impl FrontEnd for ToolServer {
 
     fn next_deadline(&self) -> Option<Time> {
         let entrances = [&self.launchers_entrance, &self.programs_entrance];
-        let pauses = entrances.into_iter().filter_map(Entrance::next_deadline);
+        let pauses = entrances.into_iter().filter_map(|entrance| entrance.paused_until);
         self.deadlines().map(|(_, deadline)| deadline).chain(pauses).min()
     }
 }

@@ -78,13 +78,9 @@ fn describe_port(files: &mut Files, folder: &str, port: &Port, pkeys: u16) {
     files.add(folder, "sm_sl", port.sm_sl());
     files.add(folder, "cap_mask", format_args!("{:#010x}", info.capabilities()));
     files.add(folder, "link_layer", "InfiniBand");
-    let (gids, unset) = (&format!("{folder}/gids"), in_fours(&[0; 16]));
+    let gids = &format!("{folder}/gids");
     for index in 0..info.guid_cap().max(1).into() {
-        files.add(
-            gids,
-            index,
-            port.gid(index).map(|gid| in_fours(&gid.0)).as_ref().unwrap_or(&unset),
-        );
+        files.add(gids, index, in_fours(&port.gid(index).map_or([0; 16], |gid| gid.0)));
     }
     let folder = &format!("{folder}/pkeys");
     for index in 0..pkeys.into() {

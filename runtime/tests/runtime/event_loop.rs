@@ -40,7 +40,7 @@ fn a_call_runs_on_the_lab_until_it_stops() {
     let (running, ..) = start(RuntimeOptions::default(), None);
     let handle = running.handle().clone();
     assert_eq!(handle.call(|lab| lab.name(CardId(1)).to_owned()).unwrap(), "node2");
-    assert_eq!(running.finish().unwrap().driver_mistakes(), 0);
+    assert_eq!(crate::driver_mistakes(&running.finish().unwrap()), 0);
     assert!(matches!(handle.call(|_| ()), Err(Error::Stopped)));
 }
 

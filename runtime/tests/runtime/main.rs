@@ -8,3 +8,10 @@ mod files;
 mod long_message;
 mod report;
 mod socket;
+
+fn driver_mistakes(summary: &runtime::Summary) -> u64 {
+    let all = summary.diagnoses.iter();
+    let mistakes =
+        all.filter(|it| it.diagnosis.code.severity == ib_protocol::Severity::DriverMistake);
+    mistakes.map(|it| it.count).sum()
+}

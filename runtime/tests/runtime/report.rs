@@ -38,7 +38,7 @@ fn the_first_few_are_printed_and_all_are_counted() {
          hcasim: node2: driver mistake [slip] CQ 0x2: oops\n\
          hcasim: node2: from here on, [slip] is only counted\n"
     );
-    assert_eq!(summary.driver_mistakes(), 100);
+    assert_eq!(crate::driver_mistakes(&summary), 100);
     assert_eq!(summary.to_string(), "hcasim: node2: 100 in all: driver mistake [slip]\n");
 }
 

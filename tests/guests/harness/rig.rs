@@ -40,7 +40,8 @@ impl Rig {
         let launcher = Launcher::new(super::kit(), setup.guest).or_fail();
         let sockets = TempDir::with_prefix("hcasim-").unwrap();
         let runtime = Runtime::new(Lab::new(&setup.lab).unwrap(), RuntimeOptions::default());
-        let lab = ServedLab::start(runtime.unwrap(), sockets.path(), 1).unwrap();
+        let transport = |_| qemu_glue::Transport::VfioUser;
+        let lab = ServedLab::start_with(runtime.unwrap(), sockets.path(), 1, transport).unwrap();
         let hosts = setup.lab.cards.len();
         let start = |node| Node::new(launcher.start(node, hosts, lab.sockets(node - 1)).or_fail());
         let nodes = (1..=hosts - spare).map(start).collect();
@@ -77,7 +78,12 @@ impl Rig {
                 panic!("{}'s kernel reported: {report}", node.name());
             }
         }
-        assert_eq!(self.summary().driver_mistakes(), 0, "the cards saw driver mistakes");
+        let diagnoses = self.summary().diagnoses;
+        let mut severities = diagnoses.iter().map(|logged| logged.diagnosis.code.severity);
+        assert!(
+            severities.all(|it| it != ib_protocol::Severity::DriverMistake),
+            "the cards saw driver mistakes"
+        );
     }
 
     fn summary(&self) -> Summary {

@@ -1,5 +1,7 @@
 //! The messages of vfio-user 0.0 (QEMU's `docs/interop/vfio-user.rst`), in the host's byte order.
 
+use std::ops::Range;
+
 use rustix::io::Errno;
 
 pub const HEADER_LEN: usize = 16;
@@ -15,6 +17,7 @@ const TYPE_REQUEST: u32 = 0;
 const TYPE_REPLY: u32 = 1;
 const NO_REPLY: u32 = 1 << 4;
 const ERROR: u32 = 1 << 5;
+const MAP_WRITE: u32 = 1 << 1;
 
 mod command {
     pub const VERSION: u16 = 1;
@@ -81,6 +84,10 @@ impl<'a> Fields<'a> {
         self.u32().and_then(|_argsz| self.u32())
     }
 
+    fn index(&mut self) -> Result<u32, Violation> {
+        self.flags().and_then(|_| self.u32())
+    }
+
     fn access(&mut self) -> Result<Access, Violation> {
         Ok(Access { offset: self.u64()?, region: self.u32()?, count: self.u32()? })
     }
@@ -143,17 +150,10 @@ pub struct Access {
 
 #[derive(Clone, Copy, Debug)]
 pub struct DmaMap {
-    flags: u32,
+    pub writable: bool,
     pub file_offset: u64,
     pub address: u64,
     pub size: u64,
-}
-
-impl DmaMap {
-    pub fn is_writable(self) -> bool {
-        const WRITE: u32 = 1 << 1;
-        self.flags & WRITE != 0
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -164,10 +164,11 @@ pub struct DmaUnmap {
 }
 
 impl DmaUnmap {
-    /// Linux's header, which QEMU uses, has this flag at bit 1; the `vfio_user` crate at bit 2.
-    pub fn is_for_all(self) -> bool {
+    pub fn range(self) -> Range<u64> {
+        // Linux's header, which QEMU uses, has this flag at bit 1; the `vfio_user` crate at bit 2.
         const ALL: u32 = 1 << 1 | 1 << 2;
-        self.flags & ALL != 0 && self.size == 0
+        let is_for_all = self.flags & ALL != 0 && self.size == 0;
+        if is_for_all { 0..u64::MAX } else { self.address..self.address.saturating_add(self.size) }
     }
 }
 
@@ -179,40 +180,32 @@ pub struct SetIrqs {
     pub count: u32,
 }
 
+const WRITE_DATA_LEN: usize = 8;
+const WRITE_ENTRY_LEN: u64 = 24;
+
 /// Posted writes that the client merged into one message.
 #[derive(Clone, Copy, Debug)]
 pub struct Writes<'a>(Fields<'a>);
-
-impl Writes<'_> {
-    const DATA_LEN: usize = 8;
-    const ENTRY_LEN: u64 = 24;
-}
 
 impl<'a> Iterator for Writes<'a> {
     type Item = (Access, &'a [u8]);
 
     fn next(&mut self) -> Option<Self::Item> {
         let access = self.0.access().ok()?;
-        let data = self.0.bytes::<{ Writes::DATA_LEN }>().ok()?;
-        Some((access, &data[..Self::DATA_LEN.min(access.count as usize)]))
+        let data = self.0.bytes::<WRITE_DATA_LEN>().ok()?;
+        Some((access, &data[..WRITE_DATA_LEN.min(access.count as usize)]))
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
-    /// The client's capabilities follow, but none of them limits what we send.
-    Version {
-        major: u16,
-    },
+    /// The major version. The client's capabilities follow, but none of them limits what we send.
+    Version(u16),
     DmaMap(DmaMap),
     DmaUnmap(DmaUnmap),
     DeviceInfo,
-    RegionInfo {
-        index: u32,
-    },
-    IrqInfo {
-        index: u32,
-    },
+    RegionInfo(u32),
+    IrqInfo(u32),
     SetIrqs(SetIrqs),
     Read(Access),
     Write(Access, &'a [u8]),
@@ -227,10 +220,10 @@ impl<'a> Request<'a> {
         Ok(match header.command {
             command::VERSION => {
                 let (major, _minor) = (fields.u16()?, fields.u16()?);
-                Self::Version { major }
+                Self::Version(major)
             }
             command::DMA_MAP => Self::DmaMap(DmaMap {
-                flags: fields.flags()?,
+                writable: fields.flags()? & MAP_WRITE != 0,
                 file_offset: fields.u64()?,
                 address: fields.u64()?,
                 size: fields.u64()?,
@@ -241,12 +234,8 @@ impl<'a> Request<'a> {
                 size: fields.u64()?,
             }),
             command::DEVICE_INFO => Self::DeviceInfo,
-            command::REGION_INFO => {
-                Self::RegionInfo { index: fields.flags().and_then(|_| fields.u32())? }
-            }
-            command::IRQ_INFO => {
-                Self::IrqInfo { index: fields.flags().and_then(|_| fields.u32())? }
-            }
+            command::REGION_INFO => Self::RegionInfo(fields.index()?),
+            command::IRQ_INFO => Self::IrqInfo(fields.index()?),
             command::SET_IRQS => Self::SetIrqs(SetIrqs {
                 flags: fields.flags()?,
                 index: fields.u32()?,
@@ -259,7 +248,7 @@ impl<'a> Request<'a> {
                 _ => return Err(Violation::WriteLength),
             },
             command::REGION_WRITE_MULTI => {
-                if fields.u64()?.checked_mul(Writes::ENTRY_LEN) != Some(fields.0.len() as u64) {
+                if fields.u64()?.checked_mul(WRITE_ENTRY_LEN) != Some(fields.0.len() as u64) {
                     return Err(Violation::WriteLength);
                 }
                 Self::WriteMany(Writes(fields))

@@ -1,77 +1,25 @@
 //! Takes each card's client, and passes its events to its session.
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
-use ib_protocol::Time;
-use lab_core::{CardId, Lab};
-use runtime::{Error, FrontEnd, Watcher};
+use lab_core::Lab;
+use runtime::Watcher;
 
 use super::channel::{Closed, hang_up};
 use super::session::{STREAM, Session};
-use crate::sockets::{LISTENER, Socket, Sockets, split_key};
-
-/// How long a socket rests after `accept` has failed, as it does when descriptors run out.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+use crate::sockets::{Protocol, Server, Socket};
 
 /// The vfio-user front end of a lab.
-pub struct VfioServer {
-    watcher: Watcher,
-    sockets: Sockets<Session>,
-}
+pub type VfioServer = Server<Session>;
 
-impl VfioServer {
-    /// Serves each card at its path.
-    pub fn bind<'a>(
-        watcher: Watcher,
-        cards: impl IntoIterator<Item = (CardId, &'a Path)>,
-    ) -> Result<Self, Error> {
-        Ok(Self { sockets: Sockets::bind(&watcher, cards)?, watcher })
-    }
-}
+impl Protocol for Socket<Session> {
+    const PAUSE: Duration = Duration::from_secs(1);
 
-impl FrontEnd for VfioServer {
-    fn ready(&mut self, key: u32, lab: &mut Lab) {
-        let (card, source) = split_key(key);
-        let Some(socket) = self.sockets.of(card) else { return };
-        match (source, &mut socket.session) {
-            (LISTENER, _) => {
-                if let Err(error) = socket.accept(&self.watcher, lab) {
-                    socket.diagnose_failed_accept(&error, lab);
-                    self.sockets.pause(card, lab.now() + ACCEPT_PAUSE);
-                }
-            }
-            (STREAM, Some(session)) => {
-                if let Err(why) = session.serve(lab) {
-                    socket.close(why, lab);
-                }
-            }
-            (_, Some(session)) => session.poll_unmask(lab),
-            (_, None) => {}
-        }
-    }
-
-    fn interrupted(&mut self, card: CardId, lab: &mut Lab) {
-        if let Some(Socket { session: Some(session), .. }) = self.sockets.of(card) {
-            session.forward_interrupts(lab);
-        }
-    }
-
-    fn after_turn(&mut self, lab: &mut Lab) {
-        self.sockets.resume_if_due(lab);
-    }
-
-    fn next_deadline(&self) -> Option<Time> {
-        self.sockets.resume_at
-    }
-}
-
-impl Socket<Session> {
-    fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<()> {
-        let Some(stream) = self.listener.accept()? else { return Ok(()) };
+    fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<bool> {
+        let Some(stream) = self.listener.accept()? else { return Ok(false) };
         // A restarted QEMU can be here before we have read to the end of the last one.
-        if self.session.as_ref().is_some_and(Session::is_hung_up) {
+        if self.session.as_ref().is_some_and(|session| session.channel.is_hung_up()) {
             self.close(Closed::ByClient, lab);
         }
         if self.session.is_some() {
@@ -80,9 +28,27 @@ impl Socket<Session> {
         } else {
             self.session = Some(Session::new(stream, self.card, watcher, lab)?);
         }
-        Ok(())
+        Ok(false)
     }
 
+    fn ready(&mut self, source: u32, _: &Watcher, lab: &mut Lab) {
+        let Some(session) = &mut self.session else { return };
+        if source != STREAM {
+            session.device.forward_interrupts(lab);
+            session.device.interrupts.poll_unmask();
+        } else if let Err(why) = session.serve(lab) {
+            self.close(why, lab);
+        }
+    }
+
+    fn interrupted(&mut self, lab: &mut Lab) {
+        if let Some(session) = &mut self.session {
+            session.device.forward_interrupts(lab);
+        }
+    }
+}
+
+impl Socket<Session> {
     fn close(&mut self, why: Closed, lab: &mut Lab) {
         self.diagnose_ending(why, lab);
         if let Some(session) = self.session.take() {

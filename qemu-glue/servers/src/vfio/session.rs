@@ -14,7 +14,7 @@ use rustix::process::Pid;
 
 use super::channel::{Channel, Closed};
 use super::interrupts::{self, Interrupts};
-use super::message::{Access, DmaMap, DmaUnmap, MAX_TRANSFER, Reply, Request, Violation};
+use super::message::{Access, DmaMap, MAX_TRANSFER, Reply, Request, Violation};
 use super::sharing;
 use crate::codes;
 use crate::memory::GuestMemory;
@@ -37,8 +37,8 @@ fn region_at(index: u32) -> Option<Region> {
 }
 
 pub struct Session {
-    channel: Channel,
-    device: Device,
+    pub channel: Channel,
+    pub device: Device,
 }
 
 impl Session {
@@ -66,10 +66,6 @@ impl Session {
         Ok(Self { channel, device })
     }
 
-    pub fn is_hung_up(&self) -> bool {
-        self.channel.is_hung_up()
-    }
-
     /// Handles one read's worth of requests.
     pub fn serve(&mut self, lab: &mut Lab) -> Result<(), Closed> {
         if self.device.memory.is_lost() {
@@ -91,15 +87,6 @@ impl Session {
         self.channel.flush()
     }
 
-    pub fn forward_interrupts(&mut self, lab: &mut Lab) {
-        self.device.forward_interrupts(lab);
-    }
-
-    pub fn poll_unmask(&mut self, lab: &mut Lab) {
-        self.device.forward_interrupts(lab);
-        self.device.interrupts.poll_unmask();
-    }
-
     /// Leaves the card as a power cut would, and lets go of the guest's memory.
     pub fn end(mut self, lab: &mut Lab) {
         self.device.reset(lab);
@@ -107,21 +94,21 @@ impl Session {
     }
 }
 
-struct Device {
+pub struct Device {
     card: CardId,
     client: Option<Pid>,
     greeted: bool,
     sharing_checked: bool,
     memory: GuestMemory,
-    interrupts: Interrupts,
+    pub interrupts: Interrupts,
 }
 
 impl Device {
     fn check_handshake(&self, request: Request<'_>) -> Result<(), Violation> {
         match (request, self.greeted) {
-            (Request::Version { major: 0 }, false) => Ok(()),
-            (Request::Version { major }, false) => Err(Violation::Version(major)),
-            (Request::Version { .. }, true) | (_, false) => Err(Violation::Handshake),
+            (Request::Version(0), false) => Ok(()),
+            (Request::Version(major), false) => Err(Violation::Version(major)),
+            (Request::Version(_), true) | (_, false) => Err(Violation::Handshake),
             (_, true) => Ok(()),
         }
     }
@@ -154,22 +141,22 @@ impl Device {
             }
             Request::DmaMap(request) => self.map(request, descriptors, lab)?,
             Request::DmaUnmap(request) => {
-                self.unmap(request)?;
+                self.memory.unmap(request.range()).map_err(|error| error.errno())?;
                 reply.unmapped(request);
             }
             Request::Reset => self.reset(lab),
-            Request::Version { .. } => {
+            Request::Version(_) => {
                 self.greeted = true;
                 let note = Diagnosis::new(codes::CLIENT_ATTACHED, "a virtual machine has the card");
                 lab.diagnose(Some(self.card), note);
                 reply.version();
             }
             Request::DeviceInfo => reply.resettable_pci_device(REGIONS, interrupts::INDEXES),
-            Request::RegionInfo { index: REGIONS.. } => return Err(Errno::INVAL),
-            Request::RegionInfo { index } => {
+            Request::RegionInfo(REGIONS..) => return Err(Errno::INVAL),
+            Request::RegionInfo(index) => {
                 reply.region_info(index, region_at(index).map_or(0, Card::region_size));
             }
-            Request::IrqInfo { index } => {
+            Request::IrqInfo(index) => {
                 let (flags, count) = self.interrupts.info(index)?;
                 reply.irq_info(index, flags, count);
             }
@@ -197,26 +184,17 @@ impl Device {
         mut files: Vec<OwnedFd>,
         lab: &mut Lab,
     ) -> Result<(), Errno> {
-        let DmaMap { address, size, file_offset, .. } = request;
+        let DmaMap { address, size, file_offset, writable } = request;
         let source = files.pop().map(|file| (file.into(), file_offset));
         if !files.is_empty() {
             return Err(Errno::INVAL);
         }
         lab.give(lab_core::Input::Mapped(self.card));
-        self.memory.map(address, size, request.is_writable(), source).map_err(|error| {
+        self.memory.map(address, size, writable, source).map_err(|error| {
             let message = format!("cannot map {size:#x} bytes at {address:#x}: {error}");
             lab.diagnose(Some(self.card), Diagnosis::new(codes::MAPPING_REFUSED, message));
             error.errno()
         })
-    }
-
-    fn unmap(&mut self, request: DmaUnmap) -> Result<(), Errno> {
-        let range = if request.is_for_all() {
-            0..u64::MAX
-        } else {
-            request.address..request.address.saturating_add(request.size)
-        };
-        self.memory.unmap(range).map_err(|error| error.errno())
     }
 
     fn reset(&mut self, lab: &mut Lab) {
@@ -224,7 +202,7 @@ impl Device {
         self.interrupts.reset();
     }
 
-    fn forward_interrupts(&mut self, lab: &mut Lab) {
+    pub fn forward_interrupts(&mut self, lab: &mut Lab) {
         while let Some(interrupt) = lab.poll_interrupt(self.card) {
             self.interrupts.raise(interrupt);
         }

@@ -2,7 +2,7 @@
 
 use lab_core::{CardId, Lab, Region};
 use virtio_queue::desc::split::Descriptor;
-use virtio_queue::{DescriptorChain, Queue, QueueOwnedT};
+use virtio_queue::{Queue, QueueOwnedT};
 use vm_memory::{Bytes, GuestMemoryMmap};
 
 use super::error::{MAX_ACCESS, MAX_BUFFERS, Violation};
@@ -21,19 +21,13 @@ pub struct Buffers<'a> {
 impl<'a> Buffers<'a> {
     #[inline]
     pub fn pop(queue: &mut Queue, memory: &'a GuestMemoryMmap) -> Result<Option<Self>, Violation> {
-        queue.iter(memory)?.next().map(|chain| Self::of(chain, memory)).transpose()
-    }
-
-    fn of(
-        mut chain: DescriptorChain<&GuestMemoryMmap>,
-        memory: &'a GuestMemoryMmap,
-    ) -> Result<Self, Violation> {
+        let Some(mut chain) = queue.iter(memory)?.next() else { return Ok(None) };
         let mut descriptors = [None; MAX_BUFFERS];
         descriptors.iter_mut().zip(&mut chain).for_each(|(slot, next)| *slot = Some(next));
         if descriptors[MAX_BUFFERS - 1].is_some_and(|last| last.has_next()) {
             return Err(Violation::LongChain);
         }
-        Ok(Self { head: chain.head_index(), memory, descriptors })
+        Ok(Some(Self { head: chain.head_index(), memory, descriptors }))
     }
 
     fn each(&self, writable: bool) -> impl Iterator<Item = &Descriptor> {

@@ -1,5 +1,6 @@
 //! One client's use of one card: its queues, worked by the thread that has the lab.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use lab_core::{CardId, Interrupt, Lab};
@@ -9,10 +10,9 @@ use vm_memory::GuestMemoryMmap;
 
 use super::access::{self, Buffers, Scratch};
 use super::error::{MAX_ACCESS, Violation};
-use super::interrupts::Waiting;
 use super::message::Header;
 use super::ring;
-use super::setup::{ACCESSES, Ending, INTERRUPTS, QUEUES, Resources, Setup};
+use super::setup::{ACCESSES, Ending, QUEUES, Resources, Setup};
 
 /// What one call of [`Device::serve`] did.
 #[derive(Clone, Copy, Default)]
@@ -27,14 +27,15 @@ pub struct Device {
     pub setup: Arc<Setup>,
     /// As of the last [`Self::catch_up`].
     pub resources: Resources,
-    waiting: Waiting,
+    /// Interrupts that wait for a buffer. As in an interrupt controller, each waits once.
+    pub waiting: VecDeque<Interrupt>,
     scratch: Box<Scratch>,
 }
 
 impl Device {
     pub fn new(card: CardId, setup: Arc<Setup>) -> Self {
         let scratch = Box::new([0; Header::LEN + MAX_ACCESS]);
-        Self { card, setup, resources: Resources::default(), waiting: Waiting::default(), scratch }
+        Self { card, setup, resources: Resources::default(), waiting: VecDeque::new(), scratch }
     }
 
     /// Follows what the client has said on the socket. Returns whether there was anything.
@@ -50,7 +51,7 @@ impl Device {
         if let Some(memory) = &resources.memory
             && self.resources.memory.as_ref().is_none_or(|known| !Arc::ptr_eq(known, memory))
         {
-            lab.set_memory(self.card, memory.dma());
+            lab.set_memory(self.card, memory.bus.dma());
         }
         self.resources = resources;
         Ok(true)
@@ -82,25 +83,6 @@ impl Device {
         })
     }
 
-    pub fn raise(&mut self, interrupt: Interrupt, lab: &Lab) {
-        let vectors = lab.card(self.card).msix_vectors();
-        if !matches!(interrupt, Interrupt::Msix(vector) if vector >= vectors) {
-            self.waiting.push(interrupt);
-        }
-    }
-
-    #[inline]
-    pub fn send_interrupts(&mut self, lab: &Lab) -> Result<(), Violation> {
-        if !self.waiting.is_empty()
-            && with_queue(&self.setup, &self.resources, INTERRUPTS, |queue, memory| {
-                self.waiting.send(queue, memory, lab, self.card)
-            })?
-        {
-            self.signal(INTERRUPTS);
-        }
-        Ok(())
-    }
-
     pub fn signal(&self, queue: usize) {
         if let Some(call) = &self.resources.calls[queue] {
             ring::signal(call);
@@ -110,7 +92,7 @@ impl Device {
 
 /// Runs `work` if the queue is running.
 #[inline]
-fn with_queue<R: Default>(
+pub fn with_queue<R: Default>(
     setup: &Setup,
     resources: &Resources,
     index: usize,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::memory::{Lost, MapError};
+use crate::memory::MapError;
 
 /// The protocol's own limit. User-Mode Linux has one or two.
 pub const MAX_REGIONS: usize = 8;
@@ -41,16 +41,4 @@ pub enum Violation {
     LongAccess(u32),
     #[error("virtio-pcidev has no access with the operation {0}")]
     UnknownOperation(u8),
-}
-
-impl From<Lost> for Violation {
-    fn from(Lost: Lost) -> Self {
-        Self::MemoryLost
-    }
-}
-
-impl From<Violation> for io::Error {
-    fn from(violation: Violation) -> Self {
-        Self::new(io::ErrorKind::InvalidData, format!("dropped the client: {violation}"))
-    }
 }

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use runtime::PrivateListener;
+use vhost::vhost_user::Error::{Disconnected, PartialMessage};
 use vhost::vhost_user::message::{VhostUserProtocolFeatures, VhostUserVirtioFeatures};
-use vhost::vhost_user::{Backend, Error as ProtocolError, Listener};
+use vhost::vhost_user::{Backend, Listener};
 use vhost_user_backend::{Error, ShutdownHandle, VhostUserBackend, VhostUserDaemon};
 use vm_memory::GuestAddressSpace;
 use vmm_sys_util::epoll::EventSet;
@@ -53,10 +54,7 @@ impl Drop for Handshake {
 
 fn ending(outcome: Result<(), Error>) -> Ending {
     match outcome {
-        Ok(())
-        | Err(Error::HandleRequest(ProtocolError::Disconnected | ProtocolError::PartialMessage)) => {
-            Ending::ByClient
-        }
+        Ok(()) | Err(Error::HandleRequest(Disconnected | PartialMessage)) => Ending::ByClient,
         Err(Error::HandleRequest(error)) => Ending::For(Violation::Protocol(error.to_string())),
         Err(error) => Ending::For(Violation::Protocol(error.to_string())),
     }

@@ -1,57 +1,53 @@
 //! A card's interrupts, as messages on queue 1.
 
-use std::collections::VecDeque;
-
 use lab_core::{CardId, Interrupt, Lab};
-use virtio_queue::{Queue, QueueT};
-use vm_memory::GuestMemoryMmap;
+use virtio_queue::QueueT;
 
 use super::access::Buffers;
+use super::device::{Device, with_queue};
 use super::error::Violation;
 use super::message::{Header, INTX, MSI};
+use super::setup::INTERRUPTS;
 
 const INTA: u64 = 1;
 
-/// Interrupts that wait for a buffer. As in an interrupt controller, each waits once.
-#[derive(Default)]
-pub struct Waiting(VecDeque<Interrupt>);
-
-impl Waiting {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
+impl Device {
     /// A message is an edge, so a line that falls only takes back a rise that still waits.
-    pub fn push(&mut self, interrupt: Interrupt) {
-        if interrupt == Interrupt::Intx(false) {
-            self.0.retain(|waiting| *waiting != Interrupt::Intx(true));
-        } else if !self.0.contains(&interrupt) {
-            self.0.push_back(interrupt);
+    pub fn raise(&mut self, interrupt: Interrupt, lab: &Lab) {
+        match interrupt {
+            Interrupt::Msix(vector) if vector >= lab.card(self.card).msix_vectors() => {}
+            Interrupt::Intx(false) => self.waiting.retain(|it| *it != Interrupt::Intx(true)),
+            _ if self.waiting.contains(&interrupt) => {}
+            _ => self.waiting.push_back(interrupt),
         }
     }
 
-    /// Sends as many as there are buffers for. Returns whether it sent any.
-    pub fn send(
-        &mut self,
-        queue: &mut Queue,
-        memory: &GuestMemoryMmap,
-        lab: &Lab,
-        card: CardId,
-    ) -> Result<bool, Violation> {
-        let mut sent = false;
-        while let Some(&interrupt) = self.0.front() {
-            if let Some((header, data)) = describe(interrupt, lab, card) {
-                let Some(buffers) = Buffers::pop(queue, memory)? else { break };
-                let mut message = [0; Header::LEN + size_of::<u32>()];
-                message[..Header::LEN].copy_from_slice(&header.to_bytes());
-                message[Header::LEN..].copy_from_slice(&data.to_le_bytes());
-                let len = buffers.scatter(&message[..Header::LEN + header.size as usize])?;
-                queue.add_used(memory, buffers.head, len)?;
-                sent = true;
-            }
-            self.0.pop_front();
+    /// Sends as many as there are buffers for.
+    #[inline]
+    pub fn send_interrupts(&mut self, lab: &Lab) -> Result<(), Violation> {
+        if self.waiting.is_empty() {
+            return Ok(());
         }
-        Ok(sent)
+        let mut sent = false;
+        with_queue(&self.setup, &self.resources, INTERRUPTS, |queue, memory| {
+            while let Some(&interrupt) = self.waiting.front() {
+                if let Some((header, data)) = describe(interrupt, lab, self.card) {
+                    let Some(buffers) = Buffers::pop(queue, memory)? else { break };
+                    let mut message = [0; Header::LEN + size_of::<u32>()];
+                    message[..Header::LEN].copy_from_slice(&header.to_bytes());
+                    message[Header::LEN..].copy_from_slice(&data.to_le_bytes());
+                    let len = buffers.scatter(&message[..Header::LEN + header.size as usize])?;
+                    queue.add_used(memory, buffers.head, len)?;
+                    sent = true;
+                }
+                self.waiting.pop_front();
+            }
+            Ok(())
+        })?;
+        if sent {
+            self.signal(INTERRUPTS);
+        }
+        Ok(())
     }
 }
 

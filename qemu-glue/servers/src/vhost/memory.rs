@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use lab_core::Dma;
 use rustix::io::FdFlags;
 use vm_memory::{GuestMemoryBackend, GuestMemoryMmap, GuestMemoryRegion, GuestRegionMmap};
 
@@ -13,7 +12,7 @@ pub struct Memory {
     regions: Arc<GuestMemoryMmap>,
     /// The mappings of `regions`.
     files: Vec<MappedFile>,
-    bus: GuestMemory,
+    pub bus: GuestMemory,
 }
 
 impl Memory {
@@ -47,16 +46,12 @@ impl Memory {
         Ok(Self { regions, files, bus })
     }
 
-    pub fn dma(&self) -> Box<dyn Dma> {
-        self.bus.dma()
-    }
-
     /// The only way to the regions: it survives a file that is cut short meanwhile.
     #[inline]
     pub fn with<R>(
         &self,
         work: impl FnOnce(&GuestMemoryMmap) -> Result<R, Violation>,
     ) -> Result<R, Violation> {
-        MappedFile::guard(&self.files, || work(&self.regions))?
+        MappedFile::guard(&self.files, || work(&self.regions)).or(Err(Violation::MemoryLost))?
     }
 }

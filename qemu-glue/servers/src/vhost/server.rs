@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ib_protocol::{Diagnosis, Time};
+use ib_protocol::Diagnosis;
 use lab_core::{CardId, Lab};
-use runtime::{Error, FrontEnd, Interest, PrivateListener, Watched, Watcher};
+use runtime::{Interest, PrivateListener, Watched, Watcher};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::device::Device;
@@ -19,7 +18,7 @@ use super::ring;
 use super::setup::{ACCESSES, Ending, QUEUES, Setup};
 use crate::codes;
 use crate::memory::GuestMemory;
-use crate::sockets::{LISTENER, Socket, Sockets, key, split_key};
+use crate::sockets::{Protocol, Server, Socket, key};
 
 /// A session's sources of events are its queues' kicks, by their numbers, and this.
 const WAKE: u32 = 2;
@@ -29,60 +28,14 @@ const ACCESSES_A_TURN: usize = 32;
 /// A signal that comes just as it queues a read can lose that read, so signals are kept rare.
 const WRITES_A_SIGNAL: usize = 16;
 
-/// How long a newcomer waits for the last client's end to be noticed, and how long a socket rests
-/// after `accept` has failed.
-const PAUSE: Duration = Duration::from_millis(500);
-
 /// The vhost-user front end of a lab.
-pub struct VhostServer {
-    watcher: Watcher,
-    sockets: Sockets<Session>,
-}
+pub type VhostServer = Server<Session>;
 
-impl VhostServer {
-    /// Serves each card at its path.
-    pub fn bind<'a>(
-        watcher: Watcher,
-        cards: impl IntoIterator<Item = (CardId, &'a Path)>,
-    ) -> Result<Self, Error> {
-        Ok(Self { sockets: Sockets::bind(&watcher, cards)?, watcher })
-    }
-}
+impl Protocol for Socket<Session> {
+    const PAUSE: Duration = Duration::from_millis(500);
 
-impl FrontEnd for VhostServer {
-    fn ready(&mut self, key: u32, lab: &mut Lab) {
-        let (card, source) = split_key(key);
-        let Some(socket) = self.sockets.of(card) else { return };
-        if source != LISTENER {
-            return socket.work(lab, |session, lab| session.serve(source, &self.watcher, lab));
-        }
-        let must_pause = socket.accept(&self.watcher, lab).unwrap_or_else(|error| {
-            socket.diagnose_failed_accept(&error, lab);
-            true
-        });
-        if must_pause {
-            self.sockets.pause(card, lab.now() + PAUSE);
-        }
-    }
-
-    fn interrupted(&mut self, card: CardId, lab: &mut Lab) {
-        if let Some(socket) = self.sockets.of(card) {
-            socket.work(lab, |session, lab| session.forward_interrupts(lab).map_err(Ending::For));
-        }
-    }
-
-    fn after_turn(&mut self, lab: &mut Lab) {
-        self.sockets.resume_if_due(lab);
-    }
-
-    fn next_deadline(&self) -> Option<Time> {
-        self.sockets.resume_at
-    }
-}
-
-impl Socket<Session> {
-    /// Returns whether the client must wait: a restarted kernel can be here before the socket's
-    /// thread has read to the end of the last one.
+    /// A second client waits once: a restarted kernel can be here before the socket's thread has
+    /// read to the end of the last one.
     fn accept(&mut self, watcher: &Watcher, lab: &mut Lab) -> io::Result<bool> {
         let Some(session) = &mut self.session else {
             self.session = Some(Session::new(&self.listener, self.card, watcher)?);
@@ -98,14 +51,21 @@ impl Socket<Session> {
         Ok(must_wait)
     }
 
-    fn work(
-        &mut self,
-        lab: &mut Lab,
-        work: impl FnOnce(&mut Session, &mut Lab) -> Result<(), Ending>,
-    ) {
-        let Some(Err(ending)) = self.session.as_mut().map(|session| work(session, lab)) else {
-            return;
-        };
+    fn ready(&mut self, source: u32, watcher: &Watcher, lab: &mut Lab) {
+        if let Some(Err(ending)) = self.session.as_mut().map(|it| it.serve(source, watcher, lab)) {
+            self.close(ending, lab);
+        }
+    }
+
+    fn interrupted(&mut self, lab: &mut Lab) {
+        if let Some(Err(violation)) = self.session.as_mut().map(|it| it.forward_interrupts(lab)) {
+            self.close(Ending::For(violation), lab);
+        }
+    }
+}
+
+impl Socket<Session> {
+    fn close(&mut self, ending: Ending, lab: &mut Lab) {
         self.diagnose_ending(ending, lab);
         self.session = None;
         lab.reset(self.card);
@@ -115,7 +75,7 @@ impl Socket<Session> {
     }
 }
 
-struct Session {
+pub struct Session {
     device: Device,
     wake: Watched<Arc<OwnedFd>>,
     kicks: [Option<Watched<Arc<File>>>; QUEUES],

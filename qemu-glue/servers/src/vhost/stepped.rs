@@ -35,12 +35,7 @@ impl Stepped {
         let (setup, stop) = (Setup::new(None)?, Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?));
         let acceptor = thread::Builder::new().name("vhost-user-accept".into()).spawn({
             let (listener, setup, stop) = (listener.clone(), setup.clone(), stop.clone());
-            move || {
-                accept(&listener, &setup, &stop).unwrap_or_else(|error| {
-                    setup.end(Ending::For(Violation::NotTaken(error)));
-                    None
-                })
-            }
+            move || accept(&listener, &setup, &stop)
         })?;
         let device = Some(Device::new(card, setup));
         Ok(Self { device, acceptor: Some(acceptor), stop, _listener: listener })
@@ -89,7 +84,10 @@ impl Stepped {
             self.close();
             match ending {
                 Ending::ByClient => Ok(R::default()),
-                Ending::For(violation) => Err(violation.into()),
+                Ending::For(violation) => {
+                    let message = format!("dropped the client: {violation}");
+                    Err(io::Error::new(io::ErrorKind::InvalidData, message))
+                }
             }
         })
     }
@@ -107,13 +105,13 @@ impl Drop for Stepped {
     }
 }
 
-fn accept(
-    listener: &PrivateListener,
-    setup: &Arc<Setup>,
-    stop: &OwnedFd,
-) -> io::Result<Option<Handshake>> {
+/// Waits for a client and takes it, unless `stop` is signalled first.
+fn accept(listener: &PrivateListener, setup: &Arc<Setup>, stop: &OwnedFd) -> Option<Handshake> {
     let mut sources = [PollFd::new(stop, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
-    rustix::io::retry_on_intr(|| poll(&mut sources, None))?;
-    let is_stopped = !sources[0].revents().is_empty();
-    if is_stopped { Ok(None) } else { Handshake::accept(listener, setup).map(Some) }
+    let taken = match rustix::io::retry_on_intr(|| poll(&mut sources, None)) {
+        Ok(_) if !sources[0].revents().is_empty() => return None,
+        Ok(_) => Handshake::accept(listener, setup),
+        Err(errno) => Err(errno.into()),
+    };
+    taken.map_err(|error| setup.end(Ending::For(Violation::NotTaken(error)))).ok()
 }

@@ -238,9 +238,8 @@ impl Dialogue {
         };
         if command.len() > MAX_COMMAND || !line.bytes().all(|key| matches!(key, b' '..=b'~')) {
             let start = ib_protocol::text::printable(&String::from_iter(command.chars().take(60)));
-            let problem =
-                format!("`{start}` cannot be typed at iPXE's shell: too long, or not ASCII");
-            self.progress.stuck = Some(problem);
+            self.progress.stuck =
+                Some(format!("`{start}` cannot be typed at iPXE's shell: too long, or not ASCII"));
             self.flow = None;
             return Vec::new();
         }

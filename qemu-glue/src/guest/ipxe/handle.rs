@@ -8,8 +8,9 @@ use runtime::clock::Instant;
 
 use super::dialogue::Progress;
 use super::image::Kind;
+use crate::guest::link::CONSOLE_TAIL;
 use crate::guest::machine::POWERED_OFF;
-use crate::guest::{Guest, GuestError};
+use crate::guest::{Guest, GuestError, Result};
 
 /// From iPXE's banner to the script's start there is nothing to wait for but a busy host.
 const SCRIPT_START_LIMIT: Duration = Duration::from_secs(15);
@@ -56,16 +57,12 @@ impl IpxeGuest {
     }
 
     /// Waits for the run's end, for at most `limit`. Any other end than these is an error.
-    pub fn wait(&self, limit: Option<Duration>) -> Result<IpxeEnding, GuestError> {
+    pub fn wait(&self, limit: Option<Duration>) -> Result<IpxeEnding> {
         self.wait_beside(&[], limit)
     }
 
     /// As [`IpxeGuest::wait`], but also fails if one of `servers` dies.
-    pub fn wait_beside(
-        &self,
-        servers: &[Guest],
-        limit: Option<Duration>,
-    ) -> Result<IpxeEnding, GuestError> {
+    pub fn wait_beside(&self, servers: &[Guest], limit: Option<Duration>) -> Result<IpxeEnding> {
         let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
         let (mut probed_at, mut ended_at) = (None, None);
         let since = |at: &mut Option<Instant>| at.get_or_insert_with(Instant::now).elapsed();
@@ -106,22 +103,14 @@ impl IpxeGuest {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 let awaited = self.awaited.as_ref().map(|text| format!("{text:?}"));
                 let awaited = awaited.unwrap_or_else(|| "iPXE to finish".to_owned());
-                return Err(GuestError::TimedOut {
-                    node: self.guest.node(),
-                    awaited,
-                    console: self.tail(),
-                });
+                return Err(self.guest.link.timeout(&self.guest.link.current(), awaited));
             }
             thread::sleep(Duration::from_millis(20));
         }
     }
 
     /// Fails if a run that has not ended never will.
-    fn check_going(
-        &self,
-        progress: &Progress,
-        since_probed: Option<Duration>,
-    ) -> Result<(), GuestError> {
+    fn check_going(&self, progress: &Progress, since_probed: Option<Duration>) -> Result<()> {
         let overdue = self.guest.boot_timeout.filter(|&limit| self.started.elapsed() > limit);
         let overdue = overdue.filter(|_| !progress.drivers_probed).map(|limit| limit.as_secs_f64());
         if !progress.ipxe_started {
@@ -136,11 +125,8 @@ impl IpxeGuest {
                 }
                 _ => "the firmware did not start iPXE".to_owned(),
             };
-            return Err(GuestError::NeverBooted {
-                node: self.guest.node(),
-                reason,
-                console: self.tail(),
-            });
+            let console = self.guest.link.current().console.tail(CONSOLE_TAIL);
+            return Err(GuestError::NeverBooted { node: self.guest.node(), reason, console });
         }
         let is_over = progress.in_firmware || progress.stuck.is_some();
         let is_late = since_probed.is_some_and(|time| is_over || time > SCRIPT_START_LIMIT);
@@ -148,32 +134,22 @@ impl IpxeGuest {
             let problem = "this iPXE takes no script: it has one built in, or offers no shell";
             return Err(GuestError::BadInput(problem.to_owned()));
         }
-        match (&progress.stuck, overdue) {
-            (Some(reason), _) => Err(self.failure(reason)),
-            (_, Some(seconds)) => {
-                Err(self.failure(&format!("iPXE was still probing after {seconds} s")))
-            }
-            _ if progress.in_firmware => Err(self
-                .failure("the machine is back in its firmware: the boot failed, or it was reset")),
-            _ => Ok(()),
-        }
+        let reason = match (&progress.stuck, overdue) {
+            (Some(reason), _) => reason,
+            (_, Some(seconds)) => &format!("iPXE was still probing after {seconds} s"),
+            _ if !progress.in_firmware => return Ok(()),
+            _ => "the machine is back in its firmware: the boot failed, or it was reset",
+        };
+        Err(self.failure(reason))
     }
 
-    fn succeed(&self, ending: IpxeEnding, what: &str) -> Result<IpxeEnding, GuestError> {
-        match &self.awaited {
-            Some(text) => {
-                Err(self.failure(&format!("{what}, and the console never showed {text:?}")))
-            }
-            None => Ok(ending),
-        }
+    fn succeed(&self, ending: IpxeEnding, what: &str) -> Result<IpxeEnding> {
+        let Some(text) = &self.awaited else { return Ok(ending) };
+        Err(self.failure(&format!("{what}, and the console never showed {text:?}")))
     }
 
     fn failure(&self, reason: &str) -> GuestError {
         self.guest.link.failure(&self.guest.link.current(), reason.to_owned())
-    }
-
-    fn tail(&self) -> Vec<String> {
-        self.guest.link.current().console.tail(crate::guest::link::CONSOLE_TAIL)
     }
 
     fn wait_for_last_lines(&self) {

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use super::{GuestError, read_at_most};
+use super::{GuestError, Result, read_at_most};
 use crate::kit::Kit;
 
 /// The most that a card's ROM BAR may hold; iPXE with every driver is about 1 MiB.
@@ -65,7 +65,7 @@ pub(super) enum Kind {
 
 impl IpxeImage {
     /// Reads an image. Its content tells its kind, whatever its name.
-    pub fn open(path: &Path) -> Result<Self, GuestError> {
+    pub fn open(path: &Path) -> Result<Self> {
         let bytes = read_at_most(path, MAX_MIB)?;
         let kind = kind_of(&bytes).map_err(|problem| {
             GuestError::BadInput(format!("cannot boot {} as iPXE: {problem}", path.display()))
@@ -74,12 +74,12 @@ impl IpxeImage {
     }
 
     /// Debian's `ipxe.lkrn`.
-    pub fn stock(kit: &Kit) -> Result<Self, GuestError> {
+    pub fn stock(kit: &Kit) -> Result<Self> {
         Self::open(&kit.tree().join("usr/lib/ipxe/ipxe.lkrn"))
     }
 
     /// Debian's `ipxe.efi`.
-    pub fn stock_efi(kit: &Kit) -> Result<Self, GuestError> {
+    pub fn stock_efi(kit: &Kit) -> Result<Self> {
         Self::open(&kit.tree().join("usr/lib/ipxe/ipxe.efi"))
     }
 }
@@ -95,7 +95,7 @@ fn kind_of(bytes: &[u8]) -> Result<Kind, &'static str> {
         Err("it is empty")
     } else if bytes.starts_with(&[0x55, 0xaa]) {
         rom(bytes)
-    } else if has(bytes, BOOT_SIGNATURE, b"HdrS") {
+    } else if bytes.get(BOOT_SIGNATURE..).is_some_and(|rest| rest.starts_with(b"HdrS")) {
         lkrn(bytes)
     } else if bytes.starts_with(b"MZ") {
         efi(bytes)
@@ -160,10 +160,6 @@ fn rom(bytes: &[u8]) -> Result<Kind, &'static str> {
         }
         _ => Err("the option ROM is neither for a PC's BIOS nor for x86-64 UEFI"),
     }
-}
-
-fn has(bytes: &[u8], offset: usize, signature: &[u8]) -> bool {
-    bytes.get(offset..).is_some_and(|rest| rest.starts_with(signature))
 }
 
 /// A little-endian field of `N` bytes.

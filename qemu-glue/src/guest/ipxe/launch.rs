@@ -15,7 +15,7 @@ use super::{Ipxe, IpxeGuest};
 use crate::guest::export::with_path;
 use crate::guest::launcher::private_folder;
 use crate::guest::running::{self, Boots};
-use crate::guest::{Command, Guest, GuestError, Launcher, at};
+use crate::guest::{Command, Guest, GuestError, Launcher, Result, at};
 
 const UEFI_FIRMWARE: &str = "usr/share/ovmf/OVMF.fd";
 const SECOND_SERIAL_PORT: u16 = 0x2f8;
@@ -23,12 +23,7 @@ const BOOT_FOLDER: &str = "/srv/boot";
 
 impl Launcher {
     /// Starts guest `node` (from 1) on iPXE in place of Linux. Next comes [`IpxeGuest::wait`].
-    pub fn start_ipxe(
-        &self,
-        node: usize,
-        cards: &[PathBuf],
-        ipxe: Ipxe,
-    ) -> Result<IpxeGuest, GuestError> {
+    pub fn start_ipxe(&self, node: usize, cards: &[PathBuf], ipxe: Ipxe) -> Result<IpxeGuest> {
         let folder = private_folder()?;
         let mut qemu = self.hardware(node, cards, folder.path())?;
         let bios = self.install(&ipxe, folder.path(), &mut qemu).map_err(at(folder.path()))?;
@@ -52,30 +47,21 @@ impl Launcher {
 
     /// Puts into `server`'s `/srv/boot` what iPXE needs to boot guest `node` of `hosts` as a Linux
     /// guest like any other: `vmlinuz`, `initrd`, and `boot.ipxe`, which loads the two.
-    pub fn put_boot_files(
-        &self,
-        server: &Guest,
-        node: usize,
-        hosts: usize,
-    ) -> Result<(), GuestError> {
+    pub fn put_boot_files(&self, server: &Guest, node: usize, hosts: usize) -> Result<()> {
         // Older UEFI kernels find their initrd only by name.
         let line = self.kernel_line();
         let script = format!("#!ipxe\nkernel vmlinuz initrd=initrd {line}\ninitrd initrd\nboot\n");
         let kernel = fs::read(&self.kernel.original).map_err(at(&self.kernel.original))?;
         let initrd = self.initramfs.for_node(node, hosts);
-        for (name, content) in
-            [("vmlinuz", kernel), ("initrd", initrd), ("boot.ipxe", script.into())]
-        {
+        let files = [("vmlinuz", kernel), ("initrd", initrd), ("boot.ipxe", script.into())];
+        for (name, content) in files {
             let path = format!("{BOOT_FOLDER}/{name}");
             let write = Command::new(["install", "-D", "-m644", "/dev/stdin", &path]);
             let output = server.run(write.stdin(Cursor::new(content)))?;
             if !output.status.success() {
                 let reason = format!("cannot write {path}: {}", output.stderr_text().trim());
-                return Err(GuestError::Failed {
-                    node: server.node(),
-                    reason,
-                    console: Vec::new(),
-                });
+                let (node, console) = (server.node(), Vec::new());
+                return Err(GuestError::Failed { node, reason, console });
             }
         }
         Ok(())

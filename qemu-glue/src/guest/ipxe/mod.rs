@@ -18,7 +18,7 @@ pub use image::IpxeImage;
 pub use script::IpxeScript;
 
 use super::command::Sink;
-use super::{GuestError, at};
+use super::{GuestError, Result, at};
 
 /// A run of iPXE, for [`Launcher::start_ipxe`](super::Launcher::start_ipxe).
 #[must_use]
@@ -51,7 +51,7 @@ impl Ipxe {
     }
 }
 
-fn read_at_most(path: &Path, mebibytes: u64) -> Result<Vec<u8>, GuestError> {
+fn read_at_most(path: &Path, mebibytes: u64) -> Result<Vec<u8>> {
     let (mut bytes, limit) = (Vec::new(), mebibytes << 20);
     let file = File::open(path).map_err(at(path))?;
     if file.take(limit + 1).read_to_end(&mut bytes).map_err(at(path))? as u64 > limit {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{GuestError, read_at_most};
+use super::{GuestError, Result, read_at_most};
 
 const MAX_MIB: u64 = 1;
 
@@ -12,13 +12,13 @@ pub struct IpxeScript(pub(super) String);
 
 impl IpxeScript {
     /// Reads a script, in any usual encoding and with any line ends.
-    pub fn open(path: &Path) -> Result<Self, GuestError> {
+    pub fn open(path: &Path) -> Result<Self> {
         Self::new(&ib_protocol::text::decode(&read_at_most(path, MAX_MIB)?))
             .map_err(|error| GuestError::BadInput(format!("{}: {error}", path.display())))
     }
 
     /// Checks that iPXE would take `text` for a script.
-    pub fn new(text: &str) -> Result<Self, GuestError> {
+    pub fn new(text: &str) -> Result<Self> {
         let text = text.trim_start();
         let problem = match text.split_whitespace().next() {
             Some("#!ipxe" | "#!gpxe") => return Ok(Self(format!("{}\n", text.trim_end()))),

@@ -53,14 +53,11 @@ impl Terminal {
                 self.show(&reaction);
                 heard += length;
             }
-            if heard == 0
-                || self.dialogue.progress.text_seen
-                || self.dialogue.progress.stuck.is_some()
-            {
+            let progress = self.dialogue.progress.clone();
+            if heard == 0 || progress.text_seen || progress.stuck.is_some() {
                 self.display(self.dialogue.unfinished(), false);
             }
-            *self.progress.lock().unwrap_or_else(PoisonError::into_inner) =
-                self.dialogue.progress.clone();
+            *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
             if heard == 0 && ready != [false; 2] {
                 if !self.shown.is_empty() {
                     self.display(self.shown.clone(), true);

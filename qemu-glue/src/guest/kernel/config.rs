@@ -62,10 +62,8 @@ impl<'a> Config<'a> {
     /// What will not work, one line each.
     pub fn warnings(&self, has_module: &dyn Fn(&str) -> bool) -> Vec<String> {
         let warning = |&(needed, purpose)| {
-            Some(format!(
-                "the kernel needs this for {purpose}: {}",
-                self.lacks(needed, has_module)?
-            ))
+            let option = self.lacks(needed, has_module)?;
+            Some(format!("the kernel needs this for {purpose}: {option}"))
         };
         USEFUL.iter().filter_map(warning).collect()
     }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use self::config::Config;
 use self::image::Image;
 use self::modules::{Modules, Source};
-use super::{GuestError, GuestOptions, at};
+use super::{GuestError, GuestOptions, Result, at};
 use crate::kit::Kit;
 
 const IMAGE_IN_BUILD: &str = "arch/x86/boot/bzImage";
@@ -38,7 +38,7 @@ impl Kernel {
         Self { image, original, release, modules, symbols, warnings }
     }
 
-    pub fn prepare(kit: &Kit, options: &GuestOptions) -> Result<Self, GuestError> {
+    pub fn prepare(kit: &Kit, options: &GuestOptions) -> Result<Self> {
         let given = options.kernel.clone().unwrap_or_else(|| kit.kernel());
         let (path, build) = locate(&given)?;
         let not_a_kernel = || {
@@ -87,17 +87,15 @@ fn unpacked_kit_kernel(kit: &Kit, image: &Image) -> Option<PathBuf> {
     let path = kit.folder().join("vmlinux");
     if !path.exists() {
         let mut partial = tempfile::NamedTempFile::new_in(kit.folder()).ok()?;
-        partial
-            .write_all(&image.unpacked(kit)?)
-            .and_then(|()| partial.as_file().sync_all())
-            .ok()?;
+        partial.write_all(&image.unpacked(kit)?).ok()?;
+        partial.as_file().sync_all().ok()?;
         partial.persist(&path).ok()?;
     }
     Some(path)
 }
 
 /// The image, and the build folder that it is in, if any.
-fn locate(given: &Path) -> Result<(PathBuf, Option<PathBuf>), GuestError> {
+fn locate(given: &Path) -> Result<(PathBuf, Option<PathBuf>)> {
     let path = given.canonicalize().map_err(at(given))?;
     if path.is_dir() {
         if !path.join(IMAGE_IN_BUILD).exists() {

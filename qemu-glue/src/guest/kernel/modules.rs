@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::unpack::unpack;
-use crate::guest::{GuestError, at};
+use crate::guest::{GuestError, Result, at};
 use crate::kit::Kit;
 
 /// These mount the kit and reach the host, so they go into the initramfs.
 const EARLY: [&str; 5] = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"];
 const MAX_DEPTH: usize = 12;
+
+type Index = Vec<(String, Vec<u8>)>;
 
 /// A folder of modules.
 #[derive(Clone, Debug)]
@@ -29,7 +31,7 @@ pub(in crate::guest) struct Modules {
     /// Folders of the host's, and where each goes under the guest's `/lib/modules/RELEASE`.
     pub folders: Vec<(PathBuf, String)>,
     /// `modules.dep` and the like, by name, when no folder brings them.
-    pub index: Vec<(String, Vec<u8>)>,
+    pub index: Index,
     /// The unpacked modules for the initramfs, in loading order.
     pub early: Vec<Vec<u8>>,
     /// By module: its file and then those that it needs, as `modules.dep` lists them.
@@ -43,7 +45,7 @@ impl Modules {
         release: &str,
         source: Option<&Source>,
         updates: Option<&Path>,
-    ) -> Result<Self, GuestError> {
+    ) -> Result<Self> {
         let mut modules = Self::default();
         match (source, updates) {
             (None, None) => {}
@@ -57,7 +59,9 @@ impl Modules {
                 let stage = tempfile::tempdir().map_err(at(&std::env::temp_dir()))?;
                 let folder = stage.path().join("lib/modules").join(release);
                 modules.link(&folder, source, updates)?;
-                modules.index = make_index(kit, stage.path(), &folder, release)?;
+                let failed =
+                    |error| GuestError::BadInput(format!("cannot index the modules: {error}"));
+                modules.index = make_index(kit, stage.path(), &folder, release).map_err(failed)?;
                 modules.load_early(kit, &folder)?;
             }
         }
@@ -73,7 +77,7 @@ impl Modules {
         stage: &Path,
         source: Option<&Source>,
         updates: Option<&Path>,
-    ) -> Result<(), GuestError> {
+    ) -> Result<()> {
         let mut parts = Vec::new();
         match source {
             Some(Source::Built(folder)) => parts.push((folder.as_path(), "kernel", built(folder))),
@@ -109,7 +113,7 @@ impl Modules {
         Ok(())
     }
 
-    fn load_early(&mut self, kit: &Kit, folder: &Path) -> Result<(), GuestError> {
+    fn load_early(&mut self, kit: &Kit, folder: &Path) -> Result<()> {
         let index = folder.join("modules.dep");
         for line in fs::read_to_string(&index).map_err(at(&index))?.lines() {
             let words = line.split([':', ' ']).filter(|word| !word.is_empty());
@@ -159,30 +163,22 @@ fn find(folder: &Path) -> Vec<PathBuf> {
     modules.filter_map(|it| Some(it.path().strip_prefix(folder).ok()?.to_owned())).collect()
 }
 
-fn make_index(
-    kit: &Kit,
-    stage: &Path,
-    folder: &Path,
-    release: &str,
-) -> Result<Vec<(String, Vec<u8>)>, GuestError> {
-    let run = || -> io::Result<_> {
-        // depmod looks in /lib or in /usr/lib, as it was built.
-        std::os::unix::fs::symlink(".", stage.join("usr"))?;
-        let mut depmod = kit.program_named("usr/bin/kmod", "depmod");
-        let output =
-            depmod.args(["--config=/dev/null", "--basedir"]).arg(stage).arg(release).output()?;
-        if !output.status.success() {
-            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned()));
+fn make_index(kit: &Kit, stage: &Path, folder: &Path, release: &str) -> io::Result<Index> {
+    // depmod looks in /lib or in /usr/lib, as it was built.
+    std::os::unix::fs::symlink(".", stage.join("usr"))?;
+    let mut depmod = kit.program_named("usr/bin/kmod", "depmod");
+    let output =
+        depmod.args(["--config=/dev/null", "--basedir"]).arg(stage).arg(release).output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).into_owned()));
+    }
+    let mut index = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_file() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            index.push((name, fs::read(entry.path())?));
         }
-        let mut index = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_file() {
-                let name = entry.file_name().to_string_lossy().into_owned();
-                index.push((name, fs::read(entry.path())?));
-            }
-        }
-        Ok(index)
-    };
-    run().map_err(|error| GuestError::BadInput(format!("cannot index the modules: {error}")))
+    }
+    Ok(index)
 }

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use super::edits::{COMPILER_FLAGS, CONFIG};
 use crate::child::end_with_this_thread;
 use crate::kit::bootstrap::LOG_TAIL;
-use crate::kit::{KitError, at};
+use crate::kit::{KitError, Result, at};
 
 /// Each program, and the Debian package that has it.
 const TOOLS: &[(&str, &str)] = &[
@@ -22,7 +22,7 @@ const TOOLS: &[(&str, &str)] = &[
     ("addr2line", "binutils"),
 ];
 
-pub(super) fn check_tools() -> Result<(), KitError> {
+pub(super) fn check_tools() -> Result<()> {
     let is_missing = |program: &str| Command::new(program).arg("--version").output().is_err();
     let missing = TOOLS.iter().filter(|(program, _)| is_missing(program));
     let packages: Vec<&str> = missing.map(|&(_, package)| package).collect();
@@ -36,7 +36,7 @@ pub(super) fn check_tools() -> Result<(), KitError> {
     )))
 }
 
-pub(super) fn kernel(copy: &Path, log: &Path) -> Result<(), KitError> {
+pub(super) fn kernel(copy: &Path, log: &Path) -> Result<()> {
     let log_file = File::create(log).map_err(at(log))?;
     let make = |arguments: &[&str]| {
         let mut command = Command::new("make");

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::edits::{EDITS, Edit, NEW_FILES};
-use crate::kit::{KitError, at};
+use super::edits::{EDITS, NEW_FILES};
+use crate::kit::{KitError, Result, at};
 
 /// Lists the files that came from a source, so that those which it has lost can be removed.
 const MANIFEST: &str = ".hcasim-files";
@@ -32,26 +32,20 @@ const UNBUILT: &[&str] = &[
 ];
 const BUILT_ARCHITECTURES: &[&str] = &["arch/um", "arch/x86"];
 
-pub(super) fn check_is_linux(tree: &Path) -> Result<(), KitError> {
+pub(super) fn check_is_linux(tree: &Path) -> Result<()> {
     let wanted = ["Kbuild", "arch/um", "drivers/infiniband/hw/mlx4"];
-    match wanted.iter().find(|part| !tree.join(part).exists()) {
-        None => Ok(()),
-        Some(part) => Err(KitError::Unsupported(format!(
-            "{} is not a Linux source tree: it has no {part}",
-            tree.display()
-        ))),
-    }
+    let Some(part) = wanted.iter().find(|part| !tree.join(part).exists()) else { return Ok(()) };
+    let problem = format!("{} is not a Linux source tree: it has no {part}", tree.display());
+    Err(KitError::Unsupported(problem))
 }
 
-pub(super) fn update(source: &Path, copy: &Path) -> Result<(), KitError> {
+pub(super) fn update(source: &Path, copy: &Path) -> Result<()> {
     let files = list(source)?;
-    let edits: Vec<(&Path, &Edit)> = (EDITS.iter())
-        .map(|edit| {
-            let found = edit.file.iter().map(Path::new).find(|&name| files.contains(name));
-            found.map(|name| (name, edit)).ok_or_else(|| unknown_release(source, edit.file[0]))
-        })
-        .collect::<Result<_, _>>()?;
-
+    let mut edits = Vec::new();
+    for edit in EDITS {
+        let found = edit.file.iter().map(Path::new).find(|&name| files.contains(name));
+        edits.push((found.ok_or_else(|| unknown_release(source, edit.file[0]))?, edit));
+    }
     let manifest = copy.join(MANIFEST);
     for name in fs::read(&manifest).unwrap_or_default().split(|&byte| byte == 0) {
         let name = Path::new(OsStr::from_bytes(name));
@@ -83,7 +77,7 @@ fn unknown_release(source: &Path, file: &str) -> KitError {
     ))
 }
 
-fn put(path: &Path, content: &[u8], executable: bool) -> Result<(), KitError> {
+fn put(path: &Path, content: &[u8], executable: bool) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == content) {
         return Ok(());
     }
@@ -95,7 +89,7 @@ fn put(path: &Path, content: &[u8], executable: bool) -> Result<(), KitError> {
 }
 
 /// Finds the source files, leaving out what a build of the user's own has made.
-fn list(source: &Path) -> Result<BTreeSet<PathBuf>, KitError> {
+fn list(source: &Path) -> Result<BTreeSet<PathBuf>> {
     let within = |path: &Path| path.strip_prefix(source).unwrap_or(path).to_owned();
     let is_source = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();

@@ -10,8 +10,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::store::{KEEP_UNUSED, remove_tree};
-use super::{KitError, KitStore, at, bootstrap, digest};
+use super::store::{is_old, publish, remove_tree};
+use super::{KitError, KitStore, Progress, Result, at, bootstrap, digest};
 
 const PREFIX: &str = "uml-";
 const SOURCE: &str = "uml-source";
@@ -45,11 +45,7 @@ impl UmlKernel {
 impl KitStore {
     /// The kernel of a Linux source tree, or else of Debian's, built first if need be. The tree is
     /// only read.
-    pub fn uml_kernel(
-        &self,
-        tree: Option<&Path>,
-        progress: &mut dyn FnMut(&str),
-    ) -> Result<UmlKernel, KitError> {
+    pub fn uml_kernel(&self, tree: Option<&Path>, progress: Progress) -> Result<UmlKernel> {
         let debians = self.folder().join(format!("{PREFIX}{}", edits::digest()));
         let cached = || tree.is_none().then(|| UmlKernel::open(&debians)).flatten();
         if let Some(kernel) = cached() {
@@ -68,7 +64,7 @@ impl KitStore {
         let copy = self.folder().join(WORKING_COPY);
         progress(&format!("building User-Mode Linux from {}", source.display()));
         mirror::update(&source, &copy)?;
-        make::kernel(&copy, &self.folder().join("build.log"))?;
+        make::kernel(&copy, &self.log())?;
 
         let built = copy.join(IMAGE);
         let folder = match tree {
@@ -79,7 +75,7 @@ impl KitStore {
             }
         };
         if !folder.exists() {
-            self.publish(&folder, |staging| {
+            publish(&self.folder().join(STAGING), &folder, |staging| {
                 let image = staging.join(IMAGE);
                 fs::copy(&built, &image).map(drop).map_err(at(&image))
             })?;
@@ -90,35 +86,19 @@ impl KitStore {
     }
 
     /// Debian's Linux source tree, fetched first if need be. It is not to be changed.
-    pub fn linux_source(&self, progress: &mut dyn FnMut(&str)) -> Result<PathBuf, KitError> {
+    pub fn linux_source(&self, progress: Progress) -> Result<PathBuf> {
         let _building = self.lock(progress)?;
         self.unpack_source(progress)
     }
 
-    fn unpack_source(&self, progress: &mut dyn FnMut(&str)) -> Result<PathBuf, KitError> {
+    fn unpack_source(&self, progress: Progress) -> Result<PathBuf> {
         let source = self.folder().join(SOURCE);
         if !source.exists() {
             progress("fetching Debian's Linux source, once; its first build takes some minutes");
-            let log = self.folder().join("build.log");
-            self.publish(&source, |staging| bootstrap::linux_source(staging, &log, progress))?;
+            let fetch = |staging: &Path| bootstrap::linux_source(staging, &self.log(), progress);
+            publish(&self.folder().join(STAGING), &source, fetch)?;
         }
         Ok(source)
-    }
-
-    /// Has `fill` make a folder, which then appears whole or not at all.
-    fn publish(
-        &self,
-        folder: &Path,
-        fill: impl FnOnce(&Path) -> Result<(), KitError>,
-    ) -> Result<(), KitError> {
-        let staging = self.folder().join(STAGING);
-        remove_tree(&staging)?;
-        fs::create_dir(&staging).map_err(at(&staging))?;
-        let published = fill(&staging).and_then(|()| {
-            let written = File::open(&staging).and_then(|it| Ok(rustix::fs::syncfs(it)?));
-            written.and_then(|()| fs::rename(&staging, folder)).map_err(at(folder))
-        });
-        published.and(remove_tree(&staging))
     }
 
     /// Whether a kernel has been built here, so that the next build is quick.
@@ -136,15 +116,14 @@ impl KitStore {
     }
 
     /// Removes the kernels, with their source and working copy.
-    pub(super) fn clean_uml(&self) -> Result<(), KitError> {
+    pub(super) fn clean_uml(&self) -> Result<()> {
         self.uml_folders().try_for_each(|folder| remove_unused(&folder))
     }
 
     fn remove_old_kernels(&self) {
         for folder in self.uml_folders() {
-            let used = fs::metadata(&folder).and_then(|folder| folder.modified());
             if ![SOURCE, WORKING_COPY].iter().any(|kept| folder.ends_with(kept))
-                && used.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEEP_UNUSED))
+                && is_old(&folder)
                 && let Err(error) = remove_unused(&folder)
             {
                 tracing::debug!("an old kernel stays: {error}");
@@ -153,7 +132,7 @@ impl KitStore {
     }
 }
 
-fn remove_unused(folder: &Path) -> Result<(), KitError> {
+fn remove_unused(folder: &Path) -> Result<()> {
     let lock = File::open(folder).map_err(at(folder))?;
     lock.try_lock().map_err(|_| KitError::InUse(folder.to_owned()))?;
     remove_tree(folder)
