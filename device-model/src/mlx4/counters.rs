@@ -27,7 +27,6 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    #[inline]
     pub fn add(&mut self, packets: u32, each: usize) {
         self.packets = self.packets.wrapping_add(packets.into());
         self.bytes = self.bytes.wrapping_add(u64::from(packets) * each as u64);
@@ -64,7 +63,6 @@ impl Default for Counters {
 }
 
 impl Counters {
-    #[inline]
     pub fn set(&mut self, index: u8) -> &mut CounterSet {
         &mut self.sets[u32::from(index).min(COUNTER_SETS - 1) as usize]
     }

@@ -101,12 +101,10 @@ pub struct GlobalRoute {
 }
 
 impl QpAttributes {
-    #[inline]
     pub(crate) fn is_reliable(&self) -> bool {
         matches!(self.service, Service::Rc | Service::Xrc)
     }
 
-    #[inline]
     pub(crate) fn transport(&self) -> Transport {
         match self.service {
             Service::Rc => Transport::RC,
@@ -117,14 +115,12 @@ impl QpAttributes {
     }
 
     /// How many packets a message takes. An empty one takes one.
-    #[inline]
     pub(crate) fn packets_for(&self, length: u32) -> u32 {
         if length <= self.mtu { 1 } else { length.div_ceil(self.mtu) }
     }
 }
 
 /// The low bits of a LID that choose among a port's paths.
-#[inline]
 pub(crate) fn path_mask(port: &Port) -> u16 {
     (1 << port.lmc()) - 1
 }

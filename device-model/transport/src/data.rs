@@ -36,7 +36,6 @@ pub struct DataList {
 
 impl Sge {
     /// What is left after `bytes`.
-    #[inline]
     pub(crate) fn skip(self, bytes: u32) -> Self {
         Self {
             address: self.address.wrapping_add(bytes.into()),
@@ -45,14 +44,12 @@ impl Sge {
         }
     }
 
-    #[inline]
     pub(crate) fn take(self, bytes: usize) -> Self {
         Self { length: u32::try_from(bytes).unwrap_or(u32::MAX), ..self }
     }
 }
 
 impl Segment {
-    #[inline]
     pub(crate) fn length(self) -> u32 {
         match self {
             Self::Memory(sge) => sge.length,
@@ -62,13 +59,11 @@ impl Segment {
 }
 
 impl DataList {
-    #[inline]
     pub fn clear(&mut self) {
         self.segments.clear();
         self.total = 0;
     }
 
-    #[inline]
     pub fn push(&mut self, segment: Segment) {
         if self.segments.capacity() == 0 {
             // Most lists never have a second, and a card may hold a million.
@@ -78,7 +73,6 @@ impl DataList {
         self.segments.push(segment);
     }
 
-    #[inline]
     pub fn total(&self) -> u64 {
         self.total
     }

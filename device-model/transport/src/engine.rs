@@ -77,14 +77,12 @@ impl<A: Adapter> Engine<A> {
         Some(result)
     }
 
-    #[inline]
     pub fn has_work(&self) -> bool {
         !self.ready.urgent.is_empty() || !self.ready.normal.is_empty()
     }
 
     /// Does one packet's worth of work, taking the QPs in turn, and returns the packet with its
     /// port. A step may have none: loopback and memory operations stay inside the card.
-    #[inline]
     pub fn poll_transmit(&mut self, card: &mut A) -> Option<(u8, Packet)> {
         let urgent = self.ready.urgent.pop_front();
         let slot = urgent.or_else(|| self.ready.normal.pop_front())?;
@@ -97,7 +95,6 @@ impl<A: Adapter> Engine<A> {
         self.route(card, sender, outgoing?)
     }
 
-    #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
         self.ready.timers.next()
     }

@@ -125,7 +125,6 @@ impl<A: Adapter> Qp<A> {
     }
 
     /// The driver has posted sends.
-    #[inline]
     pub fn handle_doorbell(&mut self, card: &mut A) {
         self.requester.doorbell_pending = true;
         if matches!(self.common.state, QpState::Error | QpState::SqError) {

@@ -111,7 +111,6 @@ impl DataList {
     }
 }
 
-#[inline]
 fn in_memory(segment: Segment) -> Result<Sge> {
     match segment {
         Segment::Memory(sge) => Ok(sge),

@@ -35,7 +35,6 @@ impl<T> Agenda<T> {
         ticket
     }
 
-    #[inline]
     pub fn next(&self) -> Option<Time> {
         self.items.first_key_value().map(|(&(at, _), _)| at).filter(|&at| at != NEVER)
     }

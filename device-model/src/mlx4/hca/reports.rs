@@ -33,7 +33,6 @@ fn summarize_eqe(eqe: &Eqe) -> AsyncEvent {
 
 impl Hca {
     /// Writes a completion. Returns false if the CQ cannot take it, which is fatal to the QP.
-    #[inline]
     pub fn post_completion(&mut self, entry @ (cqn, cqe, solicited): Entry) -> bool {
         if self.intercepts.completions {
             self.outbox.tell(Activity::Waits(Message::Completion(summarize_cqe(entry))));

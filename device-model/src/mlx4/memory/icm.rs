@@ -94,7 +94,6 @@ impl Icm {
         (start <= at.0 && at.0 < end && len as u64 <= end - at.0).then(|| bus.plus(at.0 - start))
     }
 
-    #[inline]
     fn extent_of(&self, at: IcmAddr) -> Result<Extent> {
         let holds = |extent: &Extent| (extent.start..extent.end).contains(&at.0);
         if !holds(&self.last_used.get()) {
@@ -108,7 +107,6 @@ impl Icm {
     }
 
     /// Calls `act` with each run of `len` bytes from `at` that is contiguous on the bus.
-    #[inline]
     pub fn for_each_piece(
         &self,
         at: IcmAddr,

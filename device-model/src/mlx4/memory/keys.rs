@@ -124,7 +124,6 @@ pub(super) fn extent(mpt: &Mpt) -> Range<u128> {
     start..start + if mpt.whole_address_space() { 1 << 64 } else { u128::from(mpt.length()) }
 }
 
-#[inline]
 pub(super) fn check_bounds(
     mpt: &Mpt,
     address: u64,
@@ -190,7 +189,6 @@ impl Memory {
             .ok_or_else(|| diagnosis!(BAD_KEY, "{key_name} {key:#x} names no region or window"))
     }
 
-    #[inline]
     pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt> {
         let slot = self.keys.slot_of(key);
         match self.keys.cache[slot] {
@@ -305,7 +303,6 @@ impl Memory {
 }
 
 /// A region's first byte lies as far into its first page as its address does.
-#[inline]
 fn place_in_region(mpt: &Mpt, address: u64) -> Result<Place> {
     if mpt.physical() {
         return Ok(Place::Physical(BusAddr(address)));

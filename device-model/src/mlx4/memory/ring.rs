@@ -62,7 +62,6 @@ impl Ring {
     }
 
     /// How many entries a WQE of `bytes` takes.
-    #[inline]
     pub fn places(&self, bytes: usize) -> u32 {
         u32::try_from(bytes.saturating_sub(1) >> self.log_stride).unwrap_or(0) + 1
     }

@@ -18,7 +18,6 @@ pub(crate) struct Table {
 
 impl Table {
     /// Numbers may be wider than the table: their low bits choose the entry.
-    #[inline]
     pub fn index_of(&self, number: u32) -> u32 {
         number & self.entries.wrapping_sub(1)
     }

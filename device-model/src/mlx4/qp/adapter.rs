@@ -21,12 +21,10 @@ impl Adapter for Hca {
     type Queues = Queues;
     type Place = Place;
 
-    #[inline]
     fn now(&self) -> Time {
         self.now
     }
 
-    #[inline]
     fn features(&self) -> Features {
         let (features, settings) = (&self.profile.features, &self.setup.settings);
         Features {
@@ -39,12 +37,10 @@ impl Adapter for Hca {
         }
     }
 
-    #[inline]
     fn agent(&self) -> &Agent {
         &self.agent
     }
 
-    #[inline]
     fn agent_mut(&mut self) -> &mut Agent {
         &mut self.agent
     }
@@ -53,7 +49,6 @@ impl Adapter for Hca {
         &mut self.rng
     }
 
-    #[inline]
     fn slot(&self, qpn: Qpn) -> u32 {
         self.setup.qps.index_of(qpn.0)
     }
@@ -73,7 +68,6 @@ impl Adapter for Hca {
         queues.send.as_ref().is_some_and(is_posted)
     }
 
-    #[inline]
     fn fetch_send(&self, queues: &Queues, index: u32, out: &mut SendRequest) -> Result<bool> {
         queues
             .send
@@ -81,7 +75,6 @@ impl Adapter for Hca {
             .map_or(Ok(false), |ring| SendWqe::fetch(ring, &self.memory, index, out))
     }
 
-    #[inline]
     fn decode_send(&self, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
         let decoded = SendWqe::decode(self, &queues.context, out);
         tracing::trace!(
@@ -106,7 +99,6 @@ impl Adapter for Hca {
         }
     }
 
-    #[inline]
     fn take_recv(
         &mut self,
         queues: &mut Queues,
@@ -186,7 +178,6 @@ impl Adapter for Hca {
         self.counters.count(port, counter);
     }
 
-    #[inline]
     fn count_traffic(&mut self, queues: &Queues, traffic: Traffic, packets: u32, each: usize) {
         let set = self.counters.set(queues.context.path().counter_set());
         if traffic == Traffic::Sent { &mut set.sent } else { &mut set.received }.add(packets, each);

@@ -25,7 +25,6 @@ fn syndrome(status: Status) -> Syndrome {
     }
 }
 
-#[inline]
 fn send_opcode(opcode: Opcode) -> SendOpcode {
     match opcode {
         Opcode::Send => SendOpcode::SEND,

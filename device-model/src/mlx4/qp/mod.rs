@@ -32,7 +32,6 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    #[inline]
     fn principal(&self, pd: u32) -> Principal {
         Principal {
             pd,
@@ -51,7 +50,6 @@ pub(crate) struct Qps {
 }
 
 impl Qps {
-    #[inline]
     pub fn handle_doorbell(&mut self, hca: &mut Hca, uar: u32, qpn: Qpn) {
         let owner = self.engine.with(hca, hca.setup.qps.index_of(qpn.0), |qp, hca| {
             let owner = qp.queues().send.as_ref().map(|_| qp.queues().context.uar());

@@ -32,7 +32,6 @@ fn peer(qp: &QpAttributes) -> String {
 }
 
 impl Requester {
-    #[inline]
     pub fn handle_response<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,
@@ -66,7 +65,6 @@ impl Requester {
     }
 
     /// Completes the sends and writes before `psn`. False if a read or atomic stands in the way.
-    #[inline]
     fn acknowledge_until<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,

@@ -36,7 +36,6 @@ struct InFlight {
 }
 
 impl InFlight {
-    #[inline]
     fn end_psn(&self) -> Psn {
         self.first_psn.plus(self.packets)
     }
@@ -110,7 +109,6 @@ impl Requester {
         (self.in_flight.len(), self.in_flight.front().map_or(self.next_index, |work| work.index))
     }
 
-    #[inline]
     pub fn deadline(&self) -> Option<Time> {
         match self.wait {
             Wait::None => None,
@@ -118,7 +116,6 @@ impl Requester {
         }
     }
 
-    #[inline]
     pub fn can_send(&self, state: QpState) -> bool {
         let resending = self.cursor < self.in_flight.len();
         (resending || self.doorbell_pending)
@@ -128,7 +125,6 @@ impl Requester {
     }
 
     /// Returns the next packet, and whether it must loop back.
-    #[inline]
     pub fn poll_transmit<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,
@@ -144,7 +140,6 @@ impl Requester {
         }
     }
 
-    #[inline]
     fn next_packet<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,
@@ -187,12 +182,10 @@ impl Requester {
         Ok(Some((packet, force_loopback)))
     }
 
-    #[inline]
     fn window_left(&self) -> u32 {
         PACKET_WINDOW.saturating_sub(self.send_psn.since(self.unacked))
     }
 
-    #[inline]
     fn note_sent(&mut self, end: Psn) {
         self.send_psn = end;
         if self.sent_end.is_before(end) {
@@ -201,7 +194,6 @@ impl Requester {
     }
 
     /// Returns whether a new WQE is now in flight.
-    #[inline]
     fn start_next_wqe<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,
@@ -243,7 +235,6 @@ impl Requester {
         Ok(!is_local)
     }
 
-    #[inline]
     fn must_wait(&self, qp: &QpAttributes, work: &InFlight) -> bool {
         self.request.strong_order
             || (self.request.fence && self.fetches > 0)
@@ -252,7 +243,6 @@ impl Requester {
             || work.first_psn.since(self.unacked) + work.packets >= Psn::WINDOW
     }
 
-    #[inline]
     fn retire_oldest(&mut self) -> Option<InFlight> {
         let work = self.in_flight.pop_front()?;
         self.cursor = self.cursor.saturating_sub(1);
@@ -260,7 +250,6 @@ impl Requester {
         Some(work)
     }
 
-    #[inline]
     fn complete_oldest<A: Adapter>(&mut self, qp: &mut Common<A>, card: &mut A) {
         if let Some(InFlight { index, opcode, length, signaled: true, .. }) = self.retire_oldest() {
             qp.complete(card, &WorkCompletion::Sent { index, opcode, length });
@@ -268,7 +257,6 @@ impl Requester {
         self.finish_draining(qp, card);
     }
 
-    #[inline]
     pub fn finish_draining<A: Adapter>(&self, qp: &mut Common<A>, card: &mut A) {
         if qp.state == QpState::SqDraining && self.in_flight.is_empty() {
             qp.attributes.state = QpState::SqDrained;
@@ -280,13 +268,11 @@ impl Requester {
 }
 
 impl SendRequest {
-    #[inline]
     fn length(&self) -> u32 {
         u32::try_from(self.data.total()).unwrap_or(u32::MAX)
     }
 }
 
-#[inline]
 fn ack_wait(qp: &QpAttributes, now: Time) -> Wait {
     match qp.path.ack_timeout {
         0 => Wait::None,
@@ -295,7 +281,6 @@ fn ack_wait(qp: &QpAttributes, now: Time) -> Wait {
 }
 
 /// Makes `request` hold `work`'s WQE. Like the hardware, the card goes back to the ring for it.
-#[inline]
 fn reload<A: Adapter>(
     request: &mut SendRequest,
     qp: &Common<A>,

@@ -21,7 +21,6 @@ const ICRC_ROOM: usize = 4;
 const MAX_PREBUILT_BODY: usize = 4096 + Deth::SIZE + Immediate::SIZE;
 const MAX_PREBUILT: usize = Lrh::SIZE + Grh::SIZE + Bth::SIZE + MAX_PREBUILT_BODY + ICRC_ROOM;
 
-#[inline]
 fn operation(opcode: Opcode, first: bool, last: bool) -> Operation {
     use Operation as Op;
     let [middle, opening] = if opcode.is_write() {
@@ -62,7 +61,6 @@ fn gather<A: Adapter>(
 
 /// Packet `number` of an RC, UC or XRC request. A read that is retried from the middle asks only
 /// for the rest.
-#[inline]
 pub(super) fn connected<A: Adapter>(
     request: &SendRequest,
     qp: &Common<A>,

@@ -53,7 +53,6 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
-    #[inline]
     pub fn deadline(&self) -> Option<Time> {
         let held = self.held_packet.as_ref().map(|&(at, _)| at);
         Time::earliest(self.flush_poll.map(|poll| poll.at), held)
@@ -142,7 +141,6 @@ impl Responder {
         Ok(true)
     }
 
-    #[inline]
     fn end_message(&mut self) {
         (self.arriving, self.received) = (Arriving::Nothing, 0);
     }
@@ -237,7 +235,6 @@ impl Responder {
         Ok(())
     }
 
-    #[inline]
     fn place_write<A: Adapter>(
         &mut self,
         qp: &mut Common<A>,
@@ -255,7 +252,6 @@ impl Responder {
     }
 
     /// Checks a write packet, and places its payload from `skip` bytes in. Returns the whole target.
-    #[inline]
     fn write_through_key<A: Adapter>(
         &self,
         qp: &Common<A>,
@@ -333,7 +329,6 @@ fn received<A: Adapter>(
 }
 
 /// The PD that a request acts in. An XRC request takes that of the SRQ that it names.
-#[inline]
 fn pd_for<A: Adapter>(qp: &Common<A>, card: &A, view: &View<'_>) -> Outcome<u32> {
     match qp.service {
         Service::Xrc => card.xrc_pd(&qp.queues, view.xrc.srq()).answer(Verdict::INVALID),
@@ -341,12 +336,10 @@ fn pd_for<A: Adapter>(qp: &Common<A>, card: &A, view: &View<'_>) -> Outcome<u32>
     }
 }
 
-#[inline]
 fn sge(reth: Reth) -> Sge {
     Sge { address: reth.address(), length: reth.length(), key: reth.rkey() }
 }
 
-#[inline]
 fn payload_len(view: &View<'_>) -> u32 {
     u32::try_from(view.payload.len()).unwrap_or(u32::MAX)
 }

@@ -25,7 +25,6 @@ pub(super) struct Reply {
     repeated: bool,
 }
 
-#[inline]
 fn ack(msn: u32) -> Aeth {
     Aeth::default().with_kind(AckKind::ACK).with_value(Aeth::NO_CREDITS).with_msn(msn)
 }
@@ -47,13 +46,11 @@ pub(crate) struct Replies {
 }
 
 impl Replies {
-    #[inline]
     pub fn any(&self) -> bool {
         self.last.is_some() || !self.waiting.is_empty()
     }
 
     /// Whether the next reply is one packet long.
-    #[inline]
     pub fn is_urgent(&self) -> bool {
         match self.waiting.front() {
             Some(reply) => !matches!(reply.body, Body::Read { .. }),
@@ -73,7 +70,6 @@ impl Replies {
 }
 
 impl Responder {
-    #[inline]
     pub(super) fn queue_ack(&mut self, psn: Psn) {
         self.replies.last = Some((psn, ack(self.msn)));
     }
@@ -161,7 +157,6 @@ impl Responder {
     }
 
     /// Returns the next packet of the oldest reply.
-    #[inline]
     pub fn poll_transmit<A: Adapter>(
         &mut self,
         qp: &Common<A>,

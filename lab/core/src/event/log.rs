@@ -28,7 +28,6 @@ pub struct EventLog {
 }
 
 impl EventLog {
-    #[inline]
     pub(crate) fn wants(&self, topic: Topic) -> bool {
         self.topics & 1 << topic as u32 != 0
     }

@@ -152,7 +152,6 @@ impl FaultInjector {
         self.ledger.hooks_are_stale = true;
     }
 
-    #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
         self.ledger.tasks.next()
     }
@@ -248,7 +247,6 @@ impl FaultInjector {
     }
 
     /// Whether the card ignores writes.
-    #[inline]
     pub fn is_off_bus(&self, card: CardId) -> bool {
         self.cards[card.index()].is_resetting
     }
@@ -258,7 +256,6 @@ impl FaultInjector {
         self.cards[card.index()].hides_read(&mut self.ledger, cx, at)
     }
 
-    #[inline]
     pub fn refresh_hooks(&mut self, cx: &mut Context) {
         if self.ledger.hooks_are_stale {
             self.set_hooks(cx);

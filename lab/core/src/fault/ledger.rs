@@ -88,7 +88,6 @@ impl Ledger {
     }
 
     /// Returns the first active trigger at these nodes that `aims_at` the occasion and is due.
-    #[inline]
     pub fn first_match(
         &mut self,
         occasion: Occasion,

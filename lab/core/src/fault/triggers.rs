@@ -146,7 +146,6 @@ impl Triggers {
         self.any(occasion) && (has(None) || has(node))
     }
 
-    #[inline]
     pub fn any(&self, occasion: Occasion) -> bool {
         self.counts[occasion as usize] > 0
     }

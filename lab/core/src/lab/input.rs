@@ -75,7 +75,7 @@ pub enum Input<'a> {
 #[non_exhaustive]
 pub struct Reply {
     /// That of a command.
-    pub answer: Answer,
+    pub answer: Option<Box<Answer>>,
     /// The id of an injected fault.
     pub fault: FaultId,
 }
@@ -83,27 +83,18 @@ pub struct Reply {
 impl Lab {
     /// Changes the lab. An input that is refused changes nothing, and only those about a fault, a
     /// command or a port with no card can be.
-    #[inline(always)]
     pub fn apply(&mut self, input: Input<'_>) -> Result<Reply, ControlError> {
         if let Some(journal) = &mut self.journal {
             journal(&input);
         }
+        let (mut reply, now, cx) = (Reply::default(), self.now, &mut self.cx);
         match input {
             Input::Write(card, ..) if self.faults.is_off_bus(card) => {}
             Input::Write(card, region, offset, from) => {
                 self.with_card(card, |card, now| card.write(region, offset, from, now));
             }
-            Input::SetTime(now) => self.cx.cluster.now = self.now.max(now),
+            Input::SetTime(time) => cx.cluster.now = now.max(time),
             Input::Step(budget) => self.take_steps(budget),
-            input => return self.apply_rare(input),
-        }
-        Ok(Reply::default())
-    }
-
-    fn apply_rare(&mut self, input: Input<'_>) -> Result<Reply, ControlError> {
-        let (mut reply, now, cx) = (Reply::default(), self.now, &mut self.cx);
-        match input {
-            Input::Write(..) | Input::SetTime(_) | Input::Step(_) => {}
             Input::Read(card, region, offset, into) => {
                 match self.faults.hides_read(cx, card, (region, offset)) {
                     true => into.fill(0xff),
@@ -137,7 +128,7 @@ impl Lab {
             Input::Listen(port, listens) => cx.cluster.fabric.listen(port, listens)?,
             Input::Decline(port, mad, from) => cx.cluster.fabric.decline(port, mad, from, now)?,
             Input::IsSm(port, is_sm) => cx.cluster.fabric.set_is_sm(port, is_sm, now)?,
-            Input::Control(command) => reply.answer = self.carry_out(command)?,
+            Input::Control(command) => reply.answer = Some(self.carry_out(command)?.into()),
             Input::Inject(injection, filter) => {
                 reply.fault = self.faults.inject(cx, (injection, filter), &mut self.rng)?;
             }
@@ -168,7 +159,6 @@ impl Lab {
     }
 
     /// Applies an input that gives nothing and is never refused.
-    #[inline(always)]
     pub fn give(&mut self, input: Input<'_>) {
         let _ = self.apply(input);
     }
@@ -195,7 +185,7 @@ impl Lab {
 
     /// Carries out a command. No time passes.
     pub fn execute(&mut self, command: Command) -> Result<Answer, ControlError> {
-        Ok(self.apply(Input::Control(command))?.answer)
+        Ok(*self.apply(Input::Control(command))?.answer.unwrap_or_default())
     }
 
     /// Injects a fault. One that starts now has taken effect when this returns.

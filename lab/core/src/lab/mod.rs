@@ -49,7 +49,6 @@ pub struct Lab {
 impl std::ops::Deref for Lab {
     type Target = Cluster;
 
-    #[inline]
     fn deref(&self) -> &Cluster {
         &self.cx.cluster
     }

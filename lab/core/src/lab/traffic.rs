@@ -145,7 +145,6 @@ impl Lab {
         self.log.record(card, origin, cluster.now, diagnosis);
     }
 
-    #[inline]
     pub(super) fn watches_packets(&self) -> bool {
         self.tap.is_some() || self.cx.events.wants(Topic::Packet)
     }

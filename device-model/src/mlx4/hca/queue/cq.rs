@@ -78,7 +78,6 @@ impl Cq {
         Ok(())
     }
 
-    #[inline]
     fn push(&mut self, memory: &mut Memory, cqe: &Cqe) -> Result<()> {
         let collapsed = self.context.collapsed();
         if self.ring.is_full() && !self.context.ignore_overrun() && !collapsed {
@@ -131,7 +130,6 @@ impl Cq {
 
 impl Hca {
     /// Returns false if the CQ cannot take it.
-    #[inline]
     pub fn write_cqe(&mut self, cqn: u32, mut cqe: Cqe, solicited: bool) -> bool {
         tracing::trace!(cqn, ?cqe);
         let (now, mhz) = (self.now, self.profile.identity.clock_mhz);

@@ -31,12 +31,10 @@ impl EntryRing {
         self.ring.entries()
     }
 
-    #[inline]
     pub fn waiting(&self) -> u32 {
         distance(self.consumer, self.producer)
     }
 
-    #[inline]
     pub fn is_full(&self) -> bool {
         self.waiting() >= self.entries()
     }

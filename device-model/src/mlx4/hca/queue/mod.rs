@@ -15,7 +15,6 @@ pub(crate) use send::SendWqe;
 const INDEX_MASK: u32 = 0xff_ffff;
 
 /// How far `later` is ahead of `earlier`.
-#[inline]
 fn distance(earlier: u32, later: u32) -> u32 {
     later.wrapping_sub(earlier) & INDEX_MASK
 }

@@ -30,7 +30,6 @@ const LARGE_SEND: usize = Control::SIZE + Datagram::SIZE;
 pub(crate) struct SendWqe<'a>(&'a [u8]);
 
 impl<'a> SendWqe<'a> {
-    #[inline]
     pub fn of(request: &'a SendRequest) -> Self {
         Self(&request.data.bytes)
     }
@@ -64,18 +63,15 @@ impl<'a> SendWqe<'a> {
         Ok(control.owner() == ring.lap(index))
     }
 
-    #[inline]
     fn segment<L: Layout>(self, at: usize) -> L {
         self.0.get(at..).and_then(L::read).unwrap_or_default()
     }
 
-    #[inline]
     pub fn control(self) -> Control {
         self.segment(0)
     }
 
     /// The segment behind the control segment, whose type the opcode and service decide.
-    #[inline]
     pub fn second<L: Layout>(self) -> L {
         self.segment(Control::SIZE)
     }
