@@ -8,10 +8,9 @@ use clap::{Args, ValueEnum, value_parser};
 use ib_protocol::text::shell_quoted;
 use qemu_glue::vfio::{device_arguments, memory_arguments};
 use qemu_glue::{ServedLab, Transport, vhost};
-use runtime::files::{Place, Sink};
+use runtime::files::{Place, Sink, private_folder};
 use signal_hook::iterator::Signals;
 
-use crate::files::private_folder;
 use crate::guest_args::mebibytes;
 use crate::lab_args::LabArgs;
 use crate::status::Status;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use ib_protocol::text::shell_quoted;
 use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError};
+use runtime::files::private_folder;
 
-use crate::files::{claims, private_folder};
+use crate::files::claims;
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;

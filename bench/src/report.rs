@@ -145,14 +145,7 @@ impl fmt::Display for Report {
             let detail = |series: &Series| vec![format!("  {}", series.name), one.show(series)];
             lines.extend(one.details.iter().map(detail));
         }
-        let width = |column: usize| {
-            let cells = lines.iter().filter_map(|line| line.get(column));
-            cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
-        };
-        for line in &lines {
-            let pad = |(column, cell): (usize, &String)| format!("{cell:0$}  ", width(column));
-            writeln!(f, "{}", line.iter().enumerate().map(pad).collect::<String>().trim_end())?;
-        }
+        f.write_str(&ib_protocol::text::align(lines))?;
         let method = match self.effort {
             Effort::Full => format!("Medians of {} samples", self.effort.samples()),
             Effort::Quick => "One sample each, of a tenth of the messages and idle QPs".to_owned(),

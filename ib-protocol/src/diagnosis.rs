@@ -194,3 +194,21 @@ impl fmt::Display for Diagnosis {
         write!(f, ": {}", self.message)
     }
 }
+
+/// `bail!(CODE, "format", arguments…)` returns that [`diagnosis!`](crate::diagnosis!) as an error.
+#[macro_export]
+macro_rules! bail {
+    ($($diagnosis:tt)+) => {
+        return Err($crate::diagnosis!($($diagnosis)+).into())
+    };
+}
+
+/// `ensure!(condition, CODE, "format", arguments…)` bails unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($diagnosis:tt)+) => {
+        if !$condition {
+            $crate::bail!($($diagnosis)+);
+        }
+    };
+}

@@ -86,6 +86,14 @@ fn skip_escape_sequence(chars: &mut Peekable<impl Iterator<Item = char>>) {
     }
 }
 
+/// Lines of cells, in columns.
+pub fn align(lines: Vec<Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).add_rows(lines);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().map(|line| line.trim_end().to_owned() + "\n").collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

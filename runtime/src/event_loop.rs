@@ -22,7 +22,7 @@ use crate::handle::Request;
 use crate::{Capture, Error, FrontEnd, LabHandle, Printer, RunningLab, Summary, Watched, Watcher};
 
 /// Packets moved between two looks at the sockets: tens of microseconds of work.
-const STEPS_A_TURN: usize = 64;
+const STEPS_A_TURN: usize = 128;
 /// Turns for which a due timer waits on a busy lab. The answer that would stop it may be queued.
 const TIMER_GRACE_TURNS: u32 = 16;
 const EVENTS_A_TURN: usize = 64;

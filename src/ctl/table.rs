@@ -1,7 +1,7 @@
 //! Answers as text for people.
 
 use ib_protocol::Time;
-use ib_protocol::text::printable;
+use ib_protocol::text::{align, printable};
 use lab::control::Command;
 use serde_json::Value;
 
@@ -85,11 +85,4 @@ fn help_for_one(entry: &Value) -> String {
     };
     let fields = align(entry["fields"].as_array().into_iter().flatten().map(line).collect());
     format!("{}: {}\n{fields}", cell("", &entry["name"]), cell("", &entry["summary"]))
-}
-
-fn align(lines: Vec<Vec<String>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).add_rows(lines);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.lines().map(|line| line.trim_end().to_owned() + "\n").collect()
 }

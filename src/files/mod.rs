@@ -10,13 +10,6 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-/// A temporary folder that only the user can enter.
-pub fn private_folder() -> anyhow::Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-    folder.context("cannot make a temporary folder")
-}
-
 /// Gives a file this content, or else leaves it as it was.
 pub fn save(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let written = runtime::files::write_whole(path, |file| file.write_all(content));

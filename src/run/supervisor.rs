@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use runtime::clock::Instant;
+use runtime::files::private_folder;
 use rustix::process::{Pid, Signal, kill_process};
 use scenarios::{Run, RunOptions, Script, Verdict};
 use tempfile::TempDir;
 
 use super::worker::{self, Job, News, Outcome, send};
 use crate::files::claims::{self, Output};
-use crate::files::private_folder;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a run that should end gets to do so itself, which says more and completes its files.

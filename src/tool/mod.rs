@@ -7,10 +7,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::Args;
+use runtime::files::private_folder;
 use runtime::umad::ToolSeat;
 use signal_hook::low_level;
 
-use crate::files::private_folder;
 use crate::lab_args::LabArgs;
 use crate::status::Status;
 

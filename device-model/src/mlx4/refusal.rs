@@ -1,7 +1,7 @@
 //! How a firmware command fails: with a diagnosis, and the status that hardware gives for it.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::{Code, Failure, Result};
+use ib_protocol::ensure;
 
 use crate::codes;
 use crate::mlx4::abi::command::Status;
@@ -10,11 +10,8 @@ pub(crate) type Refusal = Failure<Status>;
 
 /// Refuses a request for a feature that the profile leaves out.
 pub(crate) fn require(present: bool, feature: &str) -> Result<()> {
-    if present {
-        Ok(())
-    } else {
-        Err(diagnosis!(UNSUPPORTED, "this card's profile has no {feature}"))
-    }
+    ensure!(present, UNSUPPORTED, "this card's profile has no {feature}");
+    Ok(())
 }
 
 impl From<Code> for Status {

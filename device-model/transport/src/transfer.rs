@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, diagnosis};
 
 use crate::{Access, Adapter, DataList, Extent, Segment, Sge};
 
@@ -32,7 +32,7 @@ impl DataList {
         while done < len {
             let Some(&segment) = segments.next() else {
                 let short = len - done;
-                return Err(diagnosis!(BAD_LENGTH, "the WQE's buffers end {short} bytes too soon"));
+                bail!(BAD_LENGTH, "the WQE's buffers end {short} bytes too soon");
             };
             if offset >= segment.length() {
                 offset -= segment.length();

@@ -3,7 +3,7 @@
 use ib_protocol::diagnosis::{Object, Result};
 use ib_protocol::mad::{Counter, PortState};
 use ib_protocol::packet::{Lrh, Transport, View};
-use ib_protocol::{Diagnosis, Lid, Packet, Qpn, diagnosis};
+use ib_protocol::{Diagnosis, Lid, Packet, Qpn, bail, diagnosis};
 
 use crate::qp::Outgoing;
 use crate::{Adapter, Engine, LOG, QpState};
@@ -109,21 +109,18 @@ impl<A: Adapter> Engine<A> {
         let (wire_number, transport, vl) =
             (view.bth.dest_qp(), view.bth.transport(), view.lrh.vl());
         if (vl == Lrh::MANAGEMENT_VL) != (wire_number == Qpn::SMI) {
-            return Err(diagnosis!(
+            bail!(
                 PACKET_DROPPED,
                 "VL15 is for QP0 and nothing else, but a packet for QP {wire_number} came on VL{vl}"
-            ));
+            );
         }
         if let Some(dgid) = view.grh.as_ref().map(|grh| grh.dgid())
             && !card.agent().port(port).has_gid(dgid)
         {
-            return Err(diagnosis!(
-                PACKET_DROPPED,
-                "a packet is for GID {dgid}, which the port does not have"
-            ));
+            bail!(PACKET_DROPPED, "a packet is for GID {dgid}, which the port does not have");
         }
         if sender.is_some() && transport != Transport::UD && !card.features().loopback {
-            return Err(diagnosis!(UNSUPPORTED, "this card's profile has no loopback connections"));
+            bail!(UNSUPPORTED, "this card's profile has no loopback connections");
         }
         let special = wire_number <= Qpn::GSI;
         let qpn = if special { card.special_qp(wire_number, port) } else { Some(wire_number) };
@@ -150,10 +147,7 @@ impl<A: Adapter> Engine<A> {
         let all = Qpn::MULTICAST;
         let is_datagram = view.bth.transport() == Transport::UD && view.bth.dest_qp() == all;
         let Some(grh) = view.grh.filter(|_| is_datagram) else {
-            return Err(diagnosis!(
-                PACKET_DROPPED,
-                "a multicast packet must be UD, with a GRH, for QP {all}"
-            ));
+            bail!(PACKET_DROPPED, "a multicast packet must be UD, with a GRH, for QP {all}");
         };
         let mut members = std::mem::take(&mut self.members);
         let listed = card.group_members(grh.dgid(), &mut members);

@@ -37,14 +37,12 @@ impl Host<'_> {
     }
 
     /// Masks or unmasks an MSI-X vector.
-    #[doc(hidden)]
     pub fn mask_vector(&mut self, vector: u16, masked: bool) {
         let entry = bar0::MSIX_TABLE + u64::from(vector) * MSIX_ENTRY_BYTES;
         self.write_register(Bar0, entry + MSIX_ENTRY_MASK, &u32::from(masked).to_le_bytes());
     }
 
     /// `N` bytes of registers.
-    #[doc(hidden)]
     pub fn register<const N: usize>(&mut self, region: Region, offset: u64) -> [u8; N] {
         let mut bytes = [0; N];
         self.read_register(region, offset, &mut bytes);
@@ -67,7 +65,6 @@ impl Host<'_> {
     }
 
     /// Where a capability lies in configuration space.
-    #[doc(hidden)]
     pub fn find_capability(&mut self, wanted: u8) -> Result<u64> {
         let [mut at] = self.register(Config, FIRST_CAPABILITY);
         for _ in 0..MAX_CAPABILITIES {

@@ -40,7 +40,6 @@ impl Host<'_> {
     }
 
     /// Posts a request and does not tell the card.
-    #[doc(hidden)]
     pub fn post_without_doorbell(&mut self, qp: Qp, work: &Work) -> Result<()> {
         self.write_work(qp, work).map(drop)
     }

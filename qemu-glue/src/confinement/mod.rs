@@ -11,14 +11,14 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, Permissions};
+use std::fs::{self};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use runtime::files::private_folder_in;
 use rustix::thread::{self, CapabilitySet};
 use tempfile::TempDir;
 
@@ -130,11 +130,6 @@ impl Confinement {
         self.grants.push(Grant { path, is_folder, writable });
         Ok(())
     }
-}
-
-pub fn private_folder_in(parent: &Path) -> io::Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir_in(parent)
 }
 
 /// Also forbids new privileges, as Landlock and the filter require.

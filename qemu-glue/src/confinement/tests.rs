@@ -1,5 +1,7 @@
 //! A shell stands in for the guest's kernel.
 
+use std::os::unix::fs::PermissionsExt;
+use std::fs::Permissions;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use runtime::files::private_folder_in;
 use tempfile::TempDir;
 
 use super::accelerator::Accelerator;
@@ -21,7 +22,7 @@ use super::protocol::PORT_NAME;
 use super::running::{self, Boots};
 use super::window::Window;
 use super::{Guest, GuestError, GuestOptions, Result, at, existing_folder, tsc, user_mode, virtio};
-use crate::confinement::{Confinement, private_folder_in};
+use crate::confinement::Confinement;
 use crate::kit::{Kit, UmlKernel};
 use crate::vfio::{device_arguments, memory_arguments};
 

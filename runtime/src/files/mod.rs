@@ -9,7 +9,10 @@ mod sink;
 mod stream;
 
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+
+use tempfile::TempDir;
 
 pub use self::place::Place;
 pub use self::sink::{Sink, hurry};
@@ -40,4 +43,18 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
         // To open and close a FIFO would end its reader.
         Place::Other(path) => replace::check_access(&path),
     }
+}
+
+/// Makes a temporary folder that only the user can enter.
+pub fn private_folder_in(parent: &Path) -> io::Result<TempDir> {
+    let private = std::fs::Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir_in(parent)
+}
+
+/// As [`private_folder_in`], in the usual place.
+pub fn private_folder() -> io::Result<TempDir> {
+    let explain = |error: io::Error| {
+        io::Error::new(error.kind(), format!("cannot make a temporary folder: {error}"))
+    };
+    private_folder_in(&std::env::temp_dir()).map_err(explain)
 }

@@ -1,8 +1,6 @@
 //! A built lab. It runs on virtual time until something outside needs the wall clock.
 
 use std::collections::BTreeMap;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -143,7 +141,7 @@ impl Bench {
         if let Some(folder) = &self.sockets {
             return Ok(folder.path().to_owned());
         }
-        let folder = private_folder()?;
+        let folder = runtime::files::private_folder().map_err(Stop::failed)?;
         let Clock::Virtual(lab) = std::mem::replace(&mut self.clock, Clock::Stopped) else {
             return Err(runtime::Error::Stopped.into());
         };
@@ -176,10 +174,4 @@ impl Bench {
 
 pub(crate) fn socket_of(folder: &Path, card: &str) -> PathBuf {
     folder.join(format!("{card}.sock"))
-}
-
-pub(crate) fn private_folder() -> Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("hcasim-").permissions(private).tempdir();
-    folder.map_err(|error| Stop::failed(format!("cannot make a temporary folder: {error}")))
 }

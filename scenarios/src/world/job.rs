@@ -14,7 +14,6 @@ use runtime::umad::{ToolEnding, ToolProgram, ToolSeat};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::bench::private_folder;
 use super::lock;
 use crate::stop::{Result, Stop};
 use crate::value::{last_lines, show};
@@ -166,7 +165,7 @@ impl Program {
         folder: &Path,
         outputs: &[Collected; 2],
     ) -> Result<Self> {
-        let scratch = private_folder()?;
+        let scratch = runtime::files::private_folder().map_err(Stop::failed)?;
         let words = ["bash", "-e", "-o", "pipefail", "-c", script];
         let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
         let variables = [("HCASIM_SCRIPT_DIR", folder.as_os_str())];

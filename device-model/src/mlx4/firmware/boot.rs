@@ -1,7 +1,7 @@
 //! Starting and stopping the firmware and the HCA.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use super::query::{
     FIRMWARE_PAGES, LOG_GROUP_ENTRY_BYTES, LOG_GROUPS, RESERVED_CQS, RESERVED_QPS, RESERVED_SRQS,
@@ -23,33 +23,31 @@ const SPECIAL_BLOCK: u32 = 8;
 /// CLOSE_HCA's opcode modifier for a host that is going down, and cannot tidy up.
 const PANIC: u8 = 1;
 
+/// `limits` has the most entries that the card takes, and how many of them it keeps for itself.
 fn table(
     name: &str,
     base: u64,
     log_entries: u8,
-    most: u32,
     entry_bytes: u16,
-    reserved: u32,
+    limits: [u32; 2],
 ) -> Result<Table> {
-    if log_entries > log2(most) {
-        return Err(diagnosis!(
-            LIMIT_EXCEEDED,
-            "the card takes {most} {name}, and the driver asks for 2^{log_entries}"
-        ));
-    }
+    let [max, reserved] = limits;
+    ensure!(
+        log_entries <= log2(max),
+        LIMIT_EXCEEDED,
+        "the card takes {max} {name}, and the driver asks for 2^{log_entries}"
+    );
     Ok(Table { base: IcmAddr(base), entries: 1 << log_entries, entry_bytes, reserved })
 }
 
 impl Executor<'_> {
     pub(super) fn run_firmware(&mut self) -> Result<(), Refusal> {
         let mapped = self.firmware.firmware_pages;
-        if mapped < FIRMWARE_PAGES.into() {
-            return Err(diagnosis!(
-                COMMAND_OUT_OF_ORDER,
-                "the firmware needs {FIRMWARE_PAGES} pages, and MAP_FA gave {mapped}"
-            )
-            .into());
-        }
+        ensure!(
+            mapped >= FIRMWARE_PAGES.into(),
+            COMMAND_OUT_OF_ORDER,
+            "the firmware needs {FIRMWARE_PAGES} pages, and MAP_FA gave {mapped}"
+        );
         self.firmware.stage = Stage::Running;
         Ok(())
     }
@@ -59,15 +57,14 @@ impl Executor<'_> {
             opmod::STAT_CFG_SET => {
                 let config: StaticConfig = self.input(command)?;
                 if config.change_page_size() && config.log_page_size() != 0 {
-                    return Err(diagnosis!(UNSUPPORTED, "the card's pages have 4 KiB").into());
+                    bail!(UNSUPPORTED, "the card's pages have 4 KiB");
                 }
                 let others = config.with_change_page_size(false).with_log_page_size(0);
                 if let Some(at) = others.0.iter().position(|&byte| byte != 0) {
-                    return Err(diagnosis!(
+                    bail!(
                         UNSUPPORTED,
                         "only the page size can be set, and byte {at:#x} asks for more"
-                    )
-                    .into());
+                    );
                 }
                 Ok(())
             }
@@ -83,68 +80,28 @@ impl Executor<'_> {
     pub(super) fn open_hca(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let needed = self.firmware.icm_bytes.map(auxiliary_pages);
         if needed.is_none_or(|needed| self.firmware.auxiliary_pages < needed) {
-            return Err(diagnosis!(
+            bail!(
                 COMMAND_OUT_OF_ORDER,
                 "SET_ICM_SIZE must come first, and MAP_ICM_AUX with all the pages that it asks for"
-            )
-            .into());
+            );
         }
         let init: InitHca = self.input(command)?;
         self.check_settings(&init)?;
         let limits = &self.hca.profile.limits;
+        let (qps, cqs) = ([limits.qps, RESERVED_QPS], [limits.cqs, RESERVED_CQS]);
+        let (eqs, srqs) = ([limits.eqs, limits.reserved_eqs()], [limits.srqs, RESERVED_SRQS]);
         let setup = Setup {
             special_qps: 0,
             settings: init,
-            qps: table(
-                "QPs",
-                init.qp_base32() << 5,
-                init.log_qps(),
-                limits.qps,
-                entry_bytes::QP,
-                RESERVED_QPS,
-            )?,
-            cqs: table(
-                "CQs",
-                init.cq_base32() << 5,
-                init.log_cqs(),
-                limits.cqs,
-                entry_bytes::CQ,
-                RESERVED_CQS,
-            )?,
-            eqs: table(
-                "EQs",
-                init.eq_base32() << 5,
-                init.log_eqs(),
-                limits.eqs,
-                entry_bytes::EQ,
-                limits.reserved_eqs(),
-            )?,
-            srqs: table(
-                "SRQs",
-                init.srq_base32() << 5,
-                init.log_srqs(),
-                limits.srqs,
-                entry_bytes::SRQ,
-                RESERVED_SRQS,
-            )?,
+            qps: table("QPs", init.qp_base32() << 5, init.log_qps(), entry_bytes::QP, qps)?,
+            cqs: table("CQs", init.cq_base32() << 5, init.log_cqs(), entry_bytes::CQ, cqs)?,
+            eqs: table("EQs", init.eq_base32() << 5, init.log_eqs(), entry_bytes::EQ, eqs)?,
+            srqs: table("SRQs", init.srq_base32() << 5, init.log_srqs(), entry_bytes::SRQ, srqs)?,
         };
-        let mpts = table(
-            "MPTs",
-            init.mpt_base(),
-            init.log_mpts(),
-            limits.mpts,
-            entry_bytes::MPT,
-            limits.reserved_mpts,
-        )?;
-        let group_bytes = 1 << init.log_group_entry_bytes();
-        let groups = table(
-            "multicast groups",
-            init.group_base(),
-            init.log_groups(),
-            1 << LOG_GROUPS,
-            group_bytes,
-            0,
-        )?;
+        let (mpts, groups) = ([limits.mpts, limits.reserved_mpts], [1 << LOG_GROUPS, 0]);
+        let mpts = table("MPTs", init.mpt_base(), init.log_mpts(), entry_bytes::MPT, mpts)?;
+        let (base, group_bytes) = (init.group_base(), 1 << init.log_group_entry_bytes());
+        let groups = table("multicast groups", base, init.log_groups(), group_bytes, groups)?;
 
         let hca = &mut self.hca;
         hca.setup = setup;
@@ -159,28 +116,23 @@ impl Executor<'_> {
 
     fn check_settings(&self, init: &InitHca) -> Result<()> {
         if (init.cqe_64() || init.eqe_64()) && !self.hca.profile.features.wide_entries {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "this card's profile has no 64-byte CQEs or EQEs"
-            ));
+            bail!(BAD_PARAMETER, "this card's profile has no 64-byte CQEs or EQEs");
         }
         require(
             !init.ipoib_checksum() || self.hca.profile.features.ipoib_checksum,
             "checksum offload",
         )?;
         if init.router() || init.managed_steering() {
-            return Err(diagnosis!(UNSUPPORTED, "the card neither routes nor steers flows"));
+            bail!(UNSUPPORTED, "the card neither routes nor steers flows");
         }
-        if init.log_uar_page() != 0 {
-            return Err(diagnosis!(UNSUPPORTED, "the card's UAR pages have 4 KiB"));
-        }
+        ensure!(init.log_uar_page() == 0, UNSUPPORTED, "the card's UAR pages have 4 KiB");
         if !LOG_GROUP_ENTRY_BYTES.contains(&init.log_group_entry_bytes())
             || init.log_group_buckets() > init.log_groups()
         {
-            return Err(diagnosis!(
+            bail!(
                 BAD_PARAMETER,
                 "a multicast entry has 64 to 4096 bytes, and the table no more buckets than entries"
-            ));
+            );
         }
         Ok(())
     }
@@ -238,13 +190,11 @@ impl Executor<'_> {
         if base != 0 {
             self.hca.setup.qps.checked_address(base)?;
         }
-        if !base.is_multiple_of(SPECIAL_BLOCK) {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "the special QPs must start at a multiple of {SPECIAL_BLOCK}"
-            )
-            .into());
-        }
+        ensure!(
+            base.is_multiple_of(SPECIAL_BLOCK),
+            BAD_PARAMETER,
+            "the special QPs must start at a multiple of {SPECIAL_BLOCK}"
+        );
         self.hca.setup.special_qps = base;
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The commands that lend the card pages, and take them back.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use super::query::auxiliary_pages;
 use super::{Executor, Firmware, Outcome, Stage};
@@ -16,13 +16,11 @@ use crate::mlx4::refusal::Refusal;
 impl Executor<'_> {
     pub(super) fn set_icm_size(&mut self, command: &Hcr) -> Outcome {
         let bytes = command.input();
-        if bytes > IcmAddr::LIMIT {
-            return Err(diagnosis!(
-                LIMIT_EXCEEDED,
-                "ICM may have 2^52 bytes, and the driver asks for {bytes}"
-            )
-            .into());
-        }
+        ensure!(
+            bytes <= IcmAddr::LIMIT,
+            LIMIT_EXCEEDED,
+            "ICM may have 2^52 bytes, and the driver asks for {bytes}"
+        );
         self.firmware.icm_bytes = Some(bytes);
         Ok(auxiliary_pages(bytes))
     }
@@ -58,12 +56,11 @@ impl Executor<'_> {
             .icm_bytes
             .ok_or_else(|| diagnosis!(COMMAND_OUT_OF_ORDER, "SET_ICM_SIZE must come first"))?;
         // Drivers map in chunks, which may hang over the end of the last table.
-        if start.0 >= size {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "ICM address {start} is past the {size:#x} bytes that SET_ICM_SIZE gave"
-            ));
-        }
+        ensure!(
+            start.0 < size,
+            BAD_PARAMETER,
+            "ICM address {start} is past the {size:#x} bytes that SET_ICM_SIZE gave"
+        );
         self.hca.memory.icm.map(start, bytes, BusAddr(entry.bus_page() * PAGE))
     }
 
@@ -74,11 +71,10 @@ impl Executor<'_> {
         // A driver that has destroyed everything may leave CLOSE_HCA out, as illumos's does.
         if self.firmware.stage == Stage::Open {
             if let Some(alive) = self.live_objects() {
-                return Err(diagnosis!(
+                bail!(
                     COMMAND_OUT_OF_ORDER,
                     "the HCA is open, and the card still owns objects ({alive})"
-                )
-                .into());
+                );
             }
             self.stop_hca();
         }
@@ -92,13 +88,11 @@ impl Executor<'_> {
 
     pub(super) fn unmap_icm(&mut self, command: &Hcr) -> Result<(), Refusal> {
         let (start, bytes) = (IcmAddr(command.input()), u64::from(command.modifier()) * PAGE);
-        if !start.0.is_multiple_of(PAGE) {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "ICM address {start} is not the start of a page"
-            )
-            .into());
-        }
+        ensure!(
+            start.0.is_multiple_of(PAGE),
+            BAD_PARAMETER,
+            "ICM address {start} is not the start of a page"
+        );
         let (hca, setup) = (&*self.hca, &self.hca.setup);
         let mpts = hca.memory.keys.table.indexes_within(start, bytes);
         let casualty = [

@@ -11,7 +11,7 @@ mod translation;
 
 use ib_protocol::diagnosis::{Object, Result};
 use ib_protocol::layout::{Layout, Span};
-use ib_protocol::{Diagnosis, Qpn, diagnosis};
+use ib_protocol::{Diagnosis, Qpn, diagnosis, ensure};
 
 use crate::intercept::{Activity, Command, Edit, Named};
 use crate::mlx4::abi::command::{MODIFIER_FLAG, Opcode, Status, opmod};
@@ -155,9 +155,11 @@ impl Executor<'_> {
             | Op::UNMAP_ICM_AUX => (Running..=Open, "after RUN_FW"),
             _ => (Open..=Open, "between INIT_HCA and CLOSE_HCA"),
         };
-        if !allowed.contains(&self.firmware.stage) {
-            return Err(diagnosis!(COMMAND_OUT_OF_ORDER, "the command is valid only {when}").into());
-        }
+        ensure!(
+            allowed.contains(&self.firmware.stage),
+            COMMAND_OUT_OF_ORDER,
+            "the command is valid only {when}"
+        );
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! The commands on the multicast table.
 
 use ib_protocol::layout::Layout;
-use ib_protocol::{Gid, diagnosis};
+use ib_protocol::{Gid, bail};
 
 use super::{Executor, Outcome};
 use crate::mlx4::abi::command::MAILBOX;
@@ -36,12 +36,11 @@ impl Executor<'_> {
         let (header, most) = (GroupEntry::read(entry).unwrap_or_default(), groups.max_members());
         if header.members() > most || header.next() >= groups.table.entries {
             let (members, next) = (header.members(), header.next());
-            return Err(diagnosis!(
+            bail!(
                 BAD_PARAMETER,
                 "the entry has {members} members and links to entry {next}; there is room for {most}, in a table of {}",
                 groups.table.entries
-            )
-            .into());
+            );
         }
         memory.write_icm(address, entry)?;
         groups.written.insert(command.modifier());

@@ -2,7 +2,7 @@
 
 use ib_protocol::diagnosis::Result;
 use ib_protocol::link::{Speeds, Widths};
-use ib_protocol::{Guid, Mtu, diagnosis};
+use ib_protocol::{Guid, Mtu, bail};
 
 use super::{Executor, unknown_opmod};
 use crate::Profile;
@@ -13,19 +13,16 @@ use crate::mlx4::refusal::Refusal;
 
 fn check(settings: &SetPort, profile: &Profile) -> Result<()> {
     if settings.reserved_high() != 0 || settings.reserved_low() != 0 {
-        return Err(diagnosis!(
-            BAD_PARAMETER,
-            "a reserved flag asks for a change that has no meaning"
-        ));
+        bail!(BAD_PARAMETER, "a reserved flag asks for a change that has no meaning");
     }
     if settings.egress_sniffer() != 0 || settings.ingress_sniffer() != 0 {
-        return Err(diagnosis!(UNSUPPORTED, "the card has no sniffer"));
+        bail!(UNSUPPORTED, "the card has no sniffer");
     }
     if settings.change_mtu() && Mtu::from_code(settings.mtu()).is_none() {
-        return Err(diagnosis!(BAD_PARAMETER, "a port cannot have MTU code {}", settings.mtu()));
+        bail!(BAD_PARAMETER, "a port cannot have MTU code {}", settings.mtu());
     }
     if settings.change_vls() && settings.vls() == 0 {
-        return Err(diagnosis!(BAD_PARAMETER, "a port needs a data lane"));
+        bail!(BAD_PARAMETER, "a port needs a data lane");
     }
     let (link, limits) = (profile.link(), &profile.limits);
     for (name, changes, asked, possible) in [
@@ -33,10 +30,10 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<()> {
         ("widths", settings.change_widths(), settings.widths(), link.widths.bits()),
     ] {
         if changes && (asked == 0 || asked & !possible != 0) {
-            return Err(diagnosis!(
+            bail!(
                 BAD_PARAMETER,
                 "the port has the {name} {possible:#x}, and the driver asks for {asked:#x}"
-            ));
+            );
         }
     }
     for (name, changes, asked, most) in [
@@ -44,10 +41,10 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<()> {
         ("GIDs", settings.change_gids(), settings.gids(), limits.gids),
     ] {
         if changes && !(1..=most.into()).contains(&asked) {
-            return Err(diagnosis!(
+            bail!(
                 BAD_PARAMETER,
                 "a port has from 1 to {most} {name}, and the driver asks for {asked}"
-            ));
+            );
         }
     }
     for (name, changes, guid) in [
@@ -55,7 +52,7 @@ fn check(settings: &SetPort, profile: &Profile) -> Result<()> {
         ("node", settings.change_node_guid(), settings.node_guid()),
     ] {
         if changes && guid == Guid(0) {
-            return Err(diagnosis!(BAD_PARAMETER, "the {name} GUID cannot be zero"));
+            bail!(BAD_PARAMETER, "the {name} GUID cannot be zero");
         }
     }
     Ok(())

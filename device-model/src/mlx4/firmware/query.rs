@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use ib_protocol::diagnosis;
+use ib_protocol::bail;
 
 use super::{Executor, unknown, unknown_opmod};
 use crate::Profile;
@@ -178,11 +178,7 @@ impl Executor<'_> {
         }
         let index = command.modifier() & !MODIFIER_FLAG;
         let Some(index) = u8::try_from(index).ok().filter(|_| index < COUNTER_SETS) else {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "there are {COUNTER_SETS} counter sets, and no set {index}"
-            )
-            .into());
+            bail!(BAD_PARAMETER, "there are {COUNTER_SETS} counter sets, and no set {index}");
         };
         let report = self.hca.counters.set(index).report();
         self.output(command, &report)?;

@@ -1,7 +1,7 @@
 //! The commands on EQs, CQs and SRQs.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, diagnosis, ensure};
 use transport::Numbered;
 
 use super::query::LOG_EQES;
@@ -22,11 +22,9 @@ const MAX_ALIVE: usize = 1 << 18;
 fn vacant<V>(table: &Table, objects: &Numbered<V>, number: u32) -> Result<IcmAddr, Refusal> {
     let address = table.checked_address(number)?;
     if objects.contains(number) {
-        return Err(diagnosis!(BAD_OBJECT, "the card already owns it").into());
+        bail!(BAD_OBJECT, "the card already owns it");
     }
-    if objects.len() >= MAX_ALIVE {
-        return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_ALIVE} of its kind are already alive").into());
-    }
+    ensure!(objects.len() < MAX_ALIVE, LIMIT_EXCEEDED, "{MAX_ALIVE} of its kind are already alive");
     Ok(address)
 }
 
@@ -40,19 +38,16 @@ fn existing<'a, V>(
 }
 
 fn check_size(log_size: u8, most: u32) -> Result<()> {
-    if log_size > log2(most) {
-        return Err(diagnosis!(
-            LIMIT_EXCEEDED,
-            "the ring may have {most} entries, and this has 2^{log_size}"
-        ));
-    }
+    ensure!(
+        log_size <= log2(most),
+        LIMIT_EXCEEDED,
+        "the ring may have {most} entries, and this has 2^{log_size}"
+    );
     Ok(())
 }
 
 fn check_eq(eqs: &EventQueues, number: u32) -> Result<()> {
-    if !eqs.by_number.contains(number) {
-        return Err(diagnosis!(BAD_OBJECT, "EQ {number:#x} does not exist"));
-    }
+    ensure!(eqs.by_number.contains(number), BAD_OBJECT, "EQ {number:#x} does not exist");
     Ok(())
 }
 
@@ -62,17 +57,13 @@ impl Executor<'_> {
         let hca = &mut self.hca;
         let address = vacant(&hca.setup.eqs, &hca.eqs.by_number, number)?;
         check_size(context.log_size(), 1 << LOG_EQES)?;
-        if context.vector() >= hca.profile.limits.msix_vectors {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "the card has no MSI-X vector {}",
-                context.vector()
-            )
-            .into());
-        }
-        if context.moderation() != 0 {
-            return Err(diagnosis!(UNSUPPORTED, "the card moderates CQs, but not EQs").into());
-        }
+        ensure!(
+            context.vector() < hca.profile.limits.msix_vectors,
+            BAD_PARAMETER,
+            "the card has no MSI-X vector {}",
+            context.vector()
+        );
+        ensure!(context.moderation() == 0, UNSUPPORTED, "the card moderates CQs, but not EQs");
         hca.memory.write_icm(address, &context.0)?;
         let eq = Eq::new(context, hca.setup.settings.eqe_64(), &mut hca.memory)?;
         hca.eqs.by_number.insert(number, eq);
@@ -133,10 +124,9 @@ impl Executor<'_> {
         hca.timers.set(number, &mut cq.moderation_end, None);
         hca.cqs.remove(number);
         if users > 0 {
-            self.tolerate(
-                command,
-                diagnosis!(STILL_IN_USE, "{users} queues of live QPs still complete on it"),
-            );
+            let in_use =
+                diagnosis!(STILL_IN_USE, "{users} queues of live QPs still complete on it");
+            self.tolerate(command, in_use);
         }
         self.optional_output(command, &context)
     }
@@ -175,7 +165,7 @@ impl Executor<'_> {
         check_size(context.log_size(), limits.srq_wqes)?;
         if context.log_stride() > log2(limits.receive_entries) {
             let most = limits.receive_entries - 1;
-            return Err(diagnosis!(LIMIT_EXCEEDED, "an SRQ's WQE may have {most} entries").into());
+            bail!(LIMIT_EXCEEDED, "an SRQ's WQE may have {most} entries");
         }
         hca.memory.write_icm(address, &context.0)?;
         hca.srqs.insert(number, Srq::new(context)?);
@@ -192,10 +182,8 @@ impl Executor<'_> {
         }
         hca.srqs.remove(number);
         if users > 0 {
-            self.tolerate(
-                command,
-                diagnosis!(STILL_IN_USE, "{users} live QPs still receive from it"),
-            );
+            let in_use = diagnosis!(STILL_IN_USE, "{users} live QPs still receive from it");
+            self.tolerate(command, in_use);
         }
         self.optional_output(command, &context)
     }

@@ -1,8 +1,8 @@
 //! The commands on MPTs and MTTs.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use super::Executor;
 use crate::mlx4::abi::command::MAILBOX;
@@ -19,15 +19,13 @@ impl Executor<'_> {
         table.checked_address(index)?;
         let mpt: Mpt = self.input(command)?;
         let key = key_from_stored(mpt.stored_key());
-        if table.index_of(mpt.stored_key()) != index {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "key {key:#x} does not lead to entry {index:#x}"
-            )
-            .into());
-        }
+        ensure!(
+            table.index_of(mpt.stored_key()) == index,
+            BAD_PARAMETER,
+            "key {key:#x} does not lead to entry {index:#x}"
+        );
         if self.hca.memory.load_mpt(index)?.is_some() {
-            return Err(diagnosis!(BAD_OBJECT, "the card already owns MPT {index:#x}").into());
+            bail!(BAD_OBJECT, "the card already owns MPT {index:#x}");
         }
         self.check_mpt(&mpt)?;
         // Whatever else the status says, the command itself hands the entry over.
@@ -49,10 +47,7 @@ impl Executor<'_> {
         }
         require(!mpt.fast_registration() || features.fast_registration, "fast registration")?;
         if mpt.region() && (mpt.zero_based() || mpt.block_list() || mpt.mtt_copies() != 0) {
-            return Err(diagnosis!(
-                UNSUPPORTED,
-                "the card has no first-byte offsets, block lists or repeated MTTs"
-            ));
+            bail!(UNSUPPORTED, "the card has no first-byte offsets, block lists or repeated MTTs");
         }
         if mpt.region() && !mpt.physical() && mpt.status() != MptStatus::FREE {
             limits.check_region(mpt.length(), Some(mpt.log_page_bytes()))?;
@@ -64,7 +59,7 @@ impl Executor<'_> {
         let index = command.modifier();
         self.hca.memory.keys.table.checked_address(index)?;
         let Some(mpt) = self.hca.memory.load_mpt(index)? else {
-            return Err(diagnosis!(BAD_OBJECT, "the card does not own MPT {index:#x}").into());
+            bail!(BAD_OBJECT, "the card does not own MPT {index:#x}");
         };
         self.hca.memory.retire(&mpt)?;
         // The entry stays in ICM, where a driver may edit it and hand it back with SYNC_TPT.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use super::BusAddr;
 
@@ -49,7 +49,7 @@ impl Icm {
     pub fn map(&mut self, start: IcmAddr, len: u64, bus: BusAddr) -> Result<()> {
         let end = start.plus(len).0;
         if self.by_start.range(..end).next_back().is_some_and(|(_, below)| below.end > start.0) {
-            return Err(diagnosis!(BAD_PARAMETER, "ICM {start}..{end:#x} is already mapped"));
+            bail!(BAD_PARAMETER, "ICM {start}..{end:#x} is already mapped");
         }
         self.admit_another()?;
         self.by_start.insert(start.0, Extent { start: start.0, end, bus });
@@ -57,9 +57,11 @@ impl Icm {
     }
 
     fn admit_another(&self) -> Result<()> {
-        if self.by_start.len() >= MAX_EXTENTS {
-            return Err(diagnosis!(LIMIT_EXCEEDED, "ICM is already in {MAX_EXTENTS} pieces"));
-        }
+        ensure!(
+            self.by_start.len() < MAX_EXTENTS,
+            LIMIT_EXCEEDED,
+            "ICM is already in {MAX_EXTENTS} pieces"
+        );
         Ok(())
     }
 

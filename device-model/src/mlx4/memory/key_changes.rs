@@ -1,8 +1,8 @@
 //! The work requests that change keys: bind, fast registration and invalidation.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use super::keys::{check_bounds, check_pd};
 use super::{BusAddr, Memory, Principal};
@@ -15,12 +15,11 @@ impl Limits {
     /// Checks the length and page size of a region.
     pub fn check_region(&self, length: u64, log_page_bytes: Option<u32>) -> Result<()> {
         let most = self.region_bytes();
-        if length > most {
-            return Err(diagnosis!(
-                LIMIT_EXCEEDED,
-                "a region or window may have {most} bytes, and this has {length}"
-            ));
-        }
+        ensure!(
+            length <= most,
+            LIMIT_EXCEEDED,
+            "a region or window may have {most} bytes, and this has {length}"
+        );
         match log_page_bytes {
             Some(log) if log < log2(self.min_page_bytes).into() || log >= u64::BITS => {
                 Err(diagnosis!(LIMIT_EXCEEDED, "a region cannot have pages of 2^{log} bytes"))
@@ -36,31 +35,24 @@ impl Memory {
         let window = self.entry_for(key, "window key")?;
         check_pd(&window, who, "window key")?;
         if window.region() {
-            return Err(diagnosis!(BAD_KEY, "key {key:#x} is a region's, not a window's"));
+            bail!(BAD_KEY, "key {key:#x} is a region's, not a window's");
         }
-        if window.tied_to_qp() != bind.type_2() {
-            return Err(diagnosis!(
-                BAD_OPERATION,
-                "window {key:#x} is not of the type that the WQE binds"
-            ));
-        }
+        ensure!(
+            window.tied_to_qp() == bind.type_2(),
+            BAD_OPERATION,
+            "window {key:#x} is not of the type that the WQE binds"
+        );
         if bind.type_2() && window.status() != MptStatus::FREE {
-            return Err(diagnosis!(
+            bail!(
                 BAD_OPERATION,
                 "window {key:#x} is of type 2 and still bound: invalidate it first"
-            ));
+            );
         }
         if !bind.type_2() && bind.zero_based() {
-            return Err(diagnosis!(
-                BAD_OPERATION,
-                "window {key:#x} is of type 1, so it cannot be zero-based"
-            ));
+            bail!(BAD_OPERATION, "window {key:#x} is of type 1, so it cannot be zero-based");
         }
         if bind.type_2() && length == 0 {
-            return Err(diagnosis!(
-                BAD_LENGTH,
-                "window {key:#x} is of type 2, so it cannot be empty"
-            ));
+            bail!(BAD_LENGTH, "window {key:#x} is of type 2, so it cannot be empty");
         }
         limits.check_region(length, None)?;
         // An empty bind only unbinds, so its region does not matter.
@@ -86,14 +78,14 @@ impl Memory {
         let region = self.valid_entry(key, "lkey")?;
         check_pd(&region, who, "lkey")?;
         if !region.region() || !region.bindable() {
-            return Err(diagnosis!(ACCESS_DENIED, "lkey {key:#x} does not allow windows"));
+            bail!(ACCESS_DENIED, "lkey {key:#x} does not allow windows");
         }
         let writes = bind.access().intersects(Rights::REMOTE_WRITE | Rights::ATOMIC);
         if writes && !region.access().intersects(Rights::LOCAL_WRITE) {
-            return Err(diagnosis!(
+            bail!(
                 ACCESS_DENIED,
                 "a writable window needs local write access, which lkey {key:#x} lacks"
-            ));
+            );
         }
         check_bounds(&region, bind.start(), bind.length(), ("lkey", "the window reaches"))
     }
@@ -113,7 +105,7 @@ impl Memory {
     pub fn retire(&mut self, mpt: &Mpt) -> Result<()> {
         let (key, windows) = (key_from_stored(mpt.stored_key()), mpt.windows());
         if mpt.region() && windows > 0 {
-            return Err(diagnosis!(REGION_BOUND, "key {key:#x} has {windows} windows bound to it"));
+            bail!(REGION_BOUND, "key {key:#x} has {windows} windows bound to it");
         }
         self.release_region(mpt)
     }
@@ -136,16 +128,15 @@ impl Memory {
         let region = self.entry_for(key, "key")?;
         check_pd(&region, who, "key")?;
         if !region.region() || !region.fast_registration() {
-            return Err(diagnosis!(BAD_KEY, "key {key:#x} was not made for fast registration"));
+            bail!(BAD_KEY, "key {key:#x} was not made for fast registration");
         }
-        if region.status() != MptStatus::FREE {
-            return Err(diagnosis!(
-                BAD_OPERATION,
-                "key {key:#x} is still registered: invalidate it first"
-            ));
-        }
+        ensure!(
+            region.status() == MptStatus::FREE,
+            BAD_OPERATION,
+            "key {key:#x} is still registered: invalidate it first"
+        );
         if request.access().intersects(Rights::REMOTE) && !region.remote_access_allowed() {
-            return Err(diagnosis!(ACCESS_DENIED, "key {key:#x} may not be given remote access"));
+            bail!(ACCESS_DENIED, "key {key:#x} may not be given remote access");
         }
         limits.check_region(request.length(), Some(log_page_bytes))?;
 
@@ -154,10 +145,10 @@ impl Memory {
         let room = region.mtt_entries().min(limits.fast_registration_pages.into());
         let pages = span.div_ceil(page_bytes);
         let Some(pages) = u32::try_from(pages).ok().filter(|&pages| pages <= room) else {
-            return Err(diagnosis!(
+            bail!(
                 LIMIT_EXCEEDED,
                 "key {key:#x} has room for {room} pages, and the WQE needs {pages}"
-            ));
+            );
         };
         #[expect(clippy::cast_possible_truncation, reason = "a constant")]
         let list = &mut [0; PAGE as usize][..pages as usize * Mtt::SIZE];
@@ -180,7 +171,7 @@ impl Memory {
         let mpt = self.entry_for(key, "key")?;
         check_pd(&mpt, who, "key")?;
         if !if by_peer { mpt.remote_invalidate() } else { mpt.local_invalidate() } {
-            return Err(diagnosis!(ACCESS_DENIED, "key {key:#x} cannot be invalidated"));
+            bail!(ACCESS_DENIED, "key {key:#x} cannot be invalidated");
         }
         // Invalidating twice is harmless, and storage protocols do it.
         if mpt.status() == MptStatus::FREE {
@@ -188,7 +179,7 @@ impl Memory {
         }
         self.valid_entry(key, "key")?;
         if mpt.tied_to_qp() && by_peer && mpt.qpn() != who.qpn {
-            return Err(diagnosis!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", mpt.qpn()));
+            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", mpt.qpn());
         }
         self.retire(&mpt)?;
         self.store_mpt(self.keys.index_of(key), &mpt.with_status(MptStatus::FREE))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ib_protocol::diagnosis::{Object, Result};
-use ib_protocol::{Qpn, diagnosis};
+use ib_protocol::{Qpn, bail, diagnosis, ensure};
 use transport::Access;
 
 use super::pages::Place;
@@ -149,13 +149,12 @@ pub(super) fn check_bounds(
 
 pub(super) fn check_pd(mpt: &Mpt, who: Principal, key_name: &str) -> Result<()> {
     let (key, pd) = (key_from_stored(mpt.stored_key()), mpt.pd());
-    if pd != who.pd {
-        return Err(diagnosis!(
-            WRONG_DOMAIN,
-            "{key_name} {key:#x} belongs to PD {pd:#x}, not to PD {:#x}",
-            who.pd
-        ));
-    }
+    ensure!(
+        pd == who.pd,
+        WRONG_DOMAIN,
+        "{key_name} {key:#x} belongs to PD {pd:#x}, not to PD {:#x}",
+        who.pd
+    );
     Ok(())
 }
 
@@ -201,18 +200,16 @@ impl Memory {
     fn fetch_valid_entry(&mut self, key: u32, key_name: &str, slot: usize) -> Result<Mpt> {
         let mpt = self.entry_for(key, key_name)?;
         let current = key_from_stored(mpt.stored_key());
-        if mpt.status() != MptStatus::VALID {
-            return Err(diagnosis!(
-                BAD_KEY,
-                "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
-            ));
-        }
-        if current != key {
-            return Err(diagnosis!(
-                BAD_KEY,
-                "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
-            ));
-        }
+        ensure!(
+            mpt.status() == MptStatus::VALID,
+            BAD_KEY,
+            "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
+        );
+        ensure!(
+            current == key,
+            BAD_KEY,
+            "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
+        );
         self.keys.cache[slot] = Some((key, mpt));
         // As an lkey, the reserved number stands for no entry.
         let is_reserved = key == self.keys.reserved_lkey;
@@ -251,22 +248,20 @@ impl Memory {
     ) -> Result<Place> {
         let key_name = if is_local(purpose) { "lkey" } else { "rkey" };
         if key == self.keys.reserved_lkey && is_local(purpose) {
-            if !who.may_use_reserved_lkey {
-                return Err(diagnosis!(
-                    ACCESS_DENIED,
-                    "the reserved lkey {key:#x} is not enabled for this QP"
-                ));
-            }
+            ensure!(
+                who.may_use_reserved_lkey,
+                ACCESS_DENIED,
+                "the reserved lkey {key:#x} is not enabled for this QP"
+            );
             return Ok(Place::Physical(BusAddr(address)));
         }
         let mpt = self.valid_entry(key, key_name)?;
         check_pd(&mpt, who, key_name)?;
-        if !mpt.access().intersects(right(purpose)) {
-            return Err(diagnosis!(
-                ACCESS_DENIED,
-                "{key_name} {key:#x} does not grant {purpose} access"
-            ));
-        }
+        ensure!(
+            mpt.access().intersects(right(purpose)),
+            ACCESS_DENIED,
+            "{key_name} {key:#x} does not grant {purpose} access"
+        );
         check_bounds(&mpt, address, len, (key_name, action(purpose)))?;
         if mpt.region() {
             place_in_region(&mpt, address)
@@ -285,14 +280,10 @@ impl Memory {
     ) -> Result<Place> {
         let key = key_from_stored(window.stored_key());
         if is_local(purpose) {
-            return Err(diagnosis!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey"));
+            bail!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey");
         }
         if window.tied_to_qp() && window.qpn() != who.qpn {
-            return Err(diagnosis!(
-                WRONG_DOMAIN,
-                "window {key:#x} is bound to QP {}",
-                window.qpn()
-            ));
+            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", window.qpn());
         }
         let address =
             if window.zero_based() { window.start().wrapping_add(address) } else { address };
@@ -308,9 +299,11 @@ fn place_in_region(mpt: &Mpt, address: u64) -> Result<Place> {
         return Ok(Place::Physical(BusAddr(address)));
     }
     let log_page_bytes = mpt.log_page_bytes();
-    if log_page_bytes >= u64::BITS {
-        return Err(diagnosis!(BAD_PARAMETER, "the region has pages of 2^{log_page_bytes} bytes"));
-    }
+    ensure!(
+        log_page_bytes < u64::BITS,
+        BAD_PARAMETER,
+        "the region has pages of 2^{log_page_bytes} bytes"
+    );
     let pages = Pages { mtt_offset: mpt.mtt_offset() & !7, log_page_bytes };
     Ok(Place::Paged(pages, address.wrapping_sub(mpt.start() & !(pages.page_bytes() - 1))))
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ensure;
 use ib_protocol::layout::Layout;
 use transport::Extent;
 
@@ -39,12 +39,7 @@ impl Memory {
     pub(super) fn page_address(&self, pages: Pages, page: u64) -> Result<BusAddr> {
         let offset = pages.mtt_offset.saturating_add(page.saturating_mul(Mtt::SIZE as u64));
         let mtt: Mtt = self.read_icm(self.mtt_base.plus(offset))?;
-        if !mtt.present() {
-            return Err(diagnosis!(
-                MISSING_MTT,
-                "page {page} has no MTT entry at offset {offset:#x}"
-            ));
-        }
+        ensure!(mtt.present(), MISSING_MTT, "page {page} has no MTT entry at offset {offset:#x}");
         Ok(BusAddr(mtt.address()))
     }
 

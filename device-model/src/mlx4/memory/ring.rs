@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ensure;
 
 use super::{BusAddr, Memory, Pages};
 use crate::mlx4::abi::LOG_PAGE;
@@ -42,12 +42,11 @@ impl Ring {
         log_stride: u8,
     ) -> Result<Self> {
         let log_page_bytes = u32::from(LOG_PAGE) + u32::from(log_page);
-        if log_page_bytes > MAX_LOG_PAGE_BYTES {
-            return Err(diagnosis!(
-                BAD_PARAMETER,
-                "a ring cannot have pages of 2^{log_page_bytes} bytes"
-            ));
-        }
+        ensure!(
+            log_page_bytes <= MAX_LOG_PAGE_BYTES,
+            BAD_PARAMETER,
+            "a ring cannot have pages of 2^{log_page_bytes} bytes"
+        );
         let pages = Pages { mtt_offset: mtt_offset & !7, log_page_bytes };
         let mask = !u64::MAX.unbounded_shl(u32::from(log_entries) + u32::from(log_stride));
         Ok(Self { pages, start, log_entries, log_stride, mask, last_used: Cell::default() })

@@ -1,7 +1,7 @@
 //! What a QP context must satisfy, and the rings that it describes.
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, diagnosis, ensure};
 
 use crate::mlx4::abi::context::{Migration, Path, QpContext, Service};
 use crate::mlx4::abi::wqe::UNIT;
@@ -17,12 +17,11 @@ fn check_path(hca: &Hca, path: &Path) -> Result<()> {
         ("P_Key index", path.pkey_index(), limits.pkeys - 1),
         ("GID index", path.route().gid_index(), limits.gids - 1),
     ] {
-        if value > most {
-            return Err(diagnosis!(
-                LIMIT_EXCEEDED,
-                "the highest {name} is {most}, and the path has {value}"
-            ));
-        }
+        ensure!(
+            value <= most,
+            LIMIT_EXCEEDED,
+            "the highest {name} is {most}, and the path has {value}"
+        );
     }
     Ok(())
 }
@@ -35,23 +34,21 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
         ("requester", context.log_requester_reads(), limits.requester_reads),
         ("responder", context.log_responder_reads(), limits.responder_reads),
     ] {
-        if log > log2(most) {
-            return Err(diagnosis!(
-                LIMIT_EXCEEDED,
-                "a {role} may have {most} reads in flight, and the QP asks for {}",
-                1 << log
-            ));
-        }
+        ensure!(
+            log <= log2(most),
+            LIMIT_EXCEEDED,
+            "a {role} may have {most} reads in flight, and the QP asks for {}",
+            1 << log
+        );
     }
     let room = hca.setup.settings.log_reads_per_qp();
-    if context.log_responder_reads() > room {
-        return Err(diagnosis!(
-            LIMIT_EXCEEDED,
-            "INIT_HCA gave each QP room to answer {} reads, and this one asks for {}",
-            1 << room,
-            1 << context.log_responder_reads()
-        ));
-    }
+    ensure!(
+        context.log_responder_reads() <= room,
+        LIMIT_EXCEEDED,
+        "INIT_HCA gave each QP room to answer {} reads, and this one asks for {}",
+        1 << room,
+        1 << context.log_responder_reads()
+    );
     let is_migrated = context.migration() == Migration::MIGRATED;
     require(is_migrated || hca.profile.features.path_migration, "path migration")
 }
@@ -86,14 +83,10 @@ pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring
     if receive.into_iter().chain([send]).any(|(log_size, _)| log_size > log2(most_wqes))
         && context.service() != Service::XRC
     {
-        return Err(diagnosis!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs"));
+        bail!(LIMIT_EXCEEDED, "a work queue may have {most_wqes} WQEs");
     }
     if receive.is_some_and(|(_, log_stride)| log_stride > log_unit + log2(limits.receive_entries)) {
-        return Err(diagnosis!(
-            LIMIT_EXCEEDED,
-            "a receive WQE may have {} entries",
-            limits.receive_entries
-        ));
+        bail!(LIMIT_EXCEEDED, "a receive WQE may have {} entries", limits.receive_entries);
     }
 
     let bytes = |(log_size, log_stride): (u8, u8)| 1u64 << (log_size + log_stride);

@@ -1,7 +1,7 @@
 //! The QP state machine, as firmware commands drive it.
 
 use ib_protocol::diagnosis::{Object, Result};
-use ib_protocol::{Mtu, Qpn, diagnosis};
+use ib_protocol::{Mtu, Qpn, bail, ensure};
 use transport::{Modification, Qp, QpAttributes};
 
 use super::attributes::{current_context, decode, settings};
@@ -148,7 +148,7 @@ impl Qps {
             });
         }
         if mailbox.context().rss() || mailbox.optional().intersects(Optional::RSS) {
-            return Err(diagnosis!(UNSUPPORTED, "the card has no receive-side scaling").into());
+            bail!(UNSUPPORTED, "the card has no receive-side scaling");
         }
         if from == QpState::RESET {
             return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);
@@ -160,9 +160,11 @@ impl Qps {
     }
 
     fn admit_another(&self) -> Result<()> {
-        if self.engine.qps().len() >= MAX_QPS {
-            return Err(diagnosis!(LIMIT_EXCEEDED, "{MAX_QPS} QPs are already alive"));
-        }
+        ensure!(
+            self.engine.qps().len() < MAX_QPS,
+            LIMIT_EXCEEDED,
+            "{MAX_QPS} QPs are already alive"
+        );
         Ok(())
     }
 
@@ -178,10 +180,10 @@ impl Qps {
             .into_iter()
             .find(|&cqn| !hca.cqs.contains(cqn))
         {
-            return Err(diagnosis!(BAD_OBJECT, "CQ {cqn:#x} does not exist"));
+            bail!(BAD_OBJECT, "CQ {cqn:#x} does not exist");
         }
         if context.has_srq() && !hca.srqs.contains(context.srq()) {
-            return Err(diagnosis!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq()));
+            bail!(BAD_OBJECT, "SRQ {:#x} does not exist", context.srq());
         }
         let (send, receive) = rings(hca, &context)?;
         let context = context.with_state(QpState::INIT);
@@ -257,12 +259,9 @@ fn with_peer(hca: &Hca, context: QpContext, new: &QpContext) -> Result<QpContext
         Some(mtu) if mtu <= max || matches!(service, Service::UD | Service::MLX) => mtu.min(max),
         Some(mtu) => {
             let (max, mtu) = (max.bytes(), mtu.bytes());
-            return Err(diagnosis!(
-                LIMIT_EXCEEDED,
-                "the card's MTU is {max}, and the path asks for {mtu}"
-            ));
+            bail!(LIMIT_EXCEEDED, "the card's MTU is {max}, and the path asks for {mtu}");
         }
-        None => return Err(diagnosis!(BAD_PARAMETER, "{} is not an MTU code", new.mtu())),
+        None => bail!(BAD_PARAMETER, "{} is not an MTU code", new.mtu()),
     };
     if service == Service::MLX {
         path.set_second_port(context.qpn().0 % 2 == 1);

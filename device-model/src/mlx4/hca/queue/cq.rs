@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ib_protocol::diagnosis::{Object, Result};
-use ib_protocol::{Diagnosis, Time, diagnosis, fail};
+use ib_protocol::{Diagnosis, Time, bail, diagnosis, fail};
 
 use super::distance;
 use super::entry_ring::EntryRing;
@@ -84,10 +84,7 @@ impl Cq {
             self.read_consumer(memory)?;
             if self.ring.is_full() {
                 let entries = self.ring.entries();
-                return Err(diagnosis!(
-                    CQ_OVERRUN,
-                    "all {entries} entries are still waiting to be polled"
-                ));
+                bail!(CQ_OVERRUN, "all {entries} entries are still waiting to be polled");
             }
         }
         self.ring.push(memory, &cqe.0, collapsed)
@@ -178,10 +175,10 @@ impl Hca {
             cq.ok_or_else(|| diagnosis!(STRAY_DOORBELL, "a CQ that does not exist was armed"))?;
         if uar != cq.context.uar() {
             let owner = cq.context.uar();
-            return Err(diagnosis!(
+            bail!(
                 WRONG_UAR,
                 "the CQ belongs to UAR {owner}, so arming it on UAR {uar} does nothing"
-            ));
+            );
         }
         let unpolled = distance(consumer, cq.ring.producer);
         let (state, due) = match arm.command() {
@@ -190,7 +187,7 @@ impl Hca {
                 let ahead = cq.solicited_end.map_or(0, |end| distance(consumer, end));
                 (ArmState::ARMED_SOLICITED, u32::from((1..=unpolled).contains(&ahead)))
             }
-            other => return Err(diagnosis!(BAD_PARAMETER, "{other} is not a way to arm a CQ")),
+            other => bail!(BAD_PARAMETER, "{other} is not a way to arm a CQ"),
         };
         if cq.fired_sequence == Some(arm.sequence()) {
             return Ok(());

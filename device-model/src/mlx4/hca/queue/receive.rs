@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use ib_protocol::diagnosis;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
+use ib_protocol::{bail, ensure};
 use transport::{RecvRequest, Segment, Sge};
 
 use crate::mlx4::abi::context::{QpContext, Service, SrqContext};
@@ -59,12 +59,11 @@ impl ReceiveQueue {
     pub fn refresh(&mut self, memory: &Memory) -> Result<u16> {
         let posted = memory.bus.load::<ReceiveRecord>(self.record)?.posted();
         let (waiting, entries) = (posted.wrapping_sub(self.consumed), self.ring.entries());
-        if u32::from(waiting) > entries {
-            return Err(diagnosis!(
-                MALFORMED_WQE,
-                "the doorbell record claims {waiting} receives in a ring of {entries}"
-            ));
-        }
+        ensure!(
+            u32::from(waiting) <= entries,
+            MALFORMED_WQE,
+            "the doorbell record claims {waiting} receives in a ring of {entries}"
+        );
         self.posted = posted;
         Ok(waiting)
     }
@@ -142,7 +141,7 @@ impl Hca {
         wqe: &mut RecvRequest,
     ) -> Result<bool> {
         let Some(srq) = self.srqs.get_mut(number).filter(|srq| !srq.broken) else {
-            return Err(diagnosis!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed"));
+            bail!(BAD_OBJECT, "SRQ {number:#x} has failed or was destroyed");
         };
         wqe.pd = srq.context.pd();
         if qp.service() == Service::XRC {
