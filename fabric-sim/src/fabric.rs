@@ -6,7 +6,7 @@ mod programs;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::link::LinkOffer;
-use ib_protocol::mad::{Capabilities, Counter};
+use ib_protocol::mad::Capabilities;
 use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
 
@@ -282,20 +282,6 @@ impl Fabric {
         }
         self.network.insert_cable(&cable);
         self.network.train(cable.ends[0], now);
-        Ok(())
-    }
-
-    /// Makes a counter of a switch's or light node's port go on from `value`.
-    pub fn set_counter(
-        &mut self,
-        port: PortId,
-        counter: Counter,
-        value: u64,
-    ) -> Result<(), FabricError> {
-        if !self.light_agent(port.node)?.has_port(port.port) {
-            return Err(self.no_such_port(port));
-        }
-        self.network.node_mut(port.node).agent.port_mut(port.port).set_counter(counter, value);
         Ok(())
     }
 

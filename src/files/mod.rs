@@ -2,13 +2,10 @@
 
 pub mod claims;
 
-use std::fs::Permissions;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use tempfile::TempDir;
 
 /// Gives a file this content, or else leaves it as it was.
 pub fn save(path: &Path, content: &[u8]) -> anyhow::Result<()> {

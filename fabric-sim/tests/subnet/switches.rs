@@ -25,7 +25,12 @@ fn counters_count_traffic_and_stop_at_their_limits_until_cleared() {
     let (port, to) = (bench.switches[0].port(2), Address::gmp(Lid(0), bench.lid(bench.hosts[1])));
     counters(&mut bench, port, Attribute::PORT_COUNTERS_EXTENDED, 0xff);
     counters(&mut bench, port, Attribute::PORT_COUNTERS, 0xffff);
-    bench.fabric.set_counter(port, PortXmitData, u64::from(u32::MAX) - 100).unwrap();
+    let nearly_full = u64::from(u32::MAX) - 100;
+    bench.fabric.change_agent(
+        port.node,
+        |it| it.port_mut(port.port).set_counter(PortXmitData, nearly_full),
+        bench.now,
+    );
     (0..3).for_each(|_| drop(bench.send(bench.hosts[0], ping(), to)));
 
     let wide = counters(&mut bench, port, Attribute::PORT_COUNTERS_EXTENDED, 0);

@@ -101,8 +101,15 @@ impl Holds {
                 None
             }
             _ if held.is_packet() && self.counts[0] >= MAX_PACKETS => None,
-            Release::After(delay) => Some(self.add(Some(cluster.now + delay), by, (held, edits))),
-            Release::AtEnd => Some(self.add(None, by, (held, edits))),
+            _ => {
+                self.counts[usize::from(!held.is_packet())] += 1;
+                let at = if let Release::After(delay) = release {
+                    Some(cluster.now + delay)
+                } else {
+                    None
+                };
+                Some(self.agenda.add(at, by, (held, edits)))
+            }
         };
         for _ in 1..copies {
             dispose(held.clone(), edits.clone());
@@ -118,16 +125,6 @@ impl Holds {
             oldest.map(|it| it.0).into_iter().for_each(|oldest| self.release(cluster, oldest));
         }
         ticket
-    }
-
-    fn add(
-        &mut self,
-        at: Option<ib_protocol::Time>,
-        by: FaultId,
-        item: (Held, Vec<Edit>),
-    ) -> Ticket {
-        self.counts[usize::from(!item.0.is_packet())] += 1;
-        self.agenda.add(at, by, item)
     }
 
     /// Takes something away, so that it never goes on.

@@ -1,10 +1,10 @@
 //! A shell stands in for the guest's kernel.
 
-use std::os::unix::fs::PermissionsExt;
-use std::fs::Permissions;
 use std::fs::File;
+use std::fs::Permissions;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use rustix::io::FdFlags;

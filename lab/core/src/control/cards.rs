@@ -15,31 +15,31 @@ use crate::args::error::refuse;
 
 impl Viewer<'_> {
     fn chosen_cards(&self, node: Option<&str>) -> Result<Vec<CardId>, ControlError> {
-        node.map_or_else(|| Ok(self.cards().collect()), |name| self.find_cards(name))
+        node.map_or_else(|| Ok(self.0.cards().collect()), |name| self.0.find_cards(name))
     }
 
     pub fn show_qps(&self, node: Option<&str>, qp: Option<u32>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            let views = self.card(card).inspect().qp_views().into_iter();
+            let views = self.0.card(card).inspect().qp_views().into_iter();
             let views = views.filter(move |view| qp.is_none_or(|qp| view.context.qpn().0 == qp));
-            views.map(move |view| qp_row(self.name(card), &view))
+            views.map(move |view| qp_row(self.0.name(card), &view))
         });
         Ok(rows.collect())
     }
 
     pub fn show_wqes(&self, node: &str, qp: u32, most: u16) -> Outcome {
-        let card = self.find_card(node)?;
-        match self.card(card).inspect().wqe_views(Qpn(qp), most) {
+        let card = self.0.find_card(node)?;
+        match self.0.card(card).inspect().wqe_views(Qpn(qp), most) {
             Some(views) => Ok(views.iter().map(wqe_row).collect()),
-            None => refuse!(state: "{} has no QP {qp:#x}, or has it in RESET", self.name(card)),
+            None => refuse!(state: "{} has no QP {qp:#x}, or has it in RESET", self.0.name(card)),
         }
     }
 
     pub fn show_cqs(&self, node: Option<&str>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            self.card(card).inspect().cq_contexts().into_iter().map(move |(cqn, context)| {
+            self.0.card(card).inspect().cq_contexts().into_iter().map(move |(cqn, context)| {
                 json!({
-                    "node": self.name(card),
+                    "node": self.0.name(card),
                     "cq": cqn,
                     "entries": 1_u64 << context.log_size(),
                     "written": context.producer(),
@@ -54,16 +54,16 @@ impl Viewer<'_> {
     }
 
     pub fn show_cqes(&self, node: &str, cq: u32, most: u16) -> Outcome {
-        let card = self.find_card(node)?;
-        match self.card(card).inspect().cqe_views(cq, most) {
+        let card = self.0.find_card(node)?;
+        match self.0.card(card).inspect().cqe_views(cq, most) {
             Some(views) => Ok(views.iter().map(cqe_row).collect()),
-            None => refuse!(state: "{} has no CQ {cq:#x}", self.name(card)),
+            None => refuse!(state: "{} has no CQ {cq:#x}", self.0.name(card)),
         }
     }
 
     pub fn show_regions(&self, node: Option<&str>) -> Outcome {
         let rows = self.chosen_cards(node)?.into_iter().flat_map(|card| {
-            self.card(card).inspect().mpts().map(move |mpt| region_row(self.name(card), &mpt))
+            self.0.card(card).inspect().mpts().map(move |mpt| region_row(self.0.name(card), &mpt))
         });
         Ok(rows.collect())
     }

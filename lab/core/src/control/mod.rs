@@ -30,14 +30,6 @@ pub(crate) type Outcome = Result<Value, ControlError>;
 /// Answers the commands that only look at the cards and the fabric.
 pub(crate) struct Viewer<'a>(pub &'a Cluster);
 
-impl std::ops::Deref for Viewer<'_> {
-    type Target = Cluster;
-
-    fn deref(&self) -> &Cluster {
-        self.0
-    }
-}
-
 /// What a command answers: a JSON object, or for a command that lists, an array of flat objects.
 ///
 /// GUIDs, GIDs and addresses are text in hexadecimal, so that no reader rounds them.

@@ -21,8 +21,8 @@ const MAX_COUNTERS: usize = 100_000;
 
 impl Viewer<'_> {
     fn chosen_nodes(&self, node: Option<&str>) -> Result<Vec<NodeId>, ControlError> {
-        let all = || Ok(self.topology().iter().map(|(node, _)| node).collect());
-        node.map_or_else(all, |name| self.find_nodes(name))
+        let all = || Ok(self.0.topology().iter().map(|(node, _)| node).collect());
+        node.map_or_else(all, |name| self.0.find_nodes(name))
     }
 
     fn chosen_ports(
@@ -32,37 +32,41 @@ impl Viewer<'_> {
     ) -> Result<Vec<PortId>, ControlError> {
         let nodes = self.chosen_nodes(node)?;
         match (node, port) {
-            (None, None) => Ok(nodes.iter().flat_map(|&node| self.cabled_ports_of(node)).collect()),
+            (None, None) => {
+                Ok(nodes.iter().flat_map(|&node| self.0.cabled_ports_of(node)).collect())
+            }
             (None, Some(_)) => refuse!("`port` needs `node`"),
-            (Some(_), None) => Ok(nodes.iter().flat_map(|&node| self.ports_of(node)).collect()),
-            (Some(_), Some(port)) => nodes.iter().map(|&node| self.find_port(node, port)).collect(),
+            (Some(_), None) => Ok(nodes.iter().flat_map(|&node| self.0.ports_of(node)).collect()),
+            (Some(_), Some(port)) => {
+                nodes.iter().map(|&node| self.0.find_port(node, port)).collect()
+            }
         }
     }
 
     pub fn show_status(&self, active_faults: usize) -> Value {
-        let ports = self.topology().iter().flat_map(|(node, _)| self.cabled_ports_of(node));
+        let ports = self.0.topology().iter().flat_map(|(node, _)| self.0.cabled_ports_of(node));
         json!({
-            "nanos": self.now.as_nanos(),
-            "nodes": self.topology().nodes().len(),
-            "cards": self.cards().count(),
+            "nanos": self.0.now.as_nanos(),
+            "nodes": self.0.topology().nodes().len(),
+            "cards": self.0.cards().count(),
             "cabled_ports": ports.count(),
-            "active_ports": self.fabric.active_ports(),
-            "sm": self.fabric.sm_port().map(|port| self.node_name(port.node)),
-            "sm_state": self.fabric.sm_state().map(|state| state.to_string()),
+            "active_ports": self.0.fabric.active_ports(),
+            "sm": self.0.fabric.sm_port().map(|port| self.0.node_name(port.node)),
+            "sm_state": self.0.fabric.sm_state().map(|state| state.to_string()),
             "active_faults": active_faults,
         })
     }
 
     pub fn show_nodes(&self, node: Option<&str>) -> Outcome {
         let row = |id| {
-            let node = self.topology().node(id);
-            let links = self.cabled_ports_of(id).filter_map(|port| self.port(port)?.link());
+            let node = self.0.topology().node(id);
+            let links = self.0.cabled_ports_of(id).filter_map(|port| self.0.port(port)?.link());
             let kind = node.kind.to_string().to_lowercase();
             json!({
-                "node": self.node_name(id),
-                "kind": if self.card_at(id).is_some() { "card" } else { &kind },
-                "guid": self.guid_of(id).to_string(),
-                "lid": self.port(self.main_port(id)).map(|port| port.lid().0),
+                "node": self.0.node_name(id),
+                "kind": if self.0.card_at(id).is_some() { "card" } else { &kind },
+                "guid": self.0.guid_of(id).to_string(),
+                "lid": self.0.port(self.0.main_port(id)).map(|port| port.lid().0),
                 "ports": node.ports,
                 "links_up": links.count(),
                 "description": node.description,
@@ -73,11 +77,11 @@ impl Viewer<'_> {
 
     pub fn show_ports(&self, node: Option<&str>, port: Option<u8>) -> Outcome {
         let row = |id: PortId| {
-            let (port, peer) = (self.port(id)?, self.fabric.cabled_to(id));
-            let is_switch = self.topology().node(id.node).is_switch();
-            let addressed = if is_switch { self.port(id.node.port(0))? } else { port };
+            let (port, peer) = (self.0.port(id)?, self.0.fabric.cabled_to(id));
+            let is_switch = self.0.topology().node(id.node).is_switch();
+            let addressed = if is_switch { self.0.port(id.node.port(0))? } else { port };
             Some(json!({
-                "node": self.node_name(id.node),
+                "node": self.0.node_name(id.node),
                 "port": id.port,
                 "state": port.state().to_string(),
                 "physical": port.info().physical_state().to_string(),
@@ -86,7 +90,7 @@ impl Viewer<'_> {
                 "lmc": addressed.lmc(),
                 "sm_lid": addressed.sm_lid().0,
                 "guid": addressed.guid().to_string(),
-                "peer": peer.map(|peer| self.node_name(peer.node)),
+                "peer": peer.map(|peer| self.0.node_name(peer.node)),
                 "peer_port": peer.map(|peer| peer.port),
             }))
         };
@@ -102,7 +106,7 @@ impl Viewer<'_> {
         let only = counter.map(vocabulary::counter).transpose()?;
         let mut rows = Vec::new();
         for id in self.chosen_ports(node, port)? {
-            let Some(port) = self.port(id) else { continue };
+            let Some(port) = self.0.port(id) else { continue };
             let values = Counter::ALL.iter().map(|&counter| (counter, port.counter(counter)));
             let values = values.filter(|&(it, value)| only.map_or(value != 0, |only| only == it));
             rows.extend(values.map(|(counter, value)| (id, counter.name(), value)));
@@ -111,24 +115,24 @@ impl Viewer<'_> {
             }
         }
         let row = |(id, counter, value): (PortId, &str, u64)| {
-            let node = self.node_name(id.node);
+            let node = self.0.node_name(id.node);
             json!({"node": node, "port": id.port, "counter": counter, "value": value})
         };
         Ok(rows.into_iter().map(row).collect())
     }
 
     pub fn show_routes(&self, node: &str, lid: Option<u16>) -> Outcome {
-        let switch = self.find_node(node)?;
-        if !self.topology().node(switch).is_switch() {
-            refuse!("{} is not a switch", self.node_name(switch));
+        let switch = self.0.find_node(node)?;
+        if !self.0.topology().node(switch).is_switch() {
+            refuse!("{} is not a switch", self.0.node_name(switch));
         }
-        let owners = self.end_ports().flat_map(|(id, port)| {
+        let owners = self.0.end_ports().flat_map(|(id, port)| {
             (0..1 << port.lmc()).map(move |path| (port.lid().0.wrapping_add(path), id.node))
         });
         let owners: FxHashMap<_, _> = owners.collect();
         let row = |lid: u16| {
-            let ports = Some(self.fabric.routes(switch, Lid(lid))).filter(|it| !it.is_empty())?;
-            let destination = owners.get(&lid).map(|&node| self.node_name(node));
+            let ports = Some(self.0.fabric.routes(switch, Lid(lid))).filter(|it| !it.is_empty())?;
+            let destination = owners.get(&lid).map(|&node| self.0.node_name(node));
             Some(json!({"lid": lid, "ports": ports, "destination": destination}))
         };
         Ok(lid.map_or(1..=Lid::PERMISSIVE.0 - 1, |lid| lid..=lid).filter_map(row).collect())
@@ -137,13 +141,13 @@ impl Viewer<'_> {
     /// A name comes first, as a node may be called `7`.
     fn find_end(&self, word: &str) -> Result<(PortId, Lid), ControlError> {
         let lid = number(word).and_then(|number| number.try_into().ok()).map(Lid);
-        let is_name = self.labels.iter().any(|label| label == word);
-        match lid.filter(|_| !is_name).map(|lid| (self.owner_of(lid), lid)) {
+        let is_name = self.0.labels.iter().any(|label| label == word);
+        match lid.filter(|_| !is_name).map(|lid| (self.0.owner_of(lid), lid)) {
             Some((Some(port), lid)) => Ok((port, lid)),
             Some((None, lid)) => refuse!(state: "no port has LID {lid}"),
             None => {
-                let port = self.main_port(self.find_node(word)?);
-                Ok((port, self.port(port).map_or(Lid(0), |port| port.lid())))
+                let port = self.0.main_port(self.0.find_node(word)?);
+                Ok((port, self.0.port(port).map_or(Lid(0), |port| port.lid())))
             }
         }
     }
@@ -152,21 +156,21 @@ impl Viewer<'_> {
         let ((mut at, _), (goal, lid)) = (self.find_end(from)?, self.find_end(to)?);
         let mut hops = Vec::new();
         while at != goal && !(goal.port == 0 && at.node == goal.node) {
-            let name = self.node_name(at.node);
-            let exit = match self.topology().node(at.node).is_switch() {
-                true => self.fabric.routes(at.node, lid).pop().map(|port| at.node.port(port)),
+            let name = self.0.node_name(at.node);
+            let exit = match self.0.topology().node(at.node).is_switch() {
+                true => self.0.fabric.routes(at.node, lid).pop().map(|port| at.node.port(port)),
                 false if hops.is_empty() => Some(at),
                 false => refuse!(state: "the route to LID {lid} ends at {name}"),
             };
             let Some(exit) = exit else { refuse!(state: "{name} has no route to LID {lid}") };
-            let is_active = self.port(exit).is_some_and(|port| port.state() == PortState::ACTIVE);
-            let Some(next) = self.fabric.cabled_to(exit).filter(|_| is_active) else {
+            let is_active = self.0.port(exit).is_some_and(|port| port.state() == PortState::ACTIVE);
+            let Some(next) = self.0.fabric.cabled_to(exit).filter(|_| is_active) else {
                 refuse!(
                     state: "the route to LID {lid} ends at {}, which is not active",
-                    self.port_name(exit)
+                    self.0.port_name(exit)
                 );
             };
-            let peer = self.node_name(next.node);
+            let peer = self.0.node_name(next.node);
             hops.push(
                 json!({"node": name, "port": exit.port, "peer": peer, "peer_port": next.port}),
             );
@@ -186,10 +190,11 @@ impl Viewer<'_> {
                 "members": [], "attached": [],
             })
         };
-        let ports: FxHashMap<_, _> = self.end_ports().map(|(id, port)| (port.guid(), id)).collect();
-        for (record, members) in self.fabric.groups() {
+        let ports: FxHashMap<_, _> =
+            self.0.end_ports().map(|(id, port)| (port.guid(), id)).collect();
+        for (record, members) in self.0.fabric.groups() {
             let name = |(guid, _): &(Guid, u8)| {
-                ports.get(guid).map_or(guid.to_string(), |port| self.node_name(port.node))
+                ports.get(guid).map_or(guid.to_string(), |port| self.0.node_name(port.node))
             };
             let row = groups.entry(record.mgid()).or_insert_with(|| blank(record.mgid()));
             row["mlid"] = record.mlid().0.into();
@@ -197,11 +202,11 @@ impl Viewer<'_> {
             row["qkey"] = record.qkey().into();
             row["members"] = members.iter().map(name).collect();
         }
-        for card in self.cards() {
-            for (mgid, qpn) in self.card(card).inspect().attachments() {
+        for card in self.0.cards() {
+            for (mgid, qpn) in self.0.card(card).inspect().attachments() {
                 let row = groups.entry(mgid).or_insert_with(|| blank(mgid));
                 if let Some(attached) = row["attached"].as_array_mut() {
-                    attached.push(format!("{}/{qpn}", self.name(card)).into());
+                    attached.push(format!("{}/{qpn}", self.0.name(card)).into());
                 }
             }
         }

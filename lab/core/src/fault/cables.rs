@@ -7,7 +7,7 @@ use ib_protocol::layout::Span;
 use rand::RngExt;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Ledger, Task};
+use super::ledger::Task;
 use super::plan::{Effect, Fate, Plan};
 use super::triggers::Occasion;
 use super::{Context, Direction, FaultId, Ruling};
@@ -32,16 +32,16 @@ impl Plan {
 }
 
 impl Cables {
-    pub fn judge(&self, ledger: &mut Ledger, cx: &mut Context, crossing: &mut Crossing) -> Ruling {
+    pub fn judge(&self, cx: &mut Context, crossing: &mut Crossing) -> Ruling {
         let ends = [crossing.from, crossing.to].map(|end| Some(end.node));
-        let matched = ledger.first_match(Occasion::Packet, ends, |plan| match plan.effect {
+        let matched = cx.ledger.first_match(Occasion::Packet, ends, |plan| match plan.effect {
             Effect::Packet(Fate::Reorder(_)) if self.overtaken.contains_key(&crossing.to) => false,
             _ => plan.is_aimed_at(crossing),
         });
         let (id, Effect::Packet(fate)) = matched? else { return None };
-        let is_at_sender = ledger.entries[&id].plan.nodes.contains(&crossing.from.node);
+        let is_at_sender = cx.ledger.entries[&id].plan.nodes.contains(&crossing.from.node);
         let at = if is_at_sender { crossing.from } else { crossing.to };
-        ledger.fired(cx, id, Some(at.node), |cluster| describe_crossing(cluster, crossing));
+        cx.fired(id, Some(at.node), |cluster| describe_crossing(cluster, crossing));
         let verdict = match fate {
             Fate::Drop => Verdict::times(0),
             Fate::Delay(delay) => Verdict::late(Release::After(delay)),
@@ -49,7 +49,7 @@ impl Cables {
             Fate::Reorder(_) => Verdict::late(Release::AtEnd),
             Fate::Corrupt => {
                 let bytes = crossing.packet.seal();
-                let bit = ledger.entries.get_mut(&id)?.rng.random_range(0..bytes.len() * 8);
+                let bit = cx.ledger.entries.get_mut(&id)?.rng.random_range(0..bytes.len() * 8);
                 // A span counts from a byte's top bit.
                 let span = Span { start: bit ^ 7, width: 1 };
                 Verdict::edit(Edit::Set(span, span.get(bytes) ^ 1))
@@ -59,27 +59,21 @@ impl Cables {
     }
 
     /// Follows the verdict on a packet at `port`, which now waits if it has a ticket.
-    pub fn follow(
-        &mut self,
-        ledger: &mut Ledger,
-        cx: &mut Context,
-        port: PortId,
-        waits: Option<(FaultId, Ticket)>,
-    ) {
-        self.let_go(ledger, cx, port);
+    pub fn follow(&mut self, cx: &mut Context, port: PortId, waits: Option<(FaultId, Ticket)>) {
+        self.let_go(cx, port);
         if let Some((id, ticket)) = waits
-            && let Effect::Packet(Fate::Reorder(wait)) = ledger.entries[&id].plan.effect
+            && let Effect::Packet(Fate::Reorder(wait)) = cx.ledger.entries[&id].plan.effect
         {
             let limit =
-                ledger.tasks.add(Some(cx.cluster.now + wait), id, Task::GiveUpReorder(port));
+                cx.ledger.tasks.add(Some(cx.cluster.now + wait), id, Task::GiveUpReorder(port));
             self.overtaken.insert(port, (ticket, limit));
             cx.cluster.fabric.watch_cable(port, true);
         }
     }
 
-    pub fn let_go(&mut self, ledger: &mut Ledger, cx: &mut Context, port: PortId) {
+    pub fn let_go(&mut self, cx: &mut Context, port: PortId) {
         if let Some((ticket, limit)) = self.overtaken.remove(&port) {
-            ledger.tasks.take(limit);
+            cx.ledger.tasks.take(limit);
             cx.cluster.fabric.watch_cable(port, false);
             cx.holds.release(&mut cx.cluster, ticket);
         }

@@ -10,7 +10,7 @@ use fabric_sim::NodeId;
 use ib_protocol::Qpn;
 use ib_protocol::diagnosis::Object;
 
-use super::ledger::{Ledger, Task};
+use super::ledger::Task;
 use super::plan::{Effect, Plan};
 use super::triggers::Occasion;
 use super::{Context, FaultId, InterruptKind, Ruling};
@@ -49,23 +49,23 @@ impl CardFaults {
     }
 
     /// Brings about an incident or a condition.
-    pub fn disturb(&mut self, ledger: &mut Ledger, cx: &mut Context, id: FaultId, effect: Effect) {
+    pub fn disturb(&mut self, cx: &mut Context, id: FaultId, effect: Effect) {
         let node = Some(self.node);
         match effect {
             Effect::Catastrophe(error) => {
-                ledger.fired(cx, id, node, |_| format!("the error buffer reads {error:#010x}"));
+                cx.fired(id, node, |_| format!("the error buffer reads {error:#010x}"));
                 self.forget_command(cx);
                 self.cause(cx, Disturbance::Halt(error));
             }
             Effect::Interrupt(interrupt) => {
-                ledger.fired(cx, id, node, |_| interrupt.to_string());
+                cx.fired(id, node, |_| interrupt.to_string());
                 cx.cluster.interrupt(self.card, interrupt);
                 if interrupt == Interrupt::Intx(true) {
-                    ledger.later(cx, id, INTX_PULSE, Task::SettleIntx(self.card));
+                    cx.later(id, INTX_PULSE, Task::SettleIntx(self.card));
                 }
             }
             Effect::Raise(about) => {
-                ledger.fired(cx, id, node, |_| describe_event(&about));
+                cx.fired(id, node, |_| describe_event(&about));
                 self.cause(cx, Disturbance::Raise(about));
                 let fatal =
                     [Event::QP_CATASTROPHIC, Event::QP_INVALID_REQUEST, Event::QP_ACCESS_ERROR];
@@ -73,15 +73,15 @@ impl CardFaults {
                     self.cause(cx, Disturbance::FailQp { qpn: Qpn(about.object), in_send: false });
                 }
             }
-            Effect::BlockDma => ledger.hooks_are_stale |= self.dma_blockers.insert(id),
+            Effect::BlockDma => cx.ledger.hooks_are_stale |= self.dma_blockers.insert(id),
             _ => {}
         }
     }
 
-    pub fn end(&mut self, ledger: &mut Ledger, cx: &mut Context, id: FaultId) {
+    pub fn end(&mut self, cx: &mut Context, id: FaultId) {
         self.dma_blockers.remove(&id);
         if self.intx_lost_to.take_if(|loser| *loser == id).is_some()
-            && self.judge_interrupt(ledger, cx, Interrupt::Intx(true)).is_none()
+            && self.judge_interrupt(cx, Interrupt::Intx(true)).is_none()
         {
             cx.cluster.interrupt(self.card, Interrupt::Intx(true));
         }
@@ -94,12 +94,7 @@ impl CardFaults {
         found.and_then(|ticket| cx.holds.take(ticket));
     }
 
-    pub fn judge_command(
-        &self,
-        ledger: &mut Ledger,
-        cx: &mut Context,
-        command: &Command,
-    ) -> Ruling {
+    pub fn judge_command(&self, cx: &mut Context, command: &Command) -> Ruling {
         if let Some(id) = self.reset_put_off_by {
             let detail = format!("{} is lost to the reset", command.opcode);
             let lost = EventKind::Fault { id, fault: "reset-late", detail };
@@ -111,27 +106,22 @@ impl CardFaults {
                 && plan.qp.is_none_or(|qp| Some(Object::Qp(Qpn(qp))) == command.subject)
         };
         let at = (Occasion::Command, self.node);
-        match ledger.fire_at(cx, at, aims_at, |_| command.opcode.to_string())? {
+        match cx.fire_at(at, aims_at, |_| command.opcode.to_string())? {
             (id, Effect::HoldCommand(release)) => Some((id, Verdict::late(release))),
             (id, Effect::Command(edit)) => Some((id, Verdict::edit(edit))),
             _ => None,
         }
     }
 
-    pub fn judge_event(&self, ledger: &mut Ledger, cx: &mut Context, about: &AsyncEvent) -> Ruling {
+    pub fn judge_event(&self, cx: &mut Context, about: &AsyncEvent) -> Ruling {
         let aims_at =
             |plan: &mut Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(about));
         let (id, _) =
-            ledger.fire_at(cx, (Occasion::Event, self.node), aims_at, |_| describe_event(about))?;
+            cx.fire_at((Occasion::Event, self.node), aims_at, |_| describe_event(about))?;
         Some((id, Verdict::times(0)))
     }
 
-    pub fn judge_interrupt(
-        &mut self,
-        ledger: &mut Ledger,
-        cx: &mut Context,
-        interrupt: Interrupt,
-    ) -> Ruling {
+    pub fn judge_interrupt(&mut self, cx: &mut Context, interrupt: Interrupt) -> Ruling {
         let aims_at = |plan: &mut Plan| match (plan.effect, interrupt) {
             (Effect::LoseInterrupt(kind, only), Interrupt::Msix(vector)) => {
                 kind != Some(InterruptKind::Intx) && only.is_none_or(|only| only == vector)
@@ -142,7 +132,7 @@ impl CardFaults {
             _ => false,
         };
         let at = (Occasion::Interrupt, self.node);
-        let lost_to = ledger.fire_at(cx, at, aims_at, |_| interrupt.to_string()).map(|(id, _)| id);
+        let lost_to = cx.fire_at(at, aims_at, |_| interrupt.to_string()).map(|(id, _)| id);
         if let Interrupt::Intx(level) = interrupt {
             (self.intx, self.intx_lost_to) = (level, lost_to);
         }
@@ -153,44 +143,37 @@ impl CardFaults {
         cluster.interrupt(self.card, Interrupt::Intx(self.intx && self.intx_lost_to.is_none()));
     }
 
-    pub fn hides_read(
-        &self,
-        ledger: &mut Ledger,
-        cx: &mut Context,
-        (region, offset): (Region, u64),
-    ) -> bool {
+    pub fn hides_read(&self, cx: &mut Context, (region, offset): (Region, u64)) -> bool {
         let aims_at = |plan: &mut Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
         let detail = |_| format!("{region:?} + {offset:#x}");
         let is_hidden = self.is_resetting
-            || ledger.fire_at(cx, (Occasion::Register, self.node), aims_at, detail).is_some();
+            || cx.fire_at((Occasion::Register, self.node), aims_at, detail).is_some();
         if is_hidden && (region, offset) == (Region::Config, 0) {
             self.cause(cx, Disturbance::SeemGone);
         }
         is_hidden
     }
 
-    pub fn ask_for_reset(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+    pub fn ask_for_reset(&mut self, cx: &mut Context) {
         let is_late = |plan: &mut Plan| matches!(plan.effect, Effect::ResetLate(_));
-        match ledger
-            .fire_at(cx, (Occasion::Register, self.node), is_late, |_| "the reset waits".into())
-        {
+        match cx.fire_at((Occasion::Register, self.node), is_late, |_| "the reset waits".into()) {
             Some((id, Effect::ResetLate(delay))) => {
-                (self.reset_put_off_by, ledger.hooks_are_stale) = (Some(id), true);
-                ledger.later(cx, id, delay, Task::Reset(self.card));
+                (self.reset_put_off_by, cx.ledger.hooks_are_stale) = (Some(id), true);
+                cx.later(id, delay, Task::Reset(self.card));
             }
-            _ => self.begin_reset(ledger, cx),
+            _ => self.begin_reset(cx),
         }
     }
 
-    pub fn begin_reset(&mut self, ledger: &mut Ledger, cx: &mut Context) {
-        ledger.hooks_are_stale |= self.reset_put_off_by.take().is_some();
+    pub fn begin_reset(&mut self, cx: &mut Context) {
+        cx.ledger.hooks_are_stale |= self.reset_put_off_by.take().is_some();
         let is_slow = |plan: &mut Plan| matches!(plan.effect, Effect::ResetSlow(_));
         let detail = |_| "the card is off the bus".into();
         if let Some((id, Effect::ResetSlow(delay))) =
-            ledger.fire_at(cx, (Occasion::Register, self.node), is_slow, detail)
+            cx.fire_at((Occasion::Register, self.node), is_slow, detail)
         {
             self.is_resetting = true;
-            ledger.later(cx, id, delay, Task::FinishReset(self.card));
+            cx.later(id, delay, Task::FinishReset(self.card));
         }
         cx.cluster.change(self.card, Card::reset);
     }

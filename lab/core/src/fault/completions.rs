@@ -6,7 +6,6 @@ use ib_protocol::Qpn;
 use ib_protocol::diagnosis::Object;
 use rustc_hash::FxHashMap;
 
-use super::ledger::Ledger;
 use super::plan::{Effect, Plan};
 use super::triggers::Occasion;
 use super::{Context, FaultId, Queue, Ruling};
@@ -38,12 +37,7 @@ impl CompletionFaults {
         !self.holders.is_empty()
     }
 
-    pub fn judge(
-        &mut self,
-        ledger: &mut Ledger,
-        cx: &mut Context,
-        completion: &Completion,
-    ) -> Ruling {
+    pub fn judge(&mut self, cx: &mut Context, completion: &Completion) -> Ruling {
         let (id @ (qpn, queue), at) =
             (queue_of(completion), (Occasion::Completion, cx.cluster.node(self.card)));
         // Faults that name no QP spare QP0 and QP1, or the port would drop out of the subnet.
@@ -59,17 +53,17 @@ impl CompletionFaults {
         } else if self.failed.contains(&id) {
             verdict.edits.push(Edit::Fail(Syndrome::FLUSHED.0, 0));
         } else if let Some((_, Effect::FailCompletion(_, syndrome, vendor))) =
-            ledger.fire_at(cx, at, fails, detail)
+            cx.fire_at(at, fails, detail)
         {
             verdict.edits.push(Edit::Fail(syndrome.0, vendor));
             self.failed.push(id);
         }
         let holds = |plan: &mut Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
-        let matched = ledger.fire_at(cx, at, holds, detail).map(|(fault, _)| fault);
+        let matched = cx.fire_at(at, holds, detail).map(|(fault, _)| fault);
         let Some(holder) = self.holders.get(&id).copied().or(matched) else {
             return (verdict != Verdict::PASS).then_some((FaultId(0), verdict));
         };
-        ledger.hooks_are_stale |= self.holders.insert(id, holder).is_none();
+        cx.ledger.hooks_are_stale |= self.holders.insert(id, holder).is_none();
         Some((holder, Verdict { release: Release::AtEnd, ..verdict }))
     }
 
@@ -78,7 +72,7 @@ impl CompletionFaults {
     }
 
     /// Forgets the completions that are held for a QP or a CQ, or all.
-    pub fn forget(&mut self, ledger: &mut Ledger, cx: &mut Context, only: Option<Object>) {
+    pub fn forget(&mut self, cx: &mut Context, only: Option<Object>) {
         if !self.holds_any() {
             return;
         }
@@ -98,7 +92,7 @@ impl CompletionFaults {
             }
         }
         void.into_iter().for_each(|ticket| _ = cx.holds.take(ticket));
-        ledger.hooks_are_stale = true;
+        cx.ledger.hooks_are_stale = true;
     }
 
     pub fn fail_qps(&mut self, cluster: &mut Cluster) {

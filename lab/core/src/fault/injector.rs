@@ -2,8 +2,7 @@
 
 use device_model::Region;
 use device_model::intercept::{Activity, Intercepts, Message};
-use fabric_sim::NodeId;
-use ib_protocol::{Diagnosis, Time};
+use ib_protocol::Diagnosis;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -12,12 +11,12 @@ use super::card::CardFaults;
 use super::completions::CompletionFaults;
 use super::guids::Duplicates;
 use super::injection::Nature;
-use super::ledger::{Entry, Ledger, Task};
+use super::ledger::{Entry, Task};
 use super::plan::Effect;
 use super::planner::Planner;
 use super::subnet::Subnet;
 use super::triggers::Occasion;
-use super::{Context, FaultId, FaultState, FaultStatus, Injection, PacketFilter, mads};
+use super::{Context, FaultId, FaultState, Injection, PacketFilter, mads};
 use crate::args::ControlError;
 use crate::args::error::refuse;
 use crate::hold::{Held, Verdict};
@@ -28,7 +27,6 @@ const MAX_TASKS_AT_ONCE: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct FaultInjector {
-    ledger: Ledger,
     cards: Vec<CardFaults>,
     completions: Vec<CompletionFaults>,
     cables: Cables,
@@ -65,61 +63,45 @@ impl FaultInjector {
             refuse!("{name} is not about packets");
         }
         plan.packets.filter = filter;
-        let id =
-            self.ledger.enter(cx, (injection, plan), || ChaCha8Rng::seed_from_u64(rng.random()))?;
+        let id = cx.enter((injection, plan), || ChaCha8Rng::seed_from_u64(rng.random()))?;
         match after.filter(|after| !after.is_zero()) {
-            Some(after) => self.ledger.later(cx, id, after, Task::Start),
+            Some(after) => cx.later(id, after, Task::Start),
             None => self.start(cx, id),
         }
         Ok(id)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &FaultStatus> {
-        self.ledger.entries.values().map(|entry| &entry.status)
-    }
-
-    pub fn get(&self, id: FaultId) -> Option<&FaultStatus> {
-        self.ledger.entries.get(&id).map(|entry| &entry.status)
-    }
-
-    pub fn is_aimed_at(&self, id: FaultId, node: NodeId, port: Option<u8>) -> bool {
-        self.ledger.entries.get(&id).is_some_and(|Entry { plan, status, .. }| {
-            plan.nodes.contains(&node) && (port.is_none() || status.injection.aim.port == port)
-        })
-    }
-
     fn start(&mut self, cx: &mut Context, id: FaultId) {
-        let Some(Entry { status, .. }) = self.ledger.entries.get_mut(&id) else { return };
+        let Some(Entry { status, .. }) = cx.ledger.entries.get_mut(&id) else { return };
         status.state = FaultState::Active;
         let nature = status.injection.nature();
         if let Some(duration) = status.injection.timing.duration {
-            self.ledger.later(cx, id, duration, Task::End);
+            cx.later(id, duration, Task::End);
         }
         match nature {
-            Nature::Trigger => self.ledger.post_trigger(cx, id, true),
+            Nature::Trigger => cx.post_trigger(id, true),
             Nature::Condition => self.bring_about(cx, id),
             Nature::Incident => self.repeat(cx, id),
         }
     }
 
     fn repeat(&mut self, cx: &mut Context, id: FaultId) {
-        if self.ledger.entries.get_mut(&id).is_some_and(Entry::takes_occasion) {
+        if cx.ledger.entries.get_mut(&id).is_some_and(Entry::takes_occasion) {
             self.bring_about(cx, id);
         }
-        let period = self.get(id).filter(|it| it.state == FaultState::Active);
+        let period = cx.fault(id).filter(|it| it.state == FaultState::Active);
         match period.and_then(|status| status.injection.period()) {
-            Some(period) => self.ledger.later(cx, id, period, Task::Repeat),
-            None => self.ledger.retire(cx, id, FaultState::Spent),
+            Some(period) => cx.later(id, period, Task::Repeat),
+            None => cx.retire(id, FaultState::Spent),
         }
     }
 
     fn bring_about(&mut self, cx: &mut Context, id: FaultId) {
-        let ledger = &mut self.ledger;
-        let plan = &ledger.entries[&id].plan;
+        let plan = &cx.ledger.entries[&id].plan;
         let (effect, node) = (plan.effect, plan.nodes.first().copied());
         match node.and_then(|node| cx.cluster.card_at(node)).filter(|_| effect.needs_card()) {
-            Some(card) => self.cards[card.index()].disturb(ledger, cx, id, effect),
-            None => self.subnet.disturb(ledger, cx, id),
+            Some(card) => self.cards[card.index()].disturb(cx, id, effect),
+            None => self.subnet.disturb(cx, id),
         }
         if let (Effect::CopyGuids(twin, port), Some(node)) = (effect, node) {
             self.duplicates.copy(&mut self.subnet, &mut cx.cluster, id, (twin, node, port));
@@ -128,14 +110,14 @@ impl FaultInjector {
 
     /// Ends a fault, and undoes what lasts of it.
     pub fn end(&mut self, cx: &mut Context, id: FaultId) {
-        if self.get(id).is_none_or(|fault| fault.state == FaultState::Ended) {
+        if cx.fault(id).is_none_or(|fault| fault.state == FaultState::Ended) {
             return;
         }
         // First, so that what is let go does not meet this fault again.
-        self.ledger.retire(cx, id, FaultState::Ended);
+        cx.retire(id, FaultState::Ended);
         self.refresh_hooks(cx);
-        for ticket in Vec::from_iter(self.ledger.tasks.tickets(id)) {
-            match self.ledger.tasks.take(ticket) {
+        for ticket in Vec::from_iter(cx.ledger.tasks.tickets(id)) {
+            match cx.ledger.tasks.take(ticket) {
                 None | Some((_, Task::Start | Task::Repeat | Task::End)) => {}
                 Some((_, task)) => self.perform(cx, id, task),
             }
@@ -144,22 +126,18 @@ impl FaultInjector {
             cx.holds.release(&mut cx.cluster, ticket);
         }
         self.completions.iter_mut().for_each(|card| card.end(id));
-        self.cards.iter_mut().for_each(|card| card.end(&mut self.ledger, cx, id));
-        if let Some(&node) = self.ledger.entries[&id].plan.nodes.first() {
+        self.cards.iter_mut().for_each(|card| card.end(cx, id));
+        if let Some(&node) = cx.ledger.entries[&id].plan.nodes.first() {
             self.duplicates.restore(&mut self.subnet, &mut cx.cluster, id, node);
         }
-        self.subnet.mend(&self.ledger, &mut cx.cluster, id);
-        self.ledger.hooks_are_stale = true;
-    }
-
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.ledger.tasks.next()
+        self.subnet.mend(cx, id);
+        cx.ledger.hooks_are_stale = true;
     }
 
     pub fn handle_timeout(&mut self, cx: &mut Context) {
         for _ in 0..MAX_TASKS_AT_ONCE {
-            let due = self.ledger.tasks.due(cx.cluster.now);
-            let Some((id, task)) = due.and_then(|it| self.ledger.tasks.take(it)) else { break };
+            let due = cx.ledger.tasks.due(cx.cluster.now);
+            let Some((id, task)) = due.and_then(|it| cx.ledger.tasks.take(it)) else { break };
             self.perform(cx, id, task);
         }
     }
@@ -169,39 +147,36 @@ impl FaultInjector {
             Task::Start => self.start(cx, id),
             Task::Repeat => self.repeat(cx, id),
             Task::End => self.end(cx, id),
-            Task::Recover => self.subnet.mend(&self.ledger, &mut cx.cluster, id),
-            Task::Reset(card) => self.cards[card.index()].begin_reset(&mut self.ledger, cx),
+            Task::Recover => self.subnet.mend(cx, id),
+            Task::Reset(card) => self.cards[card.index()].begin_reset(cx),
             Task::FinishReset(card) => self.cards[card.index()].is_resetting = false,
             Task::SettleIntx(card) => self.cards[card.index()].settle_intx(&mut cx.cluster),
-            Task::GiveUpReorder(port) => self.cables.let_go(&mut self.ledger, cx, port),
+            Task::GiveUpReorder(port) => self.cables.let_go(cx, port),
         }
     }
 
     /// Has the faults judge what is held, and carries their verdict out. What is the diverted card's
     /// comes back, unless a fault has struck it.
     pub fn judge(&mut self, cx: &mut Context, mut held: Held) -> Option<Held> {
-        let ledger = &mut self.ledger;
         let (card, ruling) = match held {
             Held::Message(card, Message::Command(command)) => {
-                (Some(card), self.cards[card.index()].judge_command(ledger, cx, &command))
+                (Some(card), self.cards[card.index()].judge_command(cx, &command))
             }
             Held::Message(card, Message::Completion(completion)) => {
-                (Some(card), self.completions[card.index()].judge(ledger, cx, &completion))
+                (Some(card), self.completions[card.index()].judge(cx, &completion))
             }
             Held::Message(card, Message::Event { about, .. }) => {
-                (Some(card), self.cards[card.index()].judge_event(ledger, cx, &about))
+                (Some(card), self.cards[card.index()].judge_event(cx, &about))
             }
             Held::Interrupt(card, interrupt) => {
-                (Some(card), self.cards[card.index()].judge_interrupt(ledger, cx, interrupt))
+                (Some(card), self.cards[card.index()].judge_interrupt(cx, interrupt))
             }
-            Held::Mad(card, _, ref packet) => {
-                (Some(card), mads::judge_delivery(ledger, cx, card, packet))
-            }
+            Held::Mad(card, _, ref packet) => (Some(card), mads::judge_delivery(cx, card, packet)),
             Held::SaMad(ref it) => {
-                (None, mads::judge_sa_mad(ledger, cx, it.at.node, &it.mad, it.from.slid))
+                (None, mads::judge_sa_mad(cx, it.at.node, &it.mad, it.from.slid))
             }
-            Held::Smp(ref it) => (None, mads::judge_smp(ledger, cx, it.at.node, &it.mad)),
-            Held::Crossing(ref mut crossing) => (None, self.cables.judge(ledger, cx, crossing)),
+            Held::Smp(ref it) => (None, mads::judge_smp(cx, it.at.node, &it.mad)),
+            Held::Crossing(ref mut crossing) => (None, self.cables.judge(cx, crossing)),
         };
         if ruling.is_none() && card.is_some() && card == self.diverted {
             return Some(held);
@@ -211,18 +186,18 @@ impl FaultInjector {
         let (id, verdict) = ruling.unwrap_or((FaultId(0), Verdict::PASS));
         let ticket = cx.holds.dispose(&mut cx.cluster, (held, id), verdict);
         if let Some(port) = cable_end {
-            self.cables.follow(&mut self.ledger, cx, port, ticket.map(|ticket| (id, ticket)));
+            self.cables.follow(cx, port, ticket.map(|ticket| (id, ticket)));
         }
         None
     }
 
     /// Follows what a card reports, apart from messages that wait.
     pub fn follow_card(&mut self, cx: &mut Context, card: CardId, activity: &Activity) {
-        let (ledger, state) = (&mut self.ledger, &mut self.cards[card.index()]);
+        let state = &mut self.cards[card.index()];
         match *activity {
             // A driver crashes on a CQE for a QP that it has destroyed.
-            Activity::Destroyed(queue) => self.completions[card.index()].forget(ledger, cx, queue),
-            Activity::WantsReset => state.ask_for_reset(ledger, cx),
+            Activity::Destroyed(queue) => self.completions[card.index()].forget(cx, queue),
+            Activity::WantsReset => state.ask_for_reset(cx),
             Activity::Reset => {
                 state.forget_command(cx);
                 self.duplicates.keep(&mut cx.cluster, card);
@@ -237,7 +212,7 @@ impl FaultInjector {
             && let Some(&id) = self.cards[card.index()].dma_blockers.first()
         {
             let node = cx.cluster.node(card);
-            self.ledger.fired(cx, id, Some(node), |_| diagnosis.message.clone());
+            cx.fired(id, Some(node), |_| diagnosis.message.clone());
         }
     }
 
@@ -253,19 +228,19 @@ impl FaultInjector {
 
     /// Whether a read of the card's registers is to give all ones.
     pub fn hides_read(&mut self, cx: &mut Context, card: CardId, at: (Region, u64)) -> bool {
-        self.cards[card.index()].hides_read(&mut self.ledger, cx, at)
+        self.cards[card.index()].hides_read(cx, at)
     }
 
     pub fn refresh_hooks(&mut self, cx: &mut Context) {
-        if self.ledger.hooks_are_stale {
+        if cx.ledger.hooks_are_stale {
             self.set_hooks(cx);
         }
     }
 
     /// Has the cards and the fabric intercept and report just what is needed now.
-    pub fn set_hooks(&mut self, Context { cluster, events, .. }: &mut Context) {
-        self.ledger.hooks_are_stale = false;
-        let triggers = &self.ledger.triggers;
+    pub fn set_hooks(&mut self, Context { cluster, events, ledger, .. }: &mut Context) {
+        ledger.hooks_are_stale = false;
+        let triggers = &ledger.triggers;
         for ((card, state), completions) in cluster.cards().zip(&self.cards).zip(&self.completions)
         {
             let (slot, is_diverted) =

@@ -1,5 +1,6 @@
 //! The faults that have been injected: their state, their counts, and which is to fire.
 
+use ib_protocol::Time;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -63,30 +64,6 @@ impl Entry {
 }
 
 impl Ledger {
-    /// Enters a fault that has yet to start.
-    pub fn enter(
-        &mut self,
-        cx: &Context,
-        (injection, plan): (Injection, Plan),
-        rng: impl FnOnce() -> ChaCha8Rng,
-    ) -> Result<FaultId, ControlError> {
-        if self.entries.len() >= MAX_FAULTS {
-            let is_over = |&id: &FaultId| {
-                self.tasks.tickets(id).chain(cx.holds.agenda.tickets(id)).next().is_none()
-            };
-            let Some(id) = self.done.iter().copied().find(is_over) else {
-                refuse!("a lab holds {MAX_FAULTS} faults at most; clear some");
-            };
-            self.done.remove(&id);
-            self.entries.remove(&id);
-        }
-        self.last_id += 1;
-        let id = FaultId(self.last_id);
-        let status = FaultStatus { id, injection, state: FaultState::Waiting, fired: 0 };
-        self.entries.insert(id, Entry { status, plan, rng: rng(), occasions: 0 });
-        Ok(id)
-    }
-
     /// Returns the first active trigger at these nodes that `aims_at` the occasion and is due.
     pub fn first_match(
         &mut self,
@@ -105,57 +82,98 @@ impl Ledger {
         })?;
         Some((id, self.entries[&id].plan.effect))
     }
+}
+
+impl Context {
+    pub fn faults(&self) -> impl Iterator<Item = &FaultStatus> {
+        self.ledger.entries.values().map(|entry| &entry.status)
+    }
+
+    pub fn fault(&self, id: FaultId) -> Option<&FaultStatus> {
+        self.ledger.entries.get(&id).map(|entry| &entry.status)
+    }
+
+    pub fn is_aimed_at(&self, id: FaultId, node: NodeId, port: Option<u8>) -> bool {
+        self.ledger.entries.get(&id).is_some_and(|Entry { plan, status, .. }| {
+            plan.nodes.contains(&node) && (port.is_none() || status.injection.aim.port == port)
+        })
+    }
+
+    pub fn next_task(&self) -> Option<Time> {
+        self.ledger.tasks.next()
+    }
+
+    /// Enters a fault that has yet to start.
+    pub(super) fn enter(
+        &mut self,
+        (injection, plan): (Injection, Plan),
+        rng: impl FnOnce() -> ChaCha8Rng,
+    ) -> Result<FaultId, ControlError> {
+        if self.ledger.entries.len() >= MAX_FAULTS {
+            let is_over = |&id: &FaultId| {
+                self.ledger.tasks.tickets(id).chain(self.holds.agenda.tickets(id)).next().is_none()
+            };
+            let Some(id) = self.ledger.done.iter().copied().find(is_over) else {
+                refuse!("a lab holds {MAX_FAULTS} faults at most; clear some");
+            };
+            self.ledger.done.remove(&id);
+            self.ledger.entries.remove(&id);
+        }
+        self.ledger.last_id += 1;
+        let id = FaultId(self.ledger.last_id);
+        let status = FaultStatus { id, injection, state: FaultState::Waiting, fired: 0 };
+        self.ledger.entries.insert(id, Entry { status, plan, rng: rng(), occasions: 0 });
+        Ok(id)
+    }
 
     /// Fires the first trigger at a node that matches.
-    pub fn fire_at(
+    pub(super) fn fire_at(
         &mut self,
-        cx: &mut Context,
         (occasion, node): (Occasion, NodeId),
         aims_at: impl FnMut(&mut Plan) -> bool,
         detail: impl FnOnce(Effect) -> String,
     ) -> Option<(FaultId, Effect)> {
-        let (id, effect) = self.first_match(occasion, [Some(node), None], aims_at)?;
-        self.fired(cx, id, Some(node), |_| detail(effect));
+        let (id, effect) = self.ledger.first_match(occasion, [Some(node), None], aims_at)?;
+        self.fired(id, Some(node), |_| detail(effect));
         Some((id, effect))
     }
 
     /// Counts and logs that a fault has fired.
-    pub fn fired(
+    pub(super) fn fired(
         &mut self,
-        cx: &mut Context,
         id: FaultId,
         node: Option<NodeId>,
         detail: impl FnOnce(&Cluster) -> String,
     ) {
-        let Some(Entry { status, .. }) = self.entries.get_mut(&id) else { return };
+        let Some(Entry { status, .. }) = self.ledger.entries.get_mut(&id) else { return };
         status.fired += 1;
         let (Timing { nth, times, .. }, fault) =
             (&status.injection.timing, status.injection.fault.name());
         if times.or(nth.and(Some(1))) == Some(status.fired) {
-            self.retire(cx, id, FaultState::Spent);
+            self.retire(id, FaultState::Spent);
         }
-        if cx.events.wants(Topic::Fault) {
-            let detail = detail(&cx.cluster);
-            cx.events.log_event(&cx.cluster, node, EventKind::Fault { id, fault, detail });
+        if self.events.wants(Topic::Fault) {
+            let detail = detail(&self.cluster);
+            self.events.log_event(&self.cluster, node, EventKind::Fault { id, fault, detail });
         }
     }
 
-    pub fn later(&mut self, cx: &Context, id: FaultId, wait: Duration, task: Task) {
-        self.tasks.add(Some(cx.cluster.now + wait), id, task);
+    pub(super) fn later(&mut self, id: FaultId, wait: Duration, task: Task) {
+        self.ledger.tasks.add(Some(self.cluster.now + wait), id, task);
     }
 
     /// Keeps a fault from firing again.
-    pub fn retire(&mut self, cx: &mut Context, id: FaultId, state: FaultState) {
-        let Some(entry) = self.entries.get_mut(&id) else { return };
+    pub(super) fn retire(&mut self, id: FaultId, state: FaultState) {
+        let Some(entry) = self.ledger.entries.get_mut(&id) else { return };
         entry.status.state = state;
-        self.done.insert(id);
-        self.post_trigger(cx, id, false);
+        self.ledger.done.insert(id);
+        self.post_trigger(id, false);
     }
 
     /// Sets a trigger, or takes it away.
-    pub fn post_trigger(&mut self, cx: &mut Context, id: FaultId, is_set: bool) {
-        self.hooks_are_stale = true;
-        let Self { entries, triggers, .. } = self;
+    pub(super) fn post_trigger(&mut self, id: FaultId, is_set: bool) {
+        self.ledger.hooks_are_stale = true;
+        let Ledger { entries, triggers, .. } = &mut self.ledger;
         let Some(Entry { plan, status, occasions, .. }) = entries.get_mut(&id) else { return };
         let Some(occasion) = plan.effect.occasion() else { return };
         let mut aim = DefaultHasher::new();
@@ -176,7 +194,7 @@ impl Ledger {
             }
         }
         if has_changed && occasion == Occasion::Packet {
-            plan.ports.iter().for_each(|&port| cx.cluster.fabric.watch_cable(port, is_set));
+            plan.ports.iter().for_each(|&port| self.cluster.fabric.watch_cable(port, is_set));
         }
     }
 }

@@ -39,11 +39,19 @@ pub use crate::vocabulary::{attribute_name, output_fields};
 /// The verdict on something that is held, if a fault has one.
 type Ruling = Option<(FaultId, Verdict)>;
 
-/// What faults act on.
+/// The faults that have been injected, and what they act on.
 pub(crate) struct Context {
     pub cluster: Cluster,
     pub events: EventLog,
     pub holds: Holds,
+    ledger: ledger::Ledger,
+}
+
+impl Context {
+    pub fn new(cluster: Cluster) -> Self {
+        let (events, holds, ledger) = Default::default();
+        Self { cluster, events, holds, ledger }
+    }
 }
 
 /// Where a fault is in its life.

@@ -8,7 +8,7 @@ use fabric_sim::{NodeId, PortId};
 use ib_protocol::mad::Counter;
 use rustc_hash::FxHashMap;
 
-use super::ledger::{Ledger, Task};
+use super::ledger::Task;
 use super::plan::{DARK, Effect};
 use super::{Context, FaultId};
 use crate::Cluster;
@@ -34,17 +34,17 @@ impl Subnet {
     }
 
     /// Brings about an incident or a condition.
-    pub fn disturb(&mut self, ledger: &mut Ledger, cx: &mut Context, id: FaultId) {
-        let plan = &ledger.entries[&id].plan;
+    pub fn disturb(&mut self, cx: &mut Context, id: FaultId) {
+        let plan = &cx.ledger.entries[&id].plan;
         let (nodes, ports, effect) = (plan.nodes.clone(), plan.ports.clone(), plan.effect);
         let node = nodes.first().copied().or(self.sm_home(&cx.cluster));
-        ledger.fired(cx, id, node, |cluster| describe_effect(cluster, effect, &ports));
+        cx.fired(id, node, |cluster| describe_effect(cluster, effect, &ports));
         let (now, cluster) = (cx.cluster.now, &mut cx.cluster);
         match effect {
             Effect::Restrict(restriction) => self.restrict(cluster, id, &ports, restriction),
             Effect::Flap(down) => {
                 self.restrict(cluster, id, &ports, DARK);
-                ledger.later(cx, id, down, Task::Recover);
+                cx.later(id, down, Task::Recover);
             }
             Effect::Recable(near, far) => self.recable(cluster, id, near, far),
             Effect::SetCounter(counter, value) => {
@@ -67,7 +67,7 @@ impl Subnet {
                     self.restrict(cluster, id, &ports, DARK);
                     let _ = cluster.fabric.power_cycle(node, &cluster.model_of(node), now);
                 }
-                ledger.later(cx, id, down, Task::Recover);
+                cx.later(id, down, Task::Recover);
             }
             Effect::StopSm { reregister } => self.stop_sm(cluster, id, reregister),
             Effect::MoveSm { to, reregister } => {
@@ -85,7 +85,7 @@ impl Subnet {
     }
 
     /// Undoes what a fault has done to links, cables and the SM.
-    pub fn mend(&mut self, ledger: &Ledger, cluster: &mut Cluster, id: FaultId) {
+    pub fn mend(&mut self, Context { ledger, cluster, .. }: &mut Context, id: FaultId) {
         self.sm_stoppers.remove(&id);
         for (port, restriction) in self.restrictions.remove(&id).unwrap_or_default() {
             self.impose(cluster, port, restriction, -1);

@@ -77,7 +77,7 @@ impl Lab {
     fn clear_some(&mut self, id: Option<u64>, node: Option<&str>, port: Option<u8>) -> Outcome {
         let nodes = node.map(|name| self.find_nodes(name)).transpose()?;
         let is_at =
-            |id, nodes: &Vec<_>| nodes.iter().any(|&node| self.faults.is_aimed_at(id, node, port));
+            |id, nodes: &Vec<_>| nodes.iter().any(|&node| self.cx.is_aimed_at(id, node, port));
         if let Some(id) = id.filter(|&id| self.fault(FaultId(id)).is_none()) {
             refuse!("there is no fault {id}");
         } else if node.is_none() && port.is_some() {

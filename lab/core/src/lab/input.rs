@@ -132,7 +132,7 @@ impl Lab {
             Input::Inject(injection, filter) => {
                 reply.fault = self.faults.inject(cx, (injection, filter), &mut self.rng)?;
             }
-            Input::Clear(id) if self.faults.get(id).is_none() => {
+            Input::Clear(id) if cx.fault(id).is_none() => {
                 refuse!("there is no fault {}", id.0)
             }
             Input::Clear(id) => self.faults.end(cx, id),

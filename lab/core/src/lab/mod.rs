@@ -61,8 +61,8 @@ impl Lab {
         let cluster = Cluster::new(options, &mut rng)?;
         let (scheduler, faults) =
             (Scheduler::new(cluster.slots.len()), FaultInjector::new(&cluster));
-        let (events, holds, trainer, log, mads, diverted, tap, journal, burst) = Default::default();
-        let cx = Context { cluster, events, holds };
+        let (trainer, log, mads, diverted, tap, journal, burst) = Default::default();
+        let cx = Context::new(cluster);
         Ok(Self {
             cx,
             scheduler,
@@ -139,12 +139,12 @@ impl Lab {
 
     /// The faults that have been injected, ended ones too, oldest first.
     pub fn faults(&self) -> impl Iterator<Item = &FaultStatus> {
-        self.faults.all()
+        self.cx.faults()
     }
 
     /// One of [`Self::faults`].
     pub fn fault(&self, id: FaultId) -> Option<&FaultStatus> {
-        self.faults.get(id)
+        self.cx.fault(id)
     }
 
     /// The oldest event not yet polled. The lab keeps the latest 65,536, so a gap in

@@ -27,7 +27,7 @@ impl Lab {
 
     /// When to call [`Self::handle_timeout`]. It may be early, never late.
     pub fn next_deadline(&self) -> Option<Time> {
-        let faults = Time::earliest(self.faults.next_deadline(), self.cx.holds.agenda.next());
+        let faults = Time::earliest(self.cx.next_task(), self.cx.holds.agenda.next());
         let cards = Time::earliest(self.scheduler.next_deadline(), self.trainer.deadlines.next());
         Time::earliest(Time::earliest(faults, cards), self.fabric.next_deadline())
     }

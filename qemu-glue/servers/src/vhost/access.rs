@@ -19,7 +19,6 @@ pub struct Buffers<'a> {
 }
 
 impl<'a> Buffers<'a> {
-    #[inline]
     pub fn pop(queue: &mut Queue, memory: &'a GuestMemoryMmap) -> Result<Option<Self>, Violation> {
         let Some(mut chain) = queue.iter(memory)?.next() else { return Ok(None) };
         let mut descriptors = [None; MAX_BUFFERS];
@@ -65,7 +64,6 @@ fn need(has: usize, needs: usize) -> Result<(), Violation> {
 }
 
 /// Returns how many bytes it wrote to the buffers: none, unless the access was a read.
-#[inline]
 pub fn carry_out(
     buffers: &Buffers<'_>,
     scratch: &mut Scratch,

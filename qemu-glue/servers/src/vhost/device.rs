@@ -39,7 +39,6 @@ impl Device {
     }
 
     /// Follows what the client has said on the socket. Returns whether there was anything.
-    #[inline]
     pub fn catch_up(&mut self, lab: &mut Lab) -> Result<bool, Ending> {
         if !self.setup.take_change() {
             return Ok(false);
@@ -67,7 +66,6 @@ impl Device {
     }
 
     /// Carries out at most `most` accesses.
-    #[inline]
     pub fn serve(&mut self, lab: &mut Lab, most: usize) -> Result<Served, Violation> {
         with_queue(&self.setup, &self.resources, ACCESSES, |queue, memory| {
             let mut served = Served::default();
@@ -91,7 +89,6 @@ impl Device {
 }
 
 /// Runs `work` if the queue is running.
-#[inline]
 pub fn with_queue<R: Default>(
     setup: &Setup,
     resources: &Resources,

@@ -23,7 +23,6 @@ impl Device {
     }
 
     /// Sends as many as there are buffers for.
-    #[inline]
     pub fn send_interrupts(&mut self, lab: &Lab) -> Result<(), Violation> {
         if self.waiting.is_empty() {
             return Ok(());

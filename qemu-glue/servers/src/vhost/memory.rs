@@ -47,7 +47,6 @@ impl Memory {
     }
 
     /// The only way to the regions: it survives a file that is cut short meanwhile.
-    #[inline]
     pub fn with<R>(
         &self,
         work: impl FnOnce(&GuestMemoryMmap) -> Result<R, Violation>,

@@ -83,13 +83,11 @@ impl Setup {
         }
     }
 
-    #[inline]
     pub fn has_change(&self) -> bool {
         self.changed.load(Ordering::Relaxed)
     }
 
     /// Whether anything was announced since the last call.
-    #[inline]
     pub fn take_change(&self) -> bool {
         self.has_change() && self.changed.swap(false, Ordering::Acquire)
     }

@@ -45,7 +45,6 @@ impl Stepped {
     ///
     /// It allocates only when the client has changed its set-up, and makes a system call only to
     /// signal an interrupt that had to wait for a buffer.
-    #[inline]
     pub fn serve(&mut self, lab: &mut Lab) -> io::Result<usize> {
         self.step(lab, |device, lab| {
             let served = device.serve(lab, MAX_QUEUE.into())?;
@@ -67,7 +66,6 @@ impl Stepped {
         self.device.is_none()
     }
 
-    #[inline]
     fn step<R: Default>(
         &mut self,
         lab: &mut Lab,
