@@ -21,11 +21,13 @@ fn every_function_is_in_the_reference() {
     assert_eq!(listed, super::all().map(|function| function.signature).collect::<BTreeSet<_>>());
 }
 
-/// The names in the second column of the reference's row for `name`.
+/// The names in the second column of the reference's row for `name`, or in its item of a list.
 fn listed(name: &str) -> Vec<&'static str> {
-    let row = REFERENCE.lines().find_map(|line| line.strip_prefix(&format!("| `{name}` |")));
-    let cell = row.unwrap_or_else(|| panic!("the reference lacks {name}")).split('|').next();
-    cell.unwrap().split('`').skip(1).step_by(2).collect()
+    let after = |start: String, end| REFERENCE.split_once(&start)?.1.split(end).next();
+    let text =
+        after(format!("\n| `{name}` |"), '|').or_else(|| after(format!("\n- `{name}`:"), '.'));
+    assert!(REFERENCE.contains(&format!("`{name}`")), "the reference lacks {name}");
+    text.unwrap_or_default().split('`').skip(1).step_by(2).collect()
 }
 
 #[test]
