@@ -50,7 +50,7 @@ package:
 	scripts/set-up build package
 	scripts/package
 
-# Each way to install, as an ordinary user with an empty cache. See docs/installing.md.
+# Each way to install, as an ordinary user with an empty cache. See CONTRIBUTING.md.
 test-install:
 	scripts/set-up build guests host-tools package
 	scripts/test-install

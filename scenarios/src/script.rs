@@ -42,7 +42,7 @@ impl Script {
         Self { path, ..self }
     }
 
-    /// Reads a file, in any usual encoding and with any line ends.
+    /// Reads a file, in UTF-8 or UTF-16 and with any line ends.
     pub fn open(path: &Path) -> Result<Self, ScriptError> {
         let bytes = read_file(path, MAX_SCRIPT).map_err(|error| refusal(path, error))?;
         let mut text = decode(&bytes);

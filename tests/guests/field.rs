@@ -64,6 +64,7 @@ fn every_field_scenario_has_its_signature_listed() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn dead_on_arrival_passes_and_without_faults_fails_at_its_signature() {
     let run = |options: &[&str], status| {
         beside_others(|| expect_status(hcasim(&["run", "dead-on-arrival"]).args(options), status).0)

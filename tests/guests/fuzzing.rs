@@ -130,6 +130,7 @@ fn run_clean(profile: &str, pause: Duration) -> Value {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus() {
     alone(|| {
         let clean = run_clean("connectx3", Duration::from_secs(1));
@@ -167,6 +168,7 @@ fn every_stored_change_reaches_the_driver() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn a_replay_succeeds_only_if_its_trial_ran_to_the_end_and_its_script_passed() {
     uml_kernel();
     let folder = tempfile::tempdir().unwrap();

@@ -27,6 +27,7 @@ fn the_stock_driver_never_uses_what_it_has_unmapped() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn dma_after_unmap_is_a_driver_mistake_that_fails_a_strict_run() {
     let mut exec = hcasim(&["exec", "--strict", "--qemu-arg=-device", "--qemu-arg", DEVICE]);
     exec.args([

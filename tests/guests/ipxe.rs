@@ -49,6 +49,7 @@ fn rom_for(device: u16) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn ipxe_boots_linux_over_ipoib_and_hands_it_the_card() {
     with_spare_card(Setup::default(), |rig| {
         let server = &rig.nodes[0];
@@ -141,6 +142,7 @@ fn lkrn_and_efi_images_bring_the_link_up() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn an_option_rom_runs_from_the_card_and_takes_a_script() {
     let files = Files::new();
     let script = "#!ipxe\nset to two\ngoto ${to}\necho wrong\n:two echo right ${to}\nifopen net7\necho wrong";

@@ -1,4 +1,4 @@
-//! The real kit. How kits are stored is tested without building one, in `tests/kit.rs`.
+//! The real kit. How kits are stored is tested without building one, in `tests/cli/kit.rs`.
 
 use std::fs;
 use std::path::Path;

@@ -12,6 +12,7 @@ use crate::pingpong::pingpong;
 
 /// The driver would miss the events of a link that came up before its probe had ended.
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn a_link_waits_for_a_probe_that_stands_still() {
     with_pair(assert_link_waits_for_probe);
 }
@@ -62,10 +63,20 @@ fn the_card_and_the_root_work_after_suspend_and_resume() {
 }
 
 #[test]
+fn the_driver_unloads_and_reloads() {
+    reload(1);
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
 fn the_driver_unloads_and_reloads_ten_times() {
+    reload(10);
+}
+
+fn reload(times: u32) {
     with_pair(|rig| {
         let (one, two) = rig.pair();
-        for _ in 0..10 {
+        for _ in 0..times {
             assert_eq!(two.sh("rmmod mlx4_ib mlx4_core; ls /sys/class/infiniband"), "");
             two.sh("modprobe mlx4_ib; wait-for-ports");
             ping(two, "node1");
@@ -77,6 +88,7 @@ fn the_driver_unloads_and_reloads_ten_times() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn one_guest_reboots_while_the_other_stays_up() {
     with_pair(|rig| {
         let (one, two) = rig.pair();
@@ -101,6 +113,7 @@ fn one_guest_reboots_while_the_other_stays_up() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn traffic_flows_on_the_legacy_interrupt() {
     let mut setup = Setup::default();
     setup.guest.append = "mlx4_core.msi_x=0".to_owned();

@@ -40,6 +40,7 @@ fn inject(rig: &Rig, fault: &'static str) -> lab::fault::FaultId {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn recovery_from_a_catastrophic_error_is_no_driver_mistake() {
     with_pair(|rig| {
         let two = &rig.nodes[1];

@@ -55,6 +55,7 @@ fn traps_for_one_packet(rig: &Rig, from: &Node, to: &Node, multicast: bool) -> u
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn suppression_silences_multicast_violations_only() {
     FAT_TREE.with(|rig| {
         let (plain, modern) = rig.pair();

@@ -83,6 +83,7 @@ fn connectx3_reads_as_the_real_card() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn the_stock_driver_uses_blueflame_if_a_profile_asks_for_it() {
     let pages = "python3 -c \"from pyverbs.device import Context
 context = Context(name='mlx4_0'); print(open('/proc/self/maps').read().count('uverbs'))\"";

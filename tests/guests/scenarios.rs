@@ -32,6 +32,7 @@ fn the_reference_runs_ipxe() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn a_kernel_report_fails_the_run_unless_it_is_allowed() {
     let script = r#"let a = linux(#{ share_ro: "." });
         start();

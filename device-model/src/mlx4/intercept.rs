@@ -39,8 +39,7 @@ impl Mlx4 {
     pub fn release(&mut self, message: &Message, edits: &[Edit]) {
         match *message {
             Message::Command(_) => {
-                let is_alive = self.registers.error.is_none();
-                if let Some((command, last_toggle)) = self.registers.waiting.take_if(|_| is_alive) {
+                if let Some((command, last_toggle)) = self.registers.waiting.take() {
                     self.registers.hcr = command;
                     self.run_command(last_toggle, edits);
                 }

@@ -177,3 +177,10 @@ pub enum Arrival {
     SendInvalidate(u32),
     WriteImmediate(u32),
 }
+
+/// The status of a request that is refused for this reason before it has begun.
+impl From<Code> for Status {
+    fn from(code: Code) -> Self {
+        if code == crate::codes::BAD_LENGTH { Self::LocalLength } else { Self::LocalQpOperation }
+    }
+}

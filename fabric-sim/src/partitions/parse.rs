@@ -58,7 +58,11 @@ pub(super) fn file(bytes: &[u8]) -> Result<Partitions, PartitionError> {
         return Err(PartitionError { line: 1, cause });
     }
     let text = ib_protocol::text::decode(bytes);
-    lines((1..).zip(text.lines().map(|line| line.replace(char::is_whitespace, " "))))
+    let read = lines((1..).zip(text.lines().map(|line| line.replace(char::is_whitespace, " "))));
+    read.map_err(|error| match error.cause.contains(char::REPLACEMENT_CHARACTER) {
+        true => PartitionError { cause: ib_protocol::text::NOT_UTF8.into(), ..error },
+        false => error,
+    })
 }
 
 /// Each line comes with its number.

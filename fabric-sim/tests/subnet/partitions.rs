@@ -156,3 +156,9 @@ fn a_rule_for_all_makes_the_sm_a_limited_member_too() {
     assert_eq!(keys(&bench, bench.switches[0].port(0)), [0x7fff]);
     bench.assert_said(codes::LIMITED_SM, "SELF=full");
 }
+
+#[test]
+fn a_mistake_that_comes_of_the_encoding_says_so() {
+    let error = Partitions::parse(b"Default=0x7fff :\xa0ALL=full;").unwrap_err().to_string();
+    assert!(error.ends_with("save the file as UTF-8"), "{error}");
+}

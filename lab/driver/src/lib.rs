@@ -17,7 +17,7 @@
 //! let received = bed.wait(server.cq)?;
 //! assert_eq!((received.id, received.status, received.length), (7, Status::Success, 5));
 //! assert_eq!(bed.host(1)?.read(server.region, 0, 5)?, b"hello");
-//! # Ok::<(), lab::driver::Error>(())
+//! # Ok::<(), builtin_driver::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]

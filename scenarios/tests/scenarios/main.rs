@@ -8,6 +8,7 @@ mod files;
 mod library;
 mod names;
 mod repeating;
+mod simultaneous;
 
 use scenarios::{Junit, Run, RunOptions, Script, Verdict};
 

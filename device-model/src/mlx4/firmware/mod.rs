@@ -92,7 +92,7 @@ impl Executor<'_> {
             Some(&Edit::Output(output)) => (self.perform(command).0, output),
             _ => self.perform(command),
         };
-        for edit in edits.iter().filter(|_| status == Status::OK && command.output() != 0) {
+        for edit in edits.iter().filter(|_| command.output() != 0) {
             let &Edit::Set(span, value) = edit else { continue };
             let at = BusAddr(command.output()).plus(span.range().start as u64);
             let (bytes, bus) = (&mut [0; 8][..span.range().len()], &mut self.hca.memory.bus);

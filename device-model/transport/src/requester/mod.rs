@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use ib_protocol::diagnosis::Answered;
-use ib_protocol::{Diagnosis, Packet, Psn, Time, fail};
+use ib_protocol::{Diagnosis, Packet, Psn, Time, bail};
 
 use crate::common::Common;
 use crate::{
@@ -304,11 +304,7 @@ fn fetch_again<A: Adapter>(
         card.decode_send(&qp.queues, request)?;
     }
     if !is_there || request.opcode != work.opcode || request.length() != work.length {
-        fail!(
-            Status::LocalQpOperation,
-            MALFORMED_WQE,
-            "the WQE was overwritten before it completed"
-        );
+        bail!(MALFORMED_WQE, "the WQE was overwritten before it completed");
     }
     request.index = Some(work.index);
     Ok(())

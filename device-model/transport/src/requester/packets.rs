@@ -3,7 +3,7 @@
 use ib_protocol::diagnosis::Answered;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::{Bth, Deth, Grh, Immediate, Lrh, Operation, Reth, XrcEth};
-use ib_protocol::{Lid, Packet, fail};
+use ib_protocol::{Lid, Packet, bail};
 
 use super::InFlight;
 use crate::attributes::path_mask;
@@ -114,22 +114,14 @@ pub(super) fn datagram_count(
     let (mut longest, mut packets) = (length as usize, 1);
     if opcode == Opcode::LargeSend {
         if to.segment_bytes == 0 {
-            fail!(
-                Status::LocalQpOperation,
-                MALFORMED_WQE,
-                "a large send has a segment size of zero"
-            );
+            bail!(MALFORMED_WQE, "a large send has a segment size of zero");
         }
         longest = to.headers.len() + longest.min(to.segment_bytes.into());
         packets = length.div_ceil(to.segment_bytes.into()).max(1);
     }
     let mtu = qp.mtu;
     if longest > mtu as usize {
-        fail!(
-            Status::LocalLength,
-            BAD_LENGTH,
-            "a datagram may have {mtu} bytes, and this has {longest}"
-        );
+        bail!(BAD_LENGTH, "a datagram may have {mtu} bytes, and this has {longest}");
     }
     Ok(packets)
 }
@@ -182,14 +174,13 @@ pub(super) fn prebuilt<A: Adapter>(
 ) -> Result<Packet, WorkError> {
     let (mut buffer, length) = ([0; MAX_PREBUILT], request.length());
     let Some(bytes) = buffer.get_mut(..length as usize) else {
-        fail!(Status::LocalLength, BAD_LENGTH, "{length} bytes are too many for one packet");
+        bail!(BAD_LENGTH, "{length} bytes are too many for one packet");
     };
     gather(request, qp, card, 0, bytes)?;
     let Some((lrh, grh, bth, body)) =
         split_headers(bytes).filter(|parts| parts.3.len() <= MAX_PREBUILT_BODY)
     else {
-        fail!(
-            Status::LocalQpOperation,
+        bail!(
             MALFORMED_WQE,
             "{length} bytes do not make the headers, payload and ICRC of a packet"
         );

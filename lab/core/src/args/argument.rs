@@ -16,7 +16,19 @@ const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A time of up to a year, such as `1.5ms`.
 pub fn duration(text: &str) -> Option<Duration> {
-    humantime::parse_duration(text).ok().filter(|&duration| duration <= MAX_DURATION)
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let units = [
+        ("h", 36e11),
+        ("min", 6e10),
+        ("s", 1e9),
+        ("ms", 1e6),
+        ("us", 1e3),
+        ("µs", 1e3),
+        ("ns", 1.0),
+    ];
+    let (_, nanos) = units.into_iter().find(|&(name, _)| name == unit)?;
+    let seconds = digits.trim().parse::<f64>().ok()? * nanos / 1e9;
+    Duration::try_from_secs_f64(seconds).ok().filter(|&duration| duration <= MAX_DURATION)
 }
 
 /// The choice whose name is `word`.
@@ -217,4 +229,13 @@ impl FromArgument for Gid {
         let gid = address.map(|address| Self(address.octets()));
         gid.ok_or_else(|| argument.must_be("a GID such as \"ff12:401b:ffff::1\""))
     }
+}
+
+#[test]
+fn a_time_is_any_number_with_one_of_a_few_units() {
+    let cases = [("1.5ms", 1_500_000), (".5s", 500_000_000), ("3.3333333333333335ms", 3_333_333)];
+    for (text, nanos) in cases.into_iter().chain([("0.001h", 3_600_000_000)]) {
+        assert_eq!(duration(text), Some(Duration::from_nanos(nanos)), "{text}");
+    }
+    assert_eq!(["1m", "1M", "2", "-1s", "9000h"].map(duration), [None; 5]);
 }

@@ -101,12 +101,12 @@ impl CardFaults {
             cx.events.log_event(&cx.cluster, Some(self.node), lost);
             return Some((id, Verdict::times(0)));
         }
-        let aims_at = |plan: &mut Plan| {
+        let filter = |plan: &mut Plan| {
             plan.command.is_none_or(|opcode| opcode == command.opcode.number)
                 && plan.qp.is_none_or(|qp| Some(Object::Qp(Qpn(qp))) == command.subject)
         };
         let at = (Occasion::Command, self.node);
-        match cx.fire_at(at, aims_at, |_| command.opcode.to_string())? {
+        match cx.fire_at(at, filter, |_| command.opcode.to_string())? {
             (id, Effect::HoldCommand(release)) => Some((id, Verdict::late(release))),
             (id, Effect::Command(edit)) => Some((id, Verdict::edit(edit))),
             _ => None,
@@ -114,15 +114,15 @@ impl CardFaults {
     }
 
     pub fn judge_event(&self, cx: &mut Context, about: &AsyncEvent) -> Ruling {
-        let aims_at =
+        let filter =
             |plan: &mut Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(about));
         let (id, _) =
-            cx.fire_at((Occasion::Event, self.node), aims_at, |_| describe_event(about))?;
+            cx.fire_at((Occasion::Event, self.node), filter, |_| describe_event(about))?;
         Some((id, Verdict::times(0)))
     }
 
     pub fn judge_interrupt(&mut self, cx: &mut Context, interrupt: Interrupt) -> Ruling {
-        let aims_at = |plan: &mut Plan| match (plan.effect, interrupt) {
+        let filter = |plan: &mut Plan| match (plan.effect, interrupt) {
             (Effect::LoseInterrupt(kind, only), Interrupt::Msix(vector)) => {
                 kind != Some(InterruptKind::Intx) && only.is_none_or(|only| only == vector)
             }
@@ -132,7 +132,7 @@ impl CardFaults {
             _ => false,
         };
         let at = (Occasion::Interrupt, self.node);
-        let lost_to = cx.fire_at(at, aims_at, |_| interrupt.to_string()).map(|(id, _)| id);
+        let lost_to = cx.fire_at(at, filter, |_| interrupt.to_string()).map(|(id, _)| id);
         if let Interrupt::Intx(level) = interrupt {
             (self.intx, self.intx_lost_to) = (level, lost_to);
         }
@@ -144,10 +144,10 @@ impl CardFaults {
     }
 
     pub fn hides_read(&self, cx: &mut Context, (region, offset): (Region, u64)) -> bool {
-        let aims_at = |plan: &mut Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
+        let filter = |plan: &mut Plan| matches!(plan.effect, Effect::AllOnes(only) if only.is_none_or(|it| it == region));
         let detail = |_| format!("{region:?} + {offset:#x}");
         let is_hidden = self.is_resetting
-            || cx.fire_at((Occasion::Register, self.node), aims_at, detail).is_some();
+            || cx.fire_at((Occasion::Register, self.node), filter, detail).is_some();
         if is_hidden && (region, offset) == (Region::Config, 0) {
             self.cause(cx, Disturbance::SeemGone);
         }

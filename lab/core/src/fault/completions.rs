@@ -42,12 +42,12 @@ impl CompletionFaults {
             (queue_of(completion), (Occasion::Completion, cx.cluster.node(self.card)));
         // Faults that name no QP spare QP0 and QP1, or the port would drop out of the subnet.
         let special = cx.cluster.card(self.card).inspect().special_qp(qpn);
-        let aims_at = |plan: &Plan, only: Option<Queue>| {
+        let filter = |plan: &Plan, only: Option<Queue>| {
             only.is_none_or(|only| only == queue)
                 && plan.qp.map(Qpn).map_or(special.is_none(), |qp| qp == qpn || Some(qp) == special)
         };
         let detail = |_| format!("QP {qpn} {} WQE {}", queue.name(), completion.wqe);
-        let fails = |plan: &mut Plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if aims_at(plan, only));
+        let fails = |plan: &mut Plan| matches!(plan.effect, Effect::FailCompletion(only, ..) if filter(plan, only));
         let mut verdict = Verdict::PASS;
         if completion.syndrome.is_some() {
         } else if self.failed.contains(&id) {
@@ -58,7 +58,7 @@ impl CompletionFaults {
             verdict.edits.push(Edit::Fail(syndrome.0, vendor));
             self.failed.push(id);
         }
-        let holds = |plan: &mut Plan| matches!(plan.effect, Effect::HoldCompletion(only) if aims_at(plan, only));
+        let holds = |plan: &mut Plan| matches!(plan.effect, Effect::HoldCompletion(only) if filter(plan, only));
         let matched = cx.fire_at(at, holds, detail).map(|(fault, _)| fault);
         let Some(holder) = self.holders.get(&id).copied().or(matched) else {
             return (verdict != Verdict::PASS).then_some((FaultId(0), verdict));

@@ -22,9 +22,6 @@ use crate::args::error::refuse;
 use crate::hold::{Held, Verdict};
 use crate::{CardId, Cluster, Topic};
 
-/// Bounds one call's work when faults repeat faster than the lab is given time.
-const MAX_TASKS_AT_ONCE: usize = 1024;
-
 #[derive(Default)]
 pub(crate) struct FaultInjector {
     cards: Vec<CardFaults>,
@@ -134,12 +131,18 @@ impl FaultInjector {
         cx.ledger.hooks_are_stale = true;
     }
 
-    pub fn handle_timeout(&mut self, cx: &mut Context) {
-        for _ in 0..MAX_TASKS_AT_ONCE {
-            let due = cx.ledger.tasks.due(cx.cluster.now);
-            let Some((id, task)) = due.and_then(|it| cx.ledger.tasks.take(it)) else { break };
-            self.perform(cx, id, task);
+    /// Does the earliest thing that is due, a fault's own task before what it holds. Says whether
+    /// there was one.
+    pub fn handle_due(&mut self, cx: &mut Context) -> bool {
+        let (task, held) =
+            (cx.ledger.tasks.due(cx.cluster.now), cx.holds.agenda.due(cx.cluster.now));
+        let first = task.filter(|task| held.is_none_or(|held| task.0 <= held.0));
+        match (first.and_then(|ticket| cx.ledger.tasks.take(ticket)), held) {
+            (Some((id, task)), _) => self.perform(cx, id, task),
+            (None, Some(ticket)) => cx.holds.release(&mut cx.cluster, ticket),
+            (None, None) => return false,
         }
+        true
     }
 
     fn perform(&mut self, cx: &mut Context, id: FaultId, task: Task) {

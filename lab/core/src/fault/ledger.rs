@@ -64,19 +64,19 @@ impl Entry {
 }
 
 impl Ledger {
-    /// Returns the first active trigger at these nodes that `aims_at` the occasion and is due.
+    /// Returns the first active trigger at these nodes whose `filter` and schedule match.
     pub fn first_match(
         &mut self,
         occasion: Occasion,
         nodes: [Option<NodeId>; 2],
-        mut aims_at: impl FnMut(&mut Plan) -> bool,
+        mut filter: impl FnMut(&mut Plan) -> bool,
     ) -> Option<(FaultId, Effect)> {
         if !self.triggers.any(occasion) {
             return None;
         }
         let id = self.triggers.offer(occasion, nodes, |id, question| {
             self.entries.get_mut(&id).is_some_and(|entry| match question {
-                Question::IsAimedAtIt => aims_at(&mut entry.plan),
+                Question::IsAimedAtIt => filter(&mut entry.plan),
                 Question::Fires => entry.takes_occasion(),
             })
         })?;
@@ -130,10 +130,10 @@ impl Context {
     pub(super) fn fire_at(
         &mut self,
         (occasion, node): (Occasion, NodeId),
-        aims_at: impl FnMut(&mut Plan) -> bool,
+        filter: impl FnMut(&mut Plan) -> bool,
         detail: impl FnOnce(Effect) -> String,
     ) -> Option<(FaultId, Effect)> {
-        let (id, effect) = self.ledger.first_match(occasion, [Some(node), None], aims_at)?;
+        let (id, effect) = self.ledger.first_match(occasion, [Some(node), None], filter)?;
         self.fired(id, Some(node), |_| detail(effect));
         Some((id, effect))
     }

@@ -90,7 +90,10 @@ impl Lab {
         let named = id.and_then(|id| self.fault(FaultId(id)));
         let faults = named.map_or_else(|| self.faults().collect(), |fault| vec![fault]);
         let ids: Vec<_> = faults.into_iter().filter(is_meant).map(|fault| fault.id).collect();
-        ids.iter().rev().for_each(|&id| self.faults.end(&mut self.cx, id));
+        for &id in ids.iter().rev() {
+            self.faults.end(&mut self.cx, id);
+            self.collect_changed();
+        }
         Ok(json!({"cleared": ids}))
     }
 

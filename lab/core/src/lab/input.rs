@@ -152,7 +152,7 @@ impl Lab {
                 cx.cluster.change(card, |card, now| card.disturb(what, now))
             }
             Input::Diagnose(card, diagnosis) => self.log_diagnosis(card, diagnosis),
-            Input::Timeout => self.fire_timers(),
+            Input::Timeout => self.handle_timers(),
         }
         self.collect_changed();
         Ok(reply)

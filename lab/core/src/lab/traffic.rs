@@ -17,6 +17,8 @@ use crate::{CardId, Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
 const MAX_MADS: usize = 65_536;
+/// Bounds one call's work when faults repeat faster than the lab is given time.
+const MAX_TASKS_AT_ONCE: usize = 1024;
 const LOG: &str = "lab::traffic";
 
 impl Lab {
@@ -32,13 +34,14 @@ impl Lab {
         Time::earliest(Time::earliest(faults, cards), self.fabric.next_deadline())
     }
 
-    pub(super) fn fire_timers(&mut self) {
+    pub(super) fn handle_timers(&mut self) {
         let now = self.now;
-        while let Some(ticket) = self.cx.holds.agenda.due(now) {
-            self.cx.holds.release(&mut self.cx.cluster, ticket);
+        for _ in 0..MAX_TASKS_AT_ONCE {
+            if !self.faults.handle_due(&mut self.cx) {
+                break;
+            }
+            self.collect_changed();
         }
-        self.faults.handle_timeout(&mut self.cx);
-        self.collect_changed();
         self.trainer.handle_timeout(&mut self.cx.cluster);
         // A card that is at once due again must not keep us here.
         for card in Vec::from_iter(std::iter::from_fn(|| self.scheduler.pop_due(now))) {

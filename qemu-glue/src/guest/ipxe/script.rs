@@ -11,7 +11,7 @@ const MAX_MIB: u64 = 1;
 pub struct IpxeScript(pub(super) String);
 
 impl IpxeScript {
-    /// Reads a script, in any usual encoding and with any line ends.
+    /// Reads a script, in UTF-8 or UTF-16 and with any line ends.
     pub fn open(path: &Path) -> Result<Self> {
         Self::new(&ib_protocol::text::decode(&read_at_most(path, MAX_MIB)?))
             .map_err(|error| GuestError::BadInput(format!("{}: {error}", path.display())))

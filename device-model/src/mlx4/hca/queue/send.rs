@@ -2,11 +2,10 @@
 
 use std::fmt;
 
+use ib_protocol::bail;
 use ib_protocol::diagnosis::Result;
-use ib_protocol::fail;
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::{AtomicEth, AtomicMasks};
-use transport::Status::{LocalLength, LocalQpOperation};
 use transport::{Opcode, Operands, Segment, SendRequest, Sge, WorkError};
 
 use crate::Profile;
@@ -86,23 +85,11 @@ impl<'a> SendWqe<'a> {
         let (start, max) = (Control::SIZE + operand_bytes, profile.limits.send_wqe_bytes);
         let ring_bytes = UNIT << qp.log_sq_stride() << qp.log_sq_size();
         if size < start {
-            fail!(
-                LocalQpOperation,
-                MALFORMED_WQE,
-                "a {own} WQE needs {start} bytes, and this has {size}"
-            );
+            bail!(MALFORMED_WQE, "a {own} WQE needs {start} bytes, and this has {size}");
         } else if size > max.into() {
-            fail!(
-                LocalQpOperation,
-                LIMIT_EXCEEDED,
-                "a send WQE may have {max} bytes, and this has {size}"
-            );
+            bail!(LIMIT_EXCEEDED, "a send WQE may have {max} bytes, and this has {size}");
         } else if size > ring_bytes {
-            fail!(
-                LocalQpOperation,
-                MALFORMED_WQE,
-                "the WQE has {size} bytes, and its whole ring only {ring_bytes}"
-            );
+            bail!(MALFORMED_WQE, "the WQE has {size} bytes, and its whole ring only {ring_bytes}");
         }
         (out.opcode, out.signaled) = (opcode, control.completion() == Control::SIGNALED);
         (out.fence, out.strong_order) = (control.fence(), control.strong_order());
@@ -162,12 +149,12 @@ impl<'a> SendWqe<'a> {
                 let bytes = address + (LargeSend::SIZE + headers).next_multiple_of(UNIT);
                 (Opcode::LargeSend, service == Service::UD, features.large_send, bytes)
             }
-            _ => fail!(LocalQpOperation, MALFORMED_WQE, "{own} is not a send opcode"),
+            _ => bail!(MALFORMED_WQE, "{own} is not a send opcode"),
         };
         if !supported {
-            fail!(LocalQpOperation, UNSUPPORTED, "this card's profile has no {own}");
+            bail!(UNSUPPORTED, "this card's profile has no {own}");
         } else if !allowed {
-            fail!(LocalQpOperation, BAD_OPERATION, "this {service} QP cannot do a {own}");
+            bail!(BAD_OPERATION, "this {service} QP cannot do a {own}");
         }
         Ok((opcode, bytes))
     }
@@ -227,9 +214,9 @@ fn decode_data(
         let (start, length) = (at + InlineHeader::SIZE, header.length());
         at = (start + usize::from(length)).next_multiple_of(UNIT);
         if at > end {
-            fail!(LocalQpOperation, MALFORMED_WQE, "inline data runs past the end of the WQE");
+            bail!(MALFORMED_WQE, "inline data runs past the end of the WQE");
         } else if length > 0 && opcode.fetches() {
-            fail!(LocalQpOperation, BAD_OPERATION, "a {opcode} cannot have inline data");
+            bail!(BAD_OPERATION, "a {opcode} cannot have inline data");
         }
         out.data.push(Segment::Inline { start: start as u16, length });
     }
@@ -239,23 +226,14 @@ fn decode_data(
         if opcode == Opcode::LargeSend { limits.large_send_bytes } else { limits.message_bytes };
     let (length, max) = (out.data.total(), card_max.min(1 << qp.log_message()));
     if entries > max_entries {
-        fail!(
-            LocalQpOperation,
+        bail!(
             LIMIT_EXCEEDED,
             "a {opcode} may have {max_entries} data entries, and this has {entries}"
         );
     } else if opcode.is_atomic() && length != ATOMIC_BYTES {
-        fail!(
-            LocalLength,
-            BAD_LENGTH,
-            "an atomic needs a buffer of 8 bytes, and this has {length}"
-        );
+        bail!(BAD_LENGTH, "an atomic needs a buffer of 8 bytes, and this has {length}");
     } else if length > max.into() {
-        fail!(
-            LocalLength,
-            BAD_LENGTH,
-            "a message on this QP may have {max} bytes, and this has {length}"
-        );
+        bail!(BAD_LENGTH, "a message on this QP may have {max} bytes, and this has {length}");
     }
     Ok(())
 }
@@ -304,14 +282,9 @@ fn check_address(hca: &Hca, qp: &QpContext, address: &Datagram) -> Result<(), Wo
     let ((pd, port), (own_pd, own_port)) =
         ((address.pd(), address.port()), (qp.pd(), qp.path().port()));
     if pd != own_pd {
-        fail!(
-            LocalQpOperation,
-            WRONG_DOMAIN,
-            "the address handle belongs to PD {pd:#x}, not to PD {own_pd:#x}"
-        );
+        bail!(WRONG_DOMAIN, "the address handle belongs to PD {pd:#x}, not to PD {own_pd:#x}");
     } else if hca.setup.settings.address_vector_port_check() && port != own_port {
-        fail!(
-            LocalQpOperation,
+        bail!(
             BAD_OPERATION,
             "the address handle is for port {port}, and the QP is on port {own_port}"
         );
