@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_sim::topology::{Cable, NodeKind};
 use fabric_sim::{NodeId, Partitions, PortId, Topology};
 use ib_protocol::link::{Speed, Width};
-use ib_protocol::mad::Counter;
 use ib_protocol::{Guid, Lid};
 use lab::{LabOptions, Profile};
 use qemu_glue::guest::Command;

@@ -12,7 +12,7 @@ use ib_protocol::layout::Layout;
 use ib_protocol::mad::sa::{JoinState, McMemberRecord, PathRecord, Record, SaMad};
 use ib_protocol::mad::{Method, Status};
 use ib_protocol::{Gid, Guid, Lid};
-use lab::{Lab, LabOptions};
+use lab::LabOptions;
 use qemu_glue::guest::Command;
 
 use self::client::{Answer, Client};
