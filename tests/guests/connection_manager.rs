@@ -46,6 +46,7 @@ fn mckey_reaches_members_on_both_cards() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn private_data_has_the_sizes_that_caps_reports() {
     let capabilities = Profile::default().capabilities();
     let [caller, callee] = ["MaxCallerData", "MaxCalleeData"].map(|wanted| {

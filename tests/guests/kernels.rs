@@ -55,6 +55,7 @@ fn exec_with(kernel: &Path) -> Command {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn a_build_folder_boots_with_its_modules_and_loose_ones_win() {
     let (build, loose) = (build_folder(), TempDir::new().unwrap());
     let driver = "drivers/infiniband/hw/mlx4/mlx4_ib.ko";

@@ -43,6 +43,7 @@ fn write_both_ways() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn read() {
     with_pair(|rig| all_sizes(rig, "ib_read_bw", 5));
 }

@@ -1,6 +1,6 @@
 //! rdma-core's own test suite.
 
-use crate::harness::{assert_has, with_pair};
+use crate::harness::{Setup, assert_has, with_own};
 
 /// With rdma-core 56.1. Later versions add tests.
 const PASSING: usize = 89;
@@ -42,7 +42,12 @@ const SKIPS: &[(&str, &str)] = &[
 
 #[test]
 fn no_test_fails_and_a_real_card_would_skip_the_same() {
-    with_pair(|rig| {
+    let mut setup = Setup { lab: lab::LabOptions::star(1).unwrap(), ..Setup::default() };
+    // test_resize_cq takes it for granted that its sends have completed, and never waits for them.
+    // With posted doorbells, a guest on a busy host gets ahead of its card.
+    let wait_for_doorbells = ["-global", "vfio-user-pci.x-no-posted-writes=on"];
+    setup.guest.qemu_arguments = wait_for_doorbells.map(Into::into).into();
+    with_own(setup, |rig| {
         let node = &rig.nodes[0];
         node.put("/tmp/suite.py", include_str!("programs/rdma_core_suite.py"));
         node.sh("echo 8 >/proc/sys/vm/nr_hugepages");

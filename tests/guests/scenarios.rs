@@ -22,6 +22,7 @@ fn run_examples(page: &str) {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn the_tutorial_runs_linux_beside_the_built_in_driver() {
     run_examples(include_str!("../../docs/scenarios.md"));
 }

@@ -27,6 +27,7 @@ const EPISODE_LEN: usize = 20;
 const DIFFERENCES_SHOWN: usize = 12;
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn answers_agree_with_opensms() {
     let mut generator = Generator::new(SEED);
     let episodes: Vec<_> = (0..EPISODES).map(|_| generator.episode(EPISODE_LEN)).collect();
