@@ -179,6 +179,10 @@ impl Requester {
             self.unacked = end;
             self.complete_oldest(qp, card);
         }
+        // Looking now saves a turn that would only find the queue empty.
+        if self.doorbell_pending && self.cursor == self.in_flight.len() {
+            self.doorbell_pending = card.has_send(&qp.queues, self.next_index);
+        }
         Ok(Some((packet, force_loopback)))
     }
 
