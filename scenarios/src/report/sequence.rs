@@ -31,7 +31,7 @@ pub fn sequence(events: &[Event]) -> Markup {
     let column = |node| lifelines.iter().position(|&it| it == node).unwrap_or(lifelines.len());
     let names = lifelines.iter().copied().chain(has_others.then_some("others"));
     html! { div.sequence style={ "--lifelines:" (names.clone().count()) } {
-        header { time {} div { @for name in names { span title=(Text(name)) { (Text(name)) } } } }
+        header { time {} div { @for name in names { span title=(Text(name)) { (Text(name)) } } } } "\n"
         @for event in events {
             @let [from, to] = ends(event).map(column);
             @let shape = if from < to { "right" } else if from > to { "left" } else { "dot" };
