@@ -6,7 +6,7 @@ use crate::harness::{Listener, Rig, client_and_server, with_pair};
 pub fn all_sizes(rig: &Rig, tool: &str, iterations: u32) {
     let (one, two) = rig.pair();
     let server = format!("{tool} -a -F -n {iterations}");
-    let client = format!("{server} node2");
+    let client = format!("{server} node2 2>&1");
     let [table, _] = client_and_server((one, &client), (two, &server), Listener::Tcp(18515));
     let numbers = |line: &str| line.split_whitespace().map(|n| n.parse::<f64>().ok()).collect();
     let rows: Vec<Vec<f64>> = table.lines().filter_map(numbers).collect();
@@ -15,9 +15,12 @@ pub fn all_sizes(rig: &Rig, tool: &str, iterations: u32) {
     for (row, power) in rows.iter().zip(1..) {
         let (size, count, message_rate) = (row[0], row[1], row[4]);
         assert_eq!((size, count), (2f64.powi(power), iterations.into()), "{table}");
-        // The two rates are rounded, so either may show as zero, but not both.
-        assert!(row[3] + message_rate > 0.0 && message_rate.is_finite(), "{table}");
+        assert!(message_rate.is_finite(), "{table}");
     }
+    // The two rates are rounded, so either may show as zero, but not both. The exception is a row
+    // for which perftest says that it could not time its clock, as when the host stalls the guest.
+    let blank = rows.iter().filter(|row| row[3] + row[4] <= 0.0).count();
+    assert!(blank <= table.matches("Correlation coefficient").count(), "{table}");
 }
 
 #[test]
