@@ -20,7 +20,8 @@ pub(super) const PACKAGES: &[&[&str]] = &[
     &["ipxe", "ipxe-qemu", "ovmf", "dnsmasq-base"],
     &["ethtool", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
     &["openssh-client", "openssh-server"],
-    &["less", "mstflint", "pciutils", "procps", "strace"],
+    &["less", "mstflint", "pciutils", "procps"],
+    &["gdbserver", "strace", "tcpdump"],
 ];
 
 /// Leaving out what no guest can use saves a third of the time and space.
