@@ -5,6 +5,7 @@ mod output;
 
 mod bench;
 mod caps;
+mod check;
 mod ctl;
 mod demo;
 mod doctor;
@@ -54,6 +55,8 @@ enum Command {
     Bench(bench::BenchArgs),
     /// Report a profile's limits under the names of Windows' MSFT_NetAdapter_RdmaAdapterInfo
     Caps(caps::CapsArgs),
+    /// Judge forwarding tables: reachability, credit loops, load, and what a failure would do
+    Check(Box<check::CheckArgs>),
     /// Print a script that completes hcasim's arguments in a shell
     #[command(after_help = "Example: source <(hcasim completions bash)")]
     Completions {
@@ -100,6 +103,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
     match cli.command {
         Command::Bench(args) => bench::run(&args),
         Command::Caps(args) => caps::run(&args),
+        Command::Check(args) => check::run(&args),
         Command::Completions { shell } => manual::completions(shell, Cli::command()),
         Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),

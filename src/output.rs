@@ -92,6 +92,22 @@ pub fn print(mut stream: impl Write, text: fmt::Arguments<'_>) {
     let _ = stream.write_all(text.to_string().as_bytes());
 }
 
+/// All in ASCII, so that no description can steer the terminal that shows it.
+pub fn ascii_json(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let text = serde_json::to_string_pretty(value)?;
+    if text.is_ascii() && !text.contains('\x7f') {
+        return Ok(text + "\n");
+    }
+    let mut json = String::new();
+    for unit in text.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..=b'~') => json.push(byte.into()),
+            _ => json += &format!("\\u{unit:04x}"),
+        }
+    }
+    Ok(json + "\n")
+}
+
 /// The status of a command whose own was `status`: one that lost output has not succeeded.
 pub fn conclude(status: Status) -> Status {
     let Some(cause) = FAILURE.get() else { return status };

@@ -18,6 +18,7 @@ ib_protocol::diagnosis_codes! {
     SECURITY_TRAP = Note("security-trap", "A port told the SM of a bad M_Key, P_Key or Q_Key.");
     LINK_TRAP = Note("link-trap", "A port told the SM of errors on its link, with trap 129, 130 or 131.");
     LINK_AVOIDED = Note("link-avoided", "A port keeps sending traps 129 to 131, so the SM routes round its link where it can.");
+    ROUTING_FALLBACK = Note("routing-fallback", "Fat-tree routing does not suit the subnet, so the SM routes up-down.");
     JOIN_REFUSED = ApplicationError("join-refused", "The SA kept a port out of a multicast group that exists.");
     SA_REFUSED = Note("sa-refused", "The SA refused a request, or found no path.");
 }

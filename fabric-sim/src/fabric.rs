@@ -1,8 +1,10 @@
 //! The fabric as its owner drives it.
 
 mod access;
+mod inquiry;
 mod inspect;
 mod programs;
+mod snapshot;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::link::LinkOffer;
@@ -10,6 +12,8 @@ use ib_protocol::mad::Capabilities;
 use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
 
+use self::inquiry::Inquiries;
+pub use self::inquiry::InquiryStep;
 use crate::intercept::Arrival;
 use crate::network::Network;
 use crate::sm::{Lids, SubnetManager};
@@ -52,6 +56,7 @@ pub struct Fabric {
     /// Every packet asks, and the SM's own answer is dear. See `note_sm`.
     sm_is_busy: bool,
     listeners: FxHashSet<PortId>,
+    inquiries: Inquiries,
     /// When the fabric was last polled. Links first train then, once the cards are attached.
     last_polled: Option<Time>,
 }
@@ -73,6 +78,7 @@ impl Fabric {
             sm: None,
             sm_is_busy: false,
             listeners: FxHashSet::default(),
+            inquiries: Inquiries::default(),
             last_polled: None,
         };
         for slip in fabric.options.partitions.iter().flat_map(|file| file.slips(topology)) {
@@ -220,7 +226,9 @@ impl Fabric {
         {
             return;
         }
-        if self.listeners.contains(at) {
+        if let Some(inquiry) = self.inquiries.answered_by(mad) {
+            self.take_segment(inquiry, &delivery, now);
+        } else if self.listeners.contains(at) {
             let (mad, from) = (Box::new(*mad), Box::new(*from));
             self.network.outputs.push_back(Output::Mad { port: *at, mad, from });
         } else {

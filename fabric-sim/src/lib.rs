@@ -5,18 +5,21 @@
 
 #![forbid(unsafe_code)]
 
+pub mod check;
 pub mod codes;
 mod fabric;
+pub mod hostlist;
 mod mgid;
 mod network;
 mod options;
 mod partitions;
+mod routing;
 mod sa;
 mod sm;
 mod subnet;
 pub mod topology;
 
-pub use fabric::{Fabric, FabricError};
+pub use fabric::{Fabric, FabricError, InquiryStep};
 pub use network::{Output, intercept};
 pub use options::{FabricOptions, Routing};
 pub use partitions::{PartitionError, Partitions};

@@ -12,6 +12,18 @@ pub enum Routing {
     MinHop,
     /// Paths that never turn upwards after going down, and so make no credit loop.
     UpDown,
+    /// As `UpDown` by the levels of a tree, with the destinations spread evenly over the ways down.
+    FatTree,
+}
+
+impl Routing {
+    /// Every routing.
+    pub const ALL: &[Self] = &[Self::MinHop, Self::UpDown, Self::FatTree];
+
+    /// Its name, as users write it.
+    pub const fn name(self) -> &'static str {
+        ["min-hop", "up-down", "fat-tree"][self as usize]
+    }
 }
 
 /// The settings of a fabric. Start from `default()` and change fields.

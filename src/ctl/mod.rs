@@ -62,7 +62,7 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
     if let Some(path) = &args.file {
         let (commands, mut client) = (read_commands(path)?, connect(args)?);
         return commands.iter().try_for_each(|(place, command)| {
-            print(args, command, &client.execute(command).with_context(|| place.clone())?);
+            print(args, command, &execute(&mut client, command).with_context(|| place.clone())?);
             Ok(())
         });
     }
@@ -73,9 +73,16 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
         }
         _ if args.follow => bail!("--follow goes with `events`"),
         Command::Help { topic, .. } => print(args, &command, &*help(topic.as_deref())?),
-        _ => print(args, &command, &connect(args)?.execute(&command)?),
+        _ => print(args, &command, &execute(&mut connect(args)?, &command)?),
     }
     Ok(())
+}
+
+fn execute(client: &mut Client, command: &Command) -> Result<Value, ClientError> {
+    match command {
+        Command::Check { .. } => crate::check::ask_lab(client, command),
+        _ => client.execute(command),
+    }
 }
 
 fn connect(args: &CtlArgs) -> anyhow::Result<Client> {

@@ -35,6 +35,8 @@ pub fn show(command: &Command, answer: &Value) -> String {
         Command::Events { .. } => {
             rows.iter().map(|row| cell("text", &row["text"]) + "\n").collect()
         }
+        Command::Check { .. } => serde::Deserialize::deserialize(answer)
+            .map_or_else(|_| record(answer), |report| crate::check::to_text(&report)),
         Command::Help { .. } if answer.is_object() => help_for_one(answer),
         Command::Qps { qp: Some(_), .. } if rows.len() == 1 => record(&rows[0]),
         Command::Qps { .. } => table(rows, QP_DETAILS),

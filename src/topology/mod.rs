@@ -4,6 +4,7 @@ pub mod source;
 mod summary;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use fabric_sim::topology::NodeKind;
@@ -15,7 +16,7 @@ use crate::files::{claims, save};
 use crate::status::Status;
 
 /// How long, in virtual time, the subnet manager gets to bring a subnet up.
-const SWEEP_LIMIT: Time = Time::from_nanos(60_000_000_000);
+const SWEEP_LIMIT: Duration = Duration::from_secs(60);
 const MAX_DIAGNOSES: usize = 10;
 
 const GENERATORS: &str = "\
@@ -62,6 +63,7 @@ pub struct TopologyArgs {
 pub enum RoutingName {
     MinHop,
     UpDown,
+    FatTree,
 }
 
 impl From<RoutingName> for Routing {
@@ -69,6 +71,7 @@ impl From<RoutingName> for Routing {
         match name {
             RoutingName::MinHop => Self::MinHop,
             RoutingName::UpDown => Self::UpDown,
+            RoutingName::FatTree => Self::FatTree,
         }
     }
 }
@@ -100,7 +103,13 @@ fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
     options.sm_at =
         topology.nodes_of(NodeKind::Switch).chain(topology.nodes_of(NodeKind::Ca)).next();
     let mut fabric = Fabric::new(topology, options)?;
-    let (mut now, mut said) = (Time::ZERO, 0);
+    settle(&mut fabric, topology, Time::ZERO);
+    Ok(Sweep { active_ports: fabric.active_ports(), unreachable_pairs: fabric.unreachable_pairs() })
+}
+
+/// Runs a fabric with no cards until it is up or at rest, and returns the time then.
+pub fn settle(fabric: &mut Fabric, topology: &Topology, mut now: Time) -> Time {
+    let (limit, mut said) = (now + SWEEP_LIMIT, 0);
     loop {
         while fabric.is_busy() {
             if let Some(Output::Diagnosis(diagnosis)) = fabric.poll(now) {
@@ -112,10 +121,9 @@ fn sweep(topology: &Topology, routing: RoutingName) -> anyhow::Result<Sweep> {
         }
         let is_up = fabric.active_ports() == 2 * topology.cables().len();
         match fabric.next_deadline() {
-            Some(deadline) if !is_up && deadline <= SWEEP_LIMIT => now = now.max(deadline),
-            _ => break,
+            Some(deadline) if !is_up && deadline <= limit => now = now.max(deadline),
+            _ => return now,
         }
         fabric.handle_timeout(now);
     }
-    Ok(Sweep { active_ports: fabric.active_ports(), unreachable_pairs: fabric.unreachable_pairs() })
 }

@@ -82,16 +82,8 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// All in ASCII, so that no description can steer the terminal that shows it.
     pub fn to_json(&self) -> serde_json::Result<String> {
-        let mut json = String::new();
-        for unit in serde_json::to_string_pretty(self)?.encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(byte @ ..=b'~') => json.push(byte.into()),
-                _ => json += &format!("\\u{unit:04x}"),
-            }
-        }
-        Ok(json + "\n")
+        crate::output::ascii_json(self)
     }
 }
 

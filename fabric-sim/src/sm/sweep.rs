@@ -83,7 +83,11 @@ impl SubnetManager {
         }
         self.sa.follow(&old, &self.subnet, now);
         self.health.mark(&mut self.subnet, now);
-        self.phase = Phase::Routing(Box::new(Router::new(&mut self.subnet, self.options.routing)));
+        let router = Router::new(&mut self.subnet, self.options.routing);
+        if let Some(why) = router.fallback(&self.subnet) {
+            self.complain(codes::ROUTING_FALLBACK, why);
+        }
+        self.phase = Phase::Routing(router.into());
     }
 
     fn finish_sweep(&mut self, now: Time) {

@@ -20,3 +20,4 @@ pub use model::{Cable, Node, NodeId, NodeKind, PortAddress, PortId, Topology};
 pub use names::{OTHER, guid_named};
 pub use parse::{Notice, ParseError, Parsed};
 pub(crate) use ratings::Rating;
+pub(crate) use svg::CableLoad;

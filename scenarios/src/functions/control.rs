@@ -1,6 +1,8 @@
 //! Faults, and the control commands that look into the lab.
 
-use lab::control::Command;
+use std::time::Duration;
+
+use lab::control::{Command, Pending};
 use lab::fault::{FaultId, Injection};
 use serde_json::{Map, Value, json};
 
@@ -19,6 +21,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 const MAX_FAULTS: usize = 4096;
+/// How often a check that waits for the SA is asked whether it is done.
+const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The call's fields, after one that holds its name.
 fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<String, Value>> {
@@ -90,10 +94,27 @@ fn ctl(world: &mut World, call: Call<'_>) -> Result<Value> {
     match command {
         Command::Inject(_) => Err(Stop::invalid("a script injects faults with fault()")),
         Command::Record { .. } => Err(Stop::invalid("a script's lab records every kind of event")),
-        _ => world.bench()?.with(|lab, _| match lab.execute(command) {
-            Ok(answer) => Ok(answer.into()),
-            Err(error) if error.is_about_state() => Ok(json!({ "error": error.to_string() })),
-            Err(error) => Err(Stop::invalid(error)),
-        }),
+        Command::Check { .. } => check(world, command),
+        _ => execute(world, command),
     }
+}
+
+fn execute(world: &mut World, command: Command) -> Result<Value> {
+    world.bench()?.with(|lab, _| match lab.execute(command) {
+        Ok(answer) => Ok(answer.into()),
+        Err(error) if error.is_about_state() => Ok(json!({ "error": error.to_string() })),
+        Err(error) => Err(Stop::invalid(error)),
+    })
+}
+
+fn check(world: &mut World, command: Command) -> Result<Value> {
+    let mut answer = execute(world, command)?;
+    while let Some(pending) = Pending::of(&answer) {
+        world.limits.check()?;
+        if pending.waits_for_sa {
+            world.sleep(CHECK_INTERVAL)?;
+        }
+        answer = execute(world, pending.command())?;
+    }
+    Ok(answer)
 }

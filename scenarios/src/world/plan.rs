@@ -15,7 +15,6 @@ use crate::value::{Argument, Options, unknown};
 const MAX_SETTINGS: usize = 16 << 20;
 /// The default topology has this many CAs at least, so that host programs have somewhere to run.
 const MIN_CAS: usize = 2;
-const ROUTINGS: [(&str, Routing); 2] = [("min-hop", Routing::MinHop), ("up-down", Routing::UpDown)];
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -51,7 +50,8 @@ impl Plan {
         let (options, mut fabric) = (argument.options(Self::FIELDS)?, FabricOptions::default());
         fabric.sm = options.at("sm").choice(&[("builtin", true), ("none", false)])?.unwrap_or(true);
         fabric.sm_priority = options.at("sm_priority").between(0, 15)?.unwrap_or(0);
-        fabric.routing = options.at("routing").choice(&ROUTINGS)?.unwrap_or_default();
+        let routings = Vec::from_iter(Routing::ALL.iter().map(|&it| (it.name(), it)));
+        fabric.routing = options.at("routing").choice(&routings)?.unwrap_or_default();
         fabric.lmc = options.at("lmc").between(0, 7)?;
         fabric.m_key = options.at("m_key").or(0)?;
         fabric.suppress_multicast_traps = options.at("suppress_multicast_traps").or(true)?;

@@ -7,6 +7,7 @@ use ib_protocol::link::{Speed, Width};
 use super::captions::{captions, census, count, escaped, shorten};
 use super::fold::{Bundle, Diagram, name_of};
 use super::layout::Layout;
+use super::load::{BANDS, CableLoad, OVERSUBSCRIBED};
 use crate::topology::{Levels, Topology};
 
 const MARGIN: f64 = 24.0;
@@ -64,7 +65,8 @@ impl Display for Picture<'_> {
         let rates = self.topology.rates();
         // Lines within a column bulge to its right.
         let columns_end = left_of(self.layout.levels.len()) - COLUMN_GAP / 2.0;
-        let legend_end = 2.0 * MARGIN + LEGEND_ENTRY_WIDTH * rates.len() as f64;
+        let legend = self.legend(&rates);
+        let legend_end = 2.0 * MARGIN + LEGEND_ENTRY_WIDTH * legend.len() as f64;
         let width = columns_end.max(legend_end).max(640.0);
         let height = HEADER_HEIGHT + ROW_HEIGHT * self.layout.rows as f64 + MARGIN;
         writeln!(
@@ -74,7 +76,7 @@ impl Display for Picture<'_> {
         writeln!(f, "<title>{}</title>", escaped(self.title))?;
         writeln!(f, "<style>path:hover {{ stroke-opacity: 1; stroke-width: 4 }}</style>")?;
         writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-        self.write_header(f, &rates)?;
+        self.write_header(f, &legend)?;
         self.write_bundles(f, &rates)?;
         (0..self.diagram.groups.len()).try_for_each(|index| self.write_box(f, index))?;
         writeln!(f, "</svg>")
@@ -82,7 +84,23 @@ impl Display for Picture<'_> {
 }
 
 impl Picture<'_> {
-    fn write_header(&self, f: &mut Formatter<'_>, rates: &Rates) -> fmt::Result {
+    /// Each colour, and what it means: a band of load if there are loads, and otherwise a rate.
+    fn legend(&self, rates: &Rates) -> Vec<(&'static str, String)> {
+        let mut counts = [0; BANDS.len()];
+        for bundle in &self.diagram.bundles {
+            bundle.load.into_iter().for_each(|load| counts[load.band()] += bundle.cables);
+        }
+        if counts.iter().all(|&cables| cables == 0) {
+            let entry = |&(rate @ (width, speed), cables): &((Width, Speed), usize)| {
+                (color(rates, rate), format!("{width} {speed} ({cables})"))
+            };
+            return rates.iter().map(entry).collect();
+        }
+        let bands = BANDS.iter().zip(counts).filter(|&(_, cables)| cables > 0);
+        bands.map(|(band, cables)| (band.color, format!("{} ({cables})", band.name))).collect()
+    }
+
+    fn write_header(&self, f: &mut Formatter<'_>, legend: &[(&str, String)]) -> fmt::Result {
         let title = escaped(&shorten(self.title, 60));
         writeln!(
             f,
@@ -99,10 +117,10 @@ impl Picture<'_> {
                 r#"<path d="M440 46h23" {DOWN}/><text x="470" y="50">{cables} of them down</text>"#
             )?;
         }
-        for (index, &(rate @ (width, speed), cables)) in rates.iter().enumerate() {
-            let (x, color) = (MARGIN + LEGEND_ENTRY_WIDTH * index as f64, color(rates, rate));
+        for (index, (color, meaning)) in legend.iter().enumerate() {
+            let x = MARGIN + LEGEND_ENTRY_WIDTH * index as f64;
             writeln!(f, r#"<rect x="{x}" y="64" width="18" height="4" fill="{color}"/>"#)?;
-            writeln!(f, r#"<text x="{}" y="70">{width} {speed} ({cables})</text>"#, x + 24.0)?;
+            writeln!(f, r#"<text x="{}" y="70">{meaning}</text>"#, x + 24.0)?;
         }
         for (column, &level) in self.layout.levels.iter().enumerate() {
             let heading = match (level, self.levels.is_tree()) {
@@ -124,36 +142,47 @@ impl Picture<'_> {
 
     fn write_bundles(&self, f: &mut Formatter<'_>, rates: &Rates) -> fmt::Result {
         let is_sparse = self.diagram.bundles.len() <= FEW_BUNDLES;
-        let mut counts: Vec<(Point, &Bundle)> = Vec::new();
+        let mut lines = Vec::new();
         for bundles in self.diagram.bundles.chunk_by(|a, b| a.ends == b.ends) {
             for (rank, bundle) in bundles.iter().enumerate() {
                 let shift = 12.0 * (rank as f64 - (bundles.len() - 1) as f64 / 2.0);
                 let curve = self.curve(bundle, shift.clamp(-BOX_HEIGHT / 2.0, BOX_HEIGHT / 2.0));
-                if bundle.is_down {
-                    let links = count(bundle.cables, "link", "links");
-                    writeln!(f, r#"<path d="{curve}" {DOWN}><title>{links} down</title></path>"#)?;
-                    continue;
-                }
-                let to_hosts = bundle.ends.iter().any(|&end| !self.diagram.groups[end].is_switch);
-                let is_prominent = is_sparse || to_hosts;
-                let opacity = if is_prominent { 0.8 } else { 0.35 };
-                let thickness = 1.0 + (bundle.cables as f64).log2().min(6.0) / 2.0;
-                let (links, (width, speed)) = (count(bundle.cables, "link", "links"), bundle.rate);
-                let color = color(rates, bundle.rate);
-                write!(f, r#"<path d="{curve}" fill="none" stroke="{color}" "#)?;
-                write!(f, r#"stroke-opacity="{opacity}" stroke-width="{thickness:.1}">"#)?;
-                writeln!(f, "<title>{links}, {width} {speed}</title></path>")?;
-                if is_prominent && bundle.cables > 1 && counts.len() < MAX_COUNTS {
-                    let is_apart =
-                        |a: Point, b: Point| (a.0 - b.0).abs() > 26.0 || (a.1 - b.1).abs() > 11.0;
-                    let is_free = |&spot: &Point| counts.iter().all(|&(at, _)| is_apart(at, spot));
-                    let spot = COUNT_SPOTS.into_iter().map(|along| curve.at(along)).find(is_free);
-                    counts.extend(spot.map(|spot| (spot, bundle)));
-                }
+                lines.push((bundle, curve));
+            }
+        }
+        // The busiest go on top, and stand out from the rest unless they are many.
+        let band = |bundle: &Bundle| bundle.load.map(CableLoad::band);
+        lines.sort_by_key(|(bundle, _)| (bundle.is_down, band(bundle)));
+        let crowded = lines.iter().rev().filter_map(|(bundle, _)| band(bundle)).nth(FEW_BUNDLES);
+        let stands_out = |bundle| band(bundle) >= Some(OVERSUBSCRIBED) && band(bundle) > crowded;
+        let mut counts: Vec<(Point, &Bundle)> = Vec::new();
+        for &(bundle, ref curve) in &lines {
+            let (links, (width, speed)) = (count(bundle.cables, "link", "links"), bundle.rate);
+            if bundle.is_down {
+                writeln!(f, r#"<path d="{curve}" {DOWN}><title>{links} down</title></path>"#)?;
+                continue;
+            }
+            let to_hosts = bundle.ends.iter().any(|&end| !self.diagram.groups[end].is_switch);
+            let is_prominent = is_sparse || to_hosts || stands_out(bundle);
+            let opacity = if is_prominent { 0.8 } else { 0.35 };
+            let thickness = 1.0 + (bundle.cables as f64).log2().min(6.0) / 2.0;
+            write!(f, r#"<path d="{curve}" fill="none" stroke="{}" "#, paint(rates, bundle))?;
+            write!(f, r#"stroke-opacity="{opacity}" stroke-width="{thickness:.1}">"#)?;
+            write!(f, "<title>{links}, {width} {speed}")?;
+            if let Some(CableLoad { routes, load }) = bundle.load {
+                write!(f, ", up to {routes} routes, load {load:.2}")?;
+            }
+            writeln!(f, "</title></path>")?;
+            if is_prominent && bundle.cables > 1 && counts.len() < MAX_COUNTS {
+                let is_apart =
+                    |a: Point, b: Point| (a.0 - b.0).abs() > 26.0 || (a.1 - b.1).abs() > 11.0;
+                let is_free = |&spot: &Point| counts.iter().all(|&(at, _)| is_apart(at, spot));
+                let spot = COUNT_SPOTS.into_iter().map(|along| curve.at(along)).find(is_free);
+                counts.extend(spot.map(|spot| (spot, bundle)));
             }
         }
         for ((x, y), bundle) in counts {
-            let fill = format!(r#"fill="{}""#, color(rates, bundle.rate));
+            let fill = format!(r#"fill="{}""#, paint(rates, bundle));
             for paint in [r#"stroke="white" stroke-width="4""#, &fill] {
                 write!(f, r#"<text x="{x:.1}" y="{y:.1}" dy="4" font-size="10" "#)?;
                 writeln!(f, r#"text-anchor="middle" {paint}>×{}</text>"#, bundle.cables)?;
@@ -204,6 +233,10 @@ fn left_of(column: usize) -> f64 {
 
 fn top_of(row: f64) -> f64 {
     HEADER_HEIGHT + ROW_HEIGHT * row
+}
+
+fn paint(rates: &Rates, bundle: &Bundle) -> &'static str {
+    bundle.load.map_or_else(|| color(rates, bundle.rate), |load| BANDS[load.band()].color)
 }
 
 fn color(rates: &Rates, rate: (Width, Speed)) -> &'static str {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ib_protocol::link::{Speed, Width};
 
+use super::load::CableLoad;
 use crate::topology::levels::is_host_of;
 use crate::topology::{Levels, Node, NodeId, Topology};
 
@@ -20,11 +21,21 @@ pub struct Group {
     pub hidden: Vec<NodeId>,
 }
 
-/// The cables of one rate and state between two boxes.
+/// What is known of a cable beside its rate.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    Plain,
+    Down,
+    Loaded(CableLoad),
+}
+
+/// The cables of one rate, state and band of load between two boxes.
 pub struct Bundle {
     pub ends: [usize; 2],
     pub rate: (Width, Speed),
     pub is_down: bool,
+    /// That of the busiest.
+    pub load: Option<CableLoad>,
     pub cables: usize,
 }
 
@@ -35,7 +46,7 @@ pub struct Diagram {
 }
 
 impl Diagram {
-    pub fn new(topology: &Topology, levels: &Levels, down: &[bool]) -> Self {
+    pub fn new(topology: &Topology, levels: &Levels, marks: &[Mark]) -> Self {
         let mut neighbors = vec![Vec::new(); topology.nodes().len()];
         for [a, b] in topology.cables().iter().map(|cable| cable.ends.map(|end| end.node)) {
             neighbors[a.index()].push(b);
@@ -50,7 +61,7 @@ impl Diagram {
         let mut diagram = Self { groups: Vec::new(), bundles: Vec::new(), group_of };
         diagram.add_switches(&rows, levels, &neighbors);
         diagram.add_hosts(topology, &rows[0], levels, &neighbors);
-        diagram.add_bundles(topology, down);
+        diagram.add_bundles(topology, marks);
         diagram
     }
 
@@ -126,16 +137,25 @@ impl Diagram {
         boxes.iter().map(|&group| self.groups[group].level - 1).min().unwrap_or(0)
     }
 
-    fn add_bundles(&mut self, topology: &Topology, down: &[bool]) {
-        let mut counts = BTreeMap::new();
+    fn add_bundles(&mut self, topology: &Topology, marks: &[Mark]) {
+        let mut bundles = BTreeMap::new();
         for (index, cable) in topology.cables().iter().enumerate() {
-            let is_down = down.get(index) == Some(&true);
+            let (is_down, load) = match marks.get(index) {
+                None | Some(Mark::Plain) => (false, None),
+                Some(Mark::Down) => (true, None),
+                Some(&Mark::Loaded(load)) => (false, Some(load)),
+            };
             if let [Some(a), Some(b)] = cable.ends.map(|end| self.group_of[end.node.index()]) {
-                *counts.entry(([a.min(b), a.max(b)], cable.rate(), is_down)).or_default() += 1;
+                let (ends, rate) = ([a.min(b), a.max(b)], cable.rate());
+                let bundle = bundles.entry((ends, rate, is_down, load.map(CableLoad::band)));
+                let bundle = bundle.or_insert(Bundle { ends, rate, is_down, load, cables: 0 });
+                bundle.cables += 1;
+                if load.map(|it| it.routes) > bundle.load.map(|it| it.routes) {
+                    bundle.load = load;
+                }
             }
         }
-        let bundle = |((ends, rate, is_down), cables)| Bundle { ends, rate, is_down, cables };
-        self.bundles = counts.into_iter().map(bundle).collect();
+        self.bundles = bundles.into_values().collect();
     }
 }
 

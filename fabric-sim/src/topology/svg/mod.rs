@@ -4,10 +4,13 @@ mod captions;
 mod draw;
 mod fold;
 mod layout;
+mod load;
 
 use ib_protocol::link::Link;
 
-use super::{NodeId, Topology};
+use self::fold::Mark;
+pub(crate) use self::load::CableLoad;
+use super::{Cable, NodeId, Topology};
 
 impl Topology {
     /// A picture, as an SVG document. Hosts, and then switches, share boxes when there are many.
@@ -32,13 +35,32 @@ impl Topology {
         for &(node, name) in names {
             name.clone_into(&mut live.nodes[node.index()].description);
         }
-        live.draw(title, &Vec::from_iter(links.iter().map(Option::is_none)))
+        let mark = |link: &Option<Link>| if link.is_some() { Mark::Plain } else { Mark::Down };
+        live.draw(title, &Vec::from_iter(links.iter().map(mark)))
     }
 
-    /// `down` marks cables, from the first on.
-    fn draw(&self, title: &str, down: &[bool]) -> String {
+    /// A picture of these cables, coloured by their loads. One with none is down.
+    pub(crate) fn to_load_svg(
+        &self,
+        cables: impl Iterator<Item = (Cable, Option<CableLoad>)>,
+        labels: &[String],
+    ) -> String {
+        let (cables, marks): (Vec<_>, Vec<_>) =
+            cables.map(|(cable, load)| (cable, load.map_or(Mark::Down, Mark::Loaded))).unzip();
+        let mut nodes = self.nodes.clone();
+        // A card, or a node that a map has renamed, goes by that name in the rest of the report.
+        for (node, label) in nodes.iter_mut().zip(labels) {
+            if !label.starts_with(node.description.trim()) && *label != node.name {
+                label.clone_into(&mut node.description);
+            }
+        }
+        Self { nodes, cables }.draw("Load, as a multiple of a host's link", &marks)
+    }
+
+    /// `marks` go with the cables, from the first on.
+    fn draw(&self, title: &str, marks: &[Mark]) -> String {
         let levels = self.levels();
-        let diagram = fold::Diagram::new(self, &levels, down);
+        let diagram = fold::Diagram::new(self, &levels, marks);
         let layout = layout::Layout::new(&diagram);
         draw::Picture { topology: self, levels: &levels, diagram: &diagram, layout: &layout, title }
             .to_string()

@@ -97,6 +97,21 @@ catalogue! {
         }
         /// Lists multicast groups: their members at the built-in SA, and the QPs attached.
         Groups = "groups" {}
+        /// Judges the forwarding tables: reachability, loops, load, and what a failure would do.
+        Check = "check" {
+            /// Only these hosts, in Slurm's host-list syntax.
+            hosts: Option<String>,
+            /// As if these were gone: each a NODE, or the cable at NODE:PORT.
+            without: Option<Vec<String>>,
+            /// Also tries the failure of each switch and each cable.
+            each_failure: Option<bool>,
+            /// At most this many entries in each list; 64 by default.
+            count: Option<u32>,
+            /// Adds a picture of the load, in SVG.
+            draw: Option<bool>,
+            /// Goes on with the check that has answered with this number.
+            job: Option<u64>,
+        }
         /// Lists the diagnoses so far, with repeats counted.
         Diagnoses = "diagnoses" {
             /// Only this card's.

@@ -14,11 +14,14 @@
 //! Names of commands, faults and other choices are in kebab case, and keys are in snake case.
 
 mod cards;
+mod check;
 mod command;
 mod subnet;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::check::Checks;
+pub use self::check::Pending;
 pub use self::command::Command;
 use crate::Cluster;
 pub use crate::args::{ControlError, Entry, Field};

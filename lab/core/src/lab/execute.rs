@@ -59,6 +59,7 @@ impl Lab {
             Command::Routes { node, lid } => viewer.show_routes(&node, lid),
             Command::Trace { from, to } => viewer.show_trace(&from, &to),
             Command::Groups {} => Ok(viewer.show_groups()),
+            Command::Check { .. } => self.checks.carry_out(&mut self.cx.cluster, command),
             Command::Diagnoses { node, code } => self.show_diagnoses(node.as_deref(), code),
             Command::Events { node, kinds, since, count } => {
                 let mut cursor =

@@ -16,6 +16,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 pub use self::input::{Input, Reply};
+use crate::control::Checks;
 use crate::event::EventLog;
 use crate::fault::{Context, FaultId, FaultInjector, FaultStatus};
 use crate::hold::Held;
@@ -36,6 +37,7 @@ pub struct Lab {
     scheduler: Scheduler,
     faults: FaultInjector,
     trainer: LinkTrainer,
+    checks: Checks,
     rng: ChaCha8Rng,
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
@@ -68,6 +70,7 @@ impl Lab {
             scheduler,
             faults,
             trainer,
+            checks: Checks::default(),
             rng,
             log,
             mads,

@@ -1,0 +1,162 @@
+//! Fat-tree routing. Each LID has one way down from the top, and all routes to it join that way.
+//!
+//! Neighbouring LIDs come down different links, so in a full tree no two flows of a shift
+//! pattern share a link.
+
+use super::levels::{self, NotATree};
+use super::{Edge, Paths, Tally, Target};
+use crate::network::NO_PORT;
+
+pub(super) struct FatTree {
+    /// The switches with end nodes.
+    senders: Vec<usize>,
+    /// The switch of [`levels::turning_switch`], and each switch's link towards it.
+    turning: usize,
+    towards_turning: Vec<Option<Edge>>,
+    /// How many LIDs' ways come down through each link, by its lower end, and through each switch.
+    ways: Tally,
+    ways_through: Vec<u32>,
+    /// By switch: the links to choose from for the destination in hand.
+    exits: Vec<Vec<Edge>>,
+    /// By switch: its link for the LID in hand, if that carries traffic.
+    chosen: Vec<Option<Edge>>,
+}
+
+impl FatTree {
+    pub fn new(edges: &[Vec<Edge>], hosts: &[usize]) -> Result<(Self, Paths), NotATree> {
+        let mut paths = Paths::up_down(edges, levels::rank(edges, hosts)?);
+        let turning = levels::turning_switch(&mut paths, hosts)?;
+        paths.measure(turning);
+        let all = || 0..edges.len();
+        let tree = Self {
+            senders: all().filter(|&at| hosts[at] > 0).collect(),
+            turning,
+            towards_turning: all().map(|at| paths.exits(at).next()).collect(),
+            ways: Tally::new(edges),
+            ways_through: vec![0; edges.len()],
+            exits: vec![Vec::new(); edges.len()],
+            chosen: vec![None; edges.len()],
+        };
+        Ok((tree, paths))
+    }
+
+    /// Sets the ports of every switch but the destination, which `paths` has just measured.
+    #[inline]
+    pub fn route(
+        &mut self,
+        paths: &Paths,
+        loads: &mut Tally,
+        own: &[usize],
+        targets: &[Target],
+        mut set: impl FnMut(usize, usize, u8),
+    ) {
+        self.list_exits(paths, if targets.is_empty() { 1 } else { usize::MAX });
+        let others = |count: usize| (0..count).filter(|&at| at != paths.destination);
+        let port = |edge: Option<&Edge>| edge.map_or(NO_PORT, |edge| edge.port);
+        for at in others(self.exits.len()) {
+            own.iter().for_each(|&key| set(at, key, port(self.exits[at].first())));
+        }
+        // Most traffic goes to ports' first LIDs, so those are spread out among themselves.
+        let mut targets = targets.to_vec();
+        targets.sort_by_key(|target| target.path);
+        for target in targets {
+            self.chosen.fill(None);
+            let way = self.choose_way_down(paths, target.path);
+            self.join(way, paths, loads);
+            self.route_the_rest(paths, loads);
+            for at in others(self.exits.len()) {
+                set(at, target.key, port(self.chosen[at].as_ref().or(self.exits[at].first())));
+            }
+        }
+    }
+
+    fn list_exits(&mut self, paths: &Paths, most: usize) {
+        let turns = paths.reaches(self.turning);
+        let mut lost = Vec::new();
+        for (at, exits) in self.exits.iter_mut().enumerate() {
+            exits.clear();
+            match paths.reaches(at) {
+                true => exits.extend(paths.exits(at).take(most)),
+                false => exits.extend(self.towards_turning[at].filter(|_| turns)),
+            }
+            lost.extend((exits.is_empty() && at != paths.destination).then_some(at));
+        }
+        // What is left is management traffic in a damaged tree, for which any way will do.
+        while !lost.is_empty() {
+            let before = lost.len();
+            lost.retain(|&at| {
+                let has_route = |edge: &&Edge| {
+                    edge.to() == paths.destination || !self.exits[edge.to()].is_empty()
+                };
+                let exit = paths.ups[at].iter().chain(&paths.downs[at]).find(has_route).copied();
+                self.exits[at].extend(exit);
+                exit.is_none()
+            });
+            if lost.len() == before {
+                return;
+            }
+        }
+    }
+
+    /// Climbs from the destination by the links that the fewest ways take. Returns the switches.
+    fn choose_way_down(&mut self, paths: &Paths, path: usize) -> Vec<usize> {
+        let (mut way, mut at) = (Vec::new(), paths.destination);
+        loop {
+            let (skipped, first) = paths.ups[at].split_at(path % paths.ups[at].len().max(1));
+            let ups = first.iter().chain(skipped).filter(|up| paths.is_behind(up.to(), at, true));
+            let uses = |up: &&Edge| (*self.ways.at(at, up.port), self.ways_through[up.to()]);
+            let Some(&up) = ups.min_by_key(uses) else { return way };
+            *self.ways.at(at, up.port) += 1;
+            self.ways_through[up.to()] += 1;
+            self.chosen[up.to()] = Some(reversed(up, at));
+            at = up.to();
+            way.push(at);
+        }
+    }
+
+    /// Sends the switches below the way up towards it, wherever that is as short as any route.
+    fn join(&mut self, mut joined: Vec<usize>, paths: &Paths, loads: &mut Tally) {
+        let (way, mut next) = (joined.len(), 0);
+        while let Some(&at) = joined.get(next) {
+            for &down in &paths.downs[at] {
+                let (below, up) = (down.to(), reversed(down, at));
+                if !paths.is_behind(below, at, false) {
+                    continue;
+                }
+                match self.chosen[below] {
+                    None => joined.push(below),
+                    // Of parallel links, the one that carries the least.
+                    Some(other)
+                        if other.to == up.to
+                            && *loads.at(below, up.port) < *loads.at(below, other.port) => {}
+                    Some(_) => continue,
+                }
+                self.chosen[below] = Some(up);
+            }
+            next += 1;
+        }
+        for &at in &joined[way..] {
+            self.chosen[at].into_iter().for_each(|edge| *loads.at(at, edge.port) += 1);
+        }
+    }
+
+    /// Senders that lack a link to the way take the links that carry the least.
+    fn route_the_rest(&mut self, paths: &Paths, loads: &mut Tally) {
+        for &sender in &self.senders {
+            let mut at = sender;
+            while at != paths.destination && self.chosen[at].is_none() {
+                let exit = self.exits[at].iter().min_by_key(|edge| *loads.at(at, edge.port));
+                let Some(&exit) = exit else { break };
+                *loads.at(at, exit.port) += 1;
+                self.chosen[at] = Some(exit);
+                at = exit.to();
+            }
+        }
+    }
+}
+
+/// The same link, seen from the other end than `from`.
+#[inline]
+fn reversed(edge: Edge, from: usize) -> Edge {
+    Edge { port: edge.back, back: edge.port, to: u16::try_from(from).unwrap_or(u16::MAX) }
+}
