@@ -1,7 +1,7 @@
 # Each target installs what it needs first, with sudo where that takes root.
 
 .PHONY: demo test test-full test-quick test-install lint kit package doc
-.PHONY: bench bench-load bench-subnet fuzz-prove fuzz-self
+.PHONY: bench bench-check bench-load bench-subnet fuzz-prove fuzz-self
 .NOTPARALLEL:
 
 # Tests over other people's files run when HCASIM_CORPUS names a folder of them.
@@ -22,7 +22,7 @@ test: lint test-quick
 test-full: lint doc
 	scripts/set-up guests browser
 	cargo test --workspace --locked -- --include-ignored
-	$(CORPUS_TESTS)
+	$(if $(CORPUS_TESTS),$(CORPUS_TESTS) -- --include-ignored)
 	cargo test --workspace --locked --test guests -- --include-ignored $(if $(HCASIM_CORPUS),,--skip corpus::)
 	cargo test --workspace --locked --test planted -- --skip proof::
 
@@ -70,6 +70,11 @@ fuzz-prove:
 bench:
 	scripts/set-up build guests valgrind
 	cargo run --release --locked -- bench
+
+# `hcasim check` on large fat trees, beside ibdmchk. It takes up to a quarter of an hour.
+bench-check:
+	scripts/set-up build host-tools
+	cargo bench --locked --bench check
 
 # The subnet managers on large fat trees, beside ibsim. It takes minutes.
 bench-subnet:

@@ -1,5 +1,8 @@
 //! Real clusters' topologies, from the folder that `HCASIM_CORPUS` names.
 
+#[path = "cli/check/ibdmchk.rs"]
+mod ibdmchk;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -50,5 +53,30 @@ fn each_sweeps_with_no_unreachable_pair() {
             assert_eq!(swept["active_ports"], ports, "{}, {routing}", file.display());
             assert_eq!(swept["unreachable_pairs"], 0, "{}, {routing}", file.display());
         }
+    }
+}
+
+#[test]
+fn each_is_sound_under_fat_tree_routing() {
+    for (file, _) in corpus() {
+        let mut check = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+        let output =
+            check.args(["check", "--routing", "fat-tree", "--topology"]).arg(&file).output();
+        assert!(output.as_ref().unwrap().status.success(), "{}: {output:?}", file.display());
+    }
+}
+
+#[test]
+#[ignore = "runs OpenSM fifteen times"]
+fn check_agrees_with_ibdmchk_on_three() {
+    let names = ["kalcher-qdr-fdr10.topo", "hwloc-plafrim.ports", "ufm-small-mixed.topo"];
+    for name in names {
+        let (file, _) = corpus().into_iter().find(|(file, _)| file.ends_with(name)).unwrap();
+        let file = std::path::absolute(file).unwrap();
+        let verdicts =
+            ibdmchk::ENGINES.map(|it| (it, ibdmchk::compare(file.to_str().unwrap(), it)));
+        println!("{name}: {verdicts:?}");
+        // These two accept any fabric.
+        assert!(verdicts[0].1.is_some() && verdicts[3].1.is_some());
     }
 }

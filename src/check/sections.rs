@@ -32,7 +32,7 @@ pub fn to_text(report: &Report) -> String {
     }
     let notes =
         String::from_iter(report.notes.iter().map(|it| format!("Note: {}\n", printable(it))));
-    if notes.is_empty() { text } else { text + "\n" + &notes }
+    if notes.is_empty() { text } else { format!("{text}\n{notes}") }
 }
 
 fn count(number: usize, one: &str, many: &str) -> String {
@@ -58,7 +58,7 @@ pub fn summary(report: &Report) -> Vec<Vec<String>> {
         fabric += &format!(" in {} subnets", report.subnets);
     }
     let mut rows =
-        vec![row!("Fabric", fabric + ", " + &count(report.switches, "switch", "switches"))];
+        vec![row!("Fabric", fabric + ", " + count(report.switches, "switch", "switches").as_str())];
     rows.extend(
         report.routing.iter().map(|name| row!("Routing", format!("{name}, by the built-in SM"))),
     );
@@ -105,7 +105,7 @@ pub fn summary(report: &Report) -> Vec<Vec<String>> {
         rows.push(row!("Oversubscribed links", report.oversubscribed_links));
     }
     let before = was(&|it| percent(it.effective_bisection_before));
-    rows.push(row!("Effective bisection", percent(report.effective_bisection) + &before));
+    rows.push(row!("Effective bisection", percent(report.effective_bisection) + before.as_str()));
     rows.push(row!("Degraded links", report.degraded_links.len()));
     let trees = &report.multicast_trees;
     let broken = trees.iter().filter(|tree| tree.has_loop || !tree.cut_members.is_empty()).count();

@@ -2,6 +2,7 @@
 
 mod bench;
 mod caps;
+mod check;
 mod common;
 mod ctl;
 mod diagnoses;

@@ -1,4 +1,4 @@
-//! The topology, partition and profile parsers, and what is built from the files that they accept.
+//! The topology, partition, profile and table parsers, and what is built from the files that they accept.
 //!
 //! An input's first byte says which kind of file follows.
 
@@ -10,13 +10,14 @@ use ib_protocol::diagnosis::Severity;
 use lab::driver::{Options, Testbed};
 use lab::{LabOptions, Profile};
 
-use crate::Reached;
 use crate::fabric::subnet::Subnet;
+use crate::{Reached, dumps};
 
 const TOPOLOGY: u8 = 0;
 const PARTITIONS: u8 = 1;
 const PROFILE: u8 = 2;
 const GENERATOR: u8 = 3;
+const TABLES: u8 = 4;
 /// A topology with more ports than this is only parsed.
 const MAX_PORTS: usize = 600;
 /// A few digits can ask a generator for a subnet whose size alone breaks the bounds.
@@ -24,10 +25,11 @@ const MAX_GENERATOR_DIGITS: usize = 3;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let Some((kind, file)) = input.split_first() else { return Reached::new() };
-    let outcome = match kind % 4 {
+    let outcome = match kind % 5 {
         TOPOLOGY => topology(file),
         PARTITIONS => partitions(file),
         PROFILE => profile(file),
+        TABLES => dumps::run(file),
         _ => generator(file),
     };
     if let Err(refusal) = &outcome {
@@ -140,6 +142,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         let topology = Topology::generate(text).expect("a valid description");
         texts.extend([(GENERATOR, text.to_owned()), (TOPOLOGY, topology.to_ibnetdiscover())]);
     }
+    texts.extend(dumps::seeds().into_iter().map(|text| (TABLES, text)));
     let mut seeds = Vec::new();
     for (kind, text) in texts {
         seeds.push([&[kind], text.as_bytes()].concat());

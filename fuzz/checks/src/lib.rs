@@ -7,6 +7,7 @@
 mod bounds;
 mod card;
 mod choices;
+mod dumps;
 mod fabric;
 mod files;
 mod packets;

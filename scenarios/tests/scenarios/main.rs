@@ -1,5 +1,6 @@
 //! Scripts, run as `hcasim run` runs them. None boots a guest.
 
+mod check;
 mod cost;
 mod docs;
 mod failures;

@@ -81,7 +81,7 @@ impl Attack {
     fn new(choose: &mut Choices) -> Self {
         let mut options = FabricOptions::default();
         options.lmc = choose.pick(&[None, Some(1), Some(3)]);
-        options.routing = choose.pick(&[Routing::MinHop, Routing::UpDown]);
+        options.routing = choose.pick(Routing::ALL);
         options.m_key = choose.pick(&[0, M_KEY]);
         options.sm_at = choose.one_in(4).then(|| RING.nodes_of(NodeKind::Ca).nth(1)).flatten();
         if choose.any() {
