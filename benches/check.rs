@@ -13,8 +13,8 @@ const MAX_SWEEPS: f64 = 5.0;
 const MAX_MEGABYTES: f64 = 1000.0;
 const MIN_SPEED_UP: f64 = 20.0;
 const MAX_FAILURE_SECONDS: f64 = 60.0;
-/// The largest tree that `ibdmchk` finishes in ten minutes on the machine of docs/check.md.
-const USUAL_PORTS: &str = "28";
+/// About the largest tree that `ibdmchk` finishes in ten minutes.
+const USUAL_PORTS: &str = "36";
 /// Prints the peak memory of the command that it runs, in KiB.
 const PEAK: &str = "import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)

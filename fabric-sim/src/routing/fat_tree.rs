@@ -18,8 +18,9 @@ pub(super) struct FatTree {
     ways_through: Vec<u32>,
     /// By switch: the links to choose from for the destination in hand.
     exits: Vec<Vec<Edge>>,
-    /// By switch: its link for the LID in hand, if that carries traffic.
+    /// By switch: its link for the LID in hand if one is chosen, and whether any host's route takes it.
     chosen: Vec<Option<Edge>>,
+    carries: Vec<bool>,
 }
 
 impl FatTree {
@@ -36,6 +37,7 @@ impl FatTree {
             ways_through: vec![0; edges.len()],
             exits: vec![Vec::new(); edges.len()],
             chosen: vec![None; edges.len()],
+            carries: vec![false; edges.len()],
         };
         Ok((tree, paths))
     }
@@ -59,11 +61,17 @@ impl FatTree {
         // Most traffic goes to ports' first LIDs, so those are spread out among themselves.
         let mut targets = targets.to_vec();
         targets.sort_by_key(|target| target.path);
-        for target in targets {
+        // The LIDs that are left over get no way, as each would double up with another's.
+        let links = paths.ups[paths.destination].len().clamp(1, targets.len().max(1));
+        let with_ways = targets.len() / links * links;
+        for (index, target) in targets.into_iter().enumerate() {
             self.chosen.fill(None);
-            let way = self.choose_way_down(paths, target.path);
-            self.join(way, paths, loads);
-            self.route_the_rest(paths, loads);
+            if index < with_ways {
+                let way = self.choose_way_down(paths, target.path);
+                self.join(way, paths, loads);
+            }
+            let spread = (index >= with_ways).then_some(paths.destination + index);
+            self.finish_routes(paths, loads, spread);
             for at in others(self.exits.len()) {
                 set(at, target.key, port(self.chosen[at].as_ref().or(self.exits[at].first())));
             }
@@ -116,37 +124,42 @@ impl FatTree {
 
     /// Sends the switches below the way up towards it, wherever that is as short as any route.
     fn join(&mut self, mut joined: Vec<usize>, paths: &Paths, loads: &mut Tally) {
-        let (way, mut next) = (joined.len(), 0);
+        let mut next = 0;
         while let Some(&at) = joined.get(next) {
-            for &down in &paths.downs[at] {
+            for &down in paths.downs[at].iter().filter(|it| paths.is_behind(it.to(), at, false)) {
                 let (below, up) = (down.to(), reversed(down, at));
-                if !paths.is_behind(below, at, false) {
-                    continue;
-                }
+                // There is a choice where links are parallel, or a core has several spines of a pod.
+                let mut load = |up: Edge| {
+                    let onwards = self.chosen[up.to()].map(|next| *loads.at(up.to(), next.port));
+                    *loads.at(below, up.port) + onwards.unwrap_or(0)
+                };
                 match self.chosen[below] {
                     None => joined.push(below),
-                    // Of parallel links, the one that carries the least.
-                    Some(other)
-                        if other.to == up.to
-                            && *loads.at(below, up.port) < *loads.at(below, other.port) => {}
+                    Some(other) if load(up) < load(other) => {}
                     Some(_) => continue,
                 }
                 self.chosen[below] = Some(up);
             }
             next += 1;
         }
-        for &at in &joined[way..] {
-            self.chosen[at].into_iter().for_each(|edge| *loads.at(at, edge.port) += 1);
-        }
     }
 
-    /// Senders that lack a link to the way take the links that carry the least.
-    fn route_the_rest(&mut self, paths: &Paths, loads: &mut Tally) {
-        for &sender in &self.senders {
-            let mut at = sender;
-            while at != paths.destination && self.chosen[at].is_none() {
-                let exit = self.exits[at].iter().min_by_key(|edge| *loads.at(at, edge.port));
-                let Some(&exit) = exit else { break };
+    /// Follows each sender's route, and counts its links. Where it has not joined the way, it takes
+    /// the link that carries the least, or for a LID to `spread` each link in turn.
+    fn finish_routes(&mut self, paths: &Paths, loads: &mut Tally, spread: Option<usize>) {
+        self.carries.fill(false);
+        for (index, &sender) in self.senders.iter().enumerate() {
+            let (mut at, mut turn) = (sender, spread.map(|start| start + index));
+            while at != paths.destination && !std::mem::replace(&mut self.carries[at], true) {
+                let exits = &self.exits[at];
+                let exit = self.chosen[at].or_else(|| match &mut turn {
+                    Some(turn) => {
+                        let rest = turn.checked_div(exits.len())?;
+                        Some(exits[std::mem::replace(turn, rest) % exits.len()])
+                    }
+                    None => exits.iter().copied().min_by_key(|edge| *loads.at(at, edge.port)),
+                });
+                let Some(exit) = exit else { break };
                 *loads.at(at, exit.port) += 1;
                 self.chosen[at] = Some(exit);
                 at = exit.to();

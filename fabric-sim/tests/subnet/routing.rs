@@ -113,6 +113,43 @@ fn fat_tree_routing_shares_out_tapered_and_parallel_links_evenly() {
     assert_eq!(Vec::from_iter(report.links.iter().map(|link| link.routes)), [8 * 16 / 4; 24]);
 }
 
+#[test]
+fn fat_tree_routing_spreads_the_lids_that_a_lost_spine_leaves_over() {
+    let tree = generate("fat-tree:12,levels=2");
+    let spine = tree.find("spine1").unwrap();
+    let is_kept = |cable: &Cable| cable.ends.iter().all(|end| end.node != spine);
+    let damaged = recabled(&tree, |cable| Some(cable).filter(is_kept)).finish().unwrap();
+    let bench = Bench::with(damaged, |options| {
+        (options.routing, options.sm_at) = (Routing::FatTree, tree.find("leaf1"))
+    });
+    // Five links share 6 × 66 routes. Two LIDs on one would make 132.
+    assert_eq!(check(&bench).max_routes_per_link, 84);
+}
+
+#[test]
+fn fat_tree_routing_uses_each_spine_of_a_pod_that_a_core_has() {
+    // Two pods of four leaves and four spines, and four cores with a cable to every spine.
+    let mut builder = Builder::default();
+    let mut add = |kind, guid: u64| {
+        builder.add_node(Node::new(kind, Guid(guid << 8), format!("n{guid}"), 8)).unwrap()
+    };
+    let switches = Vec::from_iter((1..=20).map(|guid| add(NodeKind::Switch, guid)));
+    let hosts = Vec::from_iter((21..53).map(|guid| add(NodeKind::Ca, guid)));
+    for (at, way) in (0..8u8).flat_map(|at| (0..4u8).map(move |way| (at, way))) {
+        let switch = |index: u8| switches[usize::from(index)];
+        for (lower, upper) in [
+            (hosts[usize::from(4 * at + way)].port(1), switch(at).port(1 + way)),
+            (switch(at).port(5 + way), switch(8 + at / 4 * 4 + way).port(1 + at % 4)),
+            (switch(8 + at).port(5 + way), switch(16 + way).port(1 + at)),
+        ] {
+            builder.add_cable(Cable::new(lower, upper)).unwrap();
+        }
+    }
+    let report = check(&routed(builder.finish().unwrap(), Routing::FatTree));
+    // An even share is 28 routes on a leaf's links.
+    assert!(report.max_routes_per_link <= 36, "{}", report.max_routes_per_link);
+}
+
 /// Whether each switch's tables lead to each switch's own LID.
 fn switches_reach_each_other(bench: &Bench) -> bool {
     let up = Vec::from_iter(bench.switches.iter().filter(|it| bench.lid(it.port(0)).is_unicast()));

@@ -39,6 +39,8 @@ pub struct DumpReader {
     path_count: usize,
     multicast_rows: usize,
     lines: u64,
+    /// The first line that is not understood, and how many such all the files have.
+    skipped: Option<(String, u64)>,
     file: File,
 }
 
@@ -114,6 +116,7 @@ impl DumpReader {
             path_count: 0,
             multicast_rows: 0,
             lines: 0,
+            skipped: None,
             file: File::new(""),
             snapshot,
         }
@@ -144,10 +147,11 @@ impl DumpReader {
         {
             notes.push(format!("{name}: its last table is the shortest, so it may be cut off"));
         }
+        if *line == 0 {
+            notes.push(format!("{name} is empty"));
+        }
         if let (count @ 1.., first) = unknown {
-            notes.push(format!(
-                "{name}:{first}: lines that are no part of a table are skipped: {count}"
-            ));
+            self.skipped.get_or_insert_with(|| (format!("{name}:{first}"), 0)).1 += count;
         }
         if let (count @ 1.., first) = strangers {
             notes.push(format!(
@@ -159,7 +163,10 @@ impl DumpReader {
 
     /// The snapshot, unless a switch has no table though others of its subnet have.
     pub fn finish(self) -> Result<Snapshot, CheckError> {
-        let Self { mut snapshot, tables, owners, paths, .. } = self;
+        let Self { mut snapshot, tables, owners, paths, skipped, .. } = self;
+        snapshot.notes.extend(skipped.map(|(place, count)| {
+            format!("{place}: lines like this, which are no part of a table, are skipped: {count}")
+        }));
         let (dumped, mut missing): (Vec<_>, Vec<_>) =
             (0..tables.len()).partition(|&at| !tables[at].is_empty());
         let dumped = FxHashSet::from_iter(dumped.into_iter().map(|at| snapshot.subnets[at]));

@@ -23,7 +23,7 @@ pub fn read(
 }
 
 fn check(tables: &Tables, more: &str) -> Report {
-    judge(read(&tables.topology, &[tables.dump().as_str(), more]).unwrap(), |_| {})
+    judge(read(&tables.topology, &[tables.dump().as_str(), &format!("{more}\n")]).unwrap(), |_| {})
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_dump_that_would_give_a_wrong_verdict_is_refused() {
         (clean.replacen("99 lids", "9 valid lids", 1), "has 8 rows, but says that it has 9"),
         (clean.replace("guid 0x0002c902", "guid 0x0002c905"), "the topology lacks"),
         (tables.topology.to_ibnetdiscover(), "holds no tables"),
-        (String::new(), "no unicast table"),
+        (String::new(), "dump is empty"),
     ] {
         let refusal = read(&tables.topology, &[&text]).err().unwrap();
         assert!(refusal.contains(cause), "{refusal}");
