@@ -130,7 +130,7 @@ fn in_guests(
     let mut measurements = Vec::new();
     let status = Session::run(&lab, &guest, &[], hosts, |session| {
         session.boot(hosts)?;
-        session.wait_for_ports()?;
+        session.open(true)?;
         measurements = match session.guests.as_slice() {
             [client, server] => {
                 ::bench::measure_in_two_guests([client, server], card, rows, effort)?

@@ -52,7 +52,7 @@ pub fn run(mut args: DemoArgs) -> anyhow::Result<Status> {
     let capture = std::path::absolute(args.lab.pcap.get_or_insert(DEFAULT_CAPTURE.into()))?;
     let status = Session::run(&args.lab, &args.guest, &[], 2, |session| {
         session.boot(2)?;
-        session.wait_for_ports()?;
+        session.open(true)?;
         for step in STEPS {
             if !show(step, &session.guests[0], &session.guests[1])? {
                 eprintln!("hcasim: `{}` failed", step.command);

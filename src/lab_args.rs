@@ -9,11 +9,11 @@ use fabric_sim::topology::NodeKind;
 use fabric_sim::{FabricOptions, Partitions, Topology};
 use lab::fault::Injection;
 use lab::{Family, Lab, LabOptions, Placement};
-use qemu_glue::{ServedLab, Transport};
+use qemu_glue::{GuestServer, ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::files::Stream;
 use runtime::umad::ToolServer;
-use runtime::{Printer, Runtime, RuntimeOptions, Summary};
+use runtime::{PacketRing, Printer, Runtime, RuntimeOptions, Strictness, Summary};
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;
@@ -82,9 +82,14 @@ pub struct LabArgs {
     #[arg(long, value_name = "FAULT")]
     fault: Vec<Injection>,
 
-    /// Open the socket for `hcasim ctl` in this directory [default: only `serve` has one]
+    /// Open the socket for `hcasim ctl` and `--join` in this directory [default: for `serve` its
+    /// socket directory, for `up` HCASIM_LAB, and otherwise none]
     #[arg(long, value_name = "DIR")]
     pub control: Option<PathBuf>,
+
+    /// Keep so many MiB of the latest packets, for the control socket's request `capture`
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u8).range(1..=128))]
+    keep_packets: Option<u8>,
 
     #[command(flatten)]
     strict: StrictArgs,
@@ -103,13 +108,13 @@ impl LabArgs {
         options.get_arguments().map(|option| option.get_id().clone()).collect()
     }
 
-    /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`. With
-    /// `admits_tools`, programs on the host can join. `transport_of` is given each host, from 0.
+    /// Starts a lab with the cards of `hosts` hosts on sockets in `socket_dir`. `guests` is
+    /// given if hcasim boots those hosts. `transport_of` is given each host, from 0.
     pub fn start(
         &self,
         hosts: usize,
         socket_dir: &Path,
-        admits_tools: bool,
+        guests: Option<&GuestServer>,
         transport_of: impl Fn(usize) -> Transport,
     ) -> anyhow::Result<ServedLab> {
         self.strict.check()?;
@@ -118,6 +123,8 @@ impl LabArgs {
         let lab = Lab::new(&lab)?;
         let mut options = RuntimeOptions::default();
         options.pcap.clone_from(&self.pcap);
+        let packets = self.keep_packets.map(|size| PacketRing::new(usize::from(size) << 20));
+        options.packets.clone_from(&packets);
         // It queues what a full pipe has no room for, where the lab would otherwise stand still.
         let diagnoses = Stream::create(Path::new("/proc/self/fd/2"))?;
         options.printer = Printer::new(diagnoses, tracing::enabled!(tracing::Level::INFO));
@@ -127,16 +134,25 @@ impl LabArgs {
             std::process::exit(Status::Failed as i32);
         }));
         let mut runtime = Runtime::new(lab, options)?;
+        let owner = guests.map(|it| it.attach(&mut runtime, cards_a_host)).transpose()?;
         if let Some(directory) = &self.control {
-            runtime.add(|watcher, lab| ControlServer::bind(watcher, lab, directory))?;
+            runtime.add(|watcher, lab| {
+                let server = ControlServer::bind(watcher, lab, directory)?;
+                Ok(server.with_owner(owner).with_packets(packets))
+            })?;
         }
         for fault in &self.fault {
             runtime.lab().inject(fault.clone()).context("--fault")?;
         }
-        if admits_tools {
-            runtime.add(|watcher, _| ToolServer::bind(watcher, socket_dir))?;
+        // The sockets of hcasim's own guests are in a directory that the user does not know.
+        if let Some(directory) = guests.map_or(Some(socket_dir), |_| self.control.as_deref()) {
+            runtime.add(|watcher, _| ToolServer::bind(watcher, directory))?;
         }
         Ok(ServedLab::start_with(runtime, socket_dir, cards_a_host, transport_of)?)
+    }
+
+    pub fn strictness(&self) -> Strictness {
+        self.strict.strictness()
     }
 
     /// Prints the totals of a finished lab. The status is `Failed` if the lab or its capture
@@ -145,7 +161,7 @@ impl LabArgs {
         match outcome {
             Ok(summary) => {
                 eprint!("{summary}");
-                let objections = self.strict.strictness().objections(&summary);
+                let objections = self.strictness().objections(&summary);
                 objections.iter().for_each(|objection| eprintln!("hcasim: {objection}"));
                 if objections.is_empty() { Status::Success } else { Status::Failed }
             }

@@ -9,13 +9,16 @@ mod check;
 mod ctl;
 mod demo;
 mod doctor;
+mod down;
 mod exec;
 mod files;
 mod fuzz;
 mod guest_args;
+mod host_args;
 mod job_control;
 mod kit;
 mod lab_args;
+mod lab_directory;
 mod launchers;
 mod logging;
 mod manual;
@@ -30,6 +33,7 @@ mod status;
 mod strict_args;
 mod tool;
 mod topology;
+mod up;
 
 use std::process::ExitCode;
 
@@ -69,7 +73,9 @@ enum Command {
     Demo(Box<demo::DemoArgs>),
     /// Say what is missing on this machine, and how to get it
     Doctor,
-    /// Boot guests with cards, and run a command or a shell in them
+    /// End a lab that `up` started, and report on it
+    Down(down::DownArgs),
+    /// Boot guests with cards, or join some that are up, and run a command or a shell in them
     Exec(Box<exec::ExecArgs>),
     /// Fuzz the Linux driver with a card that spoils chosen replies
     #[command(subcommand)]
@@ -92,6 +98,8 @@ enum Command {
     Tool(Box<tool::ToolArgs>),
     /// Check, summarise, sweep or draw a topology
     Topology(topology::TopologyArgs),
+    /// Boot guests with cards, and leave them running for `exec --join`
+    Up(Box<up::UpArgs>),
 }
 
 /// Runs a subcommand. An `Err` is bad usage or bad input: it is printed, and the status is 2.
@@ -108,6 +116,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Ctl(args) => ctl::run(&args),
         Command::Demo(args) => demo::run(*args),
         Command::Doctor => Ok(doctor::run()),
+        Command::Down(args) => down::run(&args),
         Command::Exec(args) => exec::run(&args),
         Command::Fuzz(command) => fuzz::run(command),
         Command::Kit(command) => kit::run(command),
@@ -116,6 +125,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Serve(args) => serve::run(&args),
         Command::Tool(args) => tool::run(&args),
         Command::Topology(args) => topology::run(&args),
+        Command::Up(args) => up::run(*args),
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use runtime::files::{Place, Sink};
 
@@ -32,6 +32,7 @@ macro_rules! eprintln {
 static FAILURE: OnceLock<String> = OnceLock::new();
 static STDOUT: LazyLock<Shared> = LazyLock::new(|| Mutex::new(Sink::open(Place::Stdout)));
 static STDERR: LazyLock<Shared> = LazyLock::new(|| Mutex::new(Sink::open(Place::Stderr)));
+static TRANSCRIPT: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 
 /// Locked, so that threads' lines do not mix.
 type Shared = Mutex<io::Result<Sink>>;
@@ -49,12 +50,24 @@ pub struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        transcript().iter_mut().for_each(|copy| copy.extend(bytes));
         write_to(&STDERR, bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Does `work`, and also gives what was printed to standard error meanwhile.
+pub fn with_transcript<T>(work: impl FnOnce() -> T) -> (T, String) {
+    *transcript() = Some(Vec::new());
+    let result = work();
+    (result, String::from_utf8_lossy(&transcript().take().unwrap_or_default()).into_owned())
+}
+
+fn transcript() -> MutexGuard<'static, Option<Vec<u8>>> {
+    TRANSCRIPT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Standard output, whose first failure is kept.

@@ -19,7 +19,12 @@ impl Progress {
 
     /// A line that stays.
     pub fn say(&self, text: &str) {
-        self.spinner.suspend(|| eprintln!("hcasim: {text}"));
+        self.show(&format!("hcasim: {text}\n"));
+    }
+
+    /// Whole lines, as they are.
+    pub fn show(&self, lines: &str) {
+        self.spinner.suspend(|| eprint!("{lines}"));
     }
 
     /// A step of long work. It stays as a line, also when there is no terminal.

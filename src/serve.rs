@@ -80,7 +80,7 @@ pub fn run(args: &ServeArgs) -> anyhow::Result<Status> {
             "User-Mode Linux cannot name a socket in {path}: choose a --socket-dir with no space, colon or quote"
         );
     }
-    let lab = lab_args.start(hosts, directory, true, |host| args.transport_of(host))?;
+    let lab = lab_args.start(hosts, directory, None, |host| args.transport_of(host))?;
     print_arguments(&lab, args).context("cannot print the guests' arguments")?;
     let advice = match hosts {
         0 => "run programs with `hcasim tool --join` and that directory",

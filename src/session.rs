@@ -1,17 +1,21 @@
-//! A lab with booted guests, from start to finish: what `exec`, `demo` and `bench` share.
+//! A lab with booted guests, from start to finish: what `exec`, `up`, `demo` and `bench` share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ib_protocol::text::shell_quoted;
-use qemu_glue::Transport;
 use qemu_glue::guest::{Guest, GuestError};
+use qemu_glue::{GuestServer, Transport};
+use runtime::control::Conclusion;
 use runtime::files::private_folder;
 
 use crate::files::claims;
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
 use crate::launchers::Launchers;
+use crate::output::with_transcript;
 use crate::progress::Progress;
 use crate::signals::catch_signals;
 use crate::status::Status;
@@ -24,7 +28,12 @@ pub struct Session {
     /// Each host's cards.
     sockets: Vec<Vec<PathBuf>>,
     gdb: bool,
-    pub guests: Vec<Guest>,
+    /// Those that were started on Linux.
+    pub guests: Arc<Vec<Guest>>,
+    /// The last host, if it was started on iPXE.
+    pub netbooted: Option<Guest>,
+    server: GuestServer,
+    cancel: Arc<AtomicBool>,
     /// How many of each guest's ports a subnet manager will bring up.
     managed_ports: Vec<usize>,
 }
@@ -33,6 +42,18 @@ impl Session {
     /// Starts a lab for `hosts` guests, does `work`, which boots them, and reports whatever went
     /// wrong in them meanwhile. The nodes in `uml` are User-Mode Linux.
     pub fn run(
+        lab_args: &LabArgs,
+        guest_args: &GuestArgs,
+        uml: &[usize],
+        hosts: usize,
+        work: impl FnOnce(&mut Self) -> Result<Status, GuestError>,
+    ) -> anyhow::Result<Status> {
+        Self::run_leaving(0, lab_args, guest_args, uml, hosts, work)
+    }
+
+    /// As [`Self::run`], where the last `spare` hosts will not be started on Linux.
+    pub fn run_leaving(
+        spare: usize,
         lab_args: &LabArgs,
         guest_args: &GuestArgs,
         uml: &[usize],
@@ -51,21 +72,29 @@ impl Session {
 
         let sockets = private_folder()?;
         let transport_of = |host| launchers.transport(host + 1);
-        let lab = lab_args.start(hosts, sockets.path(), false, transport_of)?;
+        let server = GuestServer::new(hosts - spare, lab_args.strictness(), cancel.clone());
+        let lab = lab_args.start(hosts, sockets.path(), Some(&server), transport_of)?;
         let managed_ports = (0..hosts).map(|host| lab.managed_ports(host)).collect();
 
         let mut session = Self {
             launchers,
             sockets: (0..hosts).map(|host| lab.sockets(host).to_vec()).collect(),
             gdb: guest_args.gdb,
-            guests: Vec::new(),
+            guests: Arc::default(),
+            netbooted: None,
+            server: server.clone(),
+            cancel,
             managed_ports,
         };
         let outcome = work(&mut session);
-        let guest_status = session.conclude(outcome);
-        let lab_status = lab_args.conclude(lab.finish());
-        let status = if guest_status == Status::Success { lab_status } else { guest_status };
+        server.close();
+        let (status, report) = with_transcript(|| {
+            let guest_status = session.conclude(outcome);
+            let lab_status = lab_args.conclude(lab.finish());
+            if guest_status == Status::Success { lab_status } else { guest_status }
+        });
         drop(sockets);
+        server.conclude(&Conclusion { status: status as u8, report });
         signal.die_if_any()?;
         Ok(status)
     }
@@ -86,33 +115,50 @@ impl Session {
         }
     }
 
-    pub fn wait_for_ports(&self) -> Result<(), GuestError> {
+    /// Whether a signal, or `hcasim down`, has asked for the end.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+
+    /// Perhaps waits for active ports, and then lets the commands of `exec --join` start.
+    pub fn open(&self, waits_for_ports: bool) -> Result<(), GuestError> {
+        let outcome = if waits_for_ports { self.wait_for_ports() } else { Ok(()) };
+        self.server.open();
+        outcome
+    }
+
+    fn wait_for_ports(&self) -> Result<(), GuestError> {
         let progress = Progress::new();
         progress.step("waiting for active ports");
-        let managed = self.guests.iter().zip(&self.managed_ports);
-        managed
-            .filter(|(_, ports)| **ports > 0)
-            .try_for_each(|(guest, &ports)| guest.wait_for_ports(ports, PORTS_LIMIT))
+        let managed = self.guests.iter().chain(&self.netbooted).zip(&self.managed_ports);
+        managed.filter(|(_, ports)| **ports > 0).try_for_each(|(guest, &ports)| {
+            unless_off(
+                guest.wait_until_ready().and_then(|()| guest.wait_for_ports(ports, PORTS_LIMIT)),
+            )
+        })
     }
 
     /// Boots the first `count` hosts.
     pub fn boot(&mut self, count: usize) -> Result<(), GuestError> {
+        let mut guests = Vec::new();
         for node in 1..=count {
             let guest =
                 self.launchers.of(node).start(node, self.sockets.len(), self.sockets(node))?;
             self.offer_gdb(&guest);
-            self.guests.push(guest);
+            guests.push(guest);
         }
+        self.guests = Arc::new(guests);
+        self.server.adopt(&self.guests, &self.managed_ports);
         let progress = Progress::new();
         progress.step("booting");
-        self.guests.iter().try_for_each(Guest::wait_until_ready)
+        self.guests.iter().try_for_each(|guest| unless_off(guest.wait_until_ready()))
     }
 
     /// Ends the guests. A kernel's report fails even work that succeeded.
     fn conclude(self, outcome: Result<Status, GuestError>) -> Status {
         let shown = outcome.as_ref().err().map(ToString::to_string).unwrap_or_default();
         let mut status = outcome.unwrap_or_else(|error| report(&error));
-        for guest in &self.guests {
+        for guest in self.guests.iter().chain(&self.netbooted) {
             for found in guest.kernel_reports() {
                 if !found.lines.iter().all(|line| shown.contains(line)) {
                     eprintln!("hcasim: node{}'s kernel reported: {found}", guest.node());
@@ -123,6 +169,14 @@ impl Session {
             }
         }
         status
+    }
+}
+
+/// Nothing is expected of a guest whose power a fault has cut.
+fn unless_off(outcome: Result<(), GuestError>) -> Result<(), GuestError> {
+    match outcome {
+        Err(GuestError::PoweredOff { .. }) => Ok(()),
+        outcome => outcome,
     }
 }
 

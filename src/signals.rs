@@ -1,10 +1,12 @@
 //! The signals that end hcasim in good order.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
@@ -54,6 +56,11 @@ pub fn cancel_on_signals(cancel: &Arc<AtomicBool>) -> io::Result<()> {
         unsafe { low_level::register(signal, runtime::files::hurry) }?;
     }
     Ok(())
+}
+
+/// Waits for the end of the process that has this pidfd.
+pub fn wait_for_exit(process: &OwnedFd) {
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(process, PollFlags::IN)], None));
 }
 
 impl Caught {

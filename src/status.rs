@@ -11,3 +11,11 @@ pub enum Status {
     /// `git bisect run` skips a commit on this status.
     NeverBooted = 125,
 }
+
+impl Status {
+    /// That of another hcasim, which has ended with `code`.
+    pub fn of(code: i32) -> Self {
+        let known = [Self::Success, Self::BadInput, Self::NeverBooted];
+        known.into_iter().find(|&status| status as i32 == code).unwrap_or(Self::Failed)
+    }
+}

@@ -68,6 +68,7 @@ fn main() -> io::Result<()> {
                         .extend(Process::start(id, &arguments, terminal, &host).map(|p| (id, p)));
                 }
                 Message::Input { id, data } => with(&processes, id, |p| p.feed(data)),
+                Message::OutputTaken { id, count } => with(&processes, id, |p| p.note_taken(count)),
                 Message::Signal { id, signal } => with(&processes, id, |p| p.signal(signal)),
                 Message::Resize { id, size } => with(&processes, id, |p| p.resize(size)),
                 _ => {}

@@ -7,20 +7,27 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use crate::protocol::{CHUNK, Message, Stream, TerminalSize};
+use crate::protocol::{CHUNK, Message, OUTPUT_WINDOW, Stream, TerminalSize};
 use crate::{Host, system};
 
 /// The most that a pipe can hold, and so the most that a command can have left unread in one.
 const PIPE_LIMIT: usize = 1 << 20;
+/// How often a command whose output is held up is looked at, in case it has been killed.
+const HELD_POLL: Duration = Duration::from_millis(100);
 
 pub struct Process {
     group: u32,
     input: Sender<Vec<u8>>,
     terminal: Option<File>,
     reporter: JoinHandle<()>,
+    /// How much of its output the host has taken.
+    taken: Arc<AtomicUsize>,
 }
 
 struct Started {
@@ -73,9 +80,10 @@ impl Process {
         })?;
 
         let exited = system::exit_notice(group)?;
-        let host = host.clone();
+        let (host, taken) = (host.clone(), Arc::<AtomicUsize>::default());
+        let progress = taken.clone();
         let reporter = thread::Builder::new().spawn(move || {
-            forward_output(id, &mut outputs, &exited, &host);
+            forward_output(id, &mut outputs, &exited, &progress, &host);
             let wait_status = child.wait().map_or(1 << 8, ExitStatusExt::into_raw);
             host.send(&Message::Exited { id, wait_status });
             // A daemon that the command left behind must not die of a closed pipe.
@@ -83,7 +91,7 @@ impl Process {
                 thread::spawn(move || io::copy(&mut output, &mut io::sink()));
             }
         })?;
-        Ok(Self { group, input, terminal, reporter })
+        Ok(Self { group, input, terminal, reporter, taken })
     }
 
     pub fn is_running(&self) -> bool {
@@ -94,6 +102,11 @@ impl Process {
     pub fn feed(&self, data: Vec<u8>) {
         // The command may have closed its input.
         let _ = self.input.send(data);
+    }
+
+    pub fn note_taken(&self, count: u32) {
+        self.taken.fetch_add(count as usize, Ordering::Relaxed);
+        self.reporter.thread().unpark();
     }
 
     pub fn signal(&self, signal: i32) {
@@ -128,14 +141,25 @@ fn on_terminal(mut command: Command, size: TerminalSize) -> io::Result<Started> 
 
 /// Forwards output until the command exits, and then what it left in its pipes. Waiting for the
 /// pipes' ends instead would also wait for every daemon that it started.
-fn forward_output(id: u32, outputs: &mut Vec<(Stream, File)>, exited: &OwnedFd, host: &Host) {
+fn forward_output(
+    id: u32,
+    outputs: &mut Vec<(Stream, File)>,
+    exited: &OwnedFd,
+    taken: &AtomicUsize,
+    host: &Host,
+) {
     let mut buffer = vec![0; CHUNK];
     let mut allowance = outputs.len() * PIPE_LIMIT;
+    let mut sent = 0;
     while allowance > 0 {
         let mut sources: Vec<_> = outputs.iter().map(|(_, file)| file.as_fd()).collect();
         sources.push(exited.as_fd());
         // Look at the exit first: output that precedes it is then sure to be seen.
         let has_exited = system::readable(&[exited.as_fd()], false)[0];
+        if !has_exited && sent >= taken.load(Ordering::Relaxed) + OUTPUT_WINDOW {
+            thread::park_timeout(HELD_POLL);
+            continue;
+        }
         let ready = system::readable(&sources, !has_exited);
         if has_exited && !ready[..outputs.len()].contains(&true) {
             return;
@@ -154,6 +178,7 @@ fn forward_output(id: u32, outputs: &mut Vec<(Stream, File)>, exited: &OwnedFd, 
                     data: buffer[..length].to_vec(),
                 });
             }
+            sent += length;
             if has_exited {
                 allowance = allowance.saturating_sub(length);
             }

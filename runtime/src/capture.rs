@@ -19,6 +19,7 @@ const ERF_HEADER_LEN: usize = 16;
 const FLUSH_AT: usize = 256 * 1024;
 
 /// A capture file. It only ever grows by whole packets.
+#[derive(Clone)]
 pub struct Capture(Arc<Mutex<Recorder>>);
 
 impl Capture {
@@ -31,7 +32,7 @@ impl Capture {
 
     /// Records the packets of `lab`'s cards from now on.
     pub fn tap(&self, lab: &mut Lab) {
-        let capture = Self(Arc::clone(&self.0));
+        let capture = self.clone();
         lab.set_tap(move |now, packet| capture.record(now, packet));
     }
 
@@ -80,31 +81,12 @@ impl Recorder {
     fn create(path: &Path, start: Duration) -> io::Result<Self> {
         let mut recorder =
             Self { start, stream: Stream::create(path)?, pending: Vec::new(), failure: None };
-        let header = PcapHeader {
-            datalink: DataLink::ERF,
-            endianness: Endianness::Little,
-            ..PcapHeader::default()
-        };
-        header.write_to(&mut recorder.pending).map_err(io::Error::other)?;
+        append_header(&mut recorder.pending)?;
         recorder.write_out().map(|()| recorder)
     }
 
     fn record(&mut self, now: Time, packet: &[u8]) -> io::Result<()> {
-        let stamp = self.start + (now - Time::ZERO);
-        let seconds = u32::try_from(stamp.as_secs()).map_err(io::Error::other)?;
-        let fraction = (u64::from(stamp.subsec_nanos()) << 32) / 1_000_000_000;
-        let wire_len = u16::try_from(packet.len()).map_err(io::Error::other)?;
-        let record_len = u16::try_from(ERF_HEADER_LEN + packet.len()).map_err(io::Error::other)?;
-        let lost_packets = 0_u16;
-
-        // pcap's own header: the time, and the length as captured and as sent.
-        let header = [seconds, stamp.subsec_micros(), record_len.into(), record_len.into()];
-        self.pending.extend(header.map(u32::to_le_bytes).as_flattened());
-        self.pending.extend((stamp.as_secs() << 32 | fraction).to_le_bytes());
-        self.pending.extend([ERF_TYPE_INFINIBAND, ERF_FLAG_VARYING_LENGTH]);
-        self.pending
-            .extend([record_len, lost_packets, wire_len].map(u16::to_be_bytes).as_flattened());
-        self.pending.extend_from_slice(packet);
+        append_record(&mut self.pending, self.start + (now - Time::ZERO), packet)?;
         if self.pending.len() >= FLUSH_AT { self.write_out() } else { Ok(()) }
     }
 
@@ -113,4 +95,31 @@ impl Recorder {
         self.pending.clear();
         outcome
     }
+}
+
+pub(crate) fn append_header(file: &mut Vec<u8>) -> io::Result<()> {
+    let header = PcapHeader {
+        datalink: DataLink::ERF,
+        endianness: Endianness::Little,
+        ..PcapHeader::default()
+    };
+    header.write_to(file).map(drop).map_err(io::Error::other)
+}
+
+/// `stamp` counts from 1970.
+pub(crate) fn append_record(file: &mut Vec<u8>, stamp: Duration, packet: &[u8]) -> io::Result<()> {
+    let seconds = u32::try_from(stamp.as_secs()).map_err(io::Error::other)?;
+    let fraction = (u64::from(stamp.subsec_nanos()) << 32) / 1_000_000_000;
+    let wire_len = u16::try_from(packet.len()).map_err(io::Error::other)?;
+    let record_len = u16::try_from(ERF_HEADER_LEN + packet.len()).map_err(io::Error::other)?;
+    let lost_packets = 0_u16;
+
+    // pcap's own header: the time, and the length as captured and as sent.
+    let header = [seconds, stamp.subsec_micros(), record_len.into(), record_len.into()];
+    file.extend(header.map(u32::to_le_bytes).as_flattened());
+    file.extend((stamp.as_secs() << 32 | fraction).to_le_bytes());
+    file.extend([ERF_TYPE_INFINIBAND, ERF_FLAG_VARYING_LENGTH]);
+    file.extend([record_len, lost_packets, wire_len].map(u16::to_be_bytes).as_flattened());
+    file.extend_from_slice(packet);
+    Ok(())
 }

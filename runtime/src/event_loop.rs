@@ -19,7 +19,9 @@ use rustix::io::Errno;
 use crate::alarm::Alarm;
 use crate::clock::Instant;
 use crate::handle::Request;
-use crate::{Capture, Error, FrontEnd, LabHandle, Printer, RunningLab, Summary, Watched, Watcher};
+use crate::{
+    Capture, Error, FrontEnd, LabHandle, PacketRing, Printer, RunningLab, Summary, Watched, Watcher,
+};
 
 /// Packets moved between two looks at the sockets: tens of microseconds of work.
 const STEPS_A_TURN: usize = 128;
@@ -39,6 +41,8 @@ type FailureHook = Box<dyn FnOnce(&Error) + Send>;
 pub struct RuntimeOptions {
     /// Where to capture packets.
     pub pcap: Option<PathBuf>,
+    /// Where to keep the latest packets.
+    pub packets: Option<PacketRing>,
     /// Where diagnoses go.
     pub printer: Printer,
     /// Called on the lab's thread if it dies, after its front ends have closed.
@@ -106,12 +110,22 @@ impl Runtime {
     /// Starts the lab's thread. Only now is the capture file made, so that a lab that could not
     /// get its sockets spoils no other lab's capture.
     pub fn spawn(mut self) -> Result<RunningLab, Error> {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let start = since_1970.saturating_sub(self.started_at - Time::ZERO);
+        let start = start.saturating_sub(self.started.elapsed());
         if let Some(path) = &self.options.pcap {
-            let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            let start = since_1970.saturating_sub(self.started_at - Time::ZERO);
-            let capture = Capture::create(path, start.saturating_sub(self.started.elapsed()))?;
+            let capture = Capture::create(path, start)?;
             capture.tap(&mut self.lab);
             self.capture = Some(capture);
+        }
+        if let Some(ring) = self.options.packets.clone() {
+            ring.set_start(start);
+            // A lab has one tap.
+            let capture = self.capture.clone();
+            self.lab.set_tap(move |now, packet| {
+                ring.record(now, packet);
+                capture.iter().for_each(|capture| capture.record(now, packet));
+            });
         }
         let (handle, on_failure) = (self.handle.clone(), self.options.on_failure.take());
         let thread = std::thread::Builder::new().name("lab".into()).spawn(move || {

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::Args;
 use lab::control::{Command, help};
-use runtime::control::{Client, ClientError};
+use runtime::control::Client;
 use serde_json::Value;
 
 use crate::files::read_at_most;
+use crate::lab_directory;
 use crate::status::Status;
 
-const LAB_VARIABLE: &str = "HCASIM_LAB";
 const MAX_FILE: usize = 1 << 20;
 const EXAMPLES: &str = "\
 Examples:
@@ -28,7 +28,7 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct CtlArgs {
-    /// The lab: the directory of `serve --socket-dir` or `exec --control` [default: HCASIM_LAB]
+    /// The lab: the directory of `serve --socket-dir`, `up` or `exec --control` [default: HCASIM_LAB]
     #[arg(long, value_name = "DIR")]
     join: Option<PathBuf>,
 
@@ -50,12 +50,7 @@ pub struct CtlArgs {
 }
 
 pub fn run(args: &CtlArgs) -> anyhow::Result<Status> {
-    let Err(error) = converse(args) else { return Ok(Status::Success) };
-    if let Some(ClientError::Lost(_)) = error.downcast_ref() {
-        eprintln!("hcasim: {error:#}");
-        return Ok(Status::Failed);
-    }
-    Err(error)
+    lab_directory::conclude(converse(args).map(|()| Status::Success))
 }
 
 fn converse(args: &CtlArgs) -> anyhow::Result<()> {
@@ -86,10 +81,7 @@ fn execute(client: &mut Client, command: &Command) -> Result<Value, ClientError>
 }
 
 fn connect(args: &CtlArgs) -> anyhow::Result<Client> {
-    let from_environment = std::env::var_os(LAB_VARIABLE).filter(|value| !value.is_empty());
-    let directory = args.join.clone().or(from_environment.map(PathBuf::from));
-    let directory = directory.context("name the lab's directory with --join DIR or HCASIM_LAB")?;
-    Ok(Client::connect(&directory)?)
+    Ok(Client::connect(&lab_directory::find("--join", args.join.as_deref())?)?)
 }
 
 /// Each command with its place. All are read first, so that a typo leaves the lab as it is.

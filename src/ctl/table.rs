@@ -31,8 +31,14 @@ const NOTHING: &str = "-";
 pub fn show(command: &Command, answer: &Value) -> String {
     let rows = answer.as_array().map_or(&[][..], Vec::as_slice);
     match command {
-        Command::Inject(_) => format!("{}\n", answer["id"]),
-        Command::Events { .. } => {
+        Command::Inject(_) | Command::PowerOff { .. } | Command::Freeze { .. } => {
+            format!("{}\n", answer["id"])
+        }
+        Command::Problems { .. } => {
+            let lines = rows.iter().flat_map(|row| row["text"].as_str().unwrap_or("").lines());
+            lines.map(|line| printable(line) + "\n").collect()
+        }
+        Command::Events { .. } | Command::Console { .. } => {
             rows.iter().map(|row| cell("text", &row["text"]) + "\n").collect()
         }
         Command::Check { .. } => serde::Deserialize::deserialize(answer)

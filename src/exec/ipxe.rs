@@ -59,18 +59,16 @@ impl IpxeArgs {
 }
 
 pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
-    let hosts = usize::from(args.hosts);
+    let hosts = args.hosts.count();
     let servers = hosts - 1;
     ensure!(
         servers > 0 || args.command.is_empty(),
         "the command needs a Linux guest beside iPXE: add --hosts 2"
     );
     ensure!(!args.on.contains(&hosts), "--on node{hosts}: the last guest runs iPXE, not commands");
-    Session::run(&args.lab, &args.guest, &args.uml, hosts, |session| {
+    Session::run_leaving(1, &args.lab, &args.guest, &args.hosts.uml, hosts, |session| {
         session.boot(servers)?;
-        if !args.no_wait {
-            session.wait_for_ports()?;
-        }
+        session.open(!args.hosts.no_wait)?;
         if servers > 0 && set_up_servers(args, session, hosts)? != Status::Success {
             return Ok(Status::Failed);
         }
@@ -84,20 +82,18 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
             session.launchers.of(hosts).start_ipxe(hosts, session.sockets(hosts), ipxe)?;
         session.offer_gdb(machine.guest());
         let ending = machine.wait_beside(&session.guests, args.timeout);
-        session.guests.push(machine.into_guest());
+        session.netbooted = Some(machine.into_guest());
         prefixed.iter().for_each(Prefixed::finish);
 
         let ending = ending.map_err(|error| without_console_of(hosts, error))?;
-        if ending == IpxeEnding::LinuxBooted && !args.no_wait {
-            session.wait_for_ports()?;
-        }
+        session.open(ending == IpxeEnding::LinuxBooted && !args.hosts.no_wait)?;
         Ok(Status::Success)
     })
 }
 
 fn set_up_servers(args: &ExecArgs, session: &Session, hosts: usize) -> Result<Status, GuestError> {
     let guests = &session.guests;
-    for server in guests.iter().filter(|guest| args.chooses(guest)) {
+    for server in guests.iter().filter(|guest| args.chooses(guest.node())) {
         session.launchers.of(hosts).put_boot_files(server, hosts, hosts)?;
     }
     let (_running, ended) = mpsc::channel::<()>();

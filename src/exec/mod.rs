@@ -1,21 +1,26 @@
 //! `hcasim exec`: boots guests and runs a command, or a shell, in them.
 
 mod ipxe;
+mod join;
 mod prefix;
 mod shell;
+mod terminal;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::{Args, value_parser};
-use qemu_glue::guest::{Command, Guest, GuestError, MAX_GUESTS, Process};
+use clap::Args;
+use qemu_glue::guest::{Command, Guest, GuestError, Process};
 
 use self::ipxe::IpxeArgs;
 use self::prefix::Prefixed;
 use crate::guest_args::{GuestArgs, seconds};
+use crate::host_args::{HostArgs, node_number};
 use crate::lab_args::LabArgs;
+use crate::lab_directory;
 use crate::output::Stdout;
 use crate::session::Session;
 use crate::status::Status;
@@ -24,22 +29,18 @@ const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Args)]
 pub struct ExecArgs {
-    /// How many guests to boot
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=MAX_GUESTS as i64))]
-    hosts: u8,
+    /// Boot nothing, and use the guests of the lab that runs in this directory, or with none in
+    /// HCASIM_LAB
+    #[arg(long, value_name = "DIR", conflicts_with_all = ExecArgs::for_booting())]
+    join: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    hosts: HostArgs,
     /// Run the command only on this guest, as in node2; may be repeated [default: on all]
     #[arg(long, value_name = "NODE", value_parser = node_number, value_delimiter = ',')]
     on: Vec<usize>,
-    /// Make this guest User-Mode Linux, with sanitizers, in place of QEMU; may be repeated.
-    /// --kernel then names a source tree
-    #[arg(long, value_name = "NODE", value_parser = node_number, value_delimiter = ',')]
-    uml: Vec<usize>,
     /// Fail if the command has not ended after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// Start the command without waiting for active ports
-    #[arg(long)]
-    no_wait: bool,
     /// The command, run as root with HCASIM_NODE set to 1, 2 and so on [default: a shell]
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -53,39 +54,50 @@ pub struct ExecArgs {
 }
 
 impl ExecArgs {
+    /// The options that say how to make a lab.
+    fn for_booting() -> Vec<clap::Id> {
+        let parts = [HostArgs::augment_args, GuestArgs::augment_args, IpxeArgs::augment_args];
+        let options = parts.into_iter().fold(clap::Command::new(""), |all, add| add(all));
+        options.get_arguments().map(|it| it.get_id().clone()).chain(LabArgs::ids()).collect()
+    }
+
+    fn is_interactive(&self) -> bool {
+        self.command.is_empty() && io::stdin().is_terminal()
+    }
+
     /// Whether the command runs on `guest`.
-    fn chooses(&self, guest: &Guest) -> bool {
+    fn chooses(&self, node: usize) -> bool {
         match self.on.is_empty() {
-            true => !self.command.is_empty() || guest.node() == 1,
-            false => self.on.contains(&guest.node()),
+            true => !self.command.is_empty() || node == 1,
+            false => self.on.contains(&node),
         }
     }
 }
 
 pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
-    let hosts = usize::from(args.hosts);
+    let is_one_shell = args.on.len() < 2 || !args.command.is_empty();
+    if let Some(directory) = &args.join {
+        ensure!(is_one_shell, "a shell runs on one guest only");
+        let directory = lab_directory::find("--join", directory.as_deref())?;
+        return lab_directory::conclude(join::run(args, &directory));
+    }
+    let hosts = args.hosts.count();
     for node in &args.on {
         ensure!(*node <= hosts, "--on node{node} needs --hosts {node} or more");
     }
-    for node in &args.uml {
-        ensure!(*node <= hosts, "--uml node{node} needs --hosts {node} or more");
-    }
+    args.hosts.check()?;
     if let Some(ipxe) = args.ipxe.read()? {
-        ensure!(!args.uml.contains(&hosts), "--uml node{hosts}: the last guest runs iPXE");
+        ensure!(!args.hosts.uml.contains(&hosts), "--uml node{hosts}: the last guest runs iPXE");
         return ipxe::run(args, ipxe);
     }
-    ensure!(args.on.len() < 2 || !args.command.is_empty(), "a shell runs on one guest only");
-    Session::run(&args.lab, &args.guest, &args.uml, hosts, |session| {
+    ensure!(is_one_shell, "a shell runs on one guest only");
+    Session::run(&args.lab, &args.guest, &args.hosts.uml, hosts, |session| {
         session.boot(hosts)?;
-        let interactive = args.command.is_empty() && io::stdin().is_terminal();
-        if !args.no_wait {
-            match session.wait_for_ports() {
-                // A shell is how one finds out why.
-                Err(error @ GuestError::Failed { .. }) if interactive => {
-                    eprintln!("hcasim: {error}")
-                }
-                other => other?,
-            }
+        let interactive = args.is_interactive();
+        match session.open(!args.hosts.no_wait) {
+            // A shell is how one finds out why.
+            Err(error @ GuestError::Failed { .. }) if interactive => eprintln!("hcasim: {error}"),
+            other => other?,
         }
         let guests = &session.guests;
         if interactive {
@@ -96,7 +108,7 @@ pub fn run(args: &ExecArgs) -> anyhow::Result<Status> {
 }
 
 fn run_command(args: &ExecArgs, guests: &[Guest], default: &str) -> Result<Status, GuestError> {
-    let chosen: Vec<&Guest> = guests.iter().filter(|guest| args.chooses(guest)).collect();
+    let chosen: Vec<&Guest> = guests.iter().filter(|guest| args.chooses(guest.node())).collect();
     let mut running = Vec::new();
     for guest in &chosen {
         let mut command = match args.command.is_empty() {
@@ -107,7 +119,8 @@ fn run_command(args: &ExecArgs, guests: &[Guest], default: &str) -> Result<Statu
         if chosen.len() == 1 {
             command = command.stdin(io::stdin());
         }
-        running.push(Job::start(guest, command, args.hosts > 1)?);
+        guest.wait_until_ready()?;
+        running.push(Job::start(guest, command, args.hosts.count() > 1)?);
     }
 
     let mut status = Status::Success;
@@ -156,9 +169,4 @@ impl Job {
         }
         Ok(status.success())
     }
-}
-
-fn node_number(text: &str) -> Result<usize, String> {
-    let number = text.strip_prefix("node").unwrap_or(text).parse().ok();
-    number.filter(|&number| number > 0).ok_or("expected node1, node2 and so on".to_owned())
 }

@@ -16,7 +16,7 @@ use crate::status::Status;
 
 #[derive(Args)]
 pub struct ToolArgs {
-    /// Use the lab that `hcasim serve` runs in this directory, and start none
+    /// Use the lab that `hcasim serve` or `hcasim up` runs in this directory, and start none
     #[arg(long, value_name = "DIR", conflicts_with_all = LabArgs::ids())]
     join: Option<PathBuf>,
 
@@ -35,7 +35,7 @@ pub struct ToolArgs {
 
 pub fn run(args: &ToolArgs) -> anyhow::Result<Status> {
     let mut scratch = private_folder()?;
-    let start = || args.lab.start(0, scratch.path(), true, |_| qemu_glue::Transport::default());
+    let start = || args.lab.start(0, scratch.path(), None, |_| qemu_glue::Transport::default());
     let own_lab = args.join.is_none().then(start).transpose()?;
 
     let from_environment = env::var_os("SIM_HOST").map(|name| name.to_string_lossy().into_owned());

@@ -19,7 +19,7 @@ mod schedule;
 mod training;
 mod vocabulary;
 
-pub use cluster::{CardId, Cluster, Interrupt};
+pub use cluster::{CardId, Cluster, GuestId, Interrupt};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Family, Profile, Region, Taker};
 pub use event::{Event, EventKind, PacketSummary, Topic};
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};

@@ -10,6 +10,7 @@ mod management;
 mod manual;
 mod packets;
 mod pci;
+mod power;
 mod queues;
 mod subnet;
 mod timing;

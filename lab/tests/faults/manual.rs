@@ -40,6 +40,7 @@ fn every_fault_has_an_example_and_every_example_is_accepted() {
     let mut lab = lab_of("star:3");
     lab.cards[0].profile = lab::Profile::named("connectx5");
     let (mut mlx4, mut mlx5) = (Bench::new(), Bench::with(&lab, Options::default()));
+    mlx4.bed.lab().give(lab::Input::InGuest(lab::CardId(1), lab::GuestId(1)));
     for example in &examples {
         let bench = if example.starts_with("health-stops") { &mut mlx5 } else { &mut mlx4 };
         bench.inject(example);

@@ -19,6 +19,7 @@ pub struct Command {
     pub(super) arguments: Vec<Vec<u8>>,
     pub(super) input: Option<Box<dyn Read + Send>>,
     pub(super) sinks: Option<[Sink; 2]>,
+    pub(super) is_paced: bool,
     pub(super) terminal: Option<TerminalSize>,
     pub(super) timeout: Option<Duration>,
 }
@@ -27,7 +28,7 @@ impl Command {
     /// A program and its arguments, which no shell sees.
     pub fn new(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let arguments = arguments.into_iter().map(|a| a.as_ref().as_bytes().to_vec()).collect();
-        Self { arguments, input: None, sinks: None, terminal: None, timeout: None }
+        Self { arguments, input: None, sinks: None, is_paced: false, terminal: None, timeout: None }
     }
 
     /// A script for bash, which stops at the first command that fails, also within a pipeline.
@@ -48,6 +49,12 @@ impl Command {
         stderr: impl Write + Send + 'static,
     ) -> Self {
         Self { sinks: Some([Box::new(stdout), Box::new(stderr)]), ..self }
+    }
+
+    /// Keeps the output for [`Process::read`](super::Process::read). While that is not called, this
+    /// command alone waits.
+    pub(crate) fn paced(self) -> Self {
+        Self { is_paced: true, ..self }
     }
 
     /// Runs the command on a terminal. All its output is then standard output.

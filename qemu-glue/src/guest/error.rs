@@ -64,6 +64,12 @@ pub enum GuestError {
         /// The guest's number.
         node: usize,
     },
+    /// The lab has cut the guest's power.
+    #[error("node{node} has been powered off")]
+    PoweredOff {
+        /// The guest's number.
+        node: usize,
+    },
     /// [`GuestOptions::cancel`](super::GuestOptions::cancel) was set.
     #[error("interrupted")]
     Cancelled,

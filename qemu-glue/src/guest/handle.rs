@@ -1,16 +1,16 @@
 //! A running guest.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lab::GuestId;
 use runtime::clock::Instant;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::link::Link;
-use super::machine::{Engine, Machine};
+use super::chassis::Chassis;
+use super::link::{Link, State};
 use super::{Command, ConsoleLine, GuestError, KernelReport, Output, Process, Result, qmp};
 use crate::kit::Kit;
 
@@ -21,13 +21,32 @@ const GRACE: Duration = Duration::from_secs(30);
 
 /// A running guest, which threads can share. Dropping it ends it.
 pub struct Guest {
-    pub(super) machine: Machine,
+    pub(super) chassis: Arc<Chassis>,
     pub(super) link: Arc<Link>,
     pub(super) boot_timeout: Option<Duration>,
     pub(super) folder: TempDir,
-    pub(super) _initramfs: Option<File>,
     pub(super) _kit: Arc<Kit>,
-    pub(super) _engine: Engine,
+}
+
+/// What a guest is doing.
+#[derive(Debug)]
+pub enum GuestState {
+    /// It has yet to load its drivers.
+    Booting,
+    /// It takes commands.
+    Ready,
+    /// The lab has stopped its processors.
+    Frozen,
+    /// The lab has cut its power.
+    Off,
+    /// Its kernel has panicked, or its machine has ended by itself.
+    Failed(GuestError),
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.chassis.remove();
+    }
 }
 
 impl Guest {
@@ -36,9 +55,28 @@ impl Guest {
         self.link.node
     }
 
-    /// The process ID of its QEMU, or of its kernel if that is User-Mode Linux.
+    /// What its lab knows it as.
+    pub fn id(&self) -> GuestId {
+        GuestId(u32::try_from(self.node() - 1).unwrap_or(u32::MAX))
+    }
+
+    /// The process ID of its QEMU, or of its kernel if that is User-Mode Linux. It gets another
+    /// each time that it is powered on.
     pub fn process_id(&self) -> u32 {
-        self.machine.0.id()
+        self.chassis.process_id()
+    }
+
+    /// What it is doing now.
+    pub fn state(&self) -> GuestState {
+        let is_frozen = self.chassis.is_frozen();
+        let mut state = self.link.lock();
+        match self.link.check_running(&mut state) {
+            Err(GuestError::PoweredOff { .. }) => GuestState::Off,
+            Err(error) => GuestState::Failed(error),
+            Ok(()) if is_frozen => GuestState::Frozen,
+            Ok(()) if state.drivers_loaded => GuestState::Ready,
+            Ok(()) => GuestState::Booting,
+        }
     }
 
     /// The socket for gdb's `target remote`, if the guest was started with one.
@@ -111,10 +149,14 @@ impl Guest {
         self.link.current().console.reports.clone()
     }
 
-    /// Fails if the guest has panicked or its process has ended.
+    /// Fails if the guest has panicked or its process has ended, unless the lab cut its power.
     pub fn check_alive(&self) -> Result<()> {
-        self.link.check_alive(&mut self.link.lock())?;
-        self.link.wait("the end of a panic", None, |state| (!state.console.panicked).then_some(()))
+        let is_calm = |state: &mut State| (!state.console.panicked).then_some(());
+        let alive = self.link.check_alive(&mut self.link.lock());
+        match alive.and_then(|()| self.link.wait("the end of a panic", None, is_calm)) {
+            Err(GuestError::PoweredOff { .. }) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Runs a command of QEMU's machine protocol, such as `system_reset`; `arguments` is an object.

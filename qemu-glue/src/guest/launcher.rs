@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,12 +12,13 @@ use runtime::files::private_folder_in;
 use tempfile::TempDir;
 
 use super::accelerator::Accelerator;
+use super::chassis::{Chassis, Recipe};
 use super::export::{Export, with_path};
 use super::handle::{GDB_SOCKET, QMP_SOCKET};
 use super::initramfs::Initramfs;
 use super::kernel::Kernel;
 use super::link::{Link, State};
-use super::machine::{Engine, Machine};
+use super::machine::Engine;
 use super::protocol::PORT_NAME;
 use super::running::{self, Boots};
 use super::window::Window;
@@ -47,13 +48,14 @@ const APPEND_LIMIT: usize = 1700;
 const CONSOLE_BUFFER: usize = 4 << 20;
 
 /// Checked options, from which guests can be started.
+#[derive(Clone)]
 pub struct Launcher {
     pub(super) kit: Arc<Kit>,
     options: GuestOptions,
-    pub(super) kernel: Kernel,
+    pub(super) kernel: Arc<Kernel>,
     engine: Engine,
-    exports: Vec<Export>,
-    pub(super) initramfs: Initramfs,
+    exports: Arc<[Export]>,
+    pub(super) initramfs: Arc<Initramfs>,
 }
 
 impl Launcher {
@@ -100,6 +102,7 @@ impl Launcher {
                 Engine::Qemu(accelerator)
             }
         };
+        let (kernel, exports, initramfs) = (kernel.into(), exports.into(), initramfs.into());
         Ok(Self { kit: Arc::new(kit), options, kernel, engine, exports, initramfs })
     }
 
@@ -136,29 +139,48 @@ impl Launcher {
         // The file has no name, so that not even SIGKILL leaves it behind.
         let mut file = tempfile::tempfile_in(&folder).map_err(at(folder.path()))?;
         file.write_all(&self.initramfs.for_node(node, hosts)).map_err(at(folder.path()))?;
+        let command = self.linux(node, cards, folder.path(), &file)?;
+        let (launcher, sockets, place) = (self.clone(), cards.to_vec(), folder.path().to_owned());
+        let again = move || {
+            launcher
+                .linux(node, &sockets, &place, &file)
+                .map(|it| launcher.with_users_arguments(it))
+        };
         let enrol = |guest: &Guest| running::enrol(guest, Boots::Linux, cards);
+        self.launch(node, command, folder, Some(Box::new(again)), Ok).inspect(enrol)
+    }
+
+    /// A machine that boots Linux with this initramfs.
+    fn linux(&self, node: usize, cards: &[PathBuf], folder: &Path, file: &File) -> Result<Command> {
         if let Engine::UserMode(uml) = &self.engine {
             let (root, image) = (self.root(), &uml.image());
-            let exports = [&root].into_iter().chain(&self.exports);
+            let exports = [&root].into_iter().chain(&*self.exports);
             let mut kernel =
-                user_mode::command(image, &file, &self.options, exports, cards, folder.path())?;
+                user_mode::command(image, file, &self.options, exports, cards, folder)?;
             kernel.args(self.kernel_line().split(' ').filter(|word| !word.is_empty()));
-            return self.launch(node, kernel, folder, Some(file), Ok).inspect(enrol);
+            return Ok(kernel);
         }
-        let mut qemu = self.hardware(node, cards, folder.path())?;
+        let mut qemu = self.hardware(node, cards, folder)?;
         let initramfs = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);
         qemu.args(["-append", &self.kernel_line()]);
-        self.launch(node, qemu, folder, Some(file), Ok).inspect(enrol)
+        Ok(qemu)
+    }
+
+    fn with_users_arguments(&self, mut command: Command) -> Command {
+        if !self.engine.is_user_mode() {
+            command.args(&self.options.qemu_arguments);
+        }
+        command
     }
 
     /// Starts the machine. `filter` gets the serial port, and returns what to read as the console.
     pub(super) fn launch(
         &self,
         node: usize,
-        mut command: Command,
+        command: Command,
         folder: TempDir,
-        initramfs: Option<File>,
+        recipe: Option<Recipe>,
         filter: impl FnOnce(UnixStream) -> io::Result<UnixStream>,
     ) -> Result<Guest> {
         let mut state = State::default();
@@ -166,31 +188,26 @@ impl Launcher {
             let path = logs.join(format!("node{node}.log"));
             state.console.log = Some(File::create(&path).map_err(at(&path))?);
         }
-        if !self.engine.is_user_mode() {
-            command.args(&self.options.qemu_arguments);
-        }
-        tracing::debug!("node{node}: {command:?}");
+        let (command, qmp) = (self.with_users_arguments(command), folder.path().join(QMP_SOCKET));
         let connect = || {
             let ((agent, agent_end), (console, console_end)) =
                 (UnixStream::pair()?, UnixStream::pair()?);
             // User-Mode Linux drops what does not fit.
             rustix::net::sockopt::set_socket_send_buffer_size(&console_end, CONSOLE_BUFFER)?;
-            command.stdin(OwnedFd::from(agent_end)).stdout(OwnedFd::from(console_end));
             let console = filter(console)?;
             let window = Window::new(self.engine.is_user_mode());
             let link =
                 Link::start(node, agent, console, window, state, self.options.cancel.clone())?;
-            Ok((Machine::start(&self.engine, command, link.clone())?, link))
+            let (engine, ends) = (self.engine.clone(), [agent_end, console_end]);
+            Ok((Chassis::start(link.clone(), engine, qmp, (command, recipe), ends)?, link))
         };
-        let (machine, link) = connect().map_err(at(Path::new(self.engine.name())))?;
+        let (chassis, link) = connect().map_err(at(Path::new(self.engine.name())))?;
         Ok(Guest {
-            machine,
+            chassis: Arc::new(chassis),
             link,
             boot_timeout: self.options.boot_timeout,
             folder,
-            _initramfs: initramfs,
             _kit: self.kit.clone(),
-            _engine: self.engine.clone(),
         })
     }
 
@@ -223,7 +240,7 @@ impl Launcher {
         if options.gdb {
             qemu.arg("-chardev").arg(listener("gdb", GDB_SOCKET)).args(["-gdb", "chardev:gdb"]);
         }
-        for (index, export) in (1..).zip([&self.root()].into_iter().chain(&self.exports)) {
+        for (index, export) in (1..).zip([&self.root()].into_iter().chain(&*self.exports)) {
             let [backend @ .., mut device] = export.qemu_arguments();
             device.push(format!(",{}", virtio::place(index, &mut qemu)));
             qemu.args(backend).arg(device);

@@ -15,12 +15,14 @@ use rustix::process::Signal;
 
 use super::command::Sink;
 use super::console::Console;
-use super::protocol::{CHUNK, Decoder, Message, Stream};
+use super::protocol::{CHUNK, Decoder, Message, OUTPUT_WINDOW, Stream};
 use super::window::Window;
 use super::{GuestError, Result};
 
 /// The most output that is collected from one stream of one command.
-pub(super) const OUTPUT_LIMIT: usize = 256 << 20;
+const OUTPUT_LIMIT: usize = 256 << 20;
+/// Above the window and what a command can leave in its pipes, so no working agent reaches it.
+const PACED_LIMIT: usize = 4 << 20;
 pub(super) const CONSOLE_TAIL: usize = 25;
 /// How often a wait looks at the cancel flag.
 const TICK: Duration = Duration::from_millis(50);
@@ -33,6 +35,8 @@ const AFTER_A_PAUSE: Duration = Duration::from_secs(10);
 pub(super) enum Ending {
     Exited(i32),
     Rebooted,
+    PoweredOff,
+    TimedOut,
     TooMuchOutput,
 }
 
@@ -42,6 +46,16 @@ pub(super) struct Slot {
     pub sinks: Option<Arc<Mutex<[Sink; 2]>>>,
     pub input_taken: SyncSender<()>,
     pub ending: Option<Ending>,
+    /// Whether collected output counts as taken only once it has been read.
+    pub is_paced: bool,
+    /// How much has been taken that the agent does not know of.
+    pub taken: usize,
+}
+
+impl Slot {
+    pub fn limit(&self) -> usize {
+        if self.is_paced { PACED_LIMIT } else { OUTPUT_LIMIT }
+    }
 }
 
 #[derive(Default)]
@@ -55,7 +69,26 @@ pub(super) struct State {
     pub stopped: Option<String>,
     pub processes: HashMap<u32, Slot>,
     pub last_id: u32,
+    /// Whether the lab has cut the power, and how often it has.
+    pub is_off: bool,
+    pub cuts: u64,
+    /// When a guest whose clock ran on was last thawed.
+    pub thawed_at: Option<Instant>,
+    /// The agent that was last heard of has lost its power.
+    is_agent_gone: bool,
     panicked_at: Option<Instant>,
+}
+
+impl State {
+    fn end_commands(&mut self, ending: impl Fn() -> Ending) {
+        for slot in self.processes.values_mut() {
+            slot.ending.get_or_insert_with(&ending);
+        }
+    }
+
+    fn forget_panic(&mut self) {
+        (self.console.panicked, self.console.halted, self.panicked_at) = (false, false, None);
+    }
 }
 
 pub(super) struct Link {
@@ -117,6 +150,33 @@ impl Link {
         self.changed.notify_all();
     }
 
+    /// Comes before the machine is killed, so that nobody takes its end for a failure.
+    pub fn note_power_off(&self) {
+        self.update(|state| {
+            (state.is_off, state.is_agent_gone, state.drivers_loaded) = (true, true, false);
+            state.cuts += 1;
+            state.end_commands(|| Ending::PoweredOff);
+        });
+    }
+
+    pub fn note_power_on(&self) {
+        self.update(|state| {
+            self.drain_console(state);
+            state.console.feed(b"\nhcasim: the power is back\n");
+            state.forget_panic();
+            (state.is_off, state.stopped) = (false, None);
+        });
+    }
+
+    /// Lets the agent send more of a command's output. It is told in large steps.
+    pub fn note_taken(&self, id: u32, slot: &mut Slot, count: usize) {
+        slot.taken += count;
+        if slot.taken >= OUTPUT_WINDOW / 4 {
+            let count = std::mem::take(&mut slot.taken).try_into().unwrap_or(u32::MAX);
+            self.send(&Message::OutputTaken { id, count });
+        }
+    }
+
     /// Waits until `check` gives something, or the guest is down, or `deadline` has passed.
     pub fn wait<T>(
         &self,
@@ -141,7 +201,14 @@ impl Link {
         if self.cancel.load(Ordering::Relaxed) {
             return Err(GuestError::Cancelled);
         }
+        self.check_running(state)
+    }
+
+    pub fn check_running(&self, state: &mut State) -> Result<()> {
         self.drain_console(state);
+        if state.is_off {
+            return Err(GuestError::PoweredOff { node: self.node });
+        }
         if state.console.panicked {
             let since = state.panicked_at.get_or_insert_with(Instant::now).elapsed();
             if state.console.halted || state.stopped.is_some() || since > LAST_WORDS {
@@ -175,8 +242,9 @@ impl Link {
             match (&self.console).read(&mut buffer) {
                 Ok(0) => return false,
                 Ok(length) => {
-                    state.console.excuses_stalls =
-                        clock::pause_within(AFTER_A_PAUSE) >= STALLING_PAUSE;
+                    state.console.excuses_stalls = clock::pause_within(AFTER_A_PAUSE)
+                        >= STALLING_PAUSE
+                        || state.thawed_at.is_some_and(|at| at.elapsed() < AFTER_A_PAUSE);
                     state.console.feed(&buffer[..length]);
                 }
                 Err(error) => return error.kind() == io::ErrorKind::WouldBlock,
@@ -210,14 +278,12 @@ impl Link {
                 self.drain_console(state);
                 (state.boot, state.drivers_loaded) = (boot, false);
                 state.boots += 1;
-                for slot in state.processes.values_mut() {
-                    slot.ending.get_or_insert(Ending::Rebooted);
-                }
-                (state.console.panicked, state.console.halted) = (false, false);
-                (state.panicked_at, state.console.is_in_ipxe) = (None, false);
+                state.end_commands(|| Ending::Rebooted);
+                state.forget_panic();
+                (state.is_agent_gone, state.console.is_in_ipxe) = (state.is_off, false);
             }),
             Message::Received { count } => self.window.note_read(count as usize),
-            Message::Ready => self.update(|state| state.drivers_loaded = true),
+            Message::Ready => self.update(|state| state.drivers_loaded = !state.is_agent_gone),
             Message::Exited { id, wait_status } => self.update(|state| {
                 if let Some(slot) = state.processes.get_mut(&id) {
                     slot.ending.get_or_insert(Ending::Exited(wait_status));
@@ -236,10 +302,13 @@ impl Link {
     fn deliver(&self, id: u32, stream: Stream, data: &[u8]) {
         let mut state = self.lock();
         let Some(slot) = state.processes.get_mut(&id) else { return };
+        match slot.is_paced {
+            true => self.changed.notify_all(),
+            false => self.note_taken(id, slot, data.len()),
+        }
         let Some(sinks) = slot.sinks.clone() else {
-            let collected = &mut slot.collected[stream as usize];
-            if collected.len() + data.len() <= OUTPUT_LIMIT {
-                collected.extend(data);
+            if slot.collected[stream as usize].len() + data.len() <= slot.limit() {
+                slot.collected[stream as usize].extend(data);
             } else {
                 slot.ending.get_or_insert(Ending::TooMuchOutput);
             }

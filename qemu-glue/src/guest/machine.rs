@@ -44,7 +44,7 @@ impl Machine {
         command.stderr(Stdio::piped()).process_group(0);
         end_with_this_thread(&mut command, Signal::KILL);
         let (name, is_user_mode) = (engine.name(), engine.is_user_mode());
-        let (started, start) = mpsc::channel();
+        let ((started, start), cuts) = (mpsc::channel(), link.lock().cuts);
         thread::Builder::new().name(format!("node{} machine", link.node)).spawn(move || {
             let mut spawned = command.spawn();
             // It holds the guest's ends of the sockets.
@@ -58,7 +58,12 @@ impl Machine {
             let _ = started.send(spawned);
             if let Some((pid, Some(messages))) = running {
                 let reason = watch(name, link.node, pid, messages);
-                link.update(|state| state.stopped = Some(reason));
+                link.update(|state| {
+                    // After a cut, another machine may have taken this one's place.
+                    if state.cuts == cuts {
+                        state.stopped = Some(reason);
+                    }
+                });
             }
         })?;
         start.recv().map_err(io::Error::other)?.map(Self)

@@ -14,6 +14,7 @@
 //! ```
 
 mod accelerator;
+mod chassis;
 mod command;
 mod console;
 mod error;
@@ -26,6 +27,7 @@ mod launcher;
 mod link;
 mod machine;
 mod options;
+mod power;
 mod probes;
 mod process;
 mod protocol;
@@ -43,12 +45,14 @@ pub use accelerator::why_emulated;
 pub use command::{Command, Output};
 pub use console::{ConsoleLine, KernelReport};
 pub use error::GuestError;
-pub use handle::Guest;
+pub use handle::{Guest, GuestState};
 pub use ipxe::{Ipxe, IpxeEnding, IpxeGuest, IpxeImage, IpxeScript};
 pub use launcher::{Launcher, MAX_GUESTS};
 pub use options::GuestOptions;
+pub use power::PowerSupply;
 pub(crate) use probes::link_gate;
 pub use process::Process;
+pub(crate) use process::Signaller;
 pub use protocol::TerminalSize;
 pub use running::with_guests_stopped;
 

@@ -6,12 +6,13 @@ use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use ib_protocol::text::printable;
 use runtime::clock::Instant;
 use rustix::process::Signal;
 
-use super::link::{Ending, Link, OUTPUT_LIMIT, Slot};
+use super::link::{Ending, Link, Slot};
 use super::protocol::{CHUNK, FRAME_LIMIT, Message};
 use super::{Command, GuestError, Output, Result, TerminalSize};
 
@@ -28,10 +29,11 @@ impl Process {
     pub(super) fn start(link: &Arc<Link>, command: Command) -> Result<Self> {
         check(&command.arguments).map_err(|problem| GuestError::BadInput(problem.to_owned()))?;
         let summary = format!("`{}`", command.summary());
-        let Command { arguments, input, sinks, terminal, timeout } = command;
+        let Command { arguments, input, sinks, is_paced, terminal, timeout } = command;
         let (input_taken, taken) = mpsc::sync_channel(1);
         let sinks = sinks.map(|sinks| Arc::new(Mutex::new(sinks)));
-        let slot = Slot { collected: Default::default(), sinks, input_taken, ending: None };
+        let (collected, ending, taken_output) = Default::default();
+        let slot = Slot { collected, sinks, input_taken, ending, is_paced, taken: taken_output };
 
         let mut state = link.lock();
         link.check_alive(&mut state)?;
@@ -64,10 +66,46 @@ impl Process {
                 Ok(Output { status: ExitStatus::from_raw(status), stdout, stderr })
             }
             (Ending::Rebooted, _) => Err(GuestError::Rebooted { node: self.link.node }),
+            (Ending::PoweredOff, _) => Err(GuestError::PoweredOff { node: self.link.node }),
+            (Ending::TimedOut, _) => {
+                Err(self.link.timeout(&self.link.current(), self.summary.clone()))
+            }
             (Ending::TooMuchOutput, _) => {
-                let reason = format!("{} wrote over {} MiB", self.summary, OUTPUT_LIMIT >> 20);
+                let limit = self.link.lock().processes.get(&self.id).map_or(0, Slot::limit);
+                let reason = format!("{} wrote over {} MiB", self.summary, limit >> 20);
                 Err(GuestError::Failed { node: self.link.node, reason, console: Vec::new() })
             }
+        }
+    }
+
+    /// Takes what a [paced](Command::paced) command has written to its two outputs, which is
+    /// nothing if `patience` passes first. After `None`, [`Process::wait`] returns at once.
+    pub(crate) fn read(&self, patience: Duration) -> Option<[Vec<u8>; 2]> {
+        self.kill_if_late();
+        let asked = Instant::now();
+        let news = self.link.wait(&self.summary, None, |state| {
+            let slot = state.processes.get_mut(&self.id)?;
+            let outputs = std::mem::take(&mut slot.collected);
+            match outputs.iter().map(Vec::len).sum() {
+                0 if slot.ending.is_some() => Some(None),
+                0 => (asked.elapsed() >= patience).then_some(Some(outputs)),
+                count => {
+                    self.link.note_taken(self.id, slot, count);
+                    Some(Some(outputs))
+                }
+            }
+        });
+        news.ok().flatten()
+    }
+
+    /// Keeps the time limit of a command that nobody waits for just now.
+    pub(crate) fn kill_if_late(&self) {
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            && let Some(slot) = self.link.lock().processes.get_mut(&self.id)
+            && slot.ending.is_none()
+        {
+            slot.ending = Some(Ending::TimedOut);
+            self.signal(Signal::KILL.as_raw());
         }
     }
 
@@ -94,12 +132,16 @@ impl Process {
 
     /// Sends a signal, by its number, to the command's process group.
     pub fn signal(&self, signal: i32) {
-        self.link.send(&Message::Signal { id: self.id, signal });
+        self.signaller().signal(signal);
     }
 
     /// Changes the size of the command's terminal.
     pub fn resize(&self, size: TerminalSize) {
-        self.link.send(&Message::Resize { id: self.id, size });
+        self.signaller().resize(size);
+    }
+
+    pub(crate) fn signaller(&self) -> Signaller {
+        Signaller { link: self.link.clone(), id: self.id }
     }
 
     /// What a command wrote before it hung would otherwise be lost.
@@ -113,6 +155,22 @@ impl Process {
             }
         }
         error
+    }
+}
+
+/// Reaches a command from a thread that does not own it.
+pub(crate) struct Signaller {
+    link: Arc<Link>,
+    id: u32,
+}
+
+impl Signaller {
+    pub fn signal(&self, signal: i32) {
+        self.link.send(&Message::Signal { id: self.id, signal });
+    }
+
+    pub fn resize(&self, size: TerminalSize) {
+        self.link.send(&Message::Resize { id: self.id, size });
     }
 }
 

@@ -7,6 +7,8 @@
 pub const PORT_NAME: &str = "hcasim.agent";
 /// The most input or output in one message.
 pub const CHUNK: usize = 32 * 1024;
+/// How much of a running command's output may be on its way before the host has taken any.
+pub const OUTPUT_WINDOW: usize = 512 * 1024;
 /// Above the 2 MiB that Linux allows a command line.
 pub const FRAME_LIMIT: usize = 4 << 20;
 
@@ -57,6 +59,10 @@ pub enum Message {
         stream: Stream,
         data: Vec<u8>,
     },
+    OutputTaken {
+        id: u32,
+        count: u32,
+    },
     Exited {
         id: u32,
         wait_status: i32,
@@ -106,6 +112,7 @@ impl Message {
             Self::Signal { id, signal } => (9, [*id, signal.cast_unsigned(), 0], &[]),
             Self::Resize { id, size } => (10, [*id, size.to_word(), 0], &[]),
             Self::Received { count } => (11, [*count, 0, 0], &[]),
+            Self::OutputTaken { id, count } => (20, [*id, *count, 0], &[]),
         };
         let mut body = vec![kind];
         body.extend(words.iter().flat_map(|word| word.to_be_bytes()));
@@ -150,6 +157,7 @@ impl Message {
             9 => Self::Signal { id, signal: second.cast_signed() },
             10 => Self::Resize { id, size: TerminalSize::from_word(second) },
             11 => Self::Received { count: id },
+            20 => Self::OutputTaken { id, count: second },
             _ => return None,
         })
     }
@@ -202,6 +210,7 @@ mod tests {
             Message::Signal { id: 7, signal: 9 },
             Message::Resize { id: 8, size },
             Message::Received { count: 9 },
+            Message::OutputTaken { id: 10, count: 11 },
         ]
     }
 

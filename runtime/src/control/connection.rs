@@ -4,17 +4,17 @@ use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 
+use ib_protocol::Time;
 use lab::Lab;
 use lab::control::{Command, ControlError};
 use rustix::net::SendFlags;
-use serde_json::Value;
+use serde::Serialize;
 
 use super::feed::EventFeed;
-use super::{FOLLOW, Reply, line};
-use crate::{Interest, Watched};
+use super::request::{self, Request};
+use super::{Bytes, Errand, MAX_LINE, Reply, line, refusal};
+use crate::{Interest, PacketRing, Watched};
 
-/// Hundreds of times the longest real command.
-const MAX_LINE: usize = 64 << 10;
 const READ_BYTES: usize = 4096;
 
 pub(super) struct Connection {
@@ -27,25 +27,22 @@ pub(super) struct Connection {
     feed: Option<EventFeed>,
     /// No more is read; what is in `input` is still answered.
     has_ended: bool,
+    /// The request for which the connection is to go to the owner.
+    pub errand: Option<Errand>,
 }
 
-pub(super) fn refusal(error: &ControlError) -> Vec<u8> {
-    line(&Reply::Refused {
-        error: error.to_string(),
-        suggestion: error.suggestion().map(Into::into),
-    })
+/// What the server has besides the lab.
+#[derive(Clone, Copy)]
+pub(super) struct Extras<'a> {
+    pub has_owner: bool,
+    pub packets: Option<&'a PacketRing>,
 }
 
-/// The command, and whether its events are to be followed.
-fn parse(text: &str) -> Result<(Command, bool), ControlError> {
-    let mut request: Value = serde_json::from_str(text)
-        .map_err(|error| ControlError::new(format!("the line is not JSON: {error}")))?;
-    let follow = request.as_object_mut().and_then(|fields| fields.shift_remove(FOLLOW));
-    match (Command::from_json(request)?, follow) {
-        (command, None) => Ok((command, false)),
-        (command @ Command::Events { .. }, Some(Value::Bool(follows))) => Ok((command, follows)),
-        _ => Err(ControlError::new("`follow` is true or false, and goes with `events`".to_owned())),
-    }
+#[derive(Serialize)]
+struct Captured {
+    pcap: Bytes,
+    packets: usize,
+    complete: bool,
 }
 
 fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
@@ -56,9 +53,14 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
 }
 
 impl Connection {
-    pub fn new(stream: Watched<UnixStream>) -> Self {
-        let (input, output) = (Vec::new(), Vec::new());
-        Self { stream, input, output, sent: 0, feed: None, has_ended: false }
+    /// `input` has been read from it already, and `output` is due to it.
+    pub fn new(stream: Watched<UnixStream>, input: Vec<u8>, output: Vec<u8>) -> Self {
+        Self { stream, input, output, sent: 0, feed: None, has_ended: false, errand: None }
+    }
+
+    /// Its socket, out of the event loop, and the input that has yet to be answered.
+    pub fn leave(self) -> io::Result<(UnixStream, Vec<u8>)> {
+        Ok((self.stream.try_clone()?, self.input))
     }
 
     /// The size of the reply that the client has yet to take.
@@ -72,7 +74,7 @@ impl Connection {
     }
 
     /// Carries out one command at most, and says whether the connection goes on.
-    pub fn serve(&mut self, lab: &mut Lab) -> io::Result<bool> {
+    pub fn serve(&mut self, lab: &mut Lab, extras: Extras<'_>) -> io::Result<bool> {
         if self.feed.is_none() && !self.has_work(lab) {
             self.read()?;
         }
@@ -81,7 +83,8 @@ impl Connection {
             && let Some(end) = self.line_end()
         {
             let request: Vec<_> = self.input.drain(..end).collect();
-            self.output = self.answer(&request, lab).unwrap_or_else(|error| refusal(&error));
+            self.output =
+                self.answer(&request, lab, extras).unwrap_or_else(|error| refusal(&error));
         }
         if self.output.is_empty()
             && let Some(feed) = &mut self.feed
@@ -94,7 +97,7 @@ impl Connection {
             self.write()?;
         }
         self.watch(lab)?;
-        Ok(self.has_work(lab) || self.feed.is_some() || !self.has_ended)
+        Ok(self.has_work(lab) || self.feed.is_some() || self.errand.is_some() || !self.has_ended)
     }
 
     /// Has the event loop say when it can go on.
@@ -109,28 +112,41 @@ impl Connection {
     }
 
     /// Sends one who follows the next of a stopped lab's events. Says whether more are left.
-    pub fn send_last_events(&mut self, lab: &mut Lab) -> io::Result<bool> {
+    pub fn send_last_events(&mut self, lab: &mut Lab, extras: Extras<'_>) -> io::Result<bool> {
         match &self.feed {
             Some(feed) if !feed.follows => return Ok(false),
-            Some(_) if self.has_work(lab) => return self.serve(lab),
+            Some(_) if self.has_work(lab) => return self.serve(lab, extras),
             Some(_) => (self.feed, self.output) = (None, line(&Reply::End { end: true })),
             None => {}
         }
         self.write().map(|()| !self.output.is_empty())
     }
 
-    fn answer(&mut self, request: &[u8], lab: &mut Lab) -> Result<Vec<u8>, ControlError> {
-        let text = ib_protocol::text::decode(request);
-        if text.trim().is_empty() {
-            return Ok(Vec::new());
+    fn answer(
+        &mut self,
+        request: &[u8],
+        lab: &mut Lab,
+        extras: Extras<'_>,
+    ) -> Result<Vec<u8>, ControlError> {
+        match request::read(request, lab, extras.has_owner)? {
+            None => {}
+            Some(Request::Owner(errand)) => self.errand = Some(errand),
+            Some(Request::Lab(Command::Events { node, kinds, since, count, .. }, follows)) => {
+                let cursor = lab.choose_events(node.as_deref(), kinds.as_deref(), since, count)?;
+                self.feed = Some(EventFeed::new(cursor, follows));
+            }
+            Some(Request::Lab(command, _)) => {
+                return Ok(line(&Reply::Done { ok: lab.execute(command)?.into() }));
+            }
+            Some(Request::Capture(since)) => {
+                let lacking = || ControlError::new("this lab was started with no --keep-packets");
+                let kept = extras.packets.ok_or_else(lacking)?.since(Time::from_nanos(since));
+                let (pcap, packets, complete) = (Bytes(kept.pcap), kept.packets, kept.is_complete);
+                let ok = serde_json::json!(Captured { pcap, packets, complete });
+                return Ok(line(&Reply::Done { ok }));
+            }
         }
-        let (command, follows) = parse(&text)?;
-        if let Command::Events { node, kinds, since, count, .. } = command {
-            let cursor = lab.choose_events(node.as_deref(), kinds.as_deref(), since, count)?;
-            self.feed = Some(EventFeed::new(cursor, follows));
-            return Ok(Vec::new());
-        }
-        Ok(line(&Reply::Done { ok: lab.execute(command)?.into() }))
+        Ok(Vec::new())
     }
 
     fn has_work(&self, lab: &Lab) -> bool {

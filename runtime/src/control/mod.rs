@@ -3,14 +3,24 @@
 mod client;
 mod connection;
 mod feed;
+mod owner;
+mod request;
+mod run;
 mod server;
 
-pub use client::{Client, ClientError, Followed, Follower};
+pub use client::{Client, ClientError, CommandInput, Followed, Follower, RunningCommand};
+pub use owner::{Caller, Conclusion, Errand, Owner};
+pub use run::{Argument, Bytes, Cause, FromCommand, MAX_INPUT, Run, Terminal, ToCommand};
 pub use server::ControlServer;
 
 /// The socket's name in a lab's directory.
 pub const SOCKET: &str = "control.sock";
 
+/// The most bytes in a line from a client: hundreds of times the longest usual command.
+pub const MAX_LINE: usize = 64 << 10;
+
+/// The key that names a request.
+const COMMAND: &str = "command";
 /// The key that makes `events` go on.
 const FOLLOW: &str = "follow";
 
@@ -35,7 +45,15 @@ enum Reply {
     },
 }
 
-fn line(message: &impl serde::Serialize) -> Vec<u8> {
+fn refusal(error: &lab::control::ControlError) -> Vec<u8> {
+    line(&Reply::Refused {
+        error: error.to_string(),
+        suggestion: error.suggestion().map(Into::into),
+    })
+}
+
+/// A message as it goes on the socket.
+pub fn line(message: &impl serde::Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).unwrap_or_default();
     line.push(b'\n');
     line

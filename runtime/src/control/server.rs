@@ -1,20 +1,26 @@
 //! The control socket's front end.
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ib_protocol::Time;
 use lab::control::ControlError;
 use lab::{Lab, Topic};
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::net::{SendFlags, SocketType};
 
-use super::SOCKET;
-use super::connection::{Connection, refusal};
+use super::connection::{Connection, Extras};
+use super::owner::{Answered, WayBack};
+use super::{Caller, Owner, SOCKET, refusal};
 use crate::entrance::Entrance;
-use crate::{Error, FrontEnd, Watcher};
+use crate::{Error, FrontEnd, PacketRing, Watched, Watcher};
 
 const LISTENER: u32 = u32::MAX;
+const ANSWERS: u32 = u32::MAX - 1;
 const MAX_CLIENTS: usize = 256;
 /// Past this many bytes of replies that nobody takes, the client with the most is cut off.
 const MAX_BACKLOG: usize = 256 << 20;
@@ -45,6 +51,11 @@ pub struct ControlServer {
     rests_until: Instant,
     /// The keys of those that are being sent events.
     readers: Vec<usize>,
+    owner: Option<Owner>,
+    way_back: Arc<WayBack>,
+    answered: mpsc::Receiver<Answered>,
+    has_answers: Watched<Arc<OwnedFd>>,
+    packets: Option<PacketRing>,
 }
 
 impl ControlServer {
@@ -54,7 +65,10 @@ impl ControlServer {
             Entrance::bind(SocketType::STREAM, &directory.join(SOCKET), &watcher, LISTENER)?;
         lab.record(USUAL_TOPICS);
         let clients = std::iter::repeat_with(|| None).take(MAX_CLIENTS).collect();
+        let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let (sender, answered) = mpsc::channel();
         Ok(Self {
+            has_answers: watcher.watch(Arc::clone(&wake), ANSWERS).map_err(Error::EventLoop)?,
             watcher,
             entrance,
             clients,
@@ -62,18 +76,62 @@ impl ControlServer {
             has_served: false,
             rests_until: Instant::now(),
             readers: Vec::new(),
+            owner: None,
+            way_back: Arc::new(WayBack { answered: sender, wake }),
+            answered,
+            packets: None,
         })
+    }
+
+    /// Passes the requests about guests to `owner`. With none, they are refused.
+    pub fn with_owner(self, owner: Option<Owner>) -> Self {
+        Self { owner, ..self }
+    }
+
+    /// Answers `capture` from `packets`.
+    pub fn with_packets(self, packets: Option<PacketRing>) -> Self {
+        Self { packets, ..self }
     }
 
     fn accept(&mut self, now: Time) {
         let Some(stream) = self.entrance.accept(now) else { return };
-        match self.clients.iter_mut().zip(0..).find(|(client, _)| client.is_none()) {
-            Some((free, key)) => *free = self.watcher.watch(stream, key).ok().map(Connection::new),
-            None => {
-                let error = ControlError::new(format!("the lab has {MAX_CLIENTS} clients already"));
-                let _ = rustix::net::send(&stream, &refusal(&error), SendFlags::NOSIGNAL);
-            }
+        let away = Arc::strong_count(&self.way_back) - 1;
+        if self.clients.iter().flatten().count() + away < MAX_CLIENTS {
+            self.seat(stream, Vec::new(), Vec::new());
+        } else {
+            let error = ControlError::new(format!("the lab has {MAX_CLIENTS} clients already"));
+            let _ = rustix::net::send(&stream, &refusal(&error), SendFlags::NOSIGNAL);
         }
+    }
+
+    fn seat(
+        &mut self,
+        stream: UnixStream,
+        input: Vec<u8>,
+        output: Vec<u8>,
+    ) -> Option<&mut Connection> {
+        let (free, key) = self.clients.iter_mut().zip(0..).find(|(client, _)| client.is_none())?;
+        Some(free.insert(Connection::new(self.watcher.watch(stream, key).ok()?, input, output)))
+    }
+
+    fn take_answers(&mut self, lab: &Lab) {
+        let _ = rustix::io::read(&**self.has_answers, &mut [0; 8]);
+        while let Ok(Answered { stream, input, reply }) = self.answered.try_recv() {
+            if let Some(client) = self.seat(stream, input, reply) {
+                let _ = client.watch(lab);
+            }
+            self.limit_backlog();
+        }
+    }
+
+    fn pass_to_owner(&mut self, key: usize) -> Option<()> {
+        let errand = self.clients[key].as_mut()?.errand.take()?;
+        let (stream, input) = self.clients[key].take()?.leave().ok()?;
+        self.owner.as_mut()?(
+            errand,
+            Caller { stream, input, way_back: Arc::clone(&self.way_back) },
+        );
+        Some(())
     }
 
     fn serve_next(&mut self, lab: &mut Lab) {
@@ -83,7 +141,9 @@ impl ControlServer {
         }
         let Some(key) = self.waiting.pop_front() else { return };
         self.has_served = true;
-        self.clients[key].take_if(|client| !client.serve(lab).unwrap_or(false));
+        let extras = Extras { has_owner: self.owner.is_some(), packets: self.packets.as_ref() };
+        self.clients[key].take_if(|client| !client.serve(lab, extras).unwrap_or(false));
+        self.pass_to_owner(key);
         self.limit_backlog();
         let place = |key: usize| self.clients[key].as_ref()?.place_in_events();
         self.readers = (0..MAX_CLIENTS).filter(|&key| place(key).is_some()).collect();
@@ -106,6 +166,8 @@ impl FrontEnd for ControlServer {
     fn ready(&mut self, key: u32, lab: &mut Lab) {
         if key == LISTENER {
             self.accept(lab.now());
+        } else if key == ANSWERS {
+            self.take_answers(lab);
         } else {
             if !self.waiting.contains(&(key as usize)) {
                 self.waiting.push_back(key as usize);
@@ -123,11 +185,11 @@ impl FrontEnd for ControlServer {
     }
 
     fn stopping(&mut self, lab: &mut Lab) {
-        let started = Instant::now();
+        let (started, extras) = (Instant::now(), Extras { has_owner: false, packets: None });
         while !self.readers.is_empty() && started.elapsed() < LAST_EVENTS_LIMIT {
             self.readers.retain(|&key| {
                 let client = self.clients[key].as_mut();
-                client.is_some_and(|client| client.send_last_events(lab).unwrap_or(false))
+                client.is_some_and(|client| client.send_last_events(lab, extras).unwrap_or(false))
             });
             std::thread::yield_now();
         }

@@ -10,6 +10,7 @@ use lab::args::Word;
 use lab::driver::{Driver, Host};
 use lab::{CardId, Lab, Topic};
 use qemu_glue::Transport;
+use qemu_glue::guest::PowerSupply;
 use runtime::umad::ToolServer;
 use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
@@ -72,6 +73,7 @@ pub(crate) struct Bench {
     /// The cards that guests drive.
     guest_cards: Vec<(CardId, Transport)>,
     sockets: Option<TempDir>,
+    pub power: PowerSupply,
 }
 
 impl Bench {
@@ -87,7 +89,14 @@ impl Bench {
         let journal = Arc::new(Mutex::new(Journal::new(options.event_log.as_deref())?));
         let attendant = Attendant { drivers: Arc::default(), journal };
         let clock = Clock::Virtual(Box::new(lab));
-        Ok(Self { clock, attendant, capture, guest_cards, sockets: None })
+        Ok(Self {
+            clock,
+            attendant,
+            capture,
+            guest_cards,
+            sockets: None,
+            power: PowerSupply::default(),
+        })
     }
 
     /// The lab's thread waits while this is held.
@@ -112,7 +121,7 @@ impl Bench {
         };
         match &mut self.clock {
             Clock::Virtual(lab) => work(lab),
-            Clock::Wall(running) => running.handle().call(work)?,
+            Clock::Wall(running) => running.handle().call(work).inspect(|_| self.power.settle())?,
             Clock::Stopped => Err(runtime::Error::Stopped.into()),
         }
     }
@@ -153,6 +162,7 @@ impl Bench {
             RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
         let mut runtime = Runtime::new(*lab, options)?;
         qemu_glue::serve_cards(&mut runtime, &sockets)?;
+        self.power.attach(&mut runtime)?;
         runtime.add(|watcher, _| ToolServer::bind(watcher, folder.path()))?;
         runtime.add(|_, _| Ok(self.attendant.clone()))?;
         self.clock = Clock::Wall(runtime.spawn()?);

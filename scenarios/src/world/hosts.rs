@@ -6,7 +6,9 @@ use std::time::Duration;
 use lab::driver::{self, Driver};
 use lab::{CardId, Profile};
 use qemu_glue::Transport;
-use qemu_glue::guest::{Guest, GuestOptions, Ipxe, IpxeGuest, IpxeImage, IpxeScript, Launcher};
+use qemu_glue::guest::{
+    Guest, GuestOptions, GuestState, Ipxe, IpxeGuest, IpxeImage, IpxeScript, Launcher,
+};
 use qemu_glue::kit::KitStore;
 use serde_json::Value;
 
@@ -49,6 +51,10 @@ pub(crate) enum Software {
 }
 
 impl Software {
+    pub fn is_linux(&self) -> bool {
+        matches!(self, Self::Linux(_) | Self::UserMode(_))
+    }
+
     /// How its card is served, if it is a guest.
     pub fn transport(&self) -> Option<Transport> {
         match self {
@@ -198,6 +204,9 @@ impl World {
                 Machine::Ipxe(launcher.start_ipxe(index + 1, &sockets, ipxe)?)
             }
         };
+        if let (Machine::Linux(guest), Some(bench)) = (&host.machine, &self.bench) {
+            bench.power.plug_in(guest);
+        }
         Ok(None)
     }
 
@@ -205,6 +214,11 @@ impl World {
     pub fn wait_for_ports(&mut self, index: usize, within: Duration) -> Result<()> {
         let card = self.hosts[index].card;
         let cabled = self.bench()?.with(move |lab, _| Ok(lab.cabled_ports(card)))?;
+        let has_power = |world: &mut Self| {
+            let state = world.hosts[index].guest().map(Guest::state);
+            Ok((!matches!(state, Ok(GuestState::Off))).then_some(()))
+        };
+        self.wait(within, has_power)?;
         if let Machine::Linux(guest) = &self.hosts[index].machine {
             guest.wait_until_ready()?;
             return Ok(guest.wait_for_ports(cabled, within)?);

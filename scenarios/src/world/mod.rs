@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ib_protocol::{Qpn, Time};
-use lab::{CardId, Lab, Topic};
+use lab::{CardId, GuestId, Input, Lab, Topic};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rhai::Position;
@@ -151,7 +151,11 @@ impl World {
             Some(bench) => bench,
             None => {
                 hosts::announce_images(&self.hosts)?;
-                let lab = self.plan.get_or_insert_default().build(&self.hosts, &self.options)?;
+                let mut lab =
+                    self.plan.get_or_insert_default().build(&self.hosts, &self.options)?;
+                for host in self.hosts.iter().filter(|host| host.software.is_linux()) {
+                    lab.give(Input::InGuest(host.card, GuestId(host.card.0)));
+                }
                 let guests =
                     self.hosts.iter().filter_map(|h| Some((h.card, h.software.transport()?)));
                 Bench::new(lab, guests.collect(), &self.options)?

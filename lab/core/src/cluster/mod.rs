@@ -1,5 +1,6 @@
 //! The cards and the fabric, as they are at one moment.
 
+mod guests;
 mod interrupt;
 mod names;
 mod queue;
@@ -10,6 +11,7 @@ use ib_protocol::Time;
 use ib_protocol::agent::Agent;
 use rand::{Rng, RngExt};
 
+pub use self::guests::GuestId;
 pub use self::interrupt::Interrupt;
 use self::interrupt::Pending;
 pub(crate) use self::names::FABRIC;
@@ -32,6 +34,7 @@ pub(crate) struct Slot {
     name: String,
     pub node: NodeId,
     pub interrupts: Pending,
+    pub guest: Option<GuestId>,
 }
 
 /// The cards and the fabric of a lab, to look at. A [`Lab`](crate::Lab) dereferences to it.
@@ -78,6 +81,7 @@ impl Cluster {
                 name: placement.name.clone(),
                 node,
                 interrupts: Pending::default(),
+                guest: None,
             });
         }
         let [changed, interrupted] = [slots.len(); 2].map(CardQueue::new);

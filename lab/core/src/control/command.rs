@@ -146,6 +146,39 @@ catalogue! {
             /// Changes this port's GUID in place of the node's.
             port: Option<u8>,
         }
+        /// Lists the guests that hcasim has booted, and the state of each.
+        Guests = "guests" {}
+        /// Lists the latest lines of a guest's console, oldest first.
+        Console = "console" {
+            /// The guest.
+            node: String,
+            /// The first ones after the line with this number, in place of the latest.
+            since: Option<u64>,
+            /// At most this many; 64 by default.
+            count: Option<u16>,
+        }
+        /// Lists what would fail the run if it ended now, such as the guests' kernel reports.
+        Problems = "problems" {}
+        /// Cuts a guest's power, as the fault `guest-off` does.
+        PowerOff = "power-off" {
+            /// The guest.
+            node: String,
+        }
+        /// Boots a guest that has no power, or whose kernel has stopped.
+        PowerOn = "power-on" {
+            /// The guest.
+            node: String,
+        }
+        /// Stops a guest's processors, as the fault `guest-frozen` does.
+        Freeze = "freeze" {
+            /// The guest.
+            node: String,
+        }
+        /// Lets a frozen guest run on.
+        Thaw = "thaw" {
+            /// The guest.
+            node: String,
+        }
         /// Lists the commands and faults, or the fields of one.
         Help = "help" {
             /// A command or a fault.

@@ -28,6 +28,9 @@ pub use crate::args::{ControlError, Entry, Field};
 pub use crate::event::{EventCursor, EventLog, EventRow};
 use crate::fault::Injection;
 
+/// How many WQEs, CQEs, events or lines a command lists unless told.
+pub const USUAL_COUNT: u16 = 64;
+
 pub(crate) type Outcome = Result<Value, ControlError>;
 
 /// Answers the commands that only look at the cards and the fabric.

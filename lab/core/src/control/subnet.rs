@@ -43,7 +43,7 @@ impl Viewer<'_> {
         }
     }
 
-    pub fn show_status(&self, active_faults: usize) -> Value {
+    pub fn show_status(&self, active_faults: usize, lasting_changes: u64) -> Value {
         let ports = self.0.topology().iter().flat_map(|(node, _)| self.0.cabled_ports_of(node));
         json!({
             "nanos": self.0.now.as_nanos(),
@@ -54,6 +54,7 @@ impl Viewer<'_> {
             "sm": self.0.fabric.sm_port().map(|port| self.0.node_name(port.node)),
             "sm_state": self.0.fabric.sm_state().map(|state| state.to_string()),
             "active_faults": active_faults,
+            "lasting_changes": lasting_changes,
         })
     }
 

@@ -100,6 +100,7 @@ const fn shape(kind: Kind) -> (Nature, Names, Names) {
         }
         DmaBlocked | HealthStops => (Condition, &["node"], &[]),
         LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
+        GuestOff | GuestFrozen => (Condition, &["node"], &[]),
         SmDown => (Condition, &[], &[]),
         CatastrophicError | SpuriousInterrupt | SwitchReboot => (Incident, &["node"], &[]),
         AsyncEvent => (Incident, &["node"], &["port", "qp"]),

@@ -14,6 +14,7 @@ use super::injection::Nature;
 use super::ledger::{Entry, Task};
 use super::plan::Effect;
 use super::planner::Planner;
+use super::power::PowerFaults;
 use super::subnet::Subnet;
 use super::triggers::Occasion;
 use super::{Context, FaultId, FaultState, Injection, PacketFilter, mads};
@@ -29,6 +30,7 @@ pub(crate) struct FaultInjector {
     cables: Cables,
     subnet: Subnet,
     duplicates: Duplicates,
+    pub power: PowerFaults,
     /// The card whose messages, interrupts and MADs the lab's owner judges after the faults.
     pub diverted: Option<CardId>,
     /// Whether MADs are held as they reach a card.
@@ -100,6 +102,9 @@ impl FaultInjector {
             Some(card) => self.cards[card.index()].disturb(cx, id, effect),
             None => self.subnet.disturb(cx, id),
         }
+        if let Effect::Power(guest, outage) = effect {
+            self.power.begin(id, guest, outage);
+        }
         if let (Effect::CopyGuids(twin, port), Some(node)) = (effect, node) {
             self.duplicates.copy(&mut self.subnet, &mut cx.cluster, id, (twin, node, port));
         }
@@ -128,6 +133,7 @@ impl FaultInjector {
             self.duplicates.restore(&mut self.subnet, &mut cx.cluster, id, node);
         }
         self.subnet.mend(cx, id);
+        self.power.end(id);
         cx.ledger.hooks_are_stale = true;
     }
 

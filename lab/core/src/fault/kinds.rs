@@ -212,6 +212,10 @@ catalogue! {
         }
         /// The SA does not answer.
         SaSilent = "sa-silent" {}
+        /// A guest has no power until the fault ends, and then boots afresh.
+        GuestOff = "guest-off" {}
+        /// A guest's processors stand still until the fault ends. Its cards work on.
+        GuestFrozen = "guest-frozen" {}
     }
 }
 

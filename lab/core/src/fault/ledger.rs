@@ -145,8 +145,9 @@ impl Context {
         node: Option<NodeId>,
         detail: impl FnOnce(&Cluster) -> String,
     ) {
-        let Some(Entry { status, .. }) = self.ledger.entries.get_mut(&id) else { return };
+        let Some(Entry { status, plan, .. }) = self.ledger.entries.get_mut(&id) else { return };
         status.fired += 1;
+        self.lasting_changes += u64::from(plan.effect.outlasts_its_fault());
         let (Timing { nth, times, .. }, fault) =
             (&status.injection.timing, status.injection.fault.name());
         if times.or(nth.and(Some(1))) == Some(status.fired) {

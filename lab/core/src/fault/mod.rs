@@ -22,6 +22,7 @@ mod mads;
 mod matching;
 mod plan;
 mod planner;
+mod power;
 mod subnet;
 mod triggers;
 
@@ -29,6 +30,8 @@ pub use injection::{Aim, Injection, Timing};
 pub(crate) use injector::FaultInjector;
 pub use kinds::{Direction, Fault, InterruptKind, PacketKind, Queue, SmpMethod};
 pub use matching::PacketFilter;
+pub(crate) use power::Outage;
+pub use power::Power;
 
 pub use crate::agenda::FaultId;
 use crate::cluster::Cluster;
@@ -44,13 +47,15 @@ pub(crate) struct Context {
     pub cluster: Cluster,
     pub events: EventLog,
     pub holds: Holds,
+    /// How often a fault or a command has done something that `clear` does not undo.
+    pub lasting_changes: u64,
     ledger: ledger::Ledger,
 }
 
 impl Context {
     pub fn new(cluster: Cluster) -> Self {
         let (events, holds, ledger) = Default::default();
-        Self { cluster, events, holds, ledger }
+        Self { cluster, events, holds, lasting_changes: 0, ledger }
     }
 }
 

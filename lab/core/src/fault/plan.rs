@@ -14,10 +14,10 @@ use ib_protocol::mad::{self, Counter, Method, TrapNumber};
 use super::events::EventMatch;
 use super::matching::PacketMatch;
 use super::triggers::Occasion;
-use super::{InterruptKind, Queue};
-use crate::Interrupt;
+use super::{InterruptKind, Outage, Queue};
 use crate::hold::Release;
 use crate::vocabulary::CommandMatch;
+use crate::{GuestId, Interrupt};
 
 pub(super) const DARK: Restriction = (Widths::of(&[]), Speeds::of(&[]));
 
@@ -57,6 +57,7 @@ pub(super) enum Effect {
     },
     ChangeLid(PortId, Lid, u8),
     Sa(SaFate),
+    Power(GuestId, Outage),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +106,14 @@ impl Effect {
         self.occasion().is_some()
             || matches!(self, Restrict(_) | Flap(_) | LinkTrap(_) | Reboot(_))
             || matches!(self, SetCounter(..) | GrowCounter(..))
+    }
+
+    /// Whether the lab may be another once the fault has ended: the card's own faults can leave a
+    /// driver in any state, and some incidents are not undone.
+    pub fn outlasts_its_fault(self) -> bool {
+        use Effect::{Flap, Packet, Power, Reboot, Recable, Restrict, Sa, StopSm};
+        !matches!(self, Restrict(_) | Flap(_) | Recable(..) | Packet(_))
+            && !matches!(self, Reboot(_) | StopSm { .. } | Sa(_) | Power(..))
     }
 
     /// What it waits for, if it is a trigger's.

@@ -16,7 +16,7 @@ use super::events::{self, EventMatch};
 use super::matching::PacketMatch;
 use super::plan::{DARK, Effect, Fate, Plan, SaFate};
 use super::triggers::Occasion;
-use super::{Aim, Fault, Injection, InterruptKind, SmpMethod};
+use super::{Aim, Fault, Injection, InterruptKind, Outage, SmpMethod};
 use crate::args::error::refuse;
 use crate::args::{ControlError, choose};
 use crate::hold::Release;
@@ -78,6 +78,9 @@ impl Planner<'_> {
     /// A name that fits several nodes means them all where that is plain, and is otherwise refused.
     fn aimed_nodes(&self, injection: &Injection) -> Result<Vec<NodeId>, ControlError> {
         let Aim { node: Some(name), port, qp, .. } = &injection.aim else { return Ok(Vec::new()) };
+        if let Fault::GuestOff {} | Fault::GuestFrozen {} = injection.fault {
+            return Ok(self.cluster.nodes_in(self.cluster.find_guest(name)?));
+        }
         let mut nodes = self.cluster.find_nodes(name)?;
         let effect = self.effect(injection, Some(nodes[0]))?;
         if effect.needs_card() {
@@ -242,6 +245,8 @@ impl Planner<'_> {
             Fault::SaBusy {} => Effect::Sa(SaFate::Busy),
             Fault::SaSlow { delay } => Effect::Sa(SaFate::Slow(delay)),
             Fault::SaSilent {} => Effect::Sa(SaFate::Silent),
+            Fault::GuestOff {} => Effect::Power(self.cluster.guest_at(node()?)?, Outage::Off),
+            Fault::GuestFrozen {} => Effect::Power(self.cluster.guest_at(node()?)?, Outage::Frozen),
         })
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::ledger::Task;
 use super::plan::{DARK, Effect};
-use super::{Context, FaultId};
+use super::{Context, FaultId, Outage};
 use crate::Cluster;
 
 #[derive(Default)]
@@ -46,6 +46,7 @@ impl Subnet {
                 self.restrict(cluster, id, &ports, DARK);
                 cx.later(id, down, Task::Recover);
             }
+            Effect::Power(_, Outage::Off) => self.restrict(cluster, id, &ports, DARK),
             Effect::Recable(near, far) => self.recable(cluster, id, near, far),
             Effect::SetCounter(counter, value) => {
                 change_counter(cluster, &ports, counter, |_| value)
@@ -188,6 +189,8 @@ fn describe_effect(cluster: &Cluster, effect: Effect, ports: &[PortId]) -> Strin
         Effect::LinkTrap(trap) => format!("{ports}: trap {}", trap.0),
         Effect::CopyGuids(twin, _) => format!("the GUIDs of {}", cluster.node_name(twin)),
         Effect::Reboot(down) => format!("down for {down:?}"),
+        Effect::Power(_, Outage::Off) => "the power is cut".to_owned(),
+        Effect::Power(_, Outage::Frozen) => "the processors stand still".to_owned(),
         Effect::StopSm { .. } => "the SM stops".to_owned(),
         Effect::MoveSm { to, .. } => format!("the SM starts at {}", cluster.node_name(to)),
         Effect::ChangeLid(port, lid, _) => format!("port {} gets LID {lid}", port.port),

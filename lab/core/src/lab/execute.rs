@@ -7,11 +7,8 @@ use super::Lab;
 use crate::Topic;
 use crate::args::error::refuse;
 use crate::args::{ControlError, Word, choose};
-use crate::control::{Answer, Command, EventCursor, Outcome, Viewer, help};
-use crate::fault::{FaultId, FaultState, FaultStatus};
-
-/// How many WQEs, CQEs or events a command lists unless told.
-const USUAL_COUNT: u16 = 64;
+use crate::control::{Answer, Command, EventCursor, Outcome, USUAL_COUNT, Viewer, help};
+use crate::fault::{Aim, Fault, FaultId, FaultState, FaultStatus, Injection, Outage, Timing};
 
 impl Lab {
     /// The events that an `events` command with these fields lists, to be read a few at a time.
@@ -38,14 +35,13 @@ impl Lab {
         let viewer = Viewer(&self.cx.cluster);
         let most = |count: Option<u16>| count.unwrap_or(USUAL_COUNT);
         match command {
-            Command::Inject(injection) => self
-                .faults
-                .inject(&mut self.cx, (&injection, None), &mut self.rng)
-                .map(|id| json!({"id": id})),
+            Command::Inject(injection) => self.start_fault(&injection),
             Command::Clear { id, node, port } => self.clear_some(id, node.as_deref(), port),
             Command::Faults {} => Ok(self.faults().map(fault_row).collect()),
-            Command::Status {} => Ok(viewer
-                .show_status(self.faults().filter(|it| it.state == FaultState::Active).count())),
+            Command::Status {} => {
+                let active = self.faults().filter(|it| it.state == FaultState::Active);
+                Ok(viewer.show_status(active.count(), self.cx.lasting_changes))
+            }
             Command::Nodes { node } => viewer.show_nodes(node.as_deref()),
             Command::Ports { node, port } => viewer.show_ports(node.as_deref(), port),
             Command::Counters { node, port, counter } => {
@@ -70,9 +66,35 @@ impl Lab {
             Command::Sweep {} if self.cx.cluster.fabric.sweep() => Ok(json!({})),
             Command::Sweep {} => refuse!("the built-in SM is not running"),
             Command::SetGuid { node, guid, port } => self.set_guid(&node, Guid(guid), port),
+            // The owner of the guests answers these, before they get here.
+            Command::Guests {} | Command::Console { .. } | Command::Problems {} => {
+                refuse!("`{}` is for the labs of `hcasim up` and `hcasim exec`", command.name())
+            }
+            Command::PowerOff { node } => self.start_outage(Fault::GuestOff {}, node),
+            Command::PowerOn { node } => self.end_outage(Outage::Off, &node),
+            Command::Freeze { node } => self.start_outage(Fault::GuestFrozen {}, node),
+            Command::Thaw { node } => self.end_outage(Outage::Frozen, &node),
             Command::Help { topic } => return help(topic.as_deref()),
         }
         .map(Answer)
+    }
+
+    fn start_fault(&mut self, injection: &Injection) -> Outcome {
+        let id = self.faults.inject(&mut self.cx, (injection, None), &mut self.rng)?;
+        Ok(json!({"id": id}))
+    }
+
+    fn start_outage(&mut self, fault: Fault, node: String) -> Outcome {
+        let aim = Aim { node: Some(node), ..Aim::default() };
+        self.start_fault(&Injection { fault, aim, timing: Timing::default() })
+    }
+
+    fn end_outage(&mut self, outage: Outage, node: &str) -> Outcome {
+        let guest = self.find_guest(node)?;
+        if outage == Outage::Off {
+            self.faults.power.ask_for_start(guest);
+        }
+        Ok(self.end_faults(&self.faults.power.causes(guest, outage)))
     }
 
     fn clear_some(&mut self, id: Option<u64>, node: Option<&str>, port: Option<u8>) -> Outcome {
@@ -91,11 +113,15 @@ impl Lab {
         let named = id.and_then(|id| self.fault(FaultId(id)));
         let faults = named.map_or_else(|| self.faults().collect(), |fault| vec![fault]);
         let ids: Vec<_> = faults.into_iter().filter(is_meant).map(|fault| fault.id).collect();
+        Ok(self.end_faults(&ids))
+    }
+
+    fn end_faults(&mut self, ids: &[FaultId]) -> Value {
         for &id in ids.iter().rev() {
             self.faults.end(&mut self.cx, id);
             self.collect_changed();
         }
-        Ok(json!({"cleared": ids}))
+        json!({"cleared": ids})
     }
 
     fn set_guid(&mut self, name: &str, guid: Guid, port: Option<u8>) -> Outcome {
@@ -113,6 +139,7 @@ impl Lab {
             }
         }
         self.cx.cluster.fabric.power_cycle(node, &model, self.cx.cluster.now)?;
+        self.cx.lasting_changes += 1;
         if self.cx.cluster.fabric.sm_port().is_some_and(|port| port.node == node) {
             self.cx.cluster.fabric.start_sm(node, self.cx.cluster.now)?;
         }

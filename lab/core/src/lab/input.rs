@@ -14,7 +14,7 @@ use crate::control::{Answer, Command};
 use crate::event::record::Seen;
 use crate::fault::{FaultId, Injection, PacketFilter};
 use crate::hold::{Held, Verdict};
-use crate::{CardId, LinkGate, Topic};
+use crate::{CardId, GuestId, LinkGate, Topic};
 
 /// Something that reaches a lab from outside.
 #[non_exhaustive]
@@ -36,6 +36,8 @@ pub enum Input<'a> {
     PreferDoorbells(CardId),
     /// From now on, a card's links that have trained also wait for this gate.
     GateLinks(CardId, LinkGate),
+    /// A card is in a guest, whose machine the owner keeps as [`Lab::poll_power`] says.
+    InGuest(CardId, GuestId),
     /// A packet appears at a card's port.
     Packet(CardId, u8, &'a Packet),
     /// A program on the host sends a MAD from a port with no card.
@@ -118,6 +120,7 @@ impl Lab {
                 cx.cluster.change(card, |card, _| card.prefer_doorbells())
             }
             Input::GateLinks(card, gate) => drop(self.trainer.gates.insert(card, gate)),
+            Input::InGuest(card, guest) => cx.cluster.slots[card.index()].guest = Some(guest),
             Input::Packet(card, port, packet) => {
                 cx.cluster.change(card, |card, now| card.handle_packet(port, packet, now));
             }

@@ -18,12 +18,12 @@ use rand_chacha::ChaCha8Rng;
 pub use self::input::{Input, Reply};
 use crate::control::Checks;
 use crate::event::EventLog;
-use crate::fault::{Context, FaultId, FaultInjector, FaultStatus};
+use crate::fault::{Context, FaultId, FaultInjector, FaultStatus, Power};
 use crate::hold::Held;
 use crate::log::{Log, LoggedDiagnosis};
 use crate::schedule::Scheduler;
 use crate::training::LinkTrainer;
-use crate::{CardId, Cluster, Event, Interrupt, LabError, LabOptions};
+use crate::{CardId, Cluster, Event, GuestId, Interrupt, LabError, LabOptions};
 
 type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
 type Journal = Box<dyn FnMut(&Input<'_>) + Send>;
@@ -113,6 +113,11 @@ impl Lab {
     /// Takes one of a card's interrupts.
     pub fn poll_interrupt(&mut self, card: CardId) -> Option<Interrupt> {
         self.cx.cluster.slots[card.index()].interrupts.pop()
+    }
+
+    /// Takes a guest whose power has changed since it was last named here.
+    pub fn poll_power(&mut self) -> Option<(GuestId, Power)> {
+        self.faults.power.poll()
     }
 
     /// Takes the next MAD that reached a port that is [listened to](Input::Listen).
