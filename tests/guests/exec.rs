@@ -156,7 +156,7 @@ fn start_halted(temporary: &TempDir) -> (Child, Pid) {
     (child, rustix::net::sockopt::socket_peercred(&stub).unwrap().pid)
 }
 
-fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(value) = attempt() {
@@ -185,13 +185,17 @@ fn no_qemu_outlives_hcasim() {
 
 /// Types each line once its prompt has appeared, at `hcasim exec` on a terminal.
 fn converse(lines: &[(&str, &str)]) -> Option<i32> {
+    converse_with("", lines)
+}
+
+pub fn converse_with(options: &str, lines: &[(&str, &str)]) -> Option<i32> {
     crate::harness::kit();
     let mut script = Command::new("script");
     script.args([
         "--quiet",
         "--return",
         "--command",
-        "\"$HCASIM\" exec --timeout 120",
+        &format!("\"$HCASIM\" exec --timeout 120 {options}"),
         "/dev/null",
     ]);
     script.env("HCASIM", env!("CARGO_BIN_EXE_hcasim")).env("SHELL", "/bin/sh");
