@@ -86,7 +86,7 @@ fn it_keeps_the_latest_packets_and_says_whether_any_is_missing() {
     let read = |since| {
         let Excerpt { pcap, packets, is_complete } = ring.since(Time::from_nanos(since));
         let mut file = pcap_file::pcap::PcapReader::new(&pcap[..]).unwrap();
-        let numbers = std::iter::from_fn(|| Some(file.next_packet()?.unwrap().data[115]));
+        let numbers = std::iter::from_fn(|| Some(file.next_packet()?.unwrap().data()[115]));
         let numbers = Vec::from_iter(numbers);
         assert_eq!(numbers.len(), packets);
         (numbers, is_complete)
