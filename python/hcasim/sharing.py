@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 from .control import Row, poll
@@ -99,11 +100,7 @@ def discard(lab: Lab) -> None:
 
 
 def _without(problems: list[Row], known: list[Row]) -> list[Row]:
-    """A report's text can still grow, so it is known by its title."""
-    titles, new = [(it["node"], it["title"]) for it in known], []
-    for problem in problems:
-        if (title := (problem["node"], problem["title"])) in titles:
-            titles.remove(title)
-        else:
-            new.append(problem)
-    return new
+    # A report's text can still grow.
+    identity = itemgetter("node", "number", "title")
+    seen = set(map(identity, known))
+    return [problem for problem in problems if identity(problem) not in seen]

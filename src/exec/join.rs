@@ -31,14 +31,13 @@ enum Ending {
 }
 
 pub fn run(args: &ExecArgs, directory: &Path) -> anyhow::Result<Status> {
-    let mut client = Client::connect(directory)?;
-    let guests = list(&mut client, "guests")?.len();
+    let guests = list(directory, "guests")?.len();
     for node in &args.on {
         ensure!(*node <= guests, "--on node{node}: the lab's last guest is node{guests}");
     }
     let nodes = Vec::from_iter((1..=guests).filter(|&node| args.chooses(node)));
     ensure!(!nodes.is_empty(), "the lab has no Linux guest");
-    let known = list(&mut client, "problems")?;
+    let known = list(directory, "problems")?;
 
     let endings = match nodes[..] {
         [node] if args.is_interactive() => vec![open_shell(args, directory, node)],
@@ -68,7 +67,9 @@ pub fn run(args: &ExecArgs, directory: &Path) -> anyhow::Result<Status> {
         status = Status::Failed;
     }
     // A lab that has ended meanwhile has told of its problems itself.
-    for text in news(known, list(&mut client, "problems").unwrap_or_default()) {
+    let mut problems = list(directory, "problems").unwrap_or_default();
+    problems.retain(|problem| !known.iter().any(|old| is_same_problem(old, problem)));
+    for text in problems.iter().filter_map(|problem| problem["text"].as_str()) {
         if !text.lines().skip(1).all(|line| told.contains(line)) || !text.contains('\n') {
             eprintln!("hcasim: {text}");
         }
@@ -77,21 +78,16 @@ pub fn run(args: &ExecArgs, directory: &Path) -> anyhow::Result<Status> {
     Ok(status)
 }
 
-fn list(client: &mut Client, command: &str) -> anyhow::Result<Vec<Value>> {
-    match client.execute(&command.parse()?) {
+fn list(directory: &Path, command: &str) -> anyhow::Result<Vec<Value>> {
+    match Client::connect(directory)?.execute(&command.parse()?) {
         Err(ClientError::Refused(why)) => Err(anyhow!("cannot join the lab: {why}")),
         answer => Ok(serde_json::from_value(answer?)?),
     }
 }
 
-/// The texts of the `problems` that were not `known`. A report's text can grow, but not its title.
-fn news(mut known: Vec<Value>, problems: Vec<Value>) -> Vec<String> {
-    let mut is_new = |problem: &Value| {
-        let is_it = |old: &Value| ["node", "title"].iter().all(|key| old[key] == problem[key]);
-        known.iter().position(is_it).map(|index| known.remove(index)).is_none()
-    };
-    let new = problems.iter().filter(|problem| is_new(problem));
-    new.filter_map(|problem| Some(problem["text"].as_str()?.to_owned())).collect()
+/// A report's text can still grow.
+fn is_same_problem(one: &Value, other: &Value) -> bool {
+    ["node", "number", "title"].iter().all(|key| one[key] == other[key])
 }
 
 fn request(args: &ExecArgs, node: usize) -> Run {

@@ -27,9 +27,7 @@ impl Log {
         let cannot = || format!("cannot write {}", path.display());
         let is_taken = || {
             let name = directory.display();
-            format!(
-                "a lab already runs in {name}; end it with `hcasim down`, or choose another directory"
-            )
+            format!("a lab already runs in {name}; end it, or choose another directory")
         };
         ensure!(Client::connect(directory).is_err(), is_taken());
         DirBuilder::new().recursive(true).mode(0o700).create(directory).with_context(cannot)?;

@@ -7,7 +7,8 @@ use std::io::Write;
 
 const LINE_LIMIT: usize = 1024;
 const KEPT_LINES: usize = 50_000;
-const KEPT_REPORTS: usize = 16;
+/// The first half explain how it began. The latest half are news in a lab that stays up.
+const KEPT_REPORTS: usize = 32;
 const REPORT_LINES: usize = 150;
 /// A driver's last words before a report often explain it.
 const LEAD_IN: usize = 5;
@@ -71,6 +72,8 @@ impl ConsoleLine {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelReport {
+    /// Its place among the guest's reports, from 1.
+    pub number: u64,
     /// The line that gave it away.
     pub title: String,
     /// That part of the console.
@@ -132,8 +135,16 @@ impl Console {
         self.halted |= message.starts_with(PANIC_END);
         let is_one_of = |starts: &[&str]| starts.iter().any(|start| message.starts_with(start));
         let starts = is_one_of(REPORT_STARTS) || (is_one_of(STALL_STARTS) && !self.excuses_stalls);
-        if starts && !self.in_report && self.reports.len() < KEPT_REPORTS {
-            self.reports.push(KernelReport { title: message.into(), lines: self.tail(LEAD_IN) });
+        if starts && !self.in_report {
+            let number = self.reports.last().map_or(1, |last| last.number + 1);
+            if self.reports.len() == KEPT_REPORTS {
+                self.reports.remove(KEPT_REPORTS / 2);
+            }
+            self.reports.push(KernelReport {
+                number,
+                title: message.into(),
+                lines: self.tail(LEAD_IN),
+            });
             self.in_report = true;
         }
         if self.in_report
@@ -215,6 +226,12 @@ mod tests {
         assert_eq!(seen.reports[0].lines, ["WARNING: one", " trace", "---[ end trace 0 ]---"]);
         assert_eq!(seen.reports.len(), 2);
         assert!(seen.panicked && seen.halted);
+    }
+
+    #[test]
+    fn the_first_and_the_latest_reports_are_kept() {
+        let seen = console(&"WARNING: again\n---[ end trace 0 ]---\n".repeat(100));
+        assert!(seen.reports.iter().map(|report| report.number).eq((1..=16).chain(85..=100)));
     }
 
     #[test]

@@ -144,7 +144,7 @@ impl Guest {
         (new.cloned().collect(), console.dropped + console.lines.len())
     }
 
-    /// The first 16 panics, oopses, warnings and sanitizer reports, over all boots.
+    /// The first 16 and the latest 16 panics, oopses, warnings and sanitizer reports, over all boots.
     pub fn kernel_reports(&self) -> Vec<KernelReport> {
         self.link.current().console.reports.clone()
     }

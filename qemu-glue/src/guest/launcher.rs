@@ -154,6 +154,8 @@ impl Launcher {
     fn linux(&self, node: usize, cards: &[PathBuf], folder: &Path, file: &File) -> Result<Command> {
         if let Engine::UserMode(uml) = &self.engine {
             let (root, image) = (self.root(), &uml.image());
+            // The kernel can write its folder, so no later boot may be prepared in it.
+            let folder = &private_folder_in(folder).map_err(at(folder))?.keep();
             let exports = [&root].into_iter().chain(&*self.exports);
             let mut kernel =
                 user_mode::command(image, file, &self.options, exports, cards, folder)?;

@@ -39,11 +39,7 @@ pub(super) fn command<'a>(
         let problem = format!("User-Mode Linux holds at most {MAX_CARDS} cards");
         return Err(GuestError::BadInput(problem));
     }
-    let link = |target: io::Result<PathBuf>, name: &str| {
-        // The guest's last boot may have left one.
-        let _ = std::fs::remove_file(folder.join(name));
-        symlink(target?, folder.join(name))
-    };
+    let link = |target: io::Result<PathBuf>, name: &str| symlink(target?, folder.join(name));
     let mut confinement = Confinement::new(folder).map_err(at(folder))?;
     for Export { tag, folder, writable, .. } in exports {
         let target = if *writable { confinement.share(folder) } else { confinement.allow(folder) };

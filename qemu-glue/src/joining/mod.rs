@@ -153,21 +153,34 @@ impl GuestServer {
     }
 
     fn problems(&self, guests: &[Guest], summary: &Summary) -> Value {
-        let row = |node: Option<String>, kind: &str, title: &str, text: &str| json!({ "node": node, "kind": kind, "title": title, "text": text });
+        let row = |guest: Option<&Guest>,
+                   kind: &str,
+                   number: Option<u64>,
+                   title: &str,
+                   text: &str| {
+            let node = guest.map(name);
+            json!({ "node": node, "kind": kind, "number": number, "title": title, "text": text })
+        };
         let mut rows = Vec::new();
         for guest in guests {
             for report in guest.kernel_reports() {
                 let text = format!("{}'s kernel reported: {report}", name(guest));
-                rows.push(row(Some(name(guest)), "kernel-report", &report.title, &text));
+                rows.push(row(
+                    Some(guest),
+                    "kernel-report",
+                    Some(report.number),
+                    &report.title,
+                    &text,
+                ));
             }
             if let GuestState::Failed(error) = guest.state() {
                 let text = error.to_string();
                 let title = text.lines().next().unwrap_or_default();
-                rows.push(row(Some(name(guest)), "guest-failed", title, &text));
+                rows.push(row(Some(guest), "guest-failed", None, title, &text));
             }
         }
         let objections = self.0.strictness.objections(summary);
-        rows.extend(objections.iter().map(|text| row(None, "diagnosis", text, text)));
+        rows.extend(objections.iter().map(|text| row(None, "diagnosis", None, text, text)));
         rows.into()
     }
 
