@@ -9,7 +9,7 @@ use qemu_glue::guest::GuestOptions;
 
 const MEMORY_MIB: std::ops::RangeInclusive<u64> = 128..=1 << 20;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Guest")]
 pub struct GuestArgs {
     /// Boot this bzImage or vmlinux, or the kernel and modules in this build folder
@@ -36,9 +36,12 @@ pub struct GuestArgs {
     /// Write each guest's console to DIR/nodeN.log
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
-    /// Give each guest a socket for gdb, and set no limit on the boot
+    /// Give each guest a socket for gdb, with the kernel's symbols, and set no limit on the boot
     #[arg(long)]
     pub gdb: bool,
+    /// With --gdb, do without the symbols of the kit's kernel if they are yet to be fetched
+    #[arg(long, requires = "gdb")]
+    pub no_fetch: bool,
     /// Add one argument to QEMU's command line
     #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
     qemu_arg: Vec<OsString>,
@@ -62,6 +65,11 @@ impl GuestArgs {
         options.qemu_arguments = self.qemu_arg.clone();
         options.boot_timeout = self.boot_timeout.or(options.boot_timeout.filter(|_| !self.gdb));
         options
+    }
+
+    /// Whether gdb needs the symbols of the kit's kernel, and they may be downloaded.
+    pub fn fetches_symbols(&self) -> bool {
+        self.gdb && self.kernel.is_none() && !self.no_fetch
     }
 
     /// The options that change what a guest does, as a command line gives them.

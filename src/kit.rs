@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Subcommand;
-use qemu_glue::kit::{Kit, KitStore, Package, UmlKernel};
+use qemu_glue::kit::{Headers, Kit, KitStore, Package, UmlKernel};
 
 use crate::progress::Progress;
 use crate::status::Status;
@@ -30,7 +30,24 @@ pub enum KitCommand {
         #[arg(long, value_name = "DIR")]
         kernel: Option<PathBuf>,
     },
-    /// Remove the kit and its kernels, and forget added packages
+    /// Fetch the symbols of the kit's kernel, unless they are there already, and print vmlinux's path
+    Symbols,
+    /// Build the modules in a folder for the kit's kernel, with its headers and its compiler
+    Make {
+        /// The folder with their Kbuild file or Makefile
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// More for make, such as -j4 or clean
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
+        arguments: Vec<OsString>,
+    },
+    /// Run a command in this folder with those headers and that compiler, as for ./configure
+    Run {
+        /// The program and its arguments
+        #[arg(trailing_var_arg = true, required = true, value_name = "COMMAND")]
+        command: Vec<OsString>,
+    },
+    /// Remove the kit with its kernels, symbols and headers, and forget added packages
     Clean,
     /// Run a QEMU that has the vfio-user-pci device
     Qemu {
@@ -52,6 +69,34 @@ pub fn uml_kernel(tree: Option<&Path>) -> anyhow::Result<UmlKernel> {
     Ok(KitStore::locate()?.uml_kernel(tree, &mut |step| progress.log(step))?)
 }
 
+/// Fetches the symbols of the kit's kernel if need be. A guest can be debugged without them.
+pub fn fetch_symbols() -> anyhow::Result<()> {
+    let (kit, progress) = (open()?, Progress::new());
+    if let Err(error) = KitStore::locate()?.symbols(&kit, &mut |step| progress.log(step)) {
+        progress.say(&format!("gdb will have no symbols, and --no-fetch saves the try: {error}"));
+    }
+    Ok(())
+}
+
+/// Runs a program in `folder` with the kit's headers and compiler, and ends with its status.
+fn run_with_headers(
+    folder: &Path,
+    program: impl FnOnce(&Headers, &Path) -> Vec<OsString>,
+) -> anyhow::Result<Status> {
+    let folder = folder.canonicalize().with_context(|| folder.display().to_string())?;
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    ensure!(
+        !["/usr", "/etc"].iter().any(|hidden| folder.starts_with(hidden)),
+        "the kit's own /usr and /etc hide {}; copy it to another place",
+        folder.display()
+    );
+    let (kit, progress) = (open()?, Progress::new());
+    let headers = KitStore::locate()?.headers(&kit, &mut |step| progress.log(step))?;
+    drop(progress);
+    let error = headers.command(&folder).args(program(&headers, &folder)).exec();
+    Err(error).context("cannot run unshare, from util-linux")
+}
+
 pub fn run(command: KitCommand) -> anyhow::Result<Status> {
     match command {
         KitCommand::Build { package, forget } => {
@@ -65,6 +110,23 @@ pub fn run(command: KitCommand) -> anyhow::Result<Status> {
         KitCommand::Uml { kernel } => {
             println!("{}", uml_kernel(kernel.as_deref())?.image().display())
         }
+        KitCommand::Symbols => {
+            let (kit, progress) = (open()?, Progress::new());
+            let symbols = KitStore::locate()?.symbols(&kit, &mut |step| progress.log(step))?;
+            drop(progress);
+            println!("{}", symbols.vmlinux.display());
+        }
+        KitCommand::Make { folder, arguments } => {
+            let has_rules = ["Kbuild", "Makefile"].iter().any(|name| folder.join(name).is_file());
+            ensure!(has_rules, "{} has no Kbuild file and no Makefile", folder.display());
+            return run_with_headers(&folder, |headers, folder| {
+                let mut place = OsString::from("M=");
+                place.push(folder);
+                let make = ["make".into(), "-C".into(), headers.build_folder().into(), place];
+                make.into_iter().chain(arguments).collect()
+            });
+        }
+        KitCommand::Run { command } => return run_with_headers(Path::new("."), |_, _| command),
         KitCommand::Clean => {
             let progress = Progress::new();
             KitStore::locate()?.clean(&mut |step| progress.log(step))?;

@@ -63,6 +63,9 @@ impl Session {
         let mut options = guest_args.options();
         options.families = lab_args.profiles.load(hosts)?.families();
         claims::guest_files(&options)?;
+        if guest_args.fetches_symbols() && (1..=hosts).any(|node| !uml.contains(&node)) {
+            crate::kit::fetch_symbols()?;
+        }
         let cancel = options.cancel.clone();
         let launchers = match Launchers::new(options, uml, hosts) {
             Ok(launchers) => launchers,
@@ -110,7 +113,7 @@ impl Session {
             let is_user_mode = self.launchers.transport(node) == Transport::VhostUser;
             let process = is_user_mode.then(|| guest.process_id());
             let symbols = self.launchers.of(node).kernel_symbols();
-            let command = gdb_command(symbols, process, &guest.gdb_socket());
+            let command = gdb_command(symbols, guest.gdb_script(), process, &guest.gdb_socket());
             eprintln!("hcasim: to debug node{node}: {command}");
         }
     }
@@ -190,8 +193,15 @@ fn report(error: &GuestError) -> Status {
 }
 
 /// It attaches to User-Mode Linux's `process`, or else to QEMU's `socket`.
-fn gdb_command(symbols: Option<&Path>, process: Option<u32>, socket: &Path) -> String {
-    let symbols = symbols.map(|file| format!(" {}", shell_quoted(&file.to_string_lossy())));
+fn gdb_command(
+    symbols: Option<&Path>,
+    script: Option<PathBuf>,
+    process: Option<u32>,
+    socket: &Path,
+) -> String {
+    let quoted = |file: &Path| shell_quoted(&file.to_string_lossy());
+    let script = script.map(|file| format!(" -x {}", quoted(&file))).unwrap_or_default();
+    let symbols = symbols.map(|file| format!(" {}{script}", quoted(file)));
     let target = match process {
         // The kernel takes its own page faults, timer ticks and interrupts as signals.
         Some(id) => format!("-p {id} -ex 'handle SIGSEGV SIGALRM SIGIO nostop noprint pass'"),
@@ -202,8 +212,9 @@ fn gdb_command(symbols: Option<&Path>, process: Option<u32>, socket: &Path) -> S
 
 #[test]
 fn paths_stay_text_in_the_command_for_gdb() {
+    let script = Some(PathBuf::from("/a b"));
     assert_eq!(
-        gdb_command(Some(Path::new("/it's/vmlinux")), None, Path::new("/it's/gdb")),
-        r"gdb '/it'\''s/vmlinux' -ex 'target remote /it'\''s/gdb'"
+        gdb_command(Some(Path::new("/it's/vmlinux")), script, None, Path::new("/it's/gdb")),
+        r"gdb '/it'\''s/vmlinux' -x '/a b' -ex 'target remote /it'\''s/gdb'"
     );
 }

@@ -66,7 +66,10 @@ pub fn run(args: &ExecArgs, ipxe: Ipxe) -> anyhow::Result<Status> {
         "the command needs a Linux guest beside iPXE: add --hosts 2"
     );
     ensure!(!args.on.contains(&hosts), "--on node{hosts}: the last guest runs iPXE, not commands");
-    Session::run_leaving(1, &args.lab, &args.guest, &args.hosts.uml, hosts, |session| {
+    let mut guest = args.guest.clone();
+    // Alone, iPXE has no Linux to boot.
+    guest.no_fetch |= servers == 0;
+    Session::run_leaving(1, &args.lab, &guest, &args.hosts.uml, hosts, |session| {
         session.boot(servers)?;
         session.open(!args.hosts.no_wait)?;
         if servers > 0 && set_up_servers(args, session, hosts)? != Status::Success {

@@ -52,6 +52,12 @@ impl Home {
             .collect()
     }
 
+    /// The arguments of the builds that went into today's kit.
+    fn installed(&self) -> String {
+        let kit = PathBuf::from(self.run(&["path"], 0).trim_end());
+        fs::read_to_string(kit.join("tree/var/lib/dpkg/status")).unwrap()
+    }
+
     fn kits(&self) -> Vec<String> {
         let entries = fs::read_dir(self.file(".cache/hcasim")).unwrap();
         let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
@@ -86,17 +92,61 @@ fn packages_are_remembered_but_not_those_that_failed() {
     fs::remove_file(home.file("it's mine_1.deb")).unwrap();
     let working = home.run(&["path"], 0);
 
-    let failure = home.run(&["build", "--package", "unknown"], 2);
-    assert!(failure.contains("Unable to locate package unknown"), "{failure}");
-    assert_eq!((home.run(&["path"], 0), home.kits().len()), (working, 1));
+    let failure = home.run(&["build", "--package", "broken"], 2);
+    assert!(failure.contains("dpkg returned an error code"), "{failure}");
+    assert_eq!((home.run(&["path"], 0), home.kits().len()), (working, 2));
 
     home.run(&["build", "--package", "gdb/trixie-backports", "--package", "vim"], 0);
-    let build = home.builds().pop().unwrap();
-    assert!(build.contains(" 'gdb/trixie-backports' 'vim' '/tmp/kit/it-s-mine_"), "{build}");
-    assert!(!build.contains("unknown") && !build.contains("'gdb'"), "{build}");
+    let installed = home.installed();
+    let all = " 'gdb/trixie-backports' 'vim' '/tmp/kit/it-s-mine_";
+    assert!(installed.contains(all), "{installed}");
+    assert!(!installed.contains("broken") && !installed.contains("'gdb'"), "{installed}");
 
     home.run(&["build", "--forget"], 0);
-    assert!(!home.builds().pop().unwrap().contains("vim"));
+    assert!(!home.installed().contains("vim"));
+}
+
+#[test]
+fn a_package_goes_into_a_copy_of_the_last_kit() {
+    let home = Home::new();
+    home.run(&["build", "--package", "gdb"], 0);
+    let first = PathBuf::from(home.run(&["path"], 0).trim_end());
+    home.run(&["build", "--package", "vim"], 0);
+    let builds = home.builds();
+    let has = |part| Vec::from_iter(builds.iter().map(|build| build.contains(part)));
+    assert_eq!(has("--include=linux-image"), [true, false, false]);
+    assert_eq!([has("'gdb'"), has("'vim'")], [[false, true, false], [false, false, true]]);
+    assert_eq!(home.installed().lines().count(), 3);
+    assert!(!fs::read_to_string(first.join("tree/var/lib/dpkg/status")).unwrap().contains("vim"));
+}
+
+#[test]
+fn symbols_are_fetched_once_for_a_kernel_or_it_is_told_why_not() {
+    let home = Home::new();
+    fs::write(home.file("dropped"), "").unwrap();
+    for (arguments, what) in [(&["symbols"][..], "symbols"), (&["run", "true"], "headers")] {
+        let refusal = home.run(arguments, 2);
+        let cause = format!("has no {what} for the kit's kernel, 1 (version 1-2)");
+        assert!(refusal.contains(&cause) && refusal.contains("hcasim kit clean"), "{refusal}");
+    }
+    fs::remove_file(home.file("dropped")).unwrap();
+    assert!(home.run(&["symbols"], 0).contains("fetching the symbols"));
+    assert!(fs::read_to_string(home.file("questions")).unwrap().contains(" symbols 1 1-2 "));
+
+    home.run(&["build", "--package", "gdb"], 0);
+    let vmlinux = PathBuf::from(home.run(&["symbols"], 0).trim_end());
+    assert!(vmlinux.exists(), "{vmlinux:?}");
+    home.run(&["clean"], 0);
+    assert!(!vmlinux.exists());
+}
+
+#[test]
+fn what_cannot_be_a_modules_folder_is_refused_before_any_work() {
+    let home = Home::new();
+    assert!(home.run(&["make", "."], 2).contains("no Kbuild file and no Makefile"));
+    let (_, refusal) = expect_status(home.kit(&["run", "make"]).current_dir("/usr/bin"), 2);
+    assert!(refusal.contains("hide /usr/bin"), "{refusal}");
+    assert!(home.builds().is_empty());
 }
 
 #[test]
@@ -106,12 +156,15 @@ fn bad_packages_are_refused_before_any_work() {
     for (package, cause) in [
         ("a b", "neither the name"),
         ("x'; y", "neither the name"),
+        ("gdb-", "neither the name"),
+        ("tcpdmp", "there is no Debian 13 package `tcpdmp`; did you mean `tcpdump`?"),
+        ("gdb=0", "Version '0' for 'gdb' was not found"),
         ("absent.deb", "No such file"),
         ("page.deb", "not a Debian package file"),
     ] {
         assert!(home.run(&["build", "--package", package], 2).contains(cause), "{package}");
     }
-    assert!(home.builds().is_empty());
+    assert!(home.builds().is_empty() && home.kits().is_empty());
 }
 
 #[test]

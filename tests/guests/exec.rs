@@ -142,7 +142,7 @@ fn bad_options_give_2_and_name_the_cause() {
 
 /// Starts a guest that waits for gdb, and returns the process ID of its QEMU.
 fn start_halted(temporary: &TempDir) -> (Child, Pid) {
-    let mut exec = hcasim(&["exec", "--gdb", "--qemu-arg=-S", "true"]);
+    let mut exec = hcasim(&["exec", "--gdb", "--no-fetch", "--qemu-arg=-S", "true"]);
     let mut child = exec.env("TMPDIR", temporary.path()).stderr(Stdio::piped()).spawn().unwrap();
     let mut advice = String::new();
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut advice).unwrap();

@@ -162,6 +162,9 @@ impl Launcher {
             kernel.args(self.kernel_line().split(' ').filter(|word| !word.is_empty()));
             return Ok(kernel);
         }
+        if self.options.gdb {
+            super::gdb::write_script(folder, &self.kernel, &self.exports)?;
+        }
         let mut qemu = self.hardware(node, cards, folder)?;
         let initramfs = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
         qemu.arg("-kernel").arg(&self.kernel.image).arg("-initrd").arg(initramfs);

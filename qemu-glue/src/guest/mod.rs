@@ -19,6 +19,7 @@ mod command;
 mod console;
 mod error;
 mod export;
+mod gdb;
 mod handle;
 mod initramfs;
 mod ipxe;

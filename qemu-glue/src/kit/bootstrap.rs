@@ -8,20 +8,69 @@ use std::thread;
 
 use rustix::process::Signal;
 
-use super::recipe::{self, Recipe};
-use super::{KitError, Package, Progress, Result, at, packages};
+use super::{KitError, Package, Progress, Result, at, packages, recipe};
 use crate::child::{end_with_this_thread, last_lines};
 
 pub(super) const LOG_TAIL: usize = 15;
 
+/// What a copy of a tree leaves out: mmdebstrap makes it for this machine as it is today, or
+/// `finish-tree.sh` makes it again.
+const NOT_COPIED: &[&str] = &[
+    "./dev",
+    "./tmp",
+    "./etc/apt/apt.conf.d/99mmdebstrap",
+    "./etc/apt/sources.list",
+    "./etc/resolv.conf",
+    "./opt/rdma-core",
+    "./root/.ssh",
+];
+
 /// Fills the empty folder `staging` with `tree/`, `vmlinuz` and `versions.txt`.
-pub(super) fn build(recipe: &Recipe, staging: &Path, log: &Path, progress: Progress) -> Result<()> {
-    let mode = choose_mode()?;
+pub(super) fn build(with_qemu: bool, staging: &Path, log: &Path, progress: Progress) -> Result<()> {
+    let qemu = if with_qemu { "with-qemu" } else { "without-qemu" };
+    let include = format!("--include={}", recipe::PACKAGES.concat().join(","));
+    let options = [&["--variant=apt".into(), include][..], &finishing(qemu, &[])].concat();
+    make_tree(mmdebstrap(choose_mode()?, &options), &[], staging, log, progress)
+}
+
+/// As [`build`], from a copy of the tree `parent` and `packages`. It is a real copy, as a
+/// package's scripts may write to any file.
+pub(super) fn extend(
+    (parent, packages): (&Path, &[Package]),
+    staging: &Path,
+    log: &Path,
+    progress: Progress,
+) -> Result<()> {
+    let start = ["--variant=custom", "--skip=update", "--setup-hook=tar -x -C \"$1\""];
+    let options = [&start.map(String::from)[..], &finishing("without-qemu", packages)].concat();
+    let mut bootstrap = mmdebstrap(choose_mode()?, &options);
+
+    let mut pack = Command::new("tar");
+    pack.args(["-c", "--owner=0", "--group=0", "--numeric-owner", "--anchored"]);
+    pack.args(NOT_COPIED.iter().map(|path| format!("--exclude={path}"))).arg(".");
+    end_with_this_thread(pack.current_dir(parent).stdout(Stdio::piped()), Signal::KILL);
+    let mut packing = pack.spawn().map_err(at(parent))?;
+    bootstrap.stdin(packing.stdout.take().map_or(Stdio::null(), Stdio::from));
+    let made = make_tree(bootstrap, packages, staging, log, progress);
+    let is_whole = succeeds(packing);
+    made?;
+    is_whole.then_some(()).ok_or_else(|| at(parent)(io::Error::other("tar cannot copy it")))
+}
+
+fn make_tree(
+    mut bootstrap: Command,
+    packages: &[Package],
+    staging: &Path,
+    log: &Path,
+    progress: Progress,
+) -> Result<()> {
     let (inputs, tree) = (staging.join("inputs"), staging.join("tree"));
-    write_inputs(recipe, &inputs).map_err(at(&inputs))?;
+    // Everything that the tree needs from the host goes into `kit/`, which becomes its `/tmp/kit`.
+    let folder = inputs.join("kit");
+    copy_files(packages, &folder).map_err(at(&folder))?;
+    fs::write(folder.join("finish-tree.sh"), recipe::FINISH_SCRIPT).map_err(at(&folder))?;
     fs::create_dir(&tree).map_err(at(&tree))?;
 
-    let mut bootstrap = mmdebstrap(mode, &options_of(recipe));
     bootstrap.current_dir(&inputs);
     // Through a tar stream, the files come to belong to the user, whatever the mode.
     let mut unpack = Command::new("tar");
@@ -82,12 +131,10 @@ pub(super) fn choose_mode() -> Result<&'static str> {
     }
 }
 
-/// Everything that the tree needs from the host goes into `kit/`, which becomes its `/tmp/kit`.
-fn write_inputs(recipe: &Recipe, inputs: &Path) -> io::Result<()> {
-    let folder = inputs.join("kit");
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("finish-tree.sh"), recipe::FINISH_SCRIPT)?;
-    for package in &recipe.extra {
+/// Makes `folder`, with those of `packages` that are files.
+pub(super) fn copy_files(packages: &[Package], folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for package in packages {
         if let Package::File(path) = package {
             fs::copy(path, folder.join(packages::line(package)))?;
         }
@@ -95,33 +142,29 @@ fn write_inputs(recipe: &Recipe, inputs: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn options_of(recipe: &Recipe) -> Vec<String> {
-    let qemu = if recipe.with_qemu { "with-qemu" } else { "without-qemu" };
+/// The options that run `finish-tree.sh`.
+fn finishing(qemu: &str, packages: &[Package]) -> Vec<String> {
     let mut finish = format!("chroot \"$1\" sh /tmp/kit/finish-tree.sh {qemu}");
-    for package in &recipe.extra {
+    for package in packages {
         // Neither kind of name can hold a quote: see `Package::parse` and `PackageList::add`.
         let folder = if matches!(package, Package::File(_)) { "/tmp/kit/" } else { "" };
         finish += &format!(" '{folder}{}'", packages::line(package));
     }
-    let mut options = vec![
-        "--variant=apt".into(),
-        format!("--include={}", recipe::PACKAGES.concat().join(",")),
-        "--customize-hook=copy-in kit /tmp".into(),
-        format!("--customize-hook={finish}"),
-    ];
+    let mut options =
+        vec!["--customize-hook=copy-in kit /tmp".into(), format!("--customize-hook={finish}")];
     options.extend(recipe::DPKG_OPTIONS.iter().map(|option| format!("--dpkgopt={option}")));
     options
 }
 
 /// It writes a tar stream.
-fn mmdebstrap(mode: &str, options: &[String]) -> Command {
+pub(super) fn mmdebstrap(mode: &str, options: &[String]) -> Command {
     let mut command = Command::new("mmdebstrap");
     // It builds the whole tree there, and /tmp is often in memory.
     if std::env::var_os("TMPDIR").is_none() {
         command.env("TMPDIR", "/var/tmp");
     }
     command.args(["--architectures=amd64", "--format=tar", &format!("--mode={mode}")]);
-    command.args(options);
+    command.args(options).stdin(Stdio::null());
     command.args(host_apt_options().iter().map(|option| format!("--aptopt={option}")));
     command.args([recipe::SUITE, "-"]);
     command.args(std::env::var_os("HCASIM_MIRROR").filter(|mirror| !mirror.is_empty()));
@@ -137,7 +180,7 @@ fn host_apt_options() -> Vec<String> {
     String::from_utf8_lossy(&text).lines().map(str::to_owned).collect()
 }
 
-fn run_pipeline(
+pub(super) fn run_pipeline(
     mut bootstrap: Command,
     mut unpack: Command,
     log: &Path,
@@ -147,7 +190,7 @@ fn run_pipeline(
     let start = || -> io::Result<_> {
         let (messages, message_writer) = io::pipe()?;
         let (archive, archive_writer) = io::pipe()?;
-        bootstrap.stdin(Stdio::null()).stdout(archive_writer).stderr(message_writer.try_clone()?);
+        bootstrap.stdout(archive_writer).stderr(message_writer.try_clone()?);
         unpack.stdin(archive.try_clone()?).stdout(Stdio::null()).stderr(message_writer);
         // mmdebstrap removes its own temporary tree on SIGTERM.
         end_with_this_thread(&mut bootstrap, Signal::TERM);
@@ -186,7 +229,7 @@ fn succeeds(mut child: Child) -> bool {
 
 /// Steps end in dots; the other lines tell of mmdebstrap's own settings.
 fn step_for_user(line: &str) -> Option<&str> {
-    line.strip_suffix("...").filter(|step| !step.contains('/'))
+    line.strip_suffix("...").filter(|step| !step.contains('/') && !step.starts_with("nothing to"))
 }
 
 #[cfg(test)]

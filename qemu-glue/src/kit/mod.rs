@@ -3,6 +3,8 @@
 //! The tree holds nothing of hcasim's own. Guests get their init scripts in an initramfs that is
 //! made for each boot, so only a change to the recipe costs a rebuild.
 
+mod additions;
+mod archive;
 mod bootstrap;
 mod packages;
 mod qemu;
@@ -15,6 +17,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use additions::{Headers, Symbols};
 pub use packages::Package;
 use sha2::{Digest, Sha256};
 pub use store::KitStore;
@@ -29,7 +32,7 @@ pub enum KitError {
     /// This machine or user cannot build a kit; the text says what to do.
     #[error("{0}")]
     Unsupported(String),
-    /// A package is neither a Debian package's name nor a `.deb` file.
+    /// A package is neither in Debian's archive nor a `.deb` file, or cannot be installed.
     #[error("{0}")]
     BadPackage(String),
     /// mmdebstrap or the kernel's build failed.
@@ -39,6 +42,21 @@ pub enum KitError {
         log: PathBuf,
         /// Its last lines.
         tail: String,
+    },
+    /// The symbols or headers of the kit's kernel cannot be had.
+    #[error(
+        "Debian's archive has no {what} for the kit's kernel, {kernel}:\n{cause}\n\
+         Debian drops a kernel once it has a newer one. After `hcasim kit clean`, the next kit has \
+         today's; add your packages again then. To keep this kernel, set HCASIM_MIRROR to a \
+         snapshot of the archive. For a kernel of your own, add its packages of {what} to the kit"
+    )]
+    NotInArchive {
+        /// `symbols` or `headers`.
+        what: String,
+        /// Its release and version.
+        kernel: String,
+        /// What apt said.
+        cause: String,
     },
     /// A kit cannot be removed while a program uses it.
     #[error("{} is in use by another hcasim; stop that first", .0.display())]

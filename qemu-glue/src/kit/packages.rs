@@ -31,7 +31,9 @@ impl Package {
             return Ok(Self::File(path.to_owned()));
         }
         let allowed = |c: char| c.is_ascii_alphanumeric() || "+-.=/:~".contains(c);
-        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed) {
+        // To apt, a hyphen at the end means "remove".
+        let has_plain_ends = text.starts_with(char::is_alphanumeric) && !text.ends_with('-');
+        if has_plain_ends && text.chars().all(allowed) {
             return Ok(Self::Named(text.to_owned()));
         }
         Err(KitError::BadPackage(format!(

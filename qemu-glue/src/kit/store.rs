@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::packages::PackageList;
 use super::recipe::Recipe;
-use super::{Kit, KitError, Package, Progress, Result, at, bootstrap, qemu};
+use super::{Kit, KitError, Package, Progress, Result, archive, at, bootstrap, qemu};
 
 /// Held, shared, by whoever uses the kit; its time stamp is that of the last use.
 const USE_LOCK: &str = "use.lock";
@@ -61,35 +61,69 @@ impl KitStore {
     pub fn build(&self, additions: &[Package], forget: bool, progress: Progress) -> Result<Kit> {
         let _building = self.lock(progress)?;
         let list = self.packages();
-        let mut extra = if forget { Vec::new() } else { list.read()? };
+        let remembered = if forget { Vec::new() } else { list.read()? };
+        let mut extra = remembered.clone();
         for package in additions {
             list.add(&mut extra, package)?;
         }
         let system_qemu = qemu::of_system()?;
-        let recipe = Recipe { with_qemu: system_qemu.is_none(), extra };
-        let folder = self.folder_of(&recipe);
-        if !folder.join(USE_LOCK).exists() {
+        let recipe = |extra| Recipe { with_qemu: system_qemu.is_none(), extra };
+        let (base, last, wanted) = (recipe(Vec::new()), recipe(remembered), recipe(extra));
+        // The kit with no packages stays, as the next one may start from it.
+        let _base = self.open(&base, None)?;
+        if !self.has(&wanted) {
+            let only_grows = last.extra.iter().all(|package| wanted.extra.contains(package));
+            let parent = if only_grows && self.has(&last) { &last } else { &base };
+            self.make(&wanted, parent, progress)?;
+        }
+        list.write(&wanted.extra)?;
+        let kit = self.open(&wanted, system_qemu)?;
+        self.remove_old_kits();
+        kit.ok_or_else(|| at(&self.folder_of(&wanted))(ErrorKind::NotFound.into()))
+    }
+
+    /// Makes the kit `wanted` from `parent`, which either exists or has none of the user's packages.
+    fn make(&self, wanted: &Recipe, parent: &Recipe, progress: Progress) -> Result<()> {
+        let mut new = wanted.extra.clone();
+        new.retain(|package| !parent.extra.contains(package));
+        let (tree, log) = (self.folder_of(parent).join("tree"), self.log());
+        if !new.is_empty() {
+            progress("looking your packages up in Debian's archive");
+            archive::check(&new, self.has(parent).then_some(&*tree), &self.staging(), &log)?;
+        }
+        if !self.has(parent) {
             progress(
                 "building the guest kit from Debian 13 packages, once; it takes a few minutes",
             );
-            remove_tree(&folder)?;
-            publish(&self.staging(), &folder, |staging| {
-                bootstrap::build(&recipe, staging, &self.log(), progress)?;
-                File::create(staging.join(USE_LOCK)).map(drop).map_err(at(staging))
-            })?;
+            self.publish_kit(parent, |to| bootstrap::build(parent.with_qemu, to, &log, progress))?;
         }
-        list.write(&recipe.extra)?;
-        let kit = self.open(&recipe, system_qemu)?;
-        self.remove_old_kits();
-        kit.ok_or_else(|| at(&folder)(ErrorKind::NotFound.into()))
+        if !new.is_empty() {
+            progress("adding your packages to a copy of the guest kit");
+            self.publish_kit(wanted, |to| bootstrap::extend((&tree, &new), to, &log, progress))?;
+        }
+        Ok(())
     }
 
-    /// Removes every kit and kernel, and forgets the user's packages. Other files stay.
+    fn publish_kit(&self, recipe: &Recipe, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let folder = self.folder_of(recipe);
+        remove_tree(&folder)?;
+        publish(&self.staging(), &folder, |staging| {
+            fill(staging)?;
+            File::create(staging.join(USE_LOCK)).map(drop).map_err(at(staging))
+        })
+    }
+
+    fn has(&self, recipe: &Recipe) -> bool {
+        self.folder_of(recipe).join(USE_LOCK).exists()
+    }
+
+    /// Removes every kit, kernel and addition, and forgets the user's packages. Other files stay.
     pub fn clean(&self, progress: Progress) -> Result<()> {
         let _building = self.lock(progress)?;
         for kit in self.kits() {
             self.remove(&kit)?;
         }
+        self.remove_stray_additions(&[])?;
         remove_tree(&self.staging())?;
         self.clean_uml()?;
         self.packages().write(&[])
@@ -108,7 +142,7 @@ impl KitStore {
     }
 
     /// Holds a kit on its way in or out. Whatever an interrupted run left there is rubbish.
-    fn staging(&self) -> PathBuf {
+    pub(super) fn staging(&self) -> PathBuf {
         self.folder.join("kit.partial")
     }
 
@@ -159,6 +193,9 @@ impl KitStore {
             {
                 tracing::debug!("an old kit stays: {error}");
             }
+        }
+        if let Err(error) = self.remove_stray_additions(&self.kits()) {
+            tracing::debug!("old symbols or headers stay: {error}");
         }
     }
 }

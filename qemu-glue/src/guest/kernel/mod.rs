@@ -13,7 +13,7 @@ use self::config::Config;
 use self::image::Image;
 use self::modules::{Modules, Source};
 use super::{GuestError, GuestOptions, Result, at};
-use crate::kit::Kit;
+use crate::kit::{Kit, Symbols};
 
 const IMAGE_IN_BUILD: &str = "arch/x86/boot/bzImage";
 /// Above a vmlinux with debugging information and every sanitizer.
@@ -27,6 +27,8 @@ pub(super) struct Kernel {
     pub modules: Modules,
     /// The file for a debugger, if there is one.
     pub symbols: Option<PathBuf>,
+    /// What has been fetched for the kit's kernel, if this is that one.
+    pub fetched: Option<Symbols>,
     pub warnings: Vec<String>,
 }
 
@@ -34,8 +36,8 @@ impl Kernel {
     /// One that the kit has built, with every driver built in.
     pub fn user_mode(image: PathBuf) -> Self {
         let (original, symbols) = (image.clone(), Some(image.clone()));
-        let (release, modules, warnings) = Default::default();
-        Self { image, original, release, modules, symbols, warnings }
+        let (release, modules, fetched, warnings) = Default::default();
+        Self { image, original, release, modules, symbols, fetched, warnings }
     }
 
     pub fn prepare(kit: &Kit, options: &GuestOptions) -> Result<Self> {
@@ -76,9 +78,11 @@ impl Kernel {
         };
         let in_build = build.map(|build| build.join("vmlinux")).filter(|file| file.exists());
         let symbols = if image.is_elf() { Some(path.clone()) } else { in_build };
+        let fetched = options.kernel.is_none().then(|| kit.symbols()).flatten();
+        let symbols = fetched.as_ref().map(|fetched| fetched.vmlinux.clone()).or(symbols);
         let quicker = options.kernel.is_none().then(|| unpacked_kit_kernel(kit, &image)).flatten();
         let image = quicker.unwrap_or_else(|| path.clone());
-        Ok(Self { image, original: path, release, modules, symbols, warnings })
+        Ok(Self { image, original: path, release, modules, symbols, fetched, warnings })
     }
 }
 
