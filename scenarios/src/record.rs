@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use fabric_sim::{NodeId, PortId, Topology};
-use ib_protocol::Time;
 use ib_protocol::link::Link;
-use lab::Event;
+use ib_protocol::{Lid, Time};
+use lab::fault::{FaultId, FaultStatus};
+use lab::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 /// How a run ended.
@@ -62,6 +63,8 @@ pub struct Run {
 pub struct LabRecord {
     /// What it was built from.
     pub topology: Topology,
+    /// What events call each of its nodes.
+    pub labels: Vec<String>,
     /// The hosts' cards.
     pub cards: Vec<Card>,
     /// The state of each of the topology's cables, in their order.
@@ -70,10 +73,76 @@ pub struct LabRecord {
     pub end: Time,
     /// Whether it ran on virtual time throughout, so that its seed repeats it exactly.
     pub is_repeatable: bool,
-    /// The latest 2,000 events of each kind, in order.
+    /// The latest 2,000 events of each kind, and those around the first fault and the first error,
+    /// in order.
     pub events: Vec<Event>,
-    /// How many earlier ones there were.
+    /// How many others there were.
     pub events_left_out: usize,
+    /// The faults that were injected.
+    pub faults: Vec<FaultStatus>,
+    /// The commands that the script ran or launched.
+    pub programs: Vec<Program>,
+    /// What those did, and the changes of master, in order.
+    pub milestones: Vec<Milestone>,
+    /// The LIDs that cards had when diagnoses were made, each from an event's sequence number on.
+    pub lids: Vec<(u64, Vec<(Lid, NodeId)>)>,
+}
+
+/// Whether an event says that something has gone wrong.
+pub(crate) fn is_trouble(event: &Event) -> bool {
+    match &event.kind {
+        EventKind::Completion { status, .. } => status != "OK",
+        other => matches!(other, EventKind::Diagnosis { .. }),
+    }
+}
+
+/// A command of the script's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Program {
+    /// Where it ran, as events name that node.
+    pub node: String,
+    /// Its text, or the start of a very long one.
+    pub command: String,
+    /// Its exit status, if it ended before the script did.
+    pub status: Option<i32>,
+}
+
+/// Something that happened around the lab, for which the lab has no event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Milestone {
+    /// When it was seen, on the lab's clock.
+    pub time: Time,
+    /// The sequence number of the last event before it.
+    pub after: u64,
+    /// Where, as events name that node.
+    pub node: String,
+    /// What happened.
+    pub what: Happening,
+}
+
+/// What a [`Milestone`] is. A `program` is a place in [`LabRecord::programs`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "a word explains itself")]
+pub enum Happening {
+    /// A command was started.
+    Started { program: usize },
+    /// It wrote a line that the script waited for.
+    Wrote { program: usize, line: String },
+    /// The script sent it a signal, such as `KILL`.
+    Signalled { program: usize, signal: &'static str },
+    /// It ended.
+    Ended { program: usize },
+    /// A guest's console showed a line that the script waited for.
+    Logged { line: String },
+    /// An SM at the node became a master.
+    Master { is_built_in: bool },
+    /// It stopped, or gave way to another.
+    NoLongerMaster,
+    /// The script cleared a fault.
+    FaultCleared { id: FaultId },
 }
 
 /// A host's card.

@@ -8,8 +8,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{Call, Function, function};
+use crate::Happening;
 use crate::stop::{Result, Stop};
 use crate::value::{Argument, Pattern, Shape, show};
+use crate::world::chronicle::excerpt;
 use crate::world::hosts::Machine;
 use crate::world::job::Job;
 use crate::world::{PATIENCE, World};
@@ -36,18 +38,24 @@ const SIGNALS: [(&str, Signal); 8] = [
     ("USR2", Signal::USR2),
 ];
 
-fn start_job(world: &mut World, call: Call<'_>, command: String) -> Result<Job> {
+/// Also returns what events call the node.
+fn start_quietly(world: &mut World, call: Call<'_>, command: String) -> Result<(Job, String)> {
     let node: String = call.at("node").get()?;
     let name = node.clone();
     let name = world.bench()?.with(move |lab, _| {
         lab.find_node(&name).map(|node| lab.node_name(node)).map_err(Stop::invalid)
     })?;
     if let Some(host) = world.hosts.iter().find(|host| host.name == name) {
-        return Job::in_guest(name, command, host.guest()?);
+        return Ok((Job::in_guest(name.clone(), command, host.guest()?)?, name));
     }
     let sockets = world.bench()?.open_sockets()?;
     let seat = ToolSeat::take(&sockets, Some(&node)).map_err(Stop::invalid)?;
-    Job::on_host(node, command, seat, &world.folder)
+    Ok((Job::on_host(node, command, seat, &world.folder)?, name))
+}
+
+fn start_job(world: &mut World, call: Call<'_>, command: String) -> Result<Job> {
+    let (mut job, node) = start_quietly(world, call, command)?;
+    world.mark_start(&mut job, node).map(|()| job)
 }
 
 fn run(world: &mut World, call: Call<'_>) -> Result<Value> {
@@ -63,7 +71,7 @@ fn launch(world: &mut World, call: Call<'_>) -> Result<Value> {
     let command: String = call.at("command").get()?;
     // The script may end before the shell has so much as looked for the program.
     if let Some(program) = first_program(&command) {
-        let mut search = start_job(world, call, format!("type -- {program}"))?;
+        let (mut search, _) = start_quietly(world, call, format!("type -- {program}"))?;
         if world.wait(PATIENCE, |_| search.status())?.is_some_and(|status| status != 0) {
             return Err(Stop::invalid(format!("{} has no program `{program}`", search.node)));
         }
@@ -122,6 +130,7 @@ impl Ending {
             let actual = format!("still running, with {}", job.all_output()?);
             return Err(Stop::mismatch(&headline, expected, actual));
         };
+        world.mark_end(job)?;
         if !Pattern::new(&self.status)?.fits(&status.into()) {
             let headline = format!("{} ended with another status", job.title());
             let actual = format!("status {status}, with {}", job.all_output()?);
@@ -161,7 +170,11 @@ fn wait_output(world: &mut World, call: Call<'_>) -> Result<Value> {
             Ok(status.map(Err))
         })?;
         let headline = match found {
-            Some(Ok(line)) => return Ok(line),
+            Some(Ok(text)) => {
+                let line = excerpt(text.as_str().unwrap_or_default());
+                world.mark_job(job, |program| Happening::Wrote { program, line })?;
+                return Ok(text);
+            }
             Some(Err(status)) => format!("{} ended first, with status {status}", job.title()),
             None => format!("{} wrote no such line within {within:?}", job.title()),
         };
@@ -171,13 +184,15 @@ fn wait_output(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn kill(world: &mut World, call: Call<'_>) -> Result<Value> {
     let signal = call.at("signal").choice(&SIGNALS)?.unwrap_or(Signal::KILL);
-    with_job(world, call, |_, job| {
+    with_job(world, call, |world, job| {
         if let Some(status) = job.status()? {
             let actual = format!("status {status}, with {}", job.all_output()?);
             let headline = format!("{} had already ended", job.title());
             return Err(Stop::mismatch(&headline, "still running", actual));
         }
         job.unattended = None;
+        let name = SIGNALS.iter().find(|known| known.1 == signal).map_or("", |known| known.0);
+        world.mark_job(job, |program| Happening::Signalled { program, signal: name })?;
         job.signal(signal);
         Ok(Value::Null)
     })

@@ -7,6 +7,7 @@ use lab::fault::{FaultId, Injection};
 use serde_json::{Map, Value, json};
 
 use super::{Call, Function, function};
+use crate::Happening;
 use crate::stop::{Result, Stop};
 use crate::value::Argument;
 use crate::world::{Injected, World};
@@ -69,6 +70,7 @@ fn injected(world: &World, call: Call<'_>) -> Result<Option<FaultId>> {
 
 fn clear_fault(world: &mut World, call: Call<'_>) -> Result<Value> {
     if let Some(id) = injected(world, call)? {
+        world.mark("fabric", Happening::FaultCleared { id })?;
         world.bench()?.with(move |lab, _| lab.clear(id).map_err(Stop::invalid))?;
     }
     Ok(Value::Null)

@@ -10,8 +10,10 @@ use serde_json::{Map, Value, json};
 
 use super::vocabulary::{event_pattern, map_pattern};
 use super::{Body, Call, Function, Rows, function};
+use crate::Happening;
 use crate::stop::{Result, Stop};
 use crate::value::{Pattern, integer, show};
+use crate::world::chronicle::excerpt;
 use crate::world::stream::Stream;
 use crate::world::{World, seconds};
 
@@ -154,6 +156,8 @@ fn wait_log(world: &mut World, call: Call<'_>) -> Result<Value> {
         return Err(Stop::mismatch(&headline, show(call.at("text").value), actual));
     };
     host.log.cursor = next;
+    let (name, shown) = (host.name.clone(), excerpt(line.as_str().unwrap_or_default()));
+    world.mark(&name, Happening::Logged { line: shown })?;
     Ok(line)
 }
 

@@ -223,7 +223,7 @@ fn wait_completion(world: &mut World, call: Call<'_>) -> Result<Value> {
         let actual = format!("none; requests under way on this QP: {state}");
         return Err(Stop::mismatch(&headline, show(&expected), actual));
     };
-    Pattern::require("the next completion is another", &expected, &done).map(|()| done)
+    Pattern::require("the next completion is another", "", &expected, &done).map(|()| done)
 }
 
 fn poll(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {

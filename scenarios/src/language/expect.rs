@@ -20,7 +20,27 @@ pub(super) fn expect(world: &mut World, given: &Given, arguments: &[&mut Dynamic
     if pattern.check_fields(&seen).is_ok() && pattern.fits(&seen) {
         return Ok(());
     }
-    Pattern::require("an expectation failed", &expected, &to_data(actual)?)
+    Pattern::require("an expectation failed", subject(world), &expected, &to_data(actual)?)
+}
+
+/// The last name in the first argument of this `expect`, such as `pkeys` in `a.port().pkeys[1]`.
+fn subject(world: &World) -> &str {
+    let line = world.position.line().and_then(|number| world.text.lines().nth(number - 1));
+    let arguments = line.and_then(|line| line.split_once("expect(")).map_or("", |it| it.1);
+    let (mut depth, mut name) = (0, "");
+    for piece in arguments.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_') {
+        let word = piece.trim_end_matches(|c: char| !c.is_alphanumeric());
+        if depth == 0 && !word.is_empty() {
+            name = word;
+        }
+        match piece.chars().next_back() {
+            Some('(' | '[' | '{') => depth += 1,
+            Some(',' | ')') if depth == 0 => break,
+            Some(')' | ']' | '}') => depth -= 1,
+            _ => {}
+        }
+    }
+    name
 }
 
 /// The parts of a value that a pattern looks at.

@@ -12,6 +12,15 @@ function applyFilter() {
   }
   const shown = rows.filter((row) => !row.hidden).length;
   document.getElementById("shown").textContent = `${shown} of ${rows.length} shown`;
+  if (!location.hash) showOpening();
+}
+
+// Scrolls the diagram, and not the page, to the fault or to the first row after it that is shown.
+function showOpening() {
+  const start = rows.findIndex((row) => "opening" in row.dataset);
+  const row = start < 0 ? undefined : rows.slice(start).find((row) => !row.hidden);
+  const diagram = document.querySelector(".sequence");
+  if (row) diagram.scrollTop = row.offsetTop - diagram.clientHeight / 4;
 }
 
 const query = new URLSearchParams(location.search);

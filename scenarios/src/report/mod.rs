@@ -1,16 +1,19 @@
 //! Runs as HTML pages that need no other file and no network.
 
 mod folder;
+mod links;
+mod names;
 mod page;
+mod rows;
 mod sequence;
+mod story;
 mod timeline;
+mod topology;
 
 use std::fmt::{self, Display, Formatter, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use lab::args::Word;
-use lab::{Event, EventKind};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::folder::{Folder, INDEX, list_name, page_name};
@@ -187,12 +190,4 @@ fn badge(verdict: Verdict) -> Markup {
         Verdict::NeverBooted => ("bad", "no boot"),
     };
     html! { span.badge.(class) { (word) } }
-}
-
-/// An event's kind for the filter and the colours, in which MADs stand apart from other packets.
-fn kind_of(event: &Event) -> &'static str {
-    match &event.kind {
-        EventKind::Packet(packet) if packet.attribute.is_some() => "mad",
-        other => other.topic().name(),
-    }
 }

@@ -1,16 +1,16 @@
 //! The page of one run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, PreEscaped, html};
 
+use super::names::Names;
+use super::rows::{opening, rows};
 use super::sequence::sequence;
 use super::timeline::timeline;
-use super::{Text, badge, kind_of};
-use crate::{Card, LabRecord, LinkState, Run};
-
-/// The most links that are named for not being active.
-const MAX_LINKS: usize = 20;
+use super::topology::topology;
+use super::{Text, badge, story};
+use crate::{LabRecord, Run};
 
 pub fn page(run: &Run) -> Markup {
     let is_exact = run.lab.as_ref().is_none_or(|lab| lab.is_repeatable);
@@ -23,50 +23,27 @@ pub fn page(run: &Run) -> Markup {
         }
         @if let Some(failure) = &run.failure { pre.failure { (Text(failure)) } }
         @if !run.output.is_empty() { h2 { "Printed" } pre { (Text(&run.output)) } }
-        @if let Some(lab) = &run.lab { (topology(lab)) (events(lab)) }
+        @if let Some(lab) = &run.lab { (course(lab)) }
     }
 }
 
-fn topology(lab: &LabRecord) -> Markup {
-    let links: Vec<_> = lab.links.iter().map(|state| state.link).collect();
-    let label = |card: &Card| match &lab.topology.node(card.node).description {
-        place if *place == card.name => card.name.clone(),
-        place => format!("{}, in place of {place}", card.name),
-    };
-    let labels: Vec<_> = lab.cards.iter().map(|card| (card.node, label(card))).collect();
-    let names: Vec<_> = labels.iter().map(|(node, label)| (*node, label.as_str())).collect();
-    let picture = lab.topology.to_live_svg(&format!("At the end, {}", lab.end), &links, &names);
-    let inactive: Vec<_> = lab.links.iter().filter(|state| !state.is_active).collect();
-    let named: Vec<_> = inactive.iter().take(MAX_LINKS).map(|state| describe(lab, state)).collect();
-    html! { details open {
-        summary { h2 { "Topology" } }
-        div.topology { (PreEscaped(picture)) }
-        @if inactive.is_empty() { p { "Every link is active." } } @else { p {
-            "Links that are not active: " (Text(&named.join("; ")))
-            @if inactive.len() > MAX_LINKS { "; …" } @else { "." }
-        } }
-    } }
-}
-
-fn describe(lab: &LabRecord, state: &LinkState) -> String {
-    let [near, far] = state.ends.map(|end| {
-        let card = lab.cards.iter().find(|card| card.node == end.node);
-        let name = card.map_or(&lab.topology.node(end.node).description, |card| &card.name);
-        format!("{name} port {}", end.port)
-    });
-    format!("{near} to {far} ({})", if state.link.is_some() { "up" } else { "down" })
-}
-
-fn events(lab: &LabRecord) -> Markup {
+/// What happened in the lab: in a few lines, in time, event by event, and in space.
+fn course(lab: &LabRecord) -> Markup {
+    let names = Names::new(lab);
+    let rows = rows(lab, &names);
+    let start = opening(&rows);
+    let (lines, opening) = (story::lines(lab, &names, &rows, start), start.map(|it| &rows[it]));
+    let leads = BTreeSet::from_iter(lines.iter().flat_map(|it| &it.row.ends).map(String::as_str));
     let mut counts = BTreeMap::<_, usize>::new();
-    lab.events.iter().for_each(|event| *counts.entry(kind_of(event)).or_default() += 1);
+    rows.iter().for_each(|row| *counts.entry(row.kind).or_default() += 1);
     let kinds: Vec<_> = counts.keys().copied().collect();
     html! {
+        @if !lines.is_empty() { h2 { "What happened" } (story::story(lab, &lines, opening)) }
         h2 { "Events" }
         @if lab.events_left_out > 0 {
-            p { (lab.events_left_out) " earlier ones are left out; " code { "--events" } " keeps all." }
+            p { (lab.events_left_out) " are left out; " code { "--events" } " keeps all." }
         }
-        (timeline(&lab.events, &kinds, lab.end))
+        (timeline(lab, &rows, &kinds, opening))
         div.filter {
             input #words type="search" placeholder="Filter by words" aria-label="Filter by words";
             @for (kind, count) in counts {
@@ -74,7 +51,8 @@ fn events(lab: &LabRecord) -> Markup {
             }
             output #shown {}
         }
-        (sequence(&lab.events))
+        (sequence(&rows, &leads, opening))
+        (topology(lab, &names))
         script { (PreEscaped(include_str!("filter.js"))) }
     }
 }

@@ -31,6 +31,13 @@ pub(crate) fn memory_text(bytes: &[u8]) -> String {
 
 /// A value as a script would write it.
 pub(crate) fn show(value: &Value) -> String {
+    show_as("", value)
+}
+
+/// As [`show`], for the value of a field or variable. Keys and GUIDs are in hexadecimal.
+pub(crate) fn show_as(name: &str, value: &Value) -> String {
+    let (name, show) = (name.trim_end_matches('s'), |value| show_as(name, value));
+    let is_hexadecimal = ["key", "guid", "gid_prefix"].iter().any(|end| name.ends_with(end));
     match value {
         Value::Null => "()".to_owned(),
         Value::String(text) => match text.char_indices().nth(SHOWN_CHARS) {
@@ -48,11 +55,13 @@ pub(crate) fn show(value: &Value) -> String {
             Some((test, operand)) => format!("{test}({})", show(operand)),
             None if map.is_empty() => "#{}".to_owned(),
             None => {
-                let fields = map.iter().map(|(name, value)| format!("{name}: {}", show(value)));
+                let fields =
+                    map.iter().map(|(name, value)| format!("{name}: {}", show_as(name, value)));
                 format!("#{{ {} }}", fields.collect::<Vec<_>>().join(", "))
             }
         },
         Value::Number(number) => match number.as_i64() {
+            Some(number) if is_hexadecimal => format!("{number:#x}"),
             Some(large) if !(-0xffff..=0xffff).contains(&large) => format!("{large:#x}"),
             _ => number.to_string(),
         },

@@ -54,9 +54,12 @@ impl FrontEnd for Attendant {
     }
 
     fn after_turn(&mut self, lab: &mut Lab) {
+        let mut journal = lock(&self.journal);
         while let Some(event) = lab.poll_event() {
-            lock(&self.journal).push(event);
+            journal.chronicle.note(lab, &event);
+            journal.push(event);
         }
+        journal.chronicle.follow_masters(lab);
     }
 }
 

@@ -40,11 +40,15 @@ impl World {
         let notices = self.plan.iter().flat_map(|plan| plan.notices.iter().cloned());
         let diagnoses = summary.iter().flat_map(|summary| summary.lines(self.options.notes));
         run.diagnoses = notices.chain(diagnoses).collect();
+        self.mark_statuses();
         run.lab = self.ask(record);
         let failure = outcome.as_ref().err().map(|failure| &failure.message);
         let evidence = failure.map(|told| self.evidence(&faults, told)).unwrap_or_default();
         if let (Some(record), Some(bench)) = (&mut run.lab, &self.bench) {
-            let journal = bench.journal();
+            let mut journal = bench.journal();
+            let chronicle = std::mem::take(&mut journal.chronicle);
+            (record.programs, record.milestones) = (chronicle.programs, chronicle.milestones);
+            record.lids = chronicle.lids;
             record.events = journal.latest(RECORDED_OF_EACH);
             record.events_left_out = journal.total() - record.events.len();
             record.is_repeatable = bench.is_virtual();
@@ -151,11 +155,16 @@ fn record(lab: &Lab) -> LabRecord {
     });
     LabRecord {
         topology: lab.topology().clone(),
+        labels: lab.topology().iter().map(|(node, _)| lab.node_name(node)).collect(),
         links: links.collect(),
         cards: lab.cards().map(card).collect(),
         end: lab.now(),
         is_repeatable: false,
         events: Vec::new(),
         events_left_out: 0,
+        faults: lab.faults().cloned().collect(),
+        programs: Vec::new(),
+        milestones: Vec::new(),
+        lids: Vec::new(),
     }
 }

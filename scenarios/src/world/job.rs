@@ -74,6 +74,9 @@ pub(crate) struct Job {
     pub cursors: [usize; 2],
     /// Where it was launched, until the script waits for its end or signals it.
     pub unattended: Option<Position>,
+    /// Its place among the chronicle's programs, and what events call its node.
+    pub program: Option<(usize, String)>,
+    pub is_end_marked: bool,
     started: Instant,
     status: Option<i32>,
     runner: Runner,
@@ -87,7 +90,19 @@ enum Runner {
 impl Job {
     fn new(node: String, command: String, outputs: [Collected; 2], runner: Runner) -> Self {
         let (cursors, started) = ([0; 2], Instant::now());
-        Self { node, command, outputs, cursors, unattended: None, started, status: None, runner }
+        let (unattended, program, is_end_marked, status) = Default::default();
+        Self {
+            node,
+            command,
+            outputs,
+            cursors,
+            unattended,
+            program,
+            is_end_marked,
+            started,
+            status,
+            runner,
+        }
     }
 
     pub fn in_guest(node: String, command: String, guest: &Guest) -> Result<Self> {
@@ -117,6 +132,19 @@ impl Job {
             };
         }
         Ok(self.status)
+    }
+
+    /// What [`Self::status`] has last given.
+    pub fn known_status(&self) -> Option<i32> {
+        self.status
+    }
+
+    /// Unlike [`Self::status`], this leaves an error for the script to find.
+    pub fn has_ended(&self) -> bool {
+        match &self.runner {
+            Runner::Guest(process) => process.as_ref().is_none_or(Process::is_finished),
+            Runner::Host(program) => program.ending.is_some() || program.running.has_ended(),
+        }
     }
 
     /// Whether it may yet turn out not to start.

@@ -7,15 +7,25 @@ use std::path::{Path, PathBuf};
 use lab::args::Word;
 use lab::{Event, EventKind, Topic};
 
+use super::chronicle::Chronicle;
 use super::stream::Stream;
 use super::unpolled::Unpolled;
+use crate::record::is_trouble;
 use crate::stop::{Result, Stop};
+
+/// How many events of each kind are kept from before a turning point, and from after it.
+const AROUND: [usize; 2] = [100, 400];
 
 pub(crate) struct Journal {
     streams: Vec<Stream<Event>>,
     /// The event log, or the first error in writing it.
     file: Option<(PathBuf, io::Result<BufWriter<File>>)>,
     pub unpolled: Unpolled,
+    pub chronicle: Chronicle,
+    /// Where each stream was at the first fault or signal, and at the first error.
+    turning_points: [Option<Vec<usize>>; 2],
+    /// The events around those, which later ones must not push out.
+    kept: Vec<Event>,
 }
 
 impl Journal {
@@ -23,7 +33,8 @@ impl Journal {
     pub fn new(file: Option<&Path>) -> Result<Self> {
         let file = file.map(|path| (path.to_owned(), File::create(path).map(BufWriter::new)));
         let streams = Topic::ALL.iter().map(|_| Stream::default()).collect();
-        let mut journal = Self { streams, file, unpolled: Unpolled::default() };
+        let (unpolled, chronicle, turning_points, kept) = Default::default();
+        let mut journal = Self { streams, file, unpolled, chronicle, turning_points, kept };
         journal.flush().map(|()| journal)
     }
 
@@ -33,7 +44,30 @@ impl Journal {
             writer.write_all(b"\n")
         });
         self.unpolled.note(&event);
-        self.stream(event.kind.topic()).push(event);
+        let topic = event.kind.topic();
+        if topic == Topic::Fault {
+            self.keep_around_first_cause();
+        } else if is_trouble(&event) {
+            self.mark_turning_point(1);
+        }
+        let stream = &mut self.streams[topic as usize];
+        stream.push(event);
+        for mark in self.turning_points.iter().flatten().map(|marks| marks[topic as usize]) {
+            // With fewer after it, they are among the latest anyway.
+            if stream.end() == mark + AROUND[1] {
+                let around = stream.since(mark.saturating_sub(AROUND[0]));
+                self.kept.extend(around.map(|(_, event)| event.clone()));
+            }
+        }
+    }
+
+    pub fn keep_around_first_cause(&mut self) {
+        self.mark_turning_point(0);
+    }
+
+    fn mark_turning_point(&mut self, which: usize) {
+        let streams = &self.streams;
+        self.turning_points[which].get_or_insert_with(|| streams.iter().map(Stream::end).collect());
     }
 
     pub fn stream(&mut self, topic: Topic) -> &mut Stream<Event> {
@@ -59,10 +93,10 @@ impl Journal {
         self.streams.iter().map(Stream::end).sum()
     }
 
-    /// The latest events of each kind, in order.
+    /// The latest events of each kind, and those around the turning points, in order.
     pub fn latest(&self, of_each: usize) -> Vec<Event> {
         let ends = self.streams.iter().flat_map(|s| s.since(s.end().saturating_sub(of_each)));
-        in_order(ends.map(|(_, event)| event))
+        in_order(ends.map(|(_, event)| event).chain(&self.kept))
     }
 
     /// The events that best explain a failure: a few of each kind since the script's start or its
@@ -88,5 +122,6 @@ impl Journal {
 fn in_order<'a>(events: impl Iterator<Item = &'a Event>) -> Vec<Event> {
     let mut events: Vec<_> = events.cloned().collect();
     events.sort_by_key(|event| event.sequence);
+    events.dedup_by_key(|event| event.sequence);
     events
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bench;
 mod buffers;
+pub(crate) mod chronicle;
 mod conclusion;
 pub(crate) mod hosts;
 pub(crate) mod job;
@@ -84,6 +85,8 @@ pub(crate) struct World {
     pub options: RunOptions,
     /// Where the script's relative paths start.
     pub folder: PathBuf,
+    /// The script's text.
+    pub text: String,
     pub limits: Limits,
     /// The call that is being carried out.
     pub position: Position,
@@ -117,6 +120,7 @@ impl World {
         Self {
             options,
             folder: script.folder().to_owned(),
+            text: script.text().to_owned(),
             limits: Limits { started: Instant::now(), timeout, cancel },
             position: Position::NONE,
             plan: None,
@@ -177,6 +181,7 @@ impl World {
         let mut now = self.now()?;
         let deadline = now + within;
         loop {
+            self.mark_ends()?;
             let found = look(self)?;
             if found.is_some() || now >= deadline {
                 return Ok(found);

@@ -10,6 +10,7 @@ mod library;
 mod names;
 mod repeating;
 mod simultaneous;
+mod story;
 
 use scenarios::{Junit, Run, RunOptions, Script, Verdict};
 

@@ -20,7 +20,7 @@ def quoted(text: str) -> str:
 
 def loaded_modules() -> Iterator[gdb.Value]:
     module = gdb.lookup_type("struct module")
-    head = gdb.lookup_static_symbol("modules") or gdb.lookup_global_symbol("modules")
+    head = gdb.lookup_global_symbol("modules") or gdb.lookup_static_symbol("modules")
     link = head.value()["next"]
     for _ in range(MAX_ITEMS):
         if link == head.value().address:
@@ -44,7 +44,7 @@ def sections_of(module: gdb.Value) -> dict[str, int]:
         else:
             address = file["private"]
         name = file["attr"]["name"].string(errors="replace")
-        if re.fullmatch(r"[\w.]+", name):
+        if re.fullmatch(r"[\w.][\w.-]*", name):
             sections[name] = int(address)
     return sections
 
@@ -138,13 +138,11 @@ class ModuleStart(gdb.Breakpoint):  # type: ignore[misc]
         self.modules = modules
 
     def stop(self) -> bool:
-        name = gdb.parse_and_eval("((struct module *) $rdi)->name").string(
-            errors="replace"
-        )
+        module = gdb.parse_and_eval("(struct module *) $rdi")
         # It may have been built since the last search. The kernel's own have no taint.
-        if int(gdb.parse_and_eval("((struct module *) $rdi)->taints")):
+        if int(module["taints"]):
             self.modules.search()
-        self.modules.update(name)
+        self.modules.update(module["name"].string(errors="replace"))
         return False
 
 

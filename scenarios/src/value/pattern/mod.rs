@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 use self::shape::Shape;
-use super::{Argument, last_lines, show, unknown};
+use super::{Argument, last_lines, show, show_as, unknown};
 use crate::stop::{Result, Stop};
 
 /// The comparisons other than equality. Scripts hold each as a map with one field, `$NAME`.
@@ -195,8 +195,9 @@ impl Pattern {
         }
     }
 
-    /// Fails, showing both sides, unless `actual` fits the pattern `expected`.
-    pub fn require(headline: &str, expected: &Value, actual: &Value) -> Result<()> {
+    /// Fails, showing both sides, unless `actual` fits the pattern `expected`. `name` is what the
+    /// script calls the value, if anything.
+    pub fn require(headline: &str, name: &str, expected: &Value, actual: &Value) -> Result<()> {
         let pattern = Self::new(expected)?;
         pattern.check_fields(actual)?;
         if pattern.fits(actual) {
@@ -204,29 +205,29 @@ impl Pattern {
         }
         let mut shown = match actual {
             Value::String(text) if text.contains('\n') => last_lines(text),
-            _ => show(&without_blanks(actual.clone())),
+            _ => show_as(name, &without_blanks(actual.clone())),
         };
-        if let Some(difference) = pattern.difference(actual).filter(|text| !text.is_empty()) {
+        if let Some(difference) = pattern.difference(name, actual).filter(|text| !text.is_empty()) {
             shown = format!("{difference}, in\n{shown}");
         }
-        Err(Stop::mismatch(headline, show(expected), shown))
+        Err(Stop::mismatch(headline, show_as(name, expected), shown))
     }
 
     /// The first place within `actual` that does not fit, and what is there.
-    fn difference(&self, actual: &Value) -> Option<String> {
-        let within = |place: String, pattern: &Self, value: &Value| {
-            (!pattern.fits(value)).then(|| match pattern.difference(value) {
+    fn difference(&self, name: &str, actual: &Value) -> Option<String> {
+        let within = |place: String, name: &str, pattern: &Self, value: &Value| {
+            (!pattern.fits(value)).then(|| match pattern.difference(name, value) {
                 Some(deeper) => format!("{place}{deeper}"),
-                None => format!("{place} is {}", show(value)),
+                None => format!("{place} is {}", show_as(name, value)),
             })
         };
         match (self, actual) {
-            (Self::Fields(fields), Value::Object(_)) => {
-                fields.iter().find_map(|(name, p)| within(format!(".{name}"), p, &actual[name]))
-            }
-            (Self::Items(patterns), Value::Array(items)) if patterns.len() == items.len() => {
-                (0..items.len()).find_map(|i| within(format!("[{i}]"), &patterns[i], &items[i]))
-            }
+            (Self::Fields(fields), Value::Object(_)) => fields
+                .iter()
+                .find_map(|(name, p)| within(format!(".{name}"), name, p, &actual[name])),
+            (Self::Items(patterns), Value::Array(items)) if patterns.len() == items.len() => (0
+                ..items.len())
+                .find_map(|i| within(format!("[{i}]"), name, &patterns[i], &items[i])),
             (Self::Equal(Value::String(wanted)), Value::String(text)) if wanted.len() > 64 => {
                 let same = wanted.chars().zip(text.chars()).take_while(|(a, b)| a == b).count();
                 Some(format!("[{same}] is the first character to differ"))
