@@ -1,9 +1,12 @@
 """For gdb: loads the symbols of a guest's modules, whenever the guest has loaded one."""
 
+import itertools
 import mmap
 import os
 import re
+import shutil
 import struct
+import tempfile
 from collections.abc import Iterator
 
 import gdb
@@ -28,6 +31,18 @@ def loaded_modules() -> Iterator[gdb.Value]:
         start = int(link) - module["list"].bitpos // 8
         yield gdb.Value(start).cast(module.pointer())
         link = link["next"]
+
+
+def name_of(module: gdb.Value) -> str:
+    return str(module["name"].string(errors="replace"))
+
+
+def has_started(module: gdb.Value) -> bool:
+    return str(module["state"]) in ("MODULE_STATE_LIVE", "MODULE_STATE_GOING")
+
+
+def place_of(module: gdb.Value) -> tuple[int, bool]:
+    return int(module), has_started(module)
 
 
 def sections_of(module: gdb.Value) -> dict[str, int]:
@@ -64,6 +79,15 @@ def is_built_as(path: str, note_address: int) -> bool:
         return False
 
 
+def copy_without_addresses(path: str, copy: str) -> None:
+    """If the linker gave any section an address, gdb misplaces all code outside .text."""
+    shutil.copyfile(path, copy)
+    with open(copy, "r+b") as file, mmap.mmap(file.fileno(), 0) as elf:
+        table, size, count = struct.unpack_from("<40xQ10xHH", elf)
+        for header in range(table, table + size * count, size):
+            struct.pack_into("<Q", elf, header + 16, 0)
+
+
 class Modules(gdb.Command):  # type: ignore[misc]
     """Look again for the files of the guest's modules, also in DIR.
     Usage: hcasim-modules [DIR]"""
@@ -72,8 +96,10 @@ class Modules(gdb.Command):  # type: ignore[misc]
         super().__init__("hcasim-modules", gdb.COMMAND_FILES, gdb.COMPLETE_FILENAME)
         self.folders = folders
         self.files: dict[str, list[str]] = {}
-        # By name: the module's address, and one within it if gdb has its symbols.
-        self.known: dict[str, tuple[int, int | None]] = {}
+        # By name: where the module is, and the file from which gdb has its symbols.
+        self.known: dict[str, tuple[tuple[int, bool], str | None]] = {}
+        self.copies = tempfile.TemporaryDirectory(prefix="hcasim-gdb-")
+        self.numbers = itertools.count()
         self.watch: gdb.Breakpoint | None = None
         self.search()
 
@@ -101,32 +127,41 @@ class Modules(gdb.Command):  # type: ignore[misc]
             self.watch = ModuleStart(self)
         self.update()
 
-    def update(self, starting: str | None = None) -> None:
+    def update(self) -> None:
         try:
-            loaded = {
-                it["name"].string(errors="replace"): it for it in loaded_modules()
-            }
-            for name, (address, code) in list(self.known.items()):
-                if name == starting or int(loaded.get(name, 0)) != address:
-                    del self.known[name]
-                    if code:
-                        gdb.execute(f"remove-symbol-file -a {code:#x}", to_string=True)
+            loaded = {name_of(module): module for module in loaded_modules()}
+            for name, (place, _) in list(self.known.items()):
+                if name not in loaded or place_of(loaded[name]) != place:
+                    self.forget(name)
             for name, module in loaded.items():
                 if name not in self.known:
-                    self.known[name] = (int(module), self.add(name, module))
+                    self.known[name] = (place_of(module), self.add(name, module))
         except gdb.MemoryError:
             pass  # The kernel has not started yet, or the CPU is in a user's program.
 
-    def add(self, name: str, module: gdb.Value) -> int | None:
+    def forget(self, name: str) -> None:
+        _, copy = self.known.pop(name, (None, None))
+        if copy:
+            gdb.execute(f"remove-symbol-file {quoted(copy)}", to_string=True)
+            os.remove(copy)
+
+    def add(self, name: str, module: gdb.Value) -> str | None:
         sections = sections_of(module) if name in self.files else {}
         if BUILD_ID not in sections:
             return None
-        for path in self.files[name]:
-            if is_built_as(path, sections[BUILD_ID]):
-                places = "".join(f" -s {it} {at:#x}" for it, at in sections.items())
-                gdb.execute(f"add-symbol-file {quoted(path)}{places}", to_string=True)
-                return sections[BUILD_ID]
-        return None
+        fitting = (it for it in self.files[name] if is_built_as(it, sections[BUILD_ID]))
+        path = next(fitting, None)
+        if path is None:
+            return None
+        # Once a module has started, the next one gets the memory of its init sections.
+        if has_started(module):
+            sections = {it: at for it, at in sections.items() if it[:5] != ".init"}
+        # gdb would take a name that it has seen before for the same file.
+        copy = os.path.join(self.copies.name, f"{name}.{next(self.numbers)}.ko")
+        copy_without_addresses(path, copy)
+        places = "".join(f" -s {it} {at:#x}" for it, at in sections.items())
+        gdb.execute(f"add-symbol-file {quoted(copy)}{places}", to_string=True)
+        return copy
 
 
 class ModuleStart(gdb.Breakpoint):  # type: ignore[misc]
@@ -142,7 +177,10 @@ class ModuleStart(gdb.Breakpoint):  # type: ignore[misc]
         # It may have been built since the last search. The kernel's own have no taint.
         if int(module["taints"]):
             self.modules.search()
-        self.modules.update(module["name"].string(errors="replace"))
+        self.modules.forget(name_of(module))
+        # With no breakpoint, the symbols can wait until the guest is stopped.
+        if any(breakpoint.visible for breakpoint in gdb.breakpoints()):
+            self.modules.update()
         return False
 
 
