@@ -73,6 +73,10 @@ pub struct LabArgs {
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
 
+    /// Report a send buffer that changes before its completion. This slows sends down
+    #[arg(long)]
+    check_send_buffers: bool,
+
     /// The seed of every random choice
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -216,6 +220,7 @@ impl LabArgs {
             options.fabric.sm_at = options.fabric.sm_at.or(first);
         }
         options.seed = self.seed;
+        options.check_send_buffers = self.check_send_buffers;
         options.profile = profiles.default;
         Ok(options)
     }

@@ -119,6 +119,18 @@ impl Card {
         profile.features.blueflame &= profile.names_blueflame;
     }
 
+    /// From now on, reports each send buffer that changes between its post and its completion.
+    /// Sends then wait a little before they start.
+    pub fn check_send_buffers(&mut self) {
+        either!(&mut self.model, model => model.hca.checks_send_buffers = true);
+    }
+
+    /// Whether it [does](Self::check_send_buffers). It must then see each doorbell before its host
+    /// goes on.
+    pub fn checks_send_buffers(&self) -> bool {
+        either!(&self.model, model => model.hca.checks_send_buffers)
+    }
+
     fn decodes(&self, region: Region, offset: u64, len: usize) -> bool {
         offset.checked_add(len as u64).is_some_and(|end| end <= self.region_size(region))
             && (region == Region::Config || self.config.memory_enabled())

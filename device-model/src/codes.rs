@@ -29,6 +29,7 @@ ib_protocol::diagnosis_codes! {
     BAD_OPERATION = ApplicationError("bad-operation", "The QP cannot carry out this work request.");
     CQ_OVERRUN = ApplicationError("cq-overrun", "A completion was due on a full CQ.");
 
+    CONNECTION_REJECTED = Note("connection-rejected", "The peer's connection manager refused a connection, or the lookup of a datagram service.");
     LEFT_OVER = Note("left-over", "Work from before a reset, or from before the card left the bus, came to nothing.");
     DMA_BLOCKED = Note("dma-blocked", "Work failed because an injected fault blocks DMA.");
     DMA_CUT_OFF = Note("dma-cut-off", "Work was cut off because the function was disabled or its memory is not shared.");

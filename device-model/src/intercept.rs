@@ -155,6 +155,8 @@ pub enum Activity {
     WantsReset,
     /// This and those below are always reported.
     Reset,
+    /// The HCA has been closed or reset, so the numbers of its objects start afresh.
+    Closed,
     /// The driver has opened or closed a port. Its link offer follows.
     Port {
         port: u8,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Guid, Qpn};
+use crate::{Guid, Lid, Qpn};
 
 /// Whose fault a diagnosis is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -121,6 +121,15 @@ pub enum Object {
     Line(usize),
 }
 
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// Its port.
+    pub lid: Lid,
+    /// Its QP, if it has one yet.
+    pub qpn: Option<Qpn>,
+}
+
 /// One event, with its cause in words.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
@@ -130,12 +139,14 @@ pub struct Diagnosis {
     pub objects: Vec<Object>,
     /// What happened, as a plain sentence.
     pub message: String,
+    /// The other end, if it had a part in this. A card knows only its numbers, so a lab names it.
+    pub peer: Option<Peer>,
 }
 
 impl Diagnosis {
     /// A diagnosis about no object yet.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, objects: Vec::new(), message: message.into() }
+        Self { code, objects: Vec::new(), message: message.into(), peer: None }
     }
 
     /// As [`Self::new`], out of line, so that the data path holds no formatting.
@@ -175,7 +186,7 @@ impl fmt::Display for Object {
             Self::Node(guid) => write!(f, "node {guid}"),
             Self::Port(port) => write!(f, "port {port}"),
             Self::Command(name) => f.write_str(name),
-            Self::Qp(qpn) => write!(f, "QP {qpn}"),
+            Self::Qp(qpn) => write!(f, "QP {}", qpn.in_full()),
             Self::Cq(number) => write!(f, "CQ {number:#x}"),
             Self::Eq(number) => write!(f, "EQ {number:#x}"),
             Self::Srq(number) => write!(f, "SRQ {number:#x}"),

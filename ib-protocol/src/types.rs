@@ -35,6 +35,11 @@ impl Qpn {
     pub const GSI: Self = Self(1);
     /// The destination of every multicast packet.
     pub const MULTICAST: Self = Self(0xff_ffff);
+
+    /// As diagnoses give it: in hexadecimal as drivers log it, and in decimal as `rdma res` does.
+    pub fn in_full(self) -> impl fmt::Display {
+        fmt::from_fn(move |f| write!(f, "{self} ({})", self.0))
+    }
 }
 
 /// A 24-bit packet sequence number. It wraps, so it has no plain order.

@@ -4,9 +4,9 @@ use std::io::{self, Read};
 use std::process::Command;
 use std::thread;
 
-use crate::system;
+use crate::{Host, owners, system};
 
-pub fn watch() -> io::Result<()> {
+pub fn watch(host: Host) -> io::Result<()> {
     let mut events = system::kernel_events()?;
     // Drivers that are built in made their devices before anybody listened.
     for subsystem in ["infiniband", "net"] {
@@ -24,6 +24,9 @@ pub fn watch() -> io::Result<()> {
             if let (Some("add"), Some(subsystem), Some(path)) =
                 (field("ACTION="), field("SUBSYSTEM="), field("DEVPATH="))
             {
+                if subsystem == "infiniband" {
+                    owners::watch(&host);
+                }
                 configure(subsystem, path.rsplit('/').next().unwrap_or_default());
             }
         }

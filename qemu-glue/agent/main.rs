@@ -4,6 +4,7 @@
 //! Its argument is the raw serial line to the host. With none, it looks for a virtio port.
 
 mod hotplug;
+mod owners;
 mod process;
 #[path = "../src/guest/protocol.rs"]
 mod protocol;
@@ -45,8 +46,9 @@ fn main() -> io::Result<()> {
     let this_boot = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
     host.send(&Message::Booted { boot: this_boot });
 
-    hotplug::watch()?;
+    hotplug::watch(host.clone())?;
     Command::new("/usr/lib/hcasim/load-drivers").status()?;
+    owners::watch(&host);
     host.send(&Message::Ready);
 
     let mut processes: HashMap<u32, Process> = HashMap::new();

@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::protocol::{CHUNK, Message, OUTPUT_WINDOW, Stream, TerminalSize};
-use crate::{Host, system};
+use crate::{Host, owners, system};
 
 /// The most that a pipe can hold, and so the most that a command can have left unread in one.
 const PIPE_LIMIT: usize = 1 << 20;
@@ -85,6 +85,8 @@ impl Process {
         let reporter = thread::Builder::new().spawn(move || {
             forward_output(id, &mut outputs, &exited, &progress, &host);
             let wait_status = child.wait().map_or(1 << 8, ExitStatusExt::into_raw);
+            // Whoever waits for the command then finds its name in the diagnoses.
+            owners::catch_up();
             host.send(&Message::Exited { id, wait_status });
             // A daemon that the command left behind must not die of a closed pipe.
             for (_, mut output) in outputs {

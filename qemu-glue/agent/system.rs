@@ -15,8 +15,10 @@ const NETLINK_KOBJECT_UEVENT: c_int = 15;
 const SOCK_DGRAM: c_int = 2;
 const O_RDWR: c_int = 2;
 const O_NOCTTY: c_int = 0o400;
+pub const O_NONBLOCK: c_int = 0o4000;
 const O_CLOEXEC: c_int = 0o2_000_000;
 const POLLIN: i16 = 1;
+const SCHED_FIFO: c_int = 1;
 const SYS_PIDFD_OPEN: c_long = 434;
 const TIOCGPTPEER: c_ulong = 0x5441;
 const TIOCSWINSZ: c_ulong = 0x5414;
@@ -41,6 +43,7 @@ unsafe extern "C" {
     safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
     safe fn killpg(group: u32, signal: c_int) -> c_int;
     safe fn setsid() -> c_int;
+    safe fn sched_setscheduler(thread: c_int, policy: c_int, priority: &c_int) -> c_int;
     safe fn unlockpt(fd: c_int) -> c_int;
     fn bind(fd: c_int, address: *const NetlinkAddress, length: u32) -> c_int;
     fn poll(entries: *mut PollEntry, count: usize, timeout: c_int) -> c_int;
@@ -81,6 +84,11 @@ pub fn readable(sources: &[BorrowedFd<'_>], wait: bool) -> Vec<bool> {
     // SAFETY: the pointer and the count are those of one live vector.
     unsafe { poll(entries.as_mut_ptr(), entries.len(), if wait { -1 } else { 0 }) };
     entries.iter().map(|entry| entry.returned != 0).collect()
+}
+
+/// Gives this thread the lowest real-time priority.
+pub fn run_ahead_of_others() {
+    sched_setscheduler(0, SCHED_FIFO, &1);
 }
 
 pub fn signal_group(group: u32, signal: i32) {

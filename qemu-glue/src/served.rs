@@ -7,7 +7,7 @@ use lab::{CardId, Lab};
 use runtime::{Error, LabHandle, RunningLab, Runtime, Summary};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::guest::link_gate;
+use crate::guest::{OwnerRelay, link_gate};
 use crate::vfio::VfioServer;
 use crate::vhost::VhostServer;
 
@@ -104,6 +104,9 @@ pub fn serve_cards(
     for (card, _, path) in cards {
         runtime.lab().give(lab::Input::GateLinks(*card, Box::new(link_gate(path.clone()))));
     }
+    let sockets = cards.iter().map(|(card, _, path)| (path.clone(), *card)).collect();
+    let relay = OwnerRelay::new(runtime.handle(), sockets);
+    runtime.add(|_, _| Ok(relay))?;
     runtime.add(|watcher, _| VfioServer::bind(watcher, on(Transport::VfioUser)))?;
     runtime.add(|watcher, _| VhostServer::bind(watcher, on(Transport::VhostUser)))
 }

@@ -96,6 +96,11 @@ impl Runtime {
         &mut self.lab
     }
 
+    /// A way for other threads to reach the lab, once it runs.
+    pub fn handle(&self) -> &LabHandle {
+        &self.handle
+    }
+
     /// Adds the front end that `build` makes.
     pub fn add<F: FrontEnd + 'static>(
         &mut self,

@@ -16,11 +16,11 @@ pub(crate) const WRONG_PARTITIONS: &str = "partition-file";
 const PRINTED_OF_EACH: u64 = 3;
 /// Each of these is another mistake in a file, which its author will want to mend at one go.
 const PRINTED_OF_PARTITIONS: u64 = 50;
-/// The one note that explains an error completion, so it is always printed.
-const LOST_PEER: &str = "retries-exceeded";
+/// The notes that explain an error that a program gets, so they are always printed.
+const EXPLANATIONS: [&str; 2] = ["retries-exceeded", "connection-rejected"];
 
 fn is_shown(code: Code, with_notes: bool) -> bool {
-    code.severity != Severity::Note || with_notes || code.name == LOST_PEER
+    code.severity != Severity::Note || with_notes || EXPLANATIONS.contains(&code.name)
 }
 
 /// Prints the first few diagnoses of each kind as they happen.

@@ -31,6 +31,8 @@ pub struct RunOptions {
     pub event_log: Option<PathBuf>,
     /// The cards' model, unless the script says.
     pub profile: Profile,
+    /// Whether the cards check send buffers, unless the script says.
+    pub check_send_buffers: bool,
     /// What guests are like, unless the script says. Its `cancel` ends any run.
     pub guest: GuestOptions,
     /// More arguments for [`Run::repeat`](crate::Run::repeat), such as those that gave the guests' options.
@@ -54,6 +56,7 @@ impl Default for RunOptions {
             pcap: None,
             event_log: None,
             profile: Profile::default(),
+            check_send_buffers: false,
             guest: GuestOptions::default(),
             repeat_arguments: Vec::new(),
             on_progress: |_| {},

@@ -69,6 +69,9 @@ pub struct RunArgs {
     /// Inject no fault, to see that a scenario fails without it
     #[arg(long)]
     no_faults: bool,
+    /// Report a send buffer that changes before its completion. This slows sends down
+    #[arg(long)]
+    check_send_buffers: bool,
     /// Fail a run that takes longer than this on the wall clock [default: 900]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -146,6 +149,10 @@ impl RunArgs {
             );
             options.profile = load_profile(choice)?;
             options.repeat_arguments.push(format!("--profile={}", choice.display()));
+        }
+        if self.check_send_buffers {
+            options.check_send_buffers = true;
+            options.repeat_arguments.push("--check-send-buffers".to_owned());
         }
         self.strict.check()?;
         options.strictness = self.strict.strictness();

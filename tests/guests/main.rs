@@ -14,6 +14,7 @@ mod connection_manager;
 mod corpus;
 mod counters;
 mod demo;
+mod diagnoses;
 mod exec;
 mod field;
 mod iommu;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ib_protocol::diagnosis::Result;
-use ib_protocol::{Qpn, diagnosis, ensure};
+use ib_protocol::diagnosis::{Object, Result};
+use ib_protocol::{Diagnosis, Qpn, diagnosis, ensure};
 use transport::Access;
 
 use crate::profile::{Limits, log2};
@@ -26,6 +26,33 @@ impl Principal {
         );
         Ok(())
     }
+}
+
+/// Why a key is not valid.
+#[derive(Clone, Copy)]
+pub enum Invalid {
+    Unknown,
+    Free,
+    /// Its entry now has this key.
+    Stale(u32),
+}
+
+#[cold]
+pub fn invalid(key_name: &str, key: u32, why: Invalid) -> Box<Diagnosis> {
+    let why = match why {
+        Invalid::Unknown => "names no region or window".to_owned(),
+        Invalid::Free => "is free: it was invalidated, or never bound or registered".to_owned(),
+        Invalid::Stale(current) => format!("is stale: its entry now has key {current:#x}"),
+    };
+    about_key(diagnosis!(BAD_KEY, "{key_name} {key:#x} {why}"), key)
+}
+
+#[cold]
+pub fn about_key(mut diagnosis: Box<Diagnosis>, key: u32) -> Box<Diagnosis> {
+    if !diagnosis.objects.contains(&Object::Key(key)) {
+        diagnosis.objects.push(Object::Key(key));
+    }
+    diagnosis
 }
 
 pub fn is_local(purpose: Access) -> bool {

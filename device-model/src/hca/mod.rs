@@ -3,11 +3,13 @@
 mod cq;
 mod entry_ring;
 mod eq;
+mod freed_keys;
 mod generation;
 pub mod keys;
 mod ports;
 pub mod qps;
 mod receive;
+mod rejections;
 mod reports;
 mod ring;
 pub mod work;
@@ -24,9 +26,12 @@ use transport::{Features, Numbered};
 pub(crate) use self::cq::Cq;
 pub(crate) use self::entry_ring::EntryRing;
 pub(crate) use self::eq::{Eq, EventQueues};
+use self::freed_keys::FreedKeys;
+pub(crate) use self::freed_keys::{Ending, FreedKey};
 pub(crate) use self::generation::{CompletionEntry, Entry, EventEntry, Generation, Memory};
 use self::ports::new_agent;
 pub(crate) use self::receive::{ReceiveQueue, Srq};
+use self::rejections::SentRequests;
 pub(crate) use self::ring::{Ring, check_ring_size};
 use crate::dma::BusState;
 use crate::intercept::{Activity, Intercepts};
@@ -71,6 +76,9 @@ pub(crate) struct Hca<G: Generation> {
     pub timers: Deadlines<u32>,
     pub counters: G::Counters,
     pub intercepts: Intercepts,
+    pub checks_send_buffers: bool,
+    pub freed_keys: FreedKeys,
+    sent_requests: SentRequests,
 }
 
 impl<G: Generation> Hca<G> {
@@ -92,6 +100,9 @@ impl<G: Generation> Hca<G> {
             timers: Deadlines::default(),
             counters: G::Counters::default(),
             intercepts: Intercepts::default(),
+            checks_send_buffers: false,
+            freed_keys: FreedKeys::default(),
+            sent_requests: SentRequests::default(),
             profile,
         }
     }
@@ -99,7 +110,10 @@ impl<G: Generation> Hca<G> {
     /// Forgets everything since INIT_HCA.
     pub fn close(&mut self) {
         self.report_destroyed(None);
+        self.outbox.tell(Activity::Closed);
         self.memory.forget_keys();
+        take(&mut self.freed_keys);
+        take(&mut self.sent_requests);
         take(&mut self.setup);
         take(&mut self.eqs);
         take(&mut self.cqs);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::packet::View;
-use ib_protocol::{Diagnosis, Gid, Qpn, Time};
+use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use rand::Rng;
 
 use crate::{Extent, RecvRequest, SendRequest, Sge, Status, WorkCompletion, WorkError};
@@ -36,6 +36,14 @@ pub trait Adapter: Sized {
 
     /// Takes a MAD that the card's own agents answer, so that it never reaches QP0 or QP1.
     fn takes_mad(&mut self, _port: u8, _packet: &View<'_>) -> bool {
+        false
+    }
+
+    /// Shows a packet that leaves for a QP1, or that has come for this card's.
+    fn watch_mad(&mut self, _traffic: Traffic, _packet: &Packet) {}
+
+    /// Whether to report a send buffer that changes before its completion. That slows sends down.
+    fn checks_send_buffers(&self) -> bool {
         false
     }
 

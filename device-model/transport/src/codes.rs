@@ -9,6 +9,8 @@ ib_protocol::diagnosis_codes! {
     BAD_RESPONSE = ApplicationError("bad-response", "A response does not match its request.");
     REFUSED_BY_PEER = ApplicationError("refused-by-peer", "The responder refused a request with a NAK.");
     RNR_EXHAUSTED = ApplicationError("rnr-retries-exceeded", "The responder had no receive posted for longer than the RNR retries allow.");
+    RECEIVE_MISSING = ApplicationError("receive-missing", "A request with endless RNR retries has waited for seconds for its peer to post a receive.");
+    SEND_BUFFER_CHANGED = ApplicationError("send-buffer-changed", "The data of a send or write changed between its post and its completion.");
     MIGRATION_REFUSED = ApplicationError("migration-refused", "The peer migrated to a path that is not this QP's alternate path.");
     RETRIES_EXHAUSTED = Note("retries-exceeded", "The peer stopped answering.");
     FLUSHED = Note("flushed", "Work requests were flushed from a QP in an error state.");

@@ -3,12 +3,12 @@
 use std::ops::Deref;
 
 use ib_protocol::agent::Port;
-use ib_protocol::diagnosis::Object;
+use ib_protocol::diagnosis::{Object, Peer};
 use ib_protocol::packet::{Bth, Operation, Writer};
 use ib_protocol::{Diagnosis, Psn, diagnosis};
 
 use crate::transfer::Owner;
-use crate::{Adapter, Event, Migration, QpAttributes, WorkCompletion};
+use crate::{Adapter, Event, Migration, QpAttributes, Service, WorkCompletion};
 
 pub(crate) struct Common<A: Adapter> {
     pub attributes: QpAttributes,
@@ -41,6 +41,12 @@ impl<A: Adapter> Common<A> {
     pub fn report(&self, card: &mut A, mut diagnosis: Box<Diagnosis>) {
         diagnosis.objects.insert(0, Object::Qp(self.qpn));
         card.report(diagnosis);
+    }
+
+    /// The other end, if the QP is connected.
+    pub fn peer(&self) -> Option<Peer> {
+        let (lid, qpn) = (self.path.route.dlid, Some(self.remote_qpn));
+        (self.service != Service::Ud).then_some(Peer { lid, qpn })
     }
 
     #[inline(always)]

@@ -81,13 +81,18 @@ impl<A: Adapter> Engine<A> {
         let Some((mut attributes, queues)) =
             target.and_then(|qp| Some((*qp.attributes(), A::connection_queues(qp.queues())?)))
         else {
-            bail!(PACKET_DROPPED, "no DC target {number} is ready to receive on this port");
+            bail!(
+                PACKET_DROPPED,
+                "no DC target {} is ready to receive on this port",
+                number.in_full()
+            );
         };
         if let Some(&(slot, current)) = self.connections.by_ends.get(&ends) {
             if connection < current {
                 bail!(
                     PACKET_DROPPED,
-                    "a request from QP {initiator} at LID {slid} is of a connection that has ended"
+                    "a request from QP {} at LID {slid} is of a connection that has ended",
+                    initiator.in_full()
                 );
             }
             self.disconnect(card, slot);

@@ -103,6 +103,7 @@ impl<A: Adapter> Qp<A> {
                 Wait::None => None,
                 Wait::ForAck(_) => Some("ack"),
                 Wait::ForReceiver(_) => Some("receiver"),
+                Wait::ForCheck(_) => Some("buffer check"),
             },
         }
     }
@@ -137,6 +138,8 @@ impl<A: Adapter> Qp<A> {
         self.requester.doorbell_pending = true;
         if matches!(self.common.state, QpState::Error | QpState::SqError) {
             self.requester.flush(&mut self.common, card);
+        } else if card.checks_send_buffers() {
+            self.requester.note_buffers(&self.common, card);
         }
     }
 

@@ -6,7 +6,7 @@ use ib_protocol::packet::{Lrh, Transport, View};
 use ib_protocol::{Diagnosis, Lid, Packet, Qpn, bail, diagnosis};
 
 use crate::qp::Outgoing;
-use crate::{Adapter, Engine, LOG, QpState};
+use crate::{Adapter, Engine, LOG, QpState, Traffic};
 
 /// The most that headers and CRCs add to an MTU.
 const MAX_OVERHEAD: usize = Packet::MAX_LEN - 4096;
@@ -121,7 +121,8 @@ impl<A: Adapter> Engine<A> {
         if (vl == Lrh::MANAGEMENT_VL) != (wire_number == Qpn::SMI) {
             bail!(
                 PACKET_DROPPED,
-                "VL15 is for QP0 and nothing else, but a packet for QP {wire_number} came on VL{vl}"
+                "VL15 is for QP0 and nothing else, but a packet for QP {} came on VL{vl}",
+                wire_number.in_full()
             );
         }
         if let Some(dgid) = view.grh.as_ref().map(|grh| grh.dgid())
@@ -136,8 +137,12 @@ impl<A: Adapter> Engine<A> {
             return self.deliver_to_target(card, port, (packet, view));
         }
         let special = wire_number <= Qpn::GSI;
-        if special && card.takes_mad(port, view) {
-            return Ok(());
+        if special {
+            if card.takes_mad(port, view) {
+                return Ok(());
+            } else if wire_number == Qpn::GSI {
+                card.watch_mad(Traffic::Received, packet);
+            }
         }
         let qpn = if special { card.special_qp(wire_number, port) } else { Some(wire_number) };
         if qpn.is_some_and(|qpn| self.deliver_to_qp(card, port, (qpn, special), (packet, view))) {
@@ -148,7 +153,8 @@ impl<A: Adapter> Engine<A> {
         }
         Err(diagnosis!(
             PACKET_DROPPED,
-            "no {transport} QP {wire_number} is ready to receive on this port"
+            "no {transport} QP {} is ready to receive on this port",
+            wire_number.in_full()
         ))
     }
 
@@ -163,7 +169,11 @@ impl<A: Adapter> Engine<A> {
         let all = Qpn::MULTICAST;
         let is_datagram = view.bth.transport() == Transport::UD && view.bth.dest_qp() == all;
         let Some(grh) = view.grh.filter(|_| is_datagram) else {
-            bail!(PACKET_DROPPED, "a multicast packet must be UD, with a GRH, for QP {all}");
+            bail!(
+                PACKET_DROPPED,
+                "a multicast packet must be UD, with a GRH, for QP {}",
+                all.in_full()
+            );
         };
         let mut members = std::mem::take(&mut self.members);
         let listed = card.group_members(grh.dgid(), &mut members);

@@ -94,7 +94,10 @@ impl Reports {
             let (to, is_trusted) = (query.from, query.is_trusted());
             self.subscriptions.insert(key, Subscription { subscriber, info, to, is_trusted });
         } else if self.subscriptions.remove(&key).is_none() {
-            return refuse!("Subscribe is 0, but no subscription has these fields and QPN {qp}");
+            return refuse!(
+                "Subscribe is 0, but no subscription has these fields and QPN {}",
+                qp.in_full()
+            );
         }
         Ok(Table::of(&asked))
     }

@@ -70,7 +70,11 @@ fn offence(notice: &Notice) -> Option<String> {
         }
         TrapNumber::BAD_P_KEY => format!("sent P_Key {:#06x} to LID {to}", notice.key()),
         TrapNumber::BAD_Q_KEY => {
-            format!("sent Q_Key {:#x} to QP {} at LID {to}", notice.key(), notice.dest_qp())
+            format!(
+                "sent Q_Key {:#x} to QP {} at LID {to}",
+                notice.key(),
+                notice.dest_qp().in_full()
+            )
         }
         TrapNumber::BAD_P_KEY_AT_SWITCH => {
             let (pkey, port) = (notice.switch_pkey(), notice.enforcing_port());

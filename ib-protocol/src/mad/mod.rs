@@ -1,6 +1,7 @@
 //! Management datagrams (IBA chapters 13 to 16).
 
 mod address;
+pub mod cm;
 mod header;
 mod notice;
 mod performance;

@@ -15,6 +15,7 @@ pub mod hold;
 mod lab;
 mod log;
 mod options;
+mod owners;
 mod schedule;
 mod training;
 mod vocabulary;

@@ -1,17 +1,25 @@
 //! The lab's diagnoses, with repeats counted.
+//!
+//! A guest tells who owns a QP by another way than its card, so a diagnosis can overtake the name.
+//! It is then logged at once, gets the name when that comes, and only then is news.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use ib_protocol::diagnosis::Object;
 use ib_protocol::{Diagnosis, Time};
 use rustc_hash::FxHashMap;
 
 use crate::CardId;
+use crate::owners::{Owners, Parties};
 
 /// Past this many entries, a new object is counted with others of its card and code.
 const MAX_ENTRIES: usize = 4096;
 /// How many diagnoses wait to be polled. Later ones are still counted.
 const MAX_NEWS: usize = 1024;
+/// How long a diagnosis waits for a name, and how many do.
+const NAME_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_UNNAMED: usize = 256;
 
 /// A diagnosis, with where and how often it happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,29 +39,77 @@ pub struct LoggedDiagnosis {
 
 type Key = (Option<CardId>, &'static str, Option<Object>);
 
+/// A diagnosis as its card gave it, with no names.
+#[derive(Debug)]
+struct Unnamed {
+    logged: LoggedDiagnosis,
+    parties: Parties,
+    entry: usize,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Log {
     pub entries: Vec<LoggedDiagnosis>,
     pub news: VecDeque<LoggedDiagnosis>,
+    pub owners: Owners,
     index: FxHashMap<Key, usize>,
+    unnamed: VecDeque<Unnamed>,
 }
 
 impl Log {
-    pub fn record(&mut self, card: Option<CardId>, origin: &str, at: Time, diagnosis: Diagnosis) {
+    pub fn record(
+        &mut self,
+        (card, origin): (Option<CardId>, &str),
+        at: Time,
+        diagnosis: Diagnosis,
+        parties: Parties,
+    ) {
         let mut key = (card, diagnosis.code.name, diagnosis.objects.first().copied());
         if self.entries.len() >= MAX_ENTRIES && !self.index.contains_key(&key) {
             key.2 = None;
         }
         let mut logged =
             LoggedDiagnosis { card, origin: origin.to_owned(), at, diagnosis, count: 0 };
-        let index = *self.index.entry(key).or_insert_with(|| {
-            self.entries.push(logged.clone());
+        let entry = *self.index.entry(key).or_insert_with(|| {
+            let diagnosis = self.owners.named(&parties, &logged.diagnosis);
+            self.entries.push(LoggedDiagnosis { diagnosis, ..logged.clone() });
             self.entries.len() - 1
         });
-        self.entries[index].count += 1;
-        logged.count = self.entries[index].count;
+        self.entries[entry].count += 1;
+        logged.count = self.entries[entry].count;
+        let unnamed = Unnamed { logged, parties, entry };
+        if self.owners.awaits(&unnamed.parties) && self.unnamed.len() < MAX_UNNAMED {
+            self.unnamed.push_back(unnamed);
+        } else {
+            self.publish(unnamed);
+        }
+    }
+
+    fn publish(&mut self, Unnamed { mut logged, parties, entry }: Unnamed) {
+        logged.diagnosis = self.owners.named(&parties, &logged.diagnosis);
+        if logged.count == 1 {
+            self.entries[entry].diagnosis.clone_from(&logged.diagnosis);
+        }
         if self.news.len() < MAX_NEWS {
             self.news.push_back(logged);
+        }
+    }
+
+    /// When to call [`Self::release`], unless the owners change before.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.unnamed.front().map(|oldest| oldest.logged.at + NAME_PATIENCE)
+    }
+
+    /// Publishes the diagnoses that have their names, or have waited long enough.
+    pub fn release(&mut self, now: Time) {
+        for unnamed in std::mem::take(&mut self.unnamed) {
+            if unnamed.logged.at + NAME_PATIENCE <= now {
+                self.owners.give_up(&unnamed.parties);
+            }
+            match self.owners.awaits(&unnamed.parties) {
+                true => self.unnamed.push_back(unnamed),
+                false => self.publish(unnamed),
+            }
         }
     }
 }
@@ -69,7 +125,7 @@ mod tests {
 
     fn record(log: &mut Log, card: u32, cq: u32) {
         let diagnosis = Diagnosis::new(CODE, "text").about(Object::Cq(cq));
-        log.record(Some(CardId(card)), "node", Time::ZERO, diagnosis);
+        log.record((Some(CardId(card)), "node"), Time::ZERO, diagnosis, Parties::default());
     }
 
     #[test]

@@ -55,6 +55,8 @@ pub struct LabOptions {
     pub fabric: FabricOptions,
     /// The source of every random choice.
     pub seed: u64,
+    /// Whether the cards [check send buffers](device_model::Card::check_send_buffers).
+    pub check_send_buffers: bool,
 }
 
 impl LabOptions {
@@ -66,6 +68,7 @@ impl LabOptions {
             profile: Profile::default(),
             fabric: FabricOptions::default(),
             seed: 0,
+            check_send_buffers: false,
         }
     }
 

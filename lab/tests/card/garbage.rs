@@ -35,6 +35,7 @@ impl Abuse {
         let mut lab = two_port_lab(2);
         let text = format!("features.in_order_dma = {}", !seed.is_multiple_of(3));
         (lab.profile, lab.seed) = (Profile::from_toml(text.as_bytes()).unwrap(), seed);
+        lab.check_send_buffers = seed % 10 == 9;
         let mut rig = Rig::with(&lab, options);
         let xrc = rc().service(Service::Xrc);
         let mut pairs: Vec<_> =
@@ -305,8 +306,11 @@ impl Abuse {
 fn a_card_survives_garbage_and_works_again_after_a_reset() {
     let reached = abuse_with(0..200);
     // Garbage that the first check throws out would prove little.
-    let missed: Vec<_> = codes::all().filter(|code| !reached.contains(code.name)).collect();
-    assert!(missed.len() <= codes::all().count() / 4, "{missed:?}");
+    // These take endless retries, a connection manager, and a program that rewrites its buffer.
+    let apart = [codes::RECEIVE_MISSING, codes::CONNECTION_REJECTED, codes::SEND_BUFFER_CHANGED];
+    let all = codes::all().filter(|code| !apart.contains(code));
+    let missed: Vec<_> = all.clone().filter(|code| !reached.contains(code.name)).collect();
+    assert!(missed.len() <= all.count() / 4, "{missed:?}");
 }
 
 #[test]

@@ -466,6 +466,13 @@ impl<const MLX5: bool> RigOf<MLX5> {
         std::mem::take(&mut self.unclaimed)
     }
 
+    /// Claims every diagnosis with this code so far, and returns their texts.
+    pub fn texts(&mut self, code: Code) -> Vec<String> {
+        self.gather();
+        let found = self.unclaimed.extract_if(.., |found| found.code == code);
+        found.map(|found| found.to_string()).collect()
+    }
+
     fn gather(&mut self) {
         while let Some(logged) = self.bed.lab().poll_diagnosis() {
             self.unclaimed.push(logged.diagnosis);

@@ -139,7 +139,9 @@ fn an_rd_qp_is_refused() {
     let segment = ReliableDatagram::default().with_dest_qp(Qpn(0x1234)).with_qkey(0x77);
     rig.post(a, Work::raw(SendOpcode::SEND, &segment.0));
     assert_eq!(rig.drain(a), []);
-    assert!(rig.diagnosed(codes::UNSUPPORTED).contains("a SEND to QP 0x1234 with Q_Key 0x77"));
+    assert!(
+        rig.diagnosed(codes::UNSUPPORTED).contains("a SEND to QP 0x1234 (4660) with Q_Key 0x77")
+    );
 }
 
 #[test]

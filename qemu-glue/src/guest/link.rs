@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -17,7 +18,7 @@ use super::command::Sink;
 use super::console::Console;
 use super::protocol::{CHUNK, Decoder, Message, OUTPUT_WINDOW, Stream};
 use super::window::Window;
-use super::{GuestError, Result};
+use super::{GuestError, Result, owners};
 
 /// The most output that is collected from one stream of one command.
 const OUTPUT_LIMIT: usize = 256 << 20;
@@ -76,6 +77,8 @@ pub(super) struct State {
     pub thawed_at: Option<Instant>,
     /// The agent that was last heard of has lost its power.
     is_agent_gone: bool,
+    /// The sockets of its cards.
+    pub cards: Vec<PathBuf>,
     panicked_at: Option<Instant>,
 }
 
@@ -295,8 +298,14 @@ impl Link {
                 }
             }
             Message::Output { id, stream, data } => self.deliver(id, stream, &data),
+            Message::TellsOwners => owners::expect(&self.cards()),
+            Message::Owner { guid, qpn, owner } => owners::tell(&self.cards(), (guid, qpn), owner),
             _ => {}
         }
+    }
+
+    fn cards(&self) -> Vec<PathBuf> {
+        self.lock().cards.clone()
     }
 
     fn deliver(&self, id: u32, stream: Stream, data: &[u8]) {

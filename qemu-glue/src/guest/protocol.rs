@@ -79,6 +79,14 @@ pub enum Message {
     Received {
         count: u32,
     },
+    /// The kernel lets the agent see who makes each QP.
+    TellsOwners,
+    /// Who has made a QP on the card with this node GUID.
+    Owner {
+        guid: u64,
+        qpn: u32,
+        owner: String,
+    },
 }
 
 impl TerminalSize {
@@ -112,7 +120,12 @@ impl Message {
             Self::Signal { id, signal } => (9, [*id, signal.cast_unsigned(), 0], &[]),
             Self::Resize { id, size } => (10, [*id, size.to_word(), 0], &[]),
             Self::Received { count } => (11, [*count, 0, 0], &[]),
-            Self::OutputTaken { id, count } => (20, [*id, *count, 0], &[]),
+            Self::OutputTaken { id, count } => (22, [*id, *count, 0], &[]),
+            Self::TellsOwners => (20, [0; 3], &[]),
+            Self::Owner { guid, qpn, owner } => {
+                joined = [&guid.to_be_bytes(), owner.as_bytes()].concat();
+                (21, [*qpn, 0, 0], &joined)
+            }
         };
         let mut body = vec![kind];
         body.extend(words.iter().flat_map(|word| word.to_be_bytes()));
@@ -157,7 +170,13 @@ impl Message {
             9 => Self::Signal { id, signal: second.cast_signed() },
             10 => Self::Resize { id, size: TerminalSize::from_word(second) },
             11 => Self::Received { count: id },
-            20 => Self::OutputTaken { id, count: second },
+            22 => Self::OutputTaken { id, count: second },
+            20 => Self::TellsOwners,
+            21 => {
+                let (guid, owner) = data.split_first_chunk()?;
+                let owner = String::from_utf8_lossy(owner).into_owned();
+                Self::Owner { guid: u64::from_be_bytes(*guid), qpn: id, owner }
+            }
             _ => return None,
         })
     }
@@ -211,6 +230,8 @@ mod tests {
             Message::Resize { id: 8, size },
             Message::Received { count: 9 },
             Message::OutputTaken { id: 10, count: 11 },
+            Message::TellsOwners,
+            Message::Owner { guid: 0xc0 << 56 | 1, qpn: 72, owner: "é (pid 3)".to_owned() },
         ]
     }
 

@@ -32,6 +32,7 @@ fn entries() -> MutexGuard<'static, Vec<Entry>> {
 
 pub(super) fn enrol(guest: &Guest, boots: Boots, cards: &[PathBuf]) {
     let (link, qmp) = (Arc::downgrade(&guest.link), guest.folder.path().join(QMP_SOCKET));
+    guest.link.lock().cards = cards.to_vec();
     entries().push(Entry { link, boots, cards: cards.to_vec(), qmp });
 }
 

@@ -24,11 +24,14 @@ pub struct Bench {
 impl Bench {
     /// A host for each of `transports`.
     pub fn on(transports: &[Transport]) -> Self {
+        Self::with(&LabOptions::star(transports.len()).unwrap(), transports)
+    }
+
+    pub fn with(lab: &LabOptions, transports: &[Transport]) -> Self {
         let directory = TempDir::new().unwrap();
         let options =
             RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
-        let lab = Lab::new(&LabOptions::star(transports.len()).unwrap()).unwrap();
-        let runtime = Runtime::new(lab, options).unwrap();
+        let runtime = Runtime::new(Lab::new(lab).unwrap(), options).unwrap();
         let lab = ServedLab::start_with(runtime, directory.path(), 1, |host| transports[host]);
         Self { lab: lab.unwrap(), _directory: directory }
     }

@@ -35,6 +35,19 @@ fn a_client_finds_a_connectx3() {
 }
 
 #[test]
+fn only_the_check_of_send_buffers_makes_qemu_wait_at_each_write() {
+    const MAPPABLE: u32 = 0b100;
+    for (checks, expected) in [(false, &[][..]), (true, &[1, 3, 4, 5, 6, 8])] {
+        let mut lab = lab::LabOptions::star(1).unwrap();
+        lab.check_send_buffers = checks;
+        let bench = Bench::with(&lab, &[qemu_glue::Transport::VfioUser]);
+        let client = bench.client(0);
+        let is_mappable = |index: &u32| client.region(*index).unwrap().flags & MAPPABLE != 0;
+        assert_eq!(Vec::from_iter((0..9).filter(is_mappable)), expected);
+    }
+}
+
+#[test]
 fn sockets_are_private_and_go_with_the_lab() {
     let bench = Bench::new();
     let socket = bench.socket(1).to_owned();

@@ -22,6 +22,7 @@ pub(crate) struct Plan {
     ports: Option<u8>,
     profile: Option<Profile>,
     sm_at: Option<String>,
+    check_send_buffers: Option<bool>,
     pub fabric: FabricOptions,
     /// What was skipped in the topology's file.
     pub notices: Vec<String>,
@@ -43,6 +44,7 @@ impl Plan {
         "lmc",
         "m_key",
         "suppress_multicast_traps",
+        "check_send_buffers",
     ];
 
     /// Files are looked for from `folder`.
@@ -67,7 +69,16 @@ impl Plan {
             ));
         }
         let profile = profile(options, folder)?;
-        Ok(Self { topology, ports, profile, sm_at: options.at("sm_at").get()?, fabric, notices })
+        let check_send_buffers = options.at("check_send_buffers").get()?;
+        Ok(Self {
+            topology,
+            ports,
+            profile,
+            sm_at: options.at("sm_at").get()?,
+            check_send_buffers,
+            fabric,
+            notices,
+        })
     }
 
     pub fn build(&self, hosts: &[Host], run: &RunOptions) -> Result<Lab> {
@@ -89,6 +100,7 @@ impl Plan {
         }
         (options.profile, options.seed) =
             (self.profile.as_ref().unwrap_or(&run.profile).clone(), run.seed);
+        options.check_send_buffers = self.check_send_buffers.unwrap_or(run.check_send_buffers);
         let families =
             BTreeSet::from_iter(options.cards.iter().map(|card| options.profile_of(card).family()));
         if ports > 1 && families == [Family::Mlx5].into() {

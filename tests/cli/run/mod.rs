@@ -33,6 +33,30 @@ fn run(folder: &TempDir, arguments: &[&str], status: i32) -> String {
 }
 
 #[test]
+fn send_buffers_are_checked_if_the_script_or_else_the_command_line_says_so() {
+    let folder = folder();
+    let script = |options: &str| {
+        format!(
+            r#"lab(#{{ {options} }}); let a = host(); let b = host(); start();
+            let q = a.qp(); connect(q, b.qp());
+            q.post_send(#{{ op: "WRITE", length: 64 }});
+            sleep("5ms");
+            expect(q.poll(), []);
+            q.wait_completion();"#
+        )
+    };
+    for (options, flags, status) in [
+        ("", &[][..], 1),
+        ("", &["--check-send-buffers"], 0),
+        ("check_send_buffers: true", &[], 0),
+        ("check_send_buffers: false", &["--check-send-buffers"], 1),
+    ] {
+        fs::write(folder.path().join("held.rhai"), script(options)).unwrap();
+        run(&folder, &[&["held.rhai"], flags].concat(), status);
+    }
+}
+
+#[test]
 fn a_sweep_names_each_failure_and_how_to_repeat_it() {
     let folder = folder();
     let text =

@@ -14,3 +14,8 @@ static PAIR: SharedRig = SharedRig::new(|| Setup::of(&["connectx5", "connectx6"]
 fn with_pair(check: impl FnOnce(&Rig)) {
     PAIR.with(check);
 }
+
+#[test]
+fn refusals_name_their_cause_and_their_process() {
+    with_pair(crate::diagnoses::refusals);
+}

@@ -5,6 +5,7 @@ use ib_protocol::layout::Layout;
 use ib_protocol::{bail, diagnosis, ensure};
 
 use super::Executor;
+use crate::hca::Ending;
 use crate::mlx4::abi::command::MAILBOX;
 use crate::mlx4::abi::context::{Mpt, MptStatus, Mtt, Rights};
 use crate::mlx4::abi::key_from_stored;
@@ -61,9 +62,10 @@ impl Executor<'_> {
         let Some(mpt) = self.hca.memory.load_mpt(index)? else {
             bail!(BAD_OBJECT, "the card does not own MPT {index:#x}");
         };
-        self.hca.memory.retire(&mpt)?;
+        let freed = self.hca.memory.retire(&mpt, Ending::Deregistered)?;
         // The entry stays in ICM, where a driver may edit it and hand it back with SYNC_TPT.
         self.hca.memory.store_mpt(index, &mpt.with_status(MptStatus::SOFTWARE))?;
+        self.hca.freed_keys.remember(freed, self.hca.now);
         self.optional_output(command, &mpt)
     }
 

@@ -1,18 +1,26 @@
 //! The work requests that change keys: bind, fast registration and invalidation.
+//!
+//! Those that can end a key return it.
 
 use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 use ib_protocol::{bail, ensure};
 
-use super::keys::{check_bounds, check_pd};
+use super::keys::{check_bounds, check_pd, freed};
 use super::{BusAddr, Memory, Principal};
+use crate::hca::{Ending, FreedKey};
 use crate::mlx4::abi::context::{Mpt, MptStatus, Mtt, Rights};
 use crate::mlx4::abi::wqe::{Bind, FastRegistration};
 use crate::mlx4::abi::{PAGE, key_from_stored, stored_key};
 use crate::profile::Limits;
 
 impl Memory {
-    pub fn bind_window(&mut self, bind: &Bind, who: Principal, limits: &Limits) -> Result<()> {
+    pub fn bind_window(
+        &mut self,
+        bind: &Bind,
+        who: Principal,
+        limits: &Limits,
+    ) -> Result<Option<FreedKey>> {
         let (key, length) = (bind.new_key(), bind.length());
         let window = self.entry_for(key, "window key")?;
         check_pd(&window, who, "window key")?;
@@ -52,7 +60,8 @@ impl Memory {
             .with_region_key(bind.region_key())
             .with_start(bind.start())
             .with_length(length);
-        self.store_mpt(self.keys.index_of(key), &bound)
+        self.store_mpt(self.keys.index_of(key), &bound)?;
+        Ok(freed(&window, Ending::Replaced(who.qpn)))
     }
 
     fn check_bindable(&mut self, bind: &Bind, who: Principal) -> Result<()> {
@@ -84,12 +93,13 @@ impl Memory {
     }
 
     /// Prepares an entry to be freed. A region cannot be while it has windows.
-    pub fn retire(&mut self, mpt: &Mpt) -> Result<()> {
+    pub fn retire(&mut self, mpt: &Mpt, ending: Ending) -> Result<Option<FreedKey>> {
         let (key, windows) = (key_from_stored(mpt.stored_key()), mpt.windows());
         if mpt.region() && windows > 0 {
             bail!(REGION_BOUND, "key {key:#x} has {windows} windows bound to it");
         }
-        self.release_region(mpt)
+        self.release_region(mpt)?;
+        Ok(freed(mpt, ending))
     }
 
     /// Lets go of the region that an entry is bound to, if it is a bound window.
@@ -149,7 +159,12 @@ impl Memory {
     }
 
     /// Frees a key, for a local invalidate or for a peer's send with invalidate.
-    pub fn invalidate(&mut self, key: u32, who: Principal, by_peer: bool) -> Result<()> {
+    pub fn invalidate(
+        &mut self,
+        key: u32,
+        who: Principal,
+        by_peer: bool,
+    ) -> Result<Option<FreedKey>> {
         let mpt = self.entry_for(key, "key")?;
         check_pd(&mpt, who, "key")?;
         if !if by_peer { mpt.remote_invalidate() } else { mpt.local_invalidate() } {
@@ -157,13 +172,15 @@ impl Memory {
         }
         // Invalidating twice is harmless, and storage protocols do it.
         if mpt.status() == MptStatus::FREE {
-            return Ok(());
+            return Ok(None);
         }
         self.valid_entry(key, "key")?;
         if mpt.tied_to_qp() && by_peer && mpt.qpn() != who.qpn {
-            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", mpt.qpn());
+            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", mpt.qpn().in_full());
         }
-        self.retire(&mpt)?;
-        self.store_mpt(self.keys.index_of(key), &mpt.with_status(MptStatus::FREE))
+        let ending = if by_peer { Ending::InvalidatedByPeer } else { Ending::Invalidated };
+        let freed = self.retire(&mpt, ending(who.qpn))?;
+        self.store_mpt(self.keys.index_of(key), &mpt.with_status(MptStatus::FREE))?;
+        Ok(freed)
     }
 }

@@ -1,11 +1,12 @@
 //! The checks between a key and the memory behind it.
 
-use crate::hca::keys::{self, Principal, action, is_local};
+use crate::hca::keys::{self, Invalid, Principal, about_key, action, invalid, is_local};
+use crate::hca::{Ending, FreedKey};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use ib_protocol::diagnosis::{Object, Result};
-use ib_protocol::{bail, diagnosis, ensure};
+use ib_protocol::diagnosis::Result;
+use ib_protocol::{bail, ensure};
 use transport::Access;
 
 use super::pages::Place;
@@ -94,6 +95,16 @@ pub(super) fn extent(mpt: &Mpt) -> Range<u128> {
     start..start + if mpt.whole_address_space() { 1 << 64 } else { u128::from(mpt.length()) }
 }
 
+/// What to remember of an entry whose key ends, if that key covered anything.
+pub(super) fn freed(mpt: &Mpt, ending: Ending) -> Option<FreedKey> {
+    let (key, extent) = (key_from_stored(mpt.stored_key()), extent(mpt));
+    (mpt.status() == MptStatus::VALID && !extent.is_empty()).then_some(FreedKey {
+        key,
+        extent,
+        ending,
+    })
+}
+
 pub(super) fn check_bounds(mpt: &Mpt, address: u64, len: u64, words: (&str, &str)) -> Result<()> {
     keys::check_bounds((key_from_stored(mpt.stored_key()), extent(mpt)), address, len, words)
 }
@@ -129,7 +140,7 @@ impl Memory {
     /// The entry that `key` indexes, valid or free, whatever its tag.
     pub(super) fn entry_for(&self, key: u32, key_name: &str) -> Result<Mpt> {
         self.load_mpt(self.keys.index_of(key))?
-            .ok_or_else(|| diagnosis!(BAD_KEY, "{key_name} {key:#x} names no region or window"))
+            .ok_or_else(|| invalid(key_name, key, Invalid::Unknown))
     }
 
     pub(super) fn valid_entry(&mut self, key: u32, key_name: &str) -> Result<Mpt> {
@@ -144,16 +155,11 @@ impl Memory {
     fn fetch_valid_entry(&mut self, key: u32, key_name: &str, slot: usize) -> Result<Mpt> {
         let mpt = self.entry_for(key, key_name)?;
         let current = key_from_stored(mpt.stored_key());
-        ensure!(
-            mpt.status() == MptStatus::VALID,
-            BAD_KEY,
-            "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
-        );
-        ensure!(
-            current == key,
-            BAD_KEY,
-            "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
-        );
+        if mpt.status() != MptStatus::VALID {
+            return Err(invalid(key_name, key, Invalid::Free));
+        } else if current != key {
+            return Err(invalid(key_name, key, Invalid::Stale(current)));
+        }
         self.keys.cache[slot] = Some((key, mpt));
         // As an lkey, the reserved number stands for no entry.
         let is_reserved = key == self.keys.reserved_lkey;
@@ -175,10 +181,8 @@ impl Memory {
         if let Some(place) = grant.admit(key, address, len, purpose, who.pd) {
             return Ok(place);
         }
-        self.resolve_unlabelled(key, address, len, purpose, who).map_err(|mut diagnosis| {
-            diagnosis.objects.push(Object::Key(key));
-            diagnosis
-        })
+        self.resolve_unlabelled(key, address, len, purpose, who)
+            .map_err(|diagnosis| about_key(diagnosis, key))
     }
 
     #[inline(never)]
@@ -227,7 +231,7 @@ impl Memory {
             bail!(BAD_KEY, "key {key:#x} is a window's, and cannot be an lkey");
         }
         if window.tied_to_qp() && window.qpn() != who.qpn {
-            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", window.qpn());
+            bail!(WRONG_DOMAIN, "window {key:#x} is bound to QP {}", window.qpn().in_full());
         }
         let address =
             if window.zero_based() { window.start().wrapping_add(address) } else { address };

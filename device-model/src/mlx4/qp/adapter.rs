@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
-use ib_protocol::{Diagnosis, Gid, Qpn, Time};
+use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use transport::{
     Access, Adapter, Counter, Extent, Features, GroupMember, RecvRequest, SendRequest, Sge,
     Traffic, WorkCompletion, WorkError,
@@ -59,6 +59,14 @@ impl Adapter for Hca {
         self.setup.groups.members(&self.memory, mgid, members)
     }
 
+    fn watch_mad(&mut self, traffic: Traffic, packet: &Packet) {
+        self.follow_connection_manager(traffic, packet);
+    }
+
+    fn checks_send_buffers(&self) -> bool {
+        self.checks_send_buffers
+    }
+
     #[inline]
     fn has_send(&self, queues: &Queues, index: u32) -> bool {
         let is_posted = |ring| SendWqe::is_posted(ring, &self.memory, index).unwrap_or(true);
@@ -86,14 +94,18 @@ impl Adapter for Hca {
     fn run_local(&mut self, queues: &Queues, request: &SendRequest) -> Result<()> {
         let (wqe, who) = (SendWqe::of(request), queues.principal(queues.context.pd()));
         let (memory, limits) = (&mut self.memory, &self.profile.limits);
-        match wqe.control().opcode() {
+        let freed = match wqe.control().opcode() {
             SendOpcode::BIND => memory.bind_window(&wqe.second(), who, limits),
-            SendOpcode::FAST_REGISTER => memory.fast_register(&wqe.second(), who, limits),
+            SendOpcode::FAST_REGISTER => {
+                memory.fast_register(&wqe.second(), who, limits).map(|()| None)
+            }
             SendOpcode::LOCAL_INVALIDATE => {
                 memory.invalidate(wqe.second::<LocalInvalidate>().key(), who, false)
             }
-            _ => Ok(()),
-        }
+            _ => Ok(None),
+        };
+        self.freed_keys.remember(freed?, self.now);
+        Ok(())
     }
 
     fn take_recv(
@@ -122,7 +134,9 @@ impl Adapter for Hca {
 
     #[inline(always)]
     fn translate(&mut self, queues: &Queues, pd: u32, sge: Sge, access: Access) -> Result<Place> {
-        self.memory.resolve(sge.key, sge.address, sge.length.into(), access, queues.principal(pd))
+        self.memory
+            .resolve(sge.key, sge.address, sge.length.into(), access, queues.principal(pd))
+            .map_err(|diagnosis| self.freed_keys.explain_reuse(diagnosis, sge, self.now))
     }
 
     #[inline(always)]
@@ -140,7 +154,9 @@ impl Adapter for Hca {
     }
 
     fn invalidate(&mut self, queues: &Queues, pd: u32, rkey: u32) -> Result<()> {
-        self.memory.invalidate(rkey, queues.principal(pd), true)
+        let freed = self.memory.invalidate(rkey, queues.principal(pd), true)?;
+        self.freed_keys.remember(freed, self.now);
+        Ok(())
     }
 
     #[inline(always)]
@@ -156,7 +172,8 @@ impl Adapter for Hca {
         self.raise_about(event_number(event), context.qpn().0);
     }
 
-    fn report(&mut self, diagnosis: Box<Diagnosis>) {
+    fn report(&mut self, mut diagnosis: Box<Diagnosis>) {
+        self.freed_keys.explain_bad_key(&mut diagnosis, self.now);
         self.outbox.report(diagnosis);
     }
 

@@ -34,7 +34,7 @@ impl RefusedQp {
             UNSUPPORTED,
             "a {} to QP {} with Q_Key {:#x} is not sent: the card refused this RD QP",
             wqe.control().opcode(),
-            segment.dest_qp(),
+            segment.dest_qp().in_full(),
             segment.qkey()
         ))
     }

@@ -156,7 +156,7 @@ impl<'a> Executor<'a> {
             Op::QUERY_MKEY => {
                 reply(HEAD, &found(self.hca.memory.keys.by_index.get(number))?.context.0)
             }
-            Op::DESTROY_MKEY => found(self.hca.memory.keys.by_index.remove(number)).and(done()),
+            Op::DESTROY_MKEY => self.destroy_key(number),
             Op::QUERY_SPECIAL_CONTEXTS => self.query_special_keys(),
 
             Op::CREATE_EQ => self.create_eq(),

@@ -7,6 +7,7 @@ use transport::Numbered;
 use super::caps::{COUNTER_SETS, LOG_XRC_DOMAINS};
 use super::{Executor, Outcome, created, done, found, reply};
 use crate::connectx::{PAGE, UNIT};
+use crate::hca::Ending;
 use crate::mlx5::abi::command::{
     CONTEXT, CounterQuery, HEAD, LIST_LENGTH, Opcode, PAGES, SpecialKeys, Status,
 };
@@ -139,6 +140,12 @@ impl Executor<'_> {
         let index = self.free_number(Kind::Key)?;
         self.hca.memory.create_key(index, context, list, &self.hca.profile)?;
         created(index)
+    }
+
+    pub(super) fn destroy_key(&mut self, index: u32) -> Outcome {
+        let key = found(self.hca.memory.keys.by_index.remove(index))?;
+        self.hca.freed_keys.remember(key.freed(index, Ending::Deregistered), self.hca.now);
+        done()
     }
 
     pub(super) fn query_special_keys(&mut self) -> Outcome {

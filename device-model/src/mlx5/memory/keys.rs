@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use ib_protocol::diagnosis::Result;
-use ib_protocol::{bail, diagnosis, ensure};
+use ib_protocol::{bail, ensure};
 use transport::Numbered;
 
 use super::{Memory, Share};
 use crate::connectx::UNIT;
+use crate::hca::keys::{Invalid, invalid};
+use crate::hca::{Ending, FreedKey};
 use crate::inspect::KeyView;
 use crate::mlx5::abi::context::{KeyContext, KeyMode};
 use crate::mlx5::abi::wqe::Piece;
@@ -42,6 +44,12 @@ impl Key {
                 } else {
                     self.context.length().into()
                 }
+    }
+
+    /// What to remember of the key at `index` when it ends, if it covered anything.
+    pub fn freed(&self, index: u32, ending: Ending) -> Option<FreedKey> {
+        let (key, extent) = (index << 8 | u32::from(self.context.tag()), self.extent());
+        (!self.context.free() && !extent.is_empty()).then_some(FreedKey { key, extent, ending })
     }
 
     /// Writes part of the list, from an offset in units.
@@ -122,27 +130,20 @@ impl Memory {
 impl Keys {
     /// The entry that `key` indexes, valid or free, whatever its tag.
     pub(super) fn entry(&mut self, key: u32) -> Result<&mut Key> {
-        self.by_index
-            .get_mut(key >> 8)
-            .ok_or_else(|| diagnosis!(BAD_KEY, "key {key:#x} names no region or window"))
+        self.by_index.get_mut(key >> 8).ok_or_else(|| invalid("key", key, Invalid::Unknown))
     }
 
     #[inline(always)]
     pub(super) fn valid(&self, key: u32, key_name: &str) -> Result<&Key> {
         let Some(entry) = self.by_index.get(key >> 8) else {
-            bail!(BAD_KEY, "{key_name} {key:#x} names no region or window");
+            return Err(invalid(key_name, key, Invalid::Unknown));
         };
         let current = key & !0xff | u32::from(entry.context.tag());
-        ensure!(
-            !entry.context.free(),
-            BAD_KEY,
-            "{key_name} {key:#x} is free: it was invalidated, or never bound or registered"
-        );
-        ensure!(
-            current == key,
-            BAD_KEY,
-            "{key_name} {key:#x} is stale: its entry now has key {current:#x}"
-        );
+        if entry.context.free() {
+            return Err(invalid(key_name, key, Invalid::Free));
+        } else if current != key {
+            return Err(invalid(key_name, key, Invalid::Stale(current)));
+        }
         Ok(entry)
     }
 

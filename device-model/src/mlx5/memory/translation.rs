@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ib_protocol::diagnosis::{Object, Result};
+use ib_protocol::diagnosis::Result;
 use ib_protocol::{bail, diagnosis, ensure};
 use transport::{Access, Extent, Sge};
 
@@ -10,7 +10,7 @@ use super::keys::Key;
 use super::{Keys, Memory, page_at};
 use crate::connectx::Rights;
 use crate::dma::{BusAddr, BusState};
-use crate::hca::keys::{Principal, action, check_bounds, is_local};
+use crate::hca::keys::{Principal, about_key, action, check_bounds, is_local};
 use crate::mlx5::abi::context::{ANY_QP, KeyMode};
 
 /// How many indirect keys may lie above the memory. It also ends a key that lists itself.
@@ -80,7 +80,8 @@ impl Keys {
         ensure!(
             qpn == ANY_QP || qpn == who.qpn,
             WRONG_DOMAIN,
-            "window {key:#x} is bound to QP {qpn}"
+            "window {key:#x} is bound to QP {}",
+            qpn.in_full()
         );
         ensure!(
             context.rights().intersects(Rights::needed_for(purpose)),
@@ -189,10 +190,7 @@ impl Memory {
                 "the reserved lkey {key:#x} is not enabled for this QP"
             )),
         };
-        place.map_err(|mut diagnosis| {
-            diagnosis.objects.push(Object::Key(key));
-            diagnosis
-        })
+        place.map_err(|diagnosis| about_key(diagnosis, key))
     }
 
     #[inline(always)]

@@ -9,8 +9,9 @@ use super::Memory;
 use super::keys::check;
 use crate::Profile;
 use crate::connectx::{DataPointer, Rights, UNIT};
-use crate::hca::keys::Principal;
+use crate::hca::keys::{Invalid, Principal, invalid};
 use crate::hca::work::segment;
+use crate::hca::{Ending, FreedKey};
 use crate::mlx5::abi::context::{ANY_QP, KeyContext, KeyMode};
 use crate::mlx5::abi::wqe::{Control, KeyFields, Umr};
 use crate::refusal::require;
@@ -74,7 +75,7 @@ fn check_request(
     } else if umr.must_be_free() && !old.free() {
         bail!(BAD_OPERATION, "key {key:#x} is still registered or bound: invalidate it first");
     } else if umr.must_be_in_use() && old.free() {
-        bail!(BAD_KEY, "key {key:#x} is free: it was invalidated, or never bound or registered");
+        return Err(invalid("key", key, Invalid::Free));
     } else if umr.must_be_own() && !old.free() && old.qpn() != who.qpn {
         bail!(WRONG_DOMAIN, "window {key:#x} is not bound to this QP");
     }
@@ -82,13 +83,13 @@ fn check_request(
 }
 
 impl Memory {
-    /// A UMR that is refused changes nothing.
+    /// Returns the key that it has ended, if any. A UMR that is refused changes nothing.
     pub(in crate::mlx5) fn run_umr(
         &mut self,
         wqe: &[u8],
         (who, rights): (Principal, UmrRights),
         profile: &Profile,
-    ) -> Result<()> {
+    ) -> Result<Option<FreedKey>> {
         let (key, umr) =
             (segment::<Control>(wqe, 0).immediate(), segment::<Umr>(wqe, Control::SIZE));
         let old = self.keys.entry(key)?.context;
@@ -111,8 +112,15 @@ impl Memory {
         let offset = u64::from(umr.offset_high()) << 16 | u64::from(umr.offset_low());
         let entry = self.keys.entry(key)?;
         entry.write_list(if umr.has_offset() { offset } else { 0 }, &list)?;
+        let ending = match new.free() {
+            // That is how Linux deregisters a region whose entry it keeps for the next.
+            true if rights == UmrRights::All => Some(Ending::Deregistered),
+            true => Some(Ending::Invalidated(who.qpn)),
+            false => (new.tag() != old.tag()).then_some(Ending::Replaced(who.qpn)),
+        };
+        let freed = ending.and_then(|ending| entry.freed(key >> 8, ending));
         entry.context = new;
-        Ok(())
+        Ok(freed)
     }
 
     fn read_list(
@@ -149,7 +157,11 @@ impl Memory {
     }
 
     /// Frees a key for a peer's send with invalidate.
-    pub(in crate::mlx5) fn invalidate(&mut self, key: u32, who: Principal) -> Result<()> {
+    pub(in crate::mlx5) fn invalidate(
+        &mut self,
+        key: u32,
+        who: Principal,
+    ) -> Result<Option<FreedKey>> {
         let context = self.keys.entry(key)?.context;
         who.check_pd(key, context.pd(), "key")?;
         ensure!(context.remote_invalidate(), ACCESS_DENIED, "key {key:#x} cannot be invalidated");
@@ -160,10 +172,13 @@ impl Memory {
             ensure!(
                 qpn == ANY_QP || qpn == who.qpn,
                 WRONG_DOMAIN,
-                "window {key:#x} is bound to QP {qpn}"
+                "window {key:#x} is bound to QP {}",
+                qpn.in_full()
             );
         }
-        self.keys.entry(key)?.context = context.with_free(true).with_qpn(ANY_QP);
-        Ok(())
+        let entry = self.keys.entry(key)?;
+        let freed = entry.freed(key >> 8, Ending::InvalidatedByPeer(who.qpn));
+        entry.context = context.with_free(true).with_qpn(ANY_QP);
+        Ok(freed)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
 use ib_protocol::packet::View;
-use ib_protocol::{Diagnosis, Gid, Qpn, Time};
+use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use transport::{
     Access, Adapter, Counter, Event, Extent, Features, GroupMember, Opcode, RecvRequest,
     SendRequest, Sge, Traffic, WorkCompletion, WorkError,
@@ -67,6 +67,14 @@ impl Adapter for Hca {
         Some(Queues { qpn: target.qpn, context: target.context, send: None, receive: None })
     }
 
+    fn watch_mad(&mut self, traffic: Traffic, packet: &Packet) {
+        self.follow_connection_manager(traffic, packet);
+    }
+
+    fn checks_send_buffers(&self) -> bool {
+        self.checks_send_buffers
+    }
+
     #[inline]
     fn has_send(&self, queues: &Queues, index: u32) -> bool {
         !matches!(queues.blocks_posted(&self.memory, index), Ok(0))
@@ -90,11 +98,13 @@ impl Adapter for Hca {
             _ if context.fast_registration() => UmrRights::OwnDomain,
             _ => UmrRights::Indirect,
         };
-        self.memory.run_umr(
+        let freed = self.memory.run_umr(
             &wqe[..send::size(wqe)],
             (queues.principal(context.pd()), rights),
             &self.profile,
-        )
+        )?;
+        self.freed_keys.remember(freed, self.now);
+        Ok(())
     }
 
     fn take_recv(
@@ -123,7 +133,9 @@ impl Adapter for Hca {
 
     #[inline(always)]
     fn translate(&mut self, queues: &Queues, pd: u32, sge: Sge, access: Access) -> Result<Place> {
-        self.memory.resolve(sge, access, queues.principal(pd), self.profile.limits.reserved_lkey)
+        self.memory
+            .resolve(sge, access, queues.principal(pd), self.profile.limits.reserved_lkey)
+            .map_err(|diagnosis| self.freed_keys.explain_reuse(diagnosis, sge, self.now))
     }
 
     #[inline(always)]
@@ -141,7 +153,9 @@ impl Adapter for Hca {
     }
 
     fn invalidate(&mut self, queues: &Queues, pd: u32, rkey: u32) -> Result<()> {
-        self.memory.invalidate(rkey, queues.principal(pd))
+        let freed = self.memory.invalidate(rkey, queues.principal(pd))?;
+        self.freed_keys.remember(freed, self.now);
+        Ok(())
     }
 
     #[inline(always)]
@@ -159,7 +173,8 @@ impl Adapter for Hca {
         }
     }
 
-    fn report(&mut self, diagnosis: Box<Diagnosis>) {
+    fn report(&mut self, mut diagnosis: Box<Diagnosis>) {
+        self.freed_keys.explain_bad_key(&mut diagnosis, self.now);
         self.outbox.report(diagnosis);
     }
 

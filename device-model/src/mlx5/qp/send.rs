@@ -76,7 +76,7 @@ impl Queues {
         let operands = Control::SIZE + if is_local { 0 } else { self.address_bytes(wqe) };
         let start = operands + operand_bytes;
         if control.qpn() != self.qpn {
-            bail!(MALFORMED_WQE, "the WQE names QP {}", control.qpn());
+            bail!(MALFORMED_WQE, "the WQE names QP {}", control.qpn().in_full());
         } else if size < start {
             bail!(MALFORMED_WQE, "a {own} WQE needs {start} bytes, and this has {size}");
         } else if size > max.into() {

@@ -142,7 +142,9 @@ impl Qps {
         let queues = queues(hca, qpn, context, pages)?;
         if let Some(wire_number) = special(service) {
             match &mut hca.setup.special_qps[wire_number.0 as usize] {
-                Some(other) => bail!(BAD_OBJECT, "QP {other} is already the port's {service}"),
+                Some(other) => {
+                    bail!(BAD_OBJECT, "QP {} is already the port's {service}", other.in_full())
+                }
                 place => *place = Some(qpn),
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::{AckKind, NakCode, Operation, View};
-use ib_protocol::{Psn, fail};
+use ib_protocol::{Psn, Time, diagnosis, fail};
 
 use super::{InFlight, Requester, Wait, ack_wait, reload};
 use crate::common::Common;
@@ -13,6 +13,17 @@ use crate::{Adapter, Counter, Migration, Opcode, Operands, QpAttributes, Status,
 
 /// An RNR retry count that never runs out.
 const FOREVER: u8 = 7;
+
+/// A receiver that is later than this is reported. On a busy host, a guest can be a second or two late.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long one packet has been meeting RNR NAKs.
+pub(super) struct RnrWait {
+    /// The packet's WQE and PSN.
+    packet: (u32, Psn),
+    since: Time,
+    report_after: Duration,
+}
 
 /// An error is that of the oldest request.
 type Outcome = Result<(), WorkError>;
@@ -28,7 +39,7 @@ fn rnr_delay(code: u8) -> Duration {
 }
 
 fn peer(qp: &QpAttributes) -> String {
-    format!("QP {} at LID {}", qp.remote_qpn, qp.path.route.dlid)
+    format!("QP {} at LID {}", qp.remote_qpn.in_full(), qp.path.route.dlid)
 }
 
 impl Requester {
@@ -55,7 +66,7 @@ impl Requester {
             return self.take_fetched_data(qp, card, &work, view);
         }
         match (view.aeth.kind(), NakCode(view.aeth.value())) {
-            (AckKind::RNR_NAK, _) => self.wait_for_receiver(qp, card, view.aeth.value()),
+            (AckKind::RNR_NAK, _) => self.wait_for_receiver(qp, card, &work, view.aeth.value()),
             (AckKind::NAK, NakCode::SEQUENCE_ERROR) => self.retry_for_gap(qp, card),
             (AckKind::NAK, code) => self.refused(qp, card, &work, code),
             (kind, _) => {
@@ -184,6 +195,7 @@ impl Requester {
         &mut self,
         qp: &Common<A>,
         card: &mut A,
+        work: &InFlight,
         timer: u8,
     ) -> Outcome {
         if matches!(self.wait, Wait::ForReceiver(_)) {
@@ -201,12 +213,37 @@ impl Requester {
                 );
             }
             self.rnr_retries_used += 1;
+        } else {
+            self.report_long_wait(qp, card, work);
         }
         // The peer is alive, so lost packets start their count again.
         self.retries_used = 0;
         self.rewind();
         self.wait = Wait::ForReceiver(card.now() + rnr_delay(timer));
         Ok(())
+    }
+
+    /// With endless retries nothing fails, so only this tells of a receive that never comes.
+    fn report_long_wait<A: Adapter>(&mut self, qp: &Common<A>, card: &mut A, work: &InFlight) {
+        let (packet, now) = ((work.index, self.unacked), card.now());
+        let new = || RnrWait { packet, since: now, report_after: PATIENCE };
+        let wait = self.rnr_wait.get_or_insert_with(|| Box::new(new()));
+        if wait.packet != packet {
+            **wait = new();
+        }
+        let waited = now - wait.since;
+        if waited >= wait.report_after {
+            wait.report_after = waited * 4;
+            let InFlight { index, opcode, length, .. } = work;
+            let mut diagnosis = diagnosis!(
+                RECEIVE_MISSING,
+                "send WQE {index}, a {opcode} of {length} bytes, has waited {} s for {} to post a receive, and with rnr_retry 7 it never gives up",
+                waited.as_secs(),
+                peer(qp)
+            );
+            diagnosis.peer = qp.peer();
+            qp.report(card, diagnosis);
+        }
     }
 
     #[cold]

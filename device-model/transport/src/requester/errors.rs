@@ -6,6 +6,10 @@ use super::{Requester, Wait};
 use crate::common::Common;
 use crate::{Adapter, Counter, Opcode, Status, WorkCompletion, WorkError, codes};
 
+/// The failures in which the other end has a part.
+const OF_THE_PEER: [Code; 4] =
+    [codes::REFUSED_BY_PEER, codes::BAD_RESPONSE, codes::RNR_EXHAUSTED, codes::RETRIES_EXHAUSTED];
+
 impl Requester {
     /// Completes the oldest WQE in error, whether or not it has been started.
     pub fn fail_oldest<A: Adapter>(&mut self, qp: &mut Common<A>, card: &mut A, error: WorkError) {
@@ -15,13 +19,14 @@ impl Requester {
             None => (self.pass_over_fetched(), None),
         };
         let cause = diagnosis.code;
+        diagnosis.peer = qp.peer().filter(|_| OF_THE_PEER.contains(&cause));
         diagnosis.message.insert_str(0, &format!("send WQE {index} fails with {status}: "));
         qp.report(card, diagnosis);
         complete_in_error(qp, card, (index, opcode), status, cause);
     }
 
     pub fn flush<A: Adapter>(&mut self, qp: &mut Common<A>, card: &mut A) {
-        (self.wait, self.stalled) = (Wait::None, false);
+        (self.wait, self.stalled, self.buffer_check) = (Wait::None, false, None);
         self.start_at(self.sent_end);
         let mut flushed = 0;
         // One lap at most, even if the driver keeps posting.

@@ -1,6 +1,7 @@
 //! The send side of a QP: which request goes next, and what is still unanswered.
 
 mod acknowledgements;
+mod buffer_check;
 mod bursts;
 mod errors;
 mod packets;
@@ -12,6 +13,8 @@ use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::DcEth;
 use ib_protocol::{Diagnosis, Packet, Psn, Time, bail};
 
+use self::acknowledgements::RnrWait;
+use self::buffer_check::BufferCheck;
 use crate::common::Common;
 use crate::{
     Adapter, Event, Opcode, Operands, QpAttributes, QpState, SendRequest, Service, Status, Target,
@@ -49,6 +52,8 @@ pub(crate) enum Wait {
     ForAck(Time),
     /// The responder was not ready, and nothing is sent until then.
     ForReceiver(Time),
+    /// Nothing is sent until then, so that a program has time to spoil a buffer that is checked.
+    ForCheck(Time),
 }
 
 /// Why no packet was made.
@@ -95,11 +100,14 @@ pub(crate) struct Requester {
     pub wait: Wait,
     pub retries_used: u8,
     pub rnr_retries_used: u8,
+    rnr_wait: Option<Box<RnrWait>>,
     /// A retry is under way, so more signs of the same loss call for no other.
     recovering: bool,
     /// Nothing can be sent until an answer comes or the state changes.
     pub stalled: bool,
     pub report_drained: bool,
+    /// Only a card that checks send buffers has it.
+    buffer_check: Option<Box<BufferCheck>>,
 }
 
 impl Requester {
@@ -115,7 +123,7 @@ impl Requester {
     pub fn deadline(&self) -> Option<Time> {
         match self.wait {
             Wait::None => None,
-            Wait::ForAck(at) | Wait::ForReceiver(at) => Some(at),
+            Wait::ForAck(at) | Wait::ForReceiver(at) | Wait::ForCheck(at) => Some(at),
         }
     }
 
@@ -124,7 +132,7 @@ impl Requester {
         (resending || self.doorbell_pending)
             && (state == QpState::Rts || (state == QpState::SqDraining && resending))
             && !self.stalled
-            && !matches!(self.wait, Wait::ForReceiver(_))
+            && !matches!(self.wait, Wait::ForReceiver(_) | Wait::ForCheck(_))
     }
 
     /// Returns the next packet, and whether it must loop back.
@@ -284,6 +292,9 @@ impl Requester {
     }
 
     fn complete_oldest<A: Adapter>(&mut self, qp: &mut Common<A>, card: &mut A) {
+        if self.buffer_check.is_some() {
+            self.compare_buffers(qp, card);
+        }
         if let Some(InFlight { index, opcode, length, signaled: true, .. }) = self.retire_oldest() {
             qp.complete(card, &WorkCompletion::Sent { index, opcode, length });
         }

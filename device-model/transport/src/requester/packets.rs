@@ -9,8 +9,8 @@ use super::InFlight;
 use crate::attributes::path_mask;
 use crate::common::Common;
 use crate::{
-    Adapter, Datagram, Opcode, Operands, QpAttributes, SendRequest, Service, Status, WorkError,
-    offload,
+    Adapter, Datagram, Opcode, Operands, QpAttributes, SendRequest, Service, Status, Traffic,
+    WorkError, offload,
 };
 
 /// A Q_Key with this bit set stands for the sending QP's own.
@@ -170,7 +170,11 @@ pub(super) fn datagram<A: Adapter>(
         gather(request, qp, card, 0, frame)?;
         offload::insert_checksums(frame, to.ip_checksum, to.transport_checksum);
     }
-    Ok(writer.finish())
+    let packet = writer.finish();
+    if to.qpn == Qpn::GSI {
+        card.watch_mad(Traffic::Sent, &packet);
+    }
+    Ok(packet)
 }
 
 /// The packet whose headers the driver has built.
@@ -201,7 +205,11 @@ pub(super) fn prebuilt<A: Adapter>(
     let vl = if uses_vl15 { Lrh::MANAGEMENT_VL } else { port.vl_for(lrh.sl()) };
     let mut writer = Packet::begin(lrh.with_slid(slid).with_vl(vl), grh, bth);
     writer.put(body);
-    Ok(writer.finish())
+    let packet = writer.finish();
+    if bth.dest_qp() == Qpn::GSI {
+        card.watch_mad(Traffic::Sent, &packet);
+    }
+    Ok(packet)
 }
 
 fn split_headers(bytes: &[u8]) -> Option<(Lrh, Option<Grh>, Bth, &[u8])> {

@@ -50,6 +50,7 @@ impl Responder {
         card: &mut A,
         Rejection { answer: Verdict { nak, status }, mut diagnosis }: Rejection,
     ) {
+        diagnosis.peer = qp.peer();
         if self.holds_request {
             let index = self.request.index;
             diagnosis.message.insert_str(0, &format!("receive WQE {index} fails with {status}: "));

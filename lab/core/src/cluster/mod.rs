@@ -75,7 +75,10 @@ impl Cluster {
             let ca = topology.node(node);
             let ports = [1, 2].map(|port| ca.port_guid(port));
             let guids = Guids { node: ca.guid, system: ca.system_guid, ports };
-            let card = Card::new(profile, guids, rng.random());
+            let mut card = Card::new(profile, guids, rng.random());
+            if options.check_send_buffers {
+                card.check_send_buffers();
+            }
             slots.push(Slot {
                 card,
                 name: placement.name.clone(),

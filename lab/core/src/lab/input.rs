@@ -5,7 +5,7 @@ use device_model::{Card, Dma, Region};
 use fabric_sim::PortId;
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::packet::View;
-use ib_protocol::{Diagnosis, Packet, Time};
+use ib_protocol::{Diagnosis, Packet, Qpn, Time};
 
 use super::Lab;
 use crate::args::ControlError;
@@ -64,6 +64,11 @@ pub enum Input<'a> {
     Disturb(CardId, Disturbance),
     /// A diagnosis about a card, or with `None` about the fabric.
     Diagnose(Option<CardId>, Diagnosis),
+    /// Whether a card's host tells who owns its QPs. While it does, a diagnosis waits a moment for
+    /// a name that has not come, before [`Lab::poll_diagnosis`] gives it.
+    TellsOwners(CardId, bool),
+    /// Who owns a QP, such as `rping (pid 312)`. Diagnoses then say so.
+    Owner(CardId, Qpn, &'a str),
     /// The clock moves on, never back. That fires no timer.
     SetTime(Time),
     /// At most this many steps. Each carries one packet from the next busy card to its end.
@@ -155,6 +160,14 @@ impl Lab {
                 cx.cluster.change(card, |card, now| card.disturb(what, now))
             }
             Input::Diagnose(card, diagnosis) => self.log_diagnosis(card, diagnosis),
+            Input::TellsOwners(card, tells) => {
+                self.log.owners.expect(card, tells);
+                self.log.release(now);
+            }
+            Input::Owner(card, qpn, owner) => {
+                self.log.owners.name((card, qpn), owner);
+                self.log.release(now);
+            }
             Input::Timeout => self.handle_timers(),
         }
         self.collect_changed();

@@ -13,6 +13,7 @@ use super::Lab;
 use crate::event::record::Seen;
 use crate::fault::Context;
 use crate::hold::{Held, mad_of};
+use crate::owners::Parties;
 use crate::{CardId, Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
@@ -31,7 +32,8 @@ impl Lab {
     pub fn next_deadline(&self) -> Option<Time> {
         let faults = Time::earliest(self.cx.next_task(), self.cx.holds.agenda.next());
         let cards = Time::earliest(self.scheduler.next_deadline(), self.trainer.deadlines.next());
-        Time::earliest(Time::earliest(faults, cards), self.fabric.next_deadline())
+        let others = Time::earliest(self.fabric.next_deadline(), self.log.next_deadline());
+        Time::earliest(Time::earliest(faults, cards), others)
     }
 
     pub(super) fn handle_timers(&mut self) {
@@ -49,6 +51,9 @@ impl Lab {
         }
         if self.fabric.next_deadline().is_some_and(|deadline| deadline <= now) {
             self.cx.cluster.fabric.handle_timeout(now);
+        }
+        if self.log.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.log.release(now);
         }
     }
 
@@ -143,9 +148,10 @@ impl Lab {
 
     pub(super) fn log_diagnosis(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
         let Context { cluster, events, .. } = &mut self.cx;
-        events.log_diagnosis(cluster, card, &diagnosis);
+        let parties = Parties::of(cluster, card, &diagnosis);
+        events.log_diagnosis(cluster, card, &self.log.owners.named(&parties, &diagnosis));
         let origin = card.map_or(crate::cluster::FABRIC, |card| cluster.name(card));
-        self.log.record(card, origin, cluster.now, diagnosis);
+        self.log.record((card, origin), cluster.now, diagnosis, parties);
     }
 
     pub(super) fn watches_packets(&self) -> bool {
@@ -229,6 +235,7 @@ impl Lab {
                 Output::Activity(Activity::Waits(message)) => {
                     self.judge(Held::Message(card, message))
                 }
+                Output::Activity(Activity::Closed) => self.log.owners.forget(card),
                 Output::Activity(Activity::SetUp) => self.trainer.stretch(&cx.cluster, card),
                 Output::Activity(Activity::Port { port, is_open }) => {
                     self.trainer.set_open(&cx.cluster, (card, port), is_open);

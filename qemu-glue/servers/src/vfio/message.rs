@@ -285,10 +285,16 @@ impl<'a> Reply<'a> {
         self.put(&[16, RESET | PCI, regions, irq_indexes], &[]);
     }
 
-    /// No region is mappable: that would turn off QEMU's posted writes for the whole device.
-    pub fn region_info(mut self, index: u32, size: u64) {
+    /// A mappable region turns off QEMU's posted writes for the whole device. So only an empty one
+    /// is, and only to that end.
+    pub fn region_info(mut self, index: u32, size: u64, allows_posted_writes: bool) {
         const READ_WRITE: u32 = 0b11;
-        let flags = if size == 0 { 0 } else { READ_WRITE };
+        const MAPPABLE: u32 = 0b100;
+        let flags = match size {
+            0 if allows_posted_writes => 0,
+            0 => MAPPABLE,
+            _ => READ_WRITE,
+        };
         let (capabilities_at, file_offset) = (0, 0);
         self.put(&[32, flags, index, capabilities_at], &[size, file_offset]);
     }

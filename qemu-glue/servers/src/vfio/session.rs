@@ -154,10 +154,9 @@ impl Device {
             Request::DeviceInfo => reply.resettable_pci_device(REGIONS, interrupts::INDEXES),
             Request::RegionInfo(REGIONS..) => return Err(Errno::INVAL),
             Request::RegionInfo(index) => {
-                reply.region_info(
-                    index,
-                    region_at(index).map_or(0, |region| lab.card(self.card).region_size(region)),
-                );
+                let card = lab.card(self.card);
+                let size = region_at(index).map_or(0, |region| card.region_size(region));
+                reply.region_info(index, size, !card.checks_send_buffers());
             }
             Request::IrqInfo(index) => {
                 let (flags, count) = self.interrupts.info(index)?;
