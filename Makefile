@@ -61,7 +61,8 @@ bench-load:
 	cargo build --release --locked
 	scripts/bench-guests target/release/hcasim 1 8 10
 
-# Plants faults in a copy of each driver, for the fuzzer to find within ten minutes.
+# Plants faults in a copy of each driver, for the fuzzer to find within ten minutes. It must also
+# find a deadlock in the stock mlx4, and export it.
 fuzz-prove:
 	scripts/set-up build guests
 	cargo test --workspace --locked --test planted -- --nocapture --test-threads=1 proof::

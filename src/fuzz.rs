@@ -1,16 +1,18 @@
 //! `hcasim fuzz`: the Linux driver against a card that spoils chosen replies.
 
+mod export;
+
 use std::hash::{BuildHasher, RandomState};
 use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use driver_fuzz::{Campaign, Error, Mode, Replay, Replayer, Summary};
+use driver_fuzz::{Campaign, Error, KernelBuild, Mode, Replay, Replayer, Summary};
 use ib_protocol::text::printable;
 use scenarios::{RunOptions, Script, Verdict};
 
@@ -28,6 +30,8 @@ pub enum FuzzCommand {
     Driver(DriverArgs),
     /// Run a finding again; the status is 1 if the kernel reports anything
     Replay(ReplayArgs),
+    /// Write a finding as a plain-text report and a scenario for a stock kernel; nothing is sent
+    Export(export::ExportArgs),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -99,6 +103,7 @@ pub fn run(command: FuzzCommand) -> anyhow::Result<Status> {
     match command {
         FuzzCommand::Driver(args) => fuzz(args),
         FuzzCommand::Replay(args) => replay(&args),
+        FuzzCommand::Export(args) => export::run(&args),
     }
 }
 
@@ -113,12 +118,13 @@ fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
         ModeArg::Clean => Mode::Clean,
     };
     let (stop, mut kernel) = (Arc::clone(&campaign.stop), None);
-    let image = || {
-        let image = kernel.insert(crate::kit::uml_kernel(args.kernel.as_deref())?).image();
-        catch_signals(&stop).map(|_| image)
+    let build = || {
+        let tree = args.kernel.as_deref();
+        let build = KernelBuild::of(kernel.insert(crate::kit::uml_kernel(tree)?), tree)?;
+        catch_signals(&stop).map(|_| build)
     };
     let mut status = LiveStatus::default();
-    let summary = match campaign.run(image, &mut |summary| status.show(summary)) {
+    let summary = match campaign.run(build, &mut |summary| status.show(summary)) {
         Err(error) if matches!(error.downcast_ref(), Some(Error::NeverBooted(_))) => {
             eprintln!("hcasim: {error}");
             return Ok(Status::NeverBooted);
@@ -131,9 +137,12 @@ fn fuzz(args: DriverArgs) -> anyhow::Result<Status> {
         println!("{}", serde_json::to_string(&summary)?);
     } else {
         println!("{}", status_line(&summary));
-        for finding in &summary.saved {
-            let file = printable(&finding.file.to_string_lossy());
-            println!("{} ({})\n  {file}", finding.title, finding.mode);
+        for group in summary.saved.chunk_by(|one, other| one.cause == other.cause) {
+            println!("\nCause: {}", group[0].cause);
+            for finding in group {
+                let file = printable(&finding.file.to_string_lossy());
+                println!("  {} ({})\n    {file}", finding.title, finding.mode);
+            }
         }
     }
     Ok(if summary.findings == 0 { Status::Success } else { Status::Failed })
@@ -172,23 +181,29 @@ impl LiveStatus {
 }
 
 fn status_line(summary: &Summary) -> String {
-    let Summary { seconds, executions, edges, corpus, findings, unconfirmed, .. } = summary;
+    let Summary { seconds, executions, edges, corpus, findings, causes, unconfirmed, .. } = summary;
     let [probing, bound] = summary.rates();
     format!(
         "{seconds:.0} s: {executions} executions ({probing:.1}/s probing, {bound:.0}/s bound), \
-         {edges} edges, {corpus} inputs, {findings} findings, {unconfirmed} unconfirmed"
+         {edges} edges, {corpus} inputs, {findings} findings of {causes} causes, \
+         {unconfirmed} unconfirmed"
     )
+}
+
+/// For a script whose trials `replayer` is to run.
+fn replay_options(replayer: &Arc<Replayer>, kernel: Option<&Path>) -> RunOptions {
+    let mut options = RunOptions::default();
+    options.trials = Some(replayer.clone());
+    options.guest.kernel = kernel.map(Path::to_owned);
+    options.on_progress = |step| eprintln!("hcasim: {step}");
+    // The kernel's first build is part of the first run.
+    options.timeout = Duration::from_secs(24 * 60 * 60);
+    options
 }
 
 fn replay(args: &ReplayArgs) -> anyhow::Result<Status> {
     let (script, replayer) = (Script::open(&args.file)?, Arc::new(Replayer::default()));
-    let mut options = RunOptions::default();
-    options.trials = Some(replayer.clone());
-    options.guest.kernel.clone_from(&args.kernel);
-    options.on_progress = |step| eprintln!("hcasim: {step}");
-    // The kernel's first build is part of the first run.
-    options.timeout = Duration::from_secs(24 * 60 * 60);
-
+    let options = replay_options(&replayer, args.kernel.as_deref());
     let (mut is_found, mut is_untested, mut has_failed) = (false, false, false);
     for _ in 0..args.times.get() {
         let run = scenarios::run(&script, &options);

@@ -7,6 +7,9 @@
 
 mod campaign;
 mod error;
+mod export;
+mod finding;
+mod kernel_build;
 mod machine;
 mod replay;
 mod report;
@@ -14,5 +17,7 @@ mod trial;
 
 pub use campaign::{Campaign, FindingSummary, Summary};
 pub use error::Error;
+pub use export::Export;
+pub use kernel_build::KernelBuild;
 pub use replay::{Replay, Replayer};
 pub use trial::Mode;

@@ -1,6 +1,6 @@
 //! Runs the trials of scenario scripts, such as findings.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use qemu_glue::kit::{KitError, KitStore, UmlKernel};
 use scenarios::{RunOptions, Trials, Verdict};
@@ -8,8 +8,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::error::Error;
+use crate::export::{Evidence, Export};
+use crate::finding::Finding;
+use crate::kernel_build::KernelBuild;
 use crate::machine::Rig;
-use crate::trial::Trial;
+use crate::trial::Case;
 
 /// What came of a trial. Scripts get these fields.
 #[derive(Clone, Debug, Serialize)]
@@ -20,10 +23,21 @@ pub struct Replay {
     pub kind: Option<String>,
     /// The report, symbolised.
     pub report: String,
-    /// Whether each deviation was made.
+    /// Whether each deviation was made, beginning with those of the history.
     pub fired: Vec<bool>,
     /// The workload's steps that gave an error.
     pub failed_steps: Vec<String>,
+    /// The kernel's release, source and compiler.
+    pub kernel: String,
+    #[serde(skip)]
+    evidence: Option<Arc<Evidence>>,
+}
+
+impl Replay {
+    /// Its finding, if it has one. The report calls the other two files by these names.
+    pub fn export(&self, config: &str, scenario: &str) -> Option<Result<Export, Error>> {
+        Some(self.evidence.as_ref()?.export(config, scenario))
+    }
 }
 
 /// Runs each trial on a new kernel, which it builds when the first comes.
@@ -39,7 +53,7 @@ impl Replayer {
         std::mem::take(&mut self.done.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn rig(&self, options: &RunOptions) -> Result<Rig, Error> {
+    fn kernel(&self, options: &RunOptions) -> Result<KernelBuild, Error> {
         let mut kernel = self.kernel.lock().unwrap_or_else(PoisonError::into_inner);
         let (source, mut progress) = (options.guest.kernel.as_deref(), options.on_progress);
         let build = || KitStore::locate()?.uml_kernel(source, &mut progress);
@@ -48,28 +62,34 @@ impl Replayer {
             KitError::Build { .. } => Error::NeverBooted(error.to_string()),
             _ => Error::BadInput(error.to_string()),
         })?;
-        Ok(Rig::new(kernel.insert(built).image()))
+        KernelBuild::of(kernel.insert(built), source)
     }
 
     fn replay(&self, input: &Value, options: &RunOptions) -> Result<Replay, Error> {
-        let mut trial = Trial::from_value(input).map_err(Error::BadInput)?;
+        let mut case = Case::from_value(input).map_err(Error::BadInput)?;
         if !options.faults {
-            trial.deviations.clear();
+            case.trials_mut().for_each(|trial| trial.deviations.clear());
         }
-        let mut rig = self.rig(options)?;
-        let mut outcome = rig.run_afresh(&trial)?;
-        if let Some(complaint) = outcome.abandoned {
+        let kernel = self.kernel(options)?;
+        let outcomes = Rig::new(kernel.image.clone()).run_afresh(&case)?;
+        if let Some(complaint) = outcomes.iter().find_map(|it| it.abandoned.as_ref()) {
             return Err(Error::System(format!(
                 "the trial shows nothing, because the fuzzer's agent panicked: {complaint}"
             )));
         }
-        outcome.report.iter_mut().for_each(|report| report.symbolise(&rig.image));
+        let mut finding = Finding::of(&case, &outcomes);
+        finding.iter_mut().for_each(|finding| finding.report.symbolise(&kernel.image));
+        let report = finding.as_ref().map(|finding| &finding.report);
+        let mut fired: Vec<_> = outcomes.iter().flat_map(|it| it.fired.clone()).collect();
+        fired.resize(case.trials().map(|trial| trial.deviations.len()).sum(), false);
         Ok(Replay {
-            finding: outcome.report.as_ref().map(|report| report.title.clone()),
-            kind: outcome.report.as_ref().map(|report| report.kind.to_string()),
-            report: outcome.report.map(|report| report.text).unwrap_or_default(),
-            fired: outcome.fired,
-            failed_steps: outcome.failed_steps,
+            finding: report.map(|report| report.title.clone()),
+            kind: report.map(|report| report.kind.to_string()),
+            report: report.map(|report| report.text.clone()).unwrap_or_default(),
+            fired,
+            failed_steps: outcomes.iter().flat_map(|it| it.failed_steps.clone()).collect(),
+            kernel: kernel.name.clone(),
+            evidence: finding.map(|finding| Arc::new(Evidence { finding, outcomes, kernel })),
         })
     }
 }

@@ -39,10 +39,18 @@ fn a_corpus_of_format_1_opens_however_it_was_saved() {
 }
 
 #[test]
+fn a_corpus_of_format_2_opens() {
+    let complaint = complaint_about_corpus(include_bytes!("../fixtures/fuzz/corpus/unbind.json"));
+    assert!(complaint.contains(NO_KERNEL), "{complaint}");
+}
+
+#[test]
 fn a_bad_input_is_named_with_its_cause() {
     let set = r#"{"set":{"bit":32767,"width":8,"value":0}}"#;
+    let history = r#""format":2,"history":[{"workload":"probe","deviations":[]}]"#;
     for (good, bad, cause) in [
-        (r#""format":1"#, r#""format":2,"new":0"#, "it has format 2, and this hcasim reads 1"),
+        (r#""format":1"#, r#""format":3,"new":0"#, "it has format 3, and this hcasim reads 1 to 2"),
+        (r#""format":1"#, history, "an input is one trial"),
         ("connectx3", "connectx9", "the profile `connectx9` is none of"),
         ("probe", "prove", "unknown variant `prove`"),
         ("INIT_HCA", "INIT_HCB", "`command INIT_HCB` is not like"),
@@ -65,6 +73,7 @@ fn bad_options_and_scripts_are_refused() {
     fs::write(folder.path().join("plain.rhai"), "expect(true);").unwrap();
     fs::write(folder.path().join("bad.rhai"), "trial(#{ format: 1 });").unwrap();
     let good = format!("trial({});", STORED.replace('{', "#{"));
+    fs::write(folder.path().join("good.txt"), &good).unwrap();
     fs::write(folder.path().join("good.rhai"), good).unwrap();
     for (arguments, cause) in [
         (&["driver", "--jobs=9999"][..], "256 jobs at most"),
@@ -75,6 +84,10 @@ fn bad_options_and_scripts_are_refused() {
         (&["replay", "plain.rhai"], "plain.rhai is no finding"),
         (&["replay", "bad.rhai"], "missing field"),
         (&["replay", "good.rhai"], NO_KERNEL),
+        (&["export", "plain.rhai"], "plain.rhai is no finding"),
+        (&["export", "bad.rhai"], "missing field"),
+        (&["export", "good.txt", "--out=."], "good.txt is an input"),
+        (&["export", "good.rhai"], NO_KERNEL),
     ] {
         let complaint = complaint(folder.path(), arguments);
         assert!(complaint.contains(cause), "{arguments:?}: {complaint}");

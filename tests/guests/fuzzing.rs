@@ -111,7 +111,7 @@ fn wait_until(mut condition: impl FnMut() -> bool) {
 fn run_clean(profile: &str, pause: Duration) -> Value {
     let out = tempfile::tempdir().unwrap();
     let campaign = Campaign::start(out.path(), &["--mode=clean", "--profile", profile]);
-    wait_until(|| inputs(out.path()).len() == 7);
+    wait_until(|| inputs(out.path()).len() == 8);
     let [worker] = children(campaign.id())[..] else { panic!("there is not one worker") };
     assert_eq!([campaign.id(), worker].map(tcp_sockets), [0, 0]);
     signal(worker, Signal::STOP);
@@ -155,7 +155,7 @@ fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus
         wait_until(|| has_run_marked_input(out.path()));
         let summary = resumed.stop();
         assert_eq!(summary["resumed"], before.len() + 1);
-        assert!(summary["executions"].as_u64() > Some(14), "{summary:#}");
+        assert!(summary["executions"].as_u64() > Some(16), "{summary:#}");
         let after = inputs(out.path());
         assert!(before.iter().all(|input| after.contains(input)));
     });
@@ -203,6 +203,7 @@ fn a_stopped_back_end_is_no_hang_and_every_profile_runs_clean() {
         run_clean("connectx2", Duration::from_secs(15));
         run_clean("connectx", Duration::ZERO);
         run_clean("connectx3-modern", Duration::ZERO);
+        run_clean("connectx5", Duration::ZERO);
     });
 }
 
@@ -225,4 +226,104 @@ fn a_campaign_that_joins_a_broker_gets_its_inputs() {
         assert_eq!(joined.stop()["resumed"], 0);
         assert_eq!(listening.stop()["resumed"], 1);
     });
+}
+
+/// Once mlx4 has recovered, lockdep knows that an unbind can deadlock with a recovery.
+#[test]
+#[ignore = "runs a campaign"]
+fn a_report_that_needs_two_trials_is_saved_with_its_history_and_an_artefact_is_not() {
+    let out = tempfile::tempdir().unwrap();
+    let outside_the_bar = json!({ "set": { "bit": 256, "width": 64, "value": 1_u64 << 60 } });
+    let artefact = json!([{ "at": "command QUERY_FW", "nth": 1, "change": outside_the_bar }]);
+    let unbind = json!([
+        { "at": "step", "nth": 1, "change": { "interrupt": 0 } },
+        { "at": "step", "nth": 2, "change": "unbind" },
+    ]);
+    fs::create_dir(out.path().join("corpus")).unwrap();
+    for (workload, deviations) in [("probe", artefact), ("ipoib", unbind)] {
+        let input = json!({ "format": 2, "profile": "connectx3", "workload": workload, "deviations": deviations });
+        fs::write(out.path().join(format!("corpus/{workload}.json")), input.to_string()).unwrap();
+    }
+    let title = "lockdep: possible circular locking dependency detected in mlx4_stop_catas_poll";
+    let name = format!("findings/{}.rhai", title.replace(':', "").replace(' ', "-"));
+    let file = out.path().join(name);
+    let summary = beside_others(|| {
+        let campaign = Campaign::start(out.path(), &[]);
+        wait_until(|| file.exists());
+        campaign.stop()
+    });
+    assert!(summary["artefacts"].as_u64() >= Some(1), "{summary:#}");
+    assert!(!summary["saved"].to_string().contains("logic_iomem"), "{summary:#}");
+    assert_eq!(summary["saved"][0]["mode"], "plausible");
+
+    let text = fs::read_to_string(&file).unwrap();
+    let workloads: Vec<_> =
+        text.lines().filter_map(|it| it.trim().strip_prefix("workload: ")).collect();
+    assert_eq!(workloads, ["\"recovery\",", "\"ipoib\","], "{text}");
+    assert_eq!(text.matches("#{ at: ").count(), 1, "{text}");
+    assert_has(&text, &["// Cause: the order of the locks ", "// Kernel: User-Mode Linux 6."]);
+    let config = text.lines().find_map(|line| line.strip_prefix("// Configuration: ")).unwrap();
+    let config = fs::read_to_string(out.path().join("findings").join(config)).unwrap();
+    assert_has(&config, &["CONFIG_PROVE_LOCKING=y"]);
+    let replay = beside_others(|| expect_status(hcasim(&["fuzz", "replay"]).arg(&file), 1));
+    assert_has(&replay.0, &[title]);
+}
+
+/// Exports a finding with these fields to `out`, as `finding.txt` and so on.
+fn export(out: &Path, fields: &str, status: i32) -> String {
+    uml_kernel();
+    let file = out.join("finding.rhai");
+    let trial = format!("#{{ format: 2, profile: \"connectx3\", {fields} }}");
+    fs::write(&file, format!("expect(trial({trial}).finding, ());")).unwrap();
+    let mut export = hcasim(&["fuzz", "export", "--out"]);
+    beside_others(|| expect_status(export.arg(out).arg(file), status)).1
+}
+
+#[test]
+#[ignore = "boots a guest, and waits for its kernel to notice a hung task"]
+fn the_export_of_a_deadlock_hangs_the_stock_kernel() {
+    let out = tempfile::tempdir().unwrap();
+    let unbind =
+        r#"workload: "recovery", deviations: [#{ at: "reset", nth: 1, change: "unbind" }]"#;
+    export(out.path(), unbind, 0);
+    assert_has(
+        &fs::read_to_string(out.path().join("finding.txt")).unwrap(),
+        &[
+            "hang: blocked on __flush_workqueue in mlx4_stop_catas_poll\n",
+            "User-Mode Linux 6.",
+            "another task unbinds the driver",
+            "hcasim run finding-stock.rhai",
+            "mlx4_handle_error_state drivers/net/ethernet/mellanox/mlx4/catas.c:",
+        ],
+    );
+    assert_has(
+        &fs::read_to_string(out.path().join("finding.config")).unwrap(),
+        &["CONFIG_KASAN=y"],
+    );
+
+    let mut run = hcasim(&["run"]);
+    let (stdout, stderr) =
+        alone(|| expect_status(run.arg(out.path().join("finding-stock.rhai")), 1));
+    assert_has(&(stdout + &stderr), &["blocked for more than 15 seconds", "mlx4_remove_one"]);
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn an_export_says_why_it_writes_less() {
+    let with = |workload: &str, at: &str, nth: u32, change: &str| {
+        format!(
+            r#"workload: "{workload}", deviations: [#{{ at: "{at}", nth: {nth}, change: {change} }}]"#
+        )
+    };
+    let bad_port = "#{ set: #{ bit: 96, width: 4, value: 15 } }";
+    let outside_the_bar = "#{ set: #{ bit: 256, width: 64, value: 1 << 60 } }";
+    for (fields, status, why, files) in [
+        (with("ports", "event PORT_CHANGE", 2, bad_port), 0, "no fault of a lab does this", 3),
+        (with("probe", "command INIT_HCA", 1, "#{ fail: 1 }"), 1, "gives no report on", 1),
+        (with("probe", "command QUERY_FW", 1, outside_the_bar), 2, "User-Mode Linux itself", 1),
+    ] {
+        let out = tempfile::tempdir().unwrap();
+        assert_has(&export(out.path(), &fields, status), &[why]);
+        assert_eq!(fs::read_dir(out.path()).unwrap().count(), files);
+    }
 }

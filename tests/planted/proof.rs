@@ -1,6 +1,8 @@
-//! From an empty corpus, the fuzzer finds faults of different kinds within ten minutes.
+//! From an empty corpus, the fuzzer finds faults of different kinds within ten minutes, and a
+//! real deadlock within thirty.
 
 use std::fs;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use crate::scratch::{Plant, Scratch, stop};
@@ -64,6 +66,41 @@ fn three_faults_in_mlx4_are_found_and_replay() {
 #[test]
 fn two_faults_in_mlx5_are_found_and_replay() {
     prove("connectx5", &MLX5_PLANTS, &MLX5_NAMES);
+}
+
+/// Nothing is planted: Debian's mlx4 deadlocks if it is unbound while it recovers.
+#[test]
+fn a_deadlock_in_the_stock_mlx4_is_found_and_its_export_hangs_the_stock_kernel() {
+    const NAME: &str = "hang-blocked-on-__flush_workqueue-in-mlx4_stop_catas_poll";
+    let folder = tempfile::tempdir().unwrap();
+    let hcasim = |arguments: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hcasim"));
+        command.current_dir(folder.path()).args(arguments);
+        command
+    };
+    assert!(hcasim(&["kit", "uml"]).status().unwrap().success());
+    let mut fuzzer = hcasim(&["fuzz", "driver", "--seconds=1800", "--out=out"]).spawn().unwrap();
+    let (began, file) = (Instant::now(), format!("out/findings/{NAME}.rhai"));
+    while !folder.path().join(&file).exists() && fuzzer.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    let took = began.elapsed();
+    stop(fuzzer);
+    assert!(took <= Duration::from_secs(1800), "it was not found");
+    println!("{NAME}: found after {took:.0?}");
+
+    let replays = hcasim(&["fuzz", "replay", "--times=10", &file]).output().unwrap().stdout;
+    let replays = String::from_utf8(replays).unwrap();
+    assert_eq!(
+        replays.matches("found: hang: blocked on __flush_workqueue").count(),
+        10,
+        "{replays}"
+    );
+    assert!(hcasim(&["fuzz", "export", "--out=.", &file]).status().unwrap().success());
+    let run = hcasim(&["run", &format!("{NAME}-stock.rhai")]).output().unwrap();
+    let said = String::from_utf8([run.stdout, run.stderr].concat()).unwrap();
+    assert_eq!(run.status.code(), Some(1), "{said}");
+    assert!(said.contains("blocked for more than") && said.contains("mlx4_remove_one"), "{said}");
 }
 
 fn prove(profile: &str, plants: &[Plant], names: &[&str]) {

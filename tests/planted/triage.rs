@@ -17,6 +17,7 @@ const PLANT: Plant = Plant {
         {
             static DECLARE_COMPLETION(never);
             static DEFINE_MUTEX(lock);
+            static DEFINE_MUTEX(other);
             static volatile int table[2];
             volatile int *volatile pointer = NULL;
 
@@ -29,21 +30,27 @@ const PLANT: Plant = Plant {
             while (pin == 107 && !table[0]) table[1]++;
             if (pin == 108) asm volatile("1: jmp 1b");
             if (pin == 109) spin_lock(kzalloc(sizeof(spinlock_t), GFP_KERNEL));
+            if (pin == 110) { mutex_lock(&lock); mutex_lock(&other); mutex_unlock(&lock);
+                mutex_lock(&lock); mutex_unlock(&lock); mutex_unlock(&other); }
+            if (pin == 111) { struct mutex *freed = kmalloc(sizeof(*freed), GFP_KERNEL);
+                mutex_init(freed); kfree(freed); mutex_lock(freed); }
             table[1]++;
         }"#,
     call: "mlx4_planted(adapter->inta_pin);",
 };
 
-const REPORTS: [(u8, &str, &str); 9] = [
+const REPORTS: [(u8, &str, &str); 11] = [
     (101, "kasan", "KASAN: slab-use-after-free"),
     (102, "ubsan", "UBSAN: array-index-out-of-bounds at fw.c:"),
-    (103, "lockdep", "lockdep: possible recursive locking detected"),
+    (103, "hang", "hang: blocked on mutex_lock"),
     (104, "warning", "WARNING at fw.c:"),
     (105, "oops", "oops: "),
-    (106, "hang", "hang: the step does not end"),
+    (106, "hang", "hang: blocked on wait_for_completion"),
     (107, "hang", "hang: the driver loops"),
     (108, "hang", "hang: the kernel spins"),
     (109, "lockdep", "lockdep: a lock is not initialised"),
+    (110, "lockdep", "lockdep: possible circular locking dependency detected"),
+    (111, "kasan", "KASAN: slab-use-after-free"),
 ];
 
 fn probe_with(pin: u8, others: &[Value]) -> Value {

@@ -14,7 +14,9 @@ use super::scheduler::{Candidate, Notes};
 use super::summary::Tally;
 use super::triage::Triage;
 use crate::error::Error;
+use crate::finding::Finding;
 use crate::machine::Rig;
+use crate::trial::{Case, Workload};
 
 pub(super) type Observers = (StdMapObserver<'static, u8, false>, ());
 
@@ -45,29 +47,41 @@ impl<EM, S: HasExecutions, Z> Executor<EM, Candidate, S, Z> for KernelExecutor<'
             return Ok(ExitKind::Ok);
         }
         let began = Instant::now();
-        let is_first = !self.tally.workloads.contains_key(&trial.workload);
+        // A driver that cannot recover can still be fuzzed.
+        let must_work = trial.workload != Workload::Recovery
+            && !self.tally.workloads.contains_key(&trial.workload);
         let mut stop = |error| {
             self.error = Some(error);
             libafl::Error::shutting_down()
         };
-        let outcome = self.rig.run(trial, &mut self.observers.0).map_err(&mut stop)?;
-        if let (true, None, [step, ..]) = (is_first, &outcome.report, &outcome.failed_steps[..]) {
+        let mut outcome = self.rig.run(trial, &mut self.observers.0).map_err(&mut stop)?;
+        if let (true, None, [step, ..]) = (must_work, &outcome.report, &outcome.failed_steps[..]) {
             return Err(stop(Error::NeverBooted(format!(
                 "with nothing spoiled, the driver fails the step {step} of {}",
                 trial.to_json()
             ))));
         }
         *state.executions_mut() += 1;
+        let took = began.elapsed();
+        let is_costly = self.notes.borrow_mut().follow(trial, &mut outcome, took);
         let effort = self.tally.workloads.entry(trial.workload).or_default();
         effort.executions += 1;
-        effort.seconds += began.elapsed().as_secs_f64();
-        self.tally.reports += u64::from(outcome.report.is_some());
+        effort.seconds += took.as_secs_f64();
+        effort.restarts += u64::from(outcome.has_restarted);
+        effort.costly += u64::from(is_costly);
+        effort.costly_seconds += if is_costly { took.as_secs_f64() } else { 0.0 };
         self.tally.failed_clean_runs +=
             u64::from(trial.deviations.is_empty() && !outcome.failed_steps.is_empty());
-        self.notes.borrow_mut().follow(trial, outcome.sites, &outcome.fired, began.elapsed());
-        let mode = trial.keeping(&outcome.fired).mode();
-        let admit = |report| self.triage.admit(&self.plan.store, trial, mode, report);
-        Ok(if outcome.report.is_some_and(admit) { ExitKind::Crash } else { ExitKind::Ok })
+
+        let Some(report) = outcome.report else { return Ok(ExitKind::Ok) };
+        if report.is_artefact {
+            self.tally.artefacts += 1;
+            return Ok(ExitKind::Ok);
+        }
+        self.tally.reports += 1;
+        let case = Case { history: outcome.history, last: trial.keeping(&outcome.fired) };
+        let is_new = self.triage.admit(&self.plan.store, trial, Finding { case, report });
+        Ok(if is_new { ExitKind::Crash } else { ExitKind::Ok })
     }
 }
 

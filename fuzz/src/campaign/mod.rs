@@ -28,6 +28,7 @@ use self::shared_memory::Unlinked;
 use self::store::Store;
 pub use self::summary::{FindingSummary, Summary};
 use crate::error::{Error, Result};
+use crate::kernel_build::KernelBuild;
 use crate::trial::{Mode, Trial, Workload};
 
 const MAX_JOBS: usize = 256;
@@ -58,7 +59,7 @@ pub struct Campaign {
 /// What every process of a running campaign knows.
 struct Plan {
     campaign: Campaign,
-    image: PathBuf,
+    kernel: KernelBuild,
     store: Store,
     corpus: Vec<Trial>,
     started: Instant,
@@ -91,13 +92,13 @@ impl Campaign {
         }
     }
 
-    /// Runs to the end, and calls `show` with the status from time to time. `image` is asked for
-    /// the kernel once all else is known to be in order.
+    /// Runs to the end, and calls `show` with the status from time to time. `kernel` is called
+    /// once all else is known to be in order.
     ///
     /// It forks, so the process must have no other thread.
     pub fn run<E: From<Error>>(
         self,
-        image: impl FnOnce() -> Result<PathBuf, E>,
+        kernel: impl FnOnce() -> Result<KernelBuild, E>,
         show: &mut dyn FnMut(&Summary),
     ) -> Result<Summary, E> {
         Trial::clean(&self.profile, Workload::Probe).check().map_err(Error::BadInput)?;
@@ -111,8 +112,8 @@ impl Campaign {
                 .map_err(|error| Error::BadInput(format!("cannot listen on {address}: {error}")))
         };
         let listener = self.listen.map(listen).transpose()?;
-        let image = image()?;
-        let plan = Plan { campaign: self, image, store, corpus, started: Instant::now() };
+        let kernel = kernel()?;
+        let plan = Plan { campaign: self, kernel, store, corpus, started: Instant::now() };
         Ok(launch(&plan, listener, show)?)
     }
 }

@@ -1,10 +1,12 @@
 //! Adds deviations where an input is known to go, and prefers those that have had least time.
 //!
-//! So each sort is tried early, and those that only break the card or the kernel grow rare.
+//! So each sort is tried early, and those that break the card or the kernel keep to their share of
+//! the time.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::mem::discriminant;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -36,42 +38,58 @@ const SUBTYPES: [u8; 6] = [
     subtype::PKEY_TABLE,
 ];
 
+/// Deviations that are likely to do the same, in workloads that are alike.
 type Sort = (Workload, Deviation);
 
 pub(super) struct DeviationMutator {
     mode: Mode,
     notes: Rc<RefCell<Notes>>,
     spent: HashMap<Sort, Duration>,
+    /// Those that made a trial costly when they were last tried.
+    costly: HashSet<Sort>,
     /// What the trial in hand adds, and when it began.
-    added: Vec<(Deviation, Sort)>,
+    added: Vec<(Workload, Deviation)>,
     began: Instant,
 }
 
 impl DeviationMutator {
     pub fn new(mode: Mode, notes: Rc<RefCell<Notes>>) -> Self {
-        Self { mode, notes, spent: HashMap::new(), added: Vec::new(), began: Instant::now() }
+        let (spent, costly, added) = Default::default();
+        Self { mode, notes, spent, costly, added, began: Instant::now() }
     }
 
     fn add(&mut self, rand: &mut impl Rand, trial: &mut Trial, sites: &Sites) {
-        let family = trial.family();
-        let key = |deviation: &Deviation| (trial.workload, sort_of(deviation));
+        let (family, workload) = (trial.family(), trial.workload);
+        let can_afford_costly = self.notes.borrow().can_afford_costly(workload);
         let offers =
             std::iter::repeat_with(|| random_deviation(rand, family, sites)).take(64 * RIVALS);
-        let is_allowed = |it: &Deviation| self.mode == Mode::AnyValue || it.is_plausible();
-        let rivals = offers.flatten().filter(|it| it.check(family).is_ok() && is_allowed(it));
-        let least = rivals.take(RIVALS).min_by_key(|it| self.spent.get(&key(it)).copied());
+        let is_allowed = |it: &Deviation| {
+            (self.mode == Mode::AnyValue || it.is_plausible())
+                && it.check(family).is_ok()
+                && (can_afford_costly || !self.costly.contains(&sort_by_cost(workload, it)))
+        };
+        let rivals = offers.flatten().filter(is_allowed).take(RIVALS);
+        let least = rivals.min_by_key(|it| self.spent.get(&sort_by_time(workload, it)).copied());
         if let Some(deviation) = least {
-            self.added.push((deviation, key(&deviation)));
+            self.added.push((workload, deviation));
             trial.deviations.push(deviation);
         }
     }
 
-    /// Counts the time of the trial that has just run against the deviations that it added.
+    /// Counts the trial that has just run against the deviations that it added.
     fn charge(&mut self) {
+        let notes = self.notes.borrow();
         // One that another deviation cut off has not been tried.
-        let fired = &self.notes.borrow().fired;
-        for (_, sort) in self.added.drain(..).filter(|(added, _)| fired.contains(added)) {
-            *self.spent.entry(sort).or_default() += self.began.elapsed();
+        self.added.retain(|(_, added)| notes.fired.contains(added));
+        let is_known = |(workload, it): &Sort| self.costly.contains(&sort_by_cost(*workload, it));
+        let is_explained = notes.is_chosen_costly() || self.added.iter().any(is_known);
+        for (workload, added) in self.added.drain(..) {
+            *self.spent.entry(sort_by_time(workload, &added)).or_default() += self.began.elapsed();
+            if !notes.was_costly {
+                self.costly.remove(&sort_by_cost(workload, &added));
+            } else if !is_explained {
+                self.costly.insert(sort_by_cost(workload, &added));
+            }
         }
     }
 }
@@ -123,6 +141,18 @@ fn vary(rand: &mut impl Rand, deviations: &mut [Deviation], mode: Mode) {
     }
 }
 
+fn sort_by_time(workload: Workload, deviation: &Deviation) -> Sort {
+    // A driver reads the same fields as it recovers, and a probe is the quicker way to try them.
+    let is_as_probe =
+        workload.restarts_the_card() && matches!(deviation.change, Change::Set { .. });
+    (if is_as_probe { Workload::Probe } else { workload }, sort_of(deviation))
+}
+
+/// What breaks a running card in one workload does so in the others.
+fn sort_by_cost(workload: Workload, deviation: &Deviation) -> Sort {
+    (if workload.restarts_the_card() { workload } else { Workload::Ports }, sort_of(deviation))
+}
+
 /// The same for deviations that are likely to do the same.
 fn sort_of(deviation: &Deviation) -> Deviation {
     let Deviation { at, nth, change } = *deviation;
@@ -138,17 +168,19 @@ fn sort_of(deviation: &Deviation) -> Deviation {
         Change::Output(value) => (Site::Step, 0, Change::Output(value.signum())),
         Change::Raise { .. } | Change::Receive { .. } => (Site::Step, 0, change),
         Change::Lose | Change::Repeat | Change::DelayUs(_) if !at.is_command() => (at, 0, change),
-        // These break the card, and recovery takes as long as dozens of trials.
-        _ => (Site::Step, 0, Change::Reset),
+        Change::Lose | Change::Repeat | Change::DelayUs(_) => (Site::Interrupt, 1, change),
+        // A race is about its moment.
+        _ if at.is_moment() => (at, roughly, change),
+        Change::Unbind => (at, 0, change),
+        _ => (Site::Interrupt, 0, change),
     };
     Deviation { at, nth, change }
 }
 
 fn random_deviation(rand: &mut impl Rand, family: Family, sites: &Sites) -> Option<Deviation> {
-    let (&at, &count) = rand.choose(sites)?;
-    let nth = 1 + below::<u32>(rand, count);
-    let change = match rand.below_or_zero(100) {
-        0..50 => random_field(rand, family, at)?,
+    let (mut at, mut count) = rand.choose(sites)?;
+    let change = match rand.below_or_zero(104) {
+        0..50 => random_field(rand, family, *at)?,
         50..70 if at.is_command() => Change::Fail(named(rand, |it| Status(it).name())),
         50..70 => Change::Fail(named(rand, |it| Syndrome(it).name())),
         70 => Change::Fail(below(rand, 256)),
@@ -173,9 +205,21 @@ fn random_deviation(rand: &mut impl Rand, family: Family, sites: &Sites) -> Opti
         95 => Change::Reset,
         96 => Change::Catastrophe,
         97 => Change::AllOnesMs(rand.choose(OUTAGES_MS)?),
-        _ => Change::LinkDown { port: 1 + below::<u8>(rand, 2), ms: rand.choose(OUTAGES_MS)? },
+        98 | 99 => {
+            Change::LinkDown { port: 1 + below::<u8>(rand, 2), ms: rand.choose(OUTAGES_MS)? }
+        }
+        _ => Change::Unbind,
     };
-    Some(Deviation { at, nth, change })
+    // Most sites are commands, and to an incident one is much like the next. So each kind of site
+    // gets an equal chance.
+    if change.is_incident() {
+        let mut kinds: Vec<_> = sites.keys().map(discriminant).collect();
+        kinds.dedup();
+        let kind = rand.choose(kinds)?;
+        let alike: Vec<_> = sites.iter().filter(|(site, _)| discriminant(*site) == kind).collect();
+        (at, count) = rand.choose(alike)?;
+    }
+    Some(Deviation { at: *at, nth: 1 + below::<u32>(rand, *count), change })
 }
 
 fn random_field(rand: &mut impl Rand, family: Family, at: Site) -> Option<Change> {
@@ -236,6 +280,7 @@ mod tests {
             (Site::Mad(Class::ADMINISTRATION, Attribute(0x38)), 2),
             (Site::Interrupt, 90),
             (Site::Step, 2),
+            (Site::Reset, 1),
         ]);
         let (mut rand, mut mutator) =
             (StdRand::with_seed(1), DeviationMutator::new(mode, Rc::default()));

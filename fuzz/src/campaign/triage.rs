@@ -5,63 +5,129 @@ use std::collections::HashMap;
 use super::Plan;
 use super::store::Store;
 use crate::error::Result;
+use crate::finding::Finding;
 use crate::machine::Rig;
-use crate::report::Report;
-use crate::trial::{Mode, Trial};
+use crate::trial::{Case, Mode, Trial};
 
-/// A report that needs the damage of earlier trials does not come back on a new kernel.
+/// A report may need more of its kernel's past than the history has.
 const MAX_ATTEMPTS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct Triage {
     attempts: HashMap<(String, Mode), u32>,
-    waiting: HashMap<Trial, Report>,
+    waiting: HashMap<Trial, Finding>,
 }
 
 impl Triage {
-    /// Says whether the report is worth [confirming](Self::confirm). A known one is, if it now
-    /// needs less: `mode` is that of the deviations that were made.
-    pub fn admit(&mut self, store: &Store, trial: &Trial, mode: Mode, report: Report) -> bool {
-        let attempts = self.attempts.entry((report.title.clone(), mode)).or_default();
+    /// Says whether what `trial` gave is worth [confirming](Self::confirm). A known report is, if
+    /// it now needs less.
+    pub fn admit(&mut self, store: &Store, trial: &Trial, seen: Finding) -> bool {
+        let mode = seen.case.last.mode();
+        let attempts = self.attempts.entry((seen.report.title.clone(), mode)).or_default();
         *attempts = attempts.saturating_add(1);
         // It gets further chances, ever more seldom.
         let is_due = *attempts <= MAX_ATTEMPTS || attempts.is_power_of_two();
-        let is_admitted = is_due && !store.has_finding(&report, mode);
+        let is_admitted = is_due && !store.has_finding(&seen.report, mode);
         if is_admitted {
-            self.waiting.insert(trial.clone(), report);
+            self.waiting.insert(trial.clone(), seen);
         }
         is_admitted
     }
 
-    /// Saves what came of an admitted trial, and says whether it gives a report on a new kernel.
+    /// Saves what came of an admitted trial, and says whether its report came back on a new kernel.
     pub fn confirm(&mut self, plan: &Plan, rig: &mut Rig, trial: &Trial) -> Result<bool> {
-        let is_confirmed = minimise_and_save(plan, rig, trial)?;
-        if let Some(mut report) = self.waiting.remove(trial).filter(|_| !is_confirmed) {
-            report.symbolise(&rig.image);
-            plan.store.keep_unconfirmed(trial, &report)?;
+        let Some(mut seen) = self.waiting.remove(trial) else { return Ok(true) };
+        let Case { history, last } = &seen.case;
+        // A finding is worth more without the made-up values of earlier trials.
+        let plausible = history.iter().filter(|it| it.mode() <= Mode::Plausible).cloned().collect();
+        let mut histories = vec![Vec::new(), plausible, history.clone()];
+        histories.dedup();
+        for history in histories {
+            let Some(found) = reproduce(rig, &Case { history, last: last.clone() })? else {
+                continue;
+            };
+            let is_same = found.report.title == seen.report.title;
+            if minimise_and_save(plan, rig, found)? && is_same {
+                return Ok(true);
+            }
         }
-        Ok(is_confirmed)
+        if !plan.store.has_finding(&seen.report, Mode::AnyValue) {
+            seen.report.symbolise(&rig.image);
+            plan.store.keep_unconfirmed(&seen, &plan.kernel)?;
+        }
+        Ok(false)
     }
 }
 
-fn minimise_and_save(plan: &Plan, rig: &mut Rig, trial: &Trial) -> Result<bool> {
-    let outcome = rig.run_afresh(trial)?;
-    let Some(first) = outcome.report else { return Ok(false) };
-    let mut least = trial.keeping(&outcome.fired);
-    if plan.store.has_finding(&first, least.mode()) {
+fn reproduce(rig: &mut Rig, case: &Case) -> Result<Option<Finding>> {
+    Ok(Finding::of(case, &rig.run_afresh(case)?).filter(|it| !it.report.is_artefact))
+}
+
+/// Says whether the folder then holds a finding with that title.
+fn minimise_and_save(plan: &Plan, rig: &mut Rig, first: Finding) -> Result<bool> {
+    if plan.store.has_finding(&first.report, first.case.mode()) {
         return Ok(true);
     }
-    let mut repeats = |trial: &Trial| -> Result<Option<Report>> {
-        Ok(rig.run_afresh(trial)?.report.filter(|report| report.title == first.title))
+    let mut repeat = |case: &Case| -> Result<Option<Finding>> {
+        Ok(reproduce(rig, case)?.filter(|it| it.report.title == first.report.title))
     };
-    for index in (0..least.deviations.len()).rev() {
-        let mut shorter = least.clone();
-        shorter.deviations.remove(index);
-        if repeats(&shorter)?.is_some() {
-            least = shorter;
+    let least = minimise(first.case.clone(), |case| Ok(repeat(case)?.is_some()))?;
+    let Some(mut finding) = repeat(&least)? else { return Ok(false) };
+    finding.report.symbolise(&rig.image);
+    plan.store.keep_finding(&finding, &plan.kernel).map(|()| true)
+}
+
+/// Takes out ever shorter runs of earlier trials, and then single deviations.
+fn minimise(mut least: Case, mut repeats: impl FnMut(&Case) -> Result<bool>) -> Result<Case> {
+    let mut run = least.history.len();
+    while run > 1 {
+        run = run.div_ceil(2);
+        let mut start = 0;
+        while start < least.history.len() {
+            let mut shorter = least.clone();
+            shorter.history.drain(start..least.history.len().min(start + run));
+            match repeats(&shorter)? {
+                true => least = shorter,
+                false => start += run,
+            }
         }
     }
-    let Some(mut report) = repeats(&least)? else { return Ok(false) };
-    report.symbolise(&rig.image);
-    plan.store.keep_finding(&least, &report).map(|()| true)
+    let counts: Vec<_> = least.trials().map(|trial| trial.deviations.len()).collect();
+    for (place, count) in counts.into_iter().enumerate() {
+        for index in (0..count).rev() {
+            let mut shorter = least.clone();
+            shorter.trials_mut().nth(place).map(|trial| trial.deviations.remove(index));
+            if repeats(&shorter)? {
+                least = shorter;
+            }
+        }
+    }
+    Ok(least)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::{Change, Deviation, Site, Workload};
+
+    fn trial(occasions: &[u32]) -> Trial {
+        let deviation = |&nth| Deviation { at: Site::Step, nth, change: Change::Catastrophe };
+        let deviations = occasions.iter().map(deviation).collect();
+        Trial { deviations, ..Trial::clean("connectx3", Workload::Ipoib) }
+    }
+
+    #[test]
+    fn only_the_trials_and_deviations_that_matter_are_left() {
+        let history = (1..=32).map(|number| trial(&[100, number])).collect();
+        let mut runs = 0;
+        let least = minimise(Case { history, last: trial(&[40, 100]) }, |case| {
+            runs += 1;
+            let all: Vec<_> =
+                case.trials().flat_map(|it| &it.deviations).map(|it| it.nth).collect();
+            Ok([3, 21, 40].iter().all(|needed| all.contains(needed)))
+        });
+        let history = vec![trial(&[3]), trial(&[21])];
+        assert_eq!(least.unwrap(), Case { history, last: trial(&[40]) });
+        assert!(runs < 32, "{runs}");
+    }
 }

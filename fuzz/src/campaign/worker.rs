@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use libafl::corpus::{Corpus, InMemoryCorpus};
 use libafl::events::{EventConfig, LlmpEventManagerBuilder};
@@ -69,7 +70,7 @@ fn fuzz(plan: &Plan, job: usize, pages: &Pages, line: &UnixStream) -> Result<Tal
         .build_from_client::<Candidate, State, _, _>(pages.attach()?, EventConfig::AlwaysUnique)?;
     let mut executor = KernelExecutor {
         plan,
-        rig: Rig::new(plan.image.clone()),
+        rig: Rig::new(plan.kernel.image.clone()),
         observers: tuple_list!(observer),
         notes: Rc::default(),
         triage: triage::Triage::default(),
@@ -121,8 +122,10 @@ fn save(state: &mut State, executor: &mut KernelExecutor<'_>) -> Result<()> {
     executor.tally.corpus += unsaved.len();
     while let Some(id) = state.solutions().first() {
         if let Some(Candidate(trial)) = state.solutions_mut().remove(id)?.input() {
+            let began = Instant::now();
             let is_confirmed = executor.triage.confirm(executor.plan, &mut executor.rig, trial)?;
             executor.tally.unconfirmed += u64::from(!is_confirmed);
+            executor.tally.confirming_seconds += began.elapsed().as_secs_f64();
         }
     }
     executor.tally.edges =

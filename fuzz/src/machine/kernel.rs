@@ -9,22 +9,19 @@ use std::time::Duration;
 
 use qemu_glue::Confinement;
 use qemu_glue::vhost::VIRTIO_DEVICE_ID;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, Signal, setrlimit};
 
-use super::link::{Message, News};
 use crate::error::{Error, Result};
 
+/// How the agent and the console are attached.
+const WIRING: &[&str] =
+    &["hcasim.link=0", "con=null", "ssl=null", "con0=null,fd:1", "loglevel=7", "uml_dir=."];
 const ARGUMENTS: &[&str] = &[
     "mem=256M",
     "time-travel=inf-cpu",
-    "hcasim.link=0",
-    "con=null",
-    "ssl=null",
-    "con0=null,fd:1",
-    "loglevel=7",
     // After its first report a kernel's state means little, and its checkers fall silent.
     "panic_on_warn=1",
     "kasan.fault=panic",
@@ -33,19 +30,32 @@ const ARGUMENTS: &[&str] = &[
 ];
 /// Processor time, so that a busy or stopped host never looks like a hang.
 const MAX_SPIN: Duration = Duration::from_secs(10);
-/// Of seconds in which the kernel does not run at all. That is the host's fault, and no finding.
-const MAX_SILENT_SECONDS: u32 = 300;
+/// In which the kernel does not run at all. That is the host's fault, and no finding.
+const MAX_SILENCE: Duration = Duration::from_secs(300);
+/// The console is read after this long with no stop, and after this many stops.
+const PATIENCE: Duration = Duration::from_millis(50);
+const STOPS_BETWEEN_READS: u64 = 64;
 /// Past this, the middle of the console's text is dropped.
 const MAX_CONSOLE: usize = 1 << 20;
+/// Of text between two stops.
+const MAX_FLOOD: usize = 8 << 20;
 
 /// The panic that follows this is no fault of the driver.
 const MEMORY_FILE_FULL: &str = "Bus error - the host";
 
+/// The arguments that bear on what the kernel does.
+pub(crate) fn command_line() -> String {
+    ARGUMENTS.join(" ")
+}
+
 pub(super) struct Kernel {
+    /// How often it has stopped, which measures its work whatever the host's load.
+    pub stops: u64,
     process: Child,
     link: OwnedFd,
     console: PipeReader,
     text: Vec<u8>,
+    printed: usize,
 }
 
 impl Kernel {
@@ -53,17 +63,25 @@ impl Kernel {
     pub fn start(image: &Path, folder: &Path, socket: &Path) -> io::Result<Self> {
         let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
         let (link, far_end) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
+        set_socket_timeout(&link, Timeout::Recv, Some(PATIENCE))?;
         let (console, console_writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&console, true)?;
         // Relative names, as the kernel's command line cannot quote a space or a colon.
         let socket = socket.strip_prefix(folder).unwrap_or(socket).display();
         let mut command = Confinement::new(folder)?.command(image)?;
-        command.args(ARGUMENTS).arg("uml_dir=.");
+        command.args(ARGUMENTS).args(WIRING);
         command.arg(format!("virtio_uml.device={socket}:{VIRTIO_DEVICE_ID}"));
         command.stdin(far_end).stdout(console_writer.try_clone()?).stderr(console_writer);
         qemu_glue::end_with_this_thread(&mut command, Signal::KILL);
         make_repeatable(&mut command);
-        Ok(Self { process: command.spawn()?, link, console, text: Vec::new() })
+        Ok(Self {
+            stops: 0,
+            process: command.spawn()?,
+            link,
+            console,
+            text: Vec::new(),
+            printed: 0,
+        })
     }
 
     /// If the kernel has died, the next [`Self::receive`] says so.
@@ -71,37 +89,30 @@ impl Kernel {
         while rustix::net::send(&self.link, message, SendFlags::NOSIGNAL) == Err(Errno::INTR) {}
     }
 
-    /// Waits for the kernel's next stop. `None` means that it has died.
-    pub fn receive(&mut self) -> Result<Option<News>> {
-        let (mut waits, mut spin_began) = (0, None);
+    /// Waits for the kernel's next stop, and gives its message. `None` means that it has died.
+    pub fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> Result<Option<&'a [u8]>> {
+        let (mut silence, mut spin_began, mut printed) = (Duration::ZERO, None, None);
+        self.stops += 1;
+        if self.stops.is_multiple_of(STOPS_BETWEEN_READS) {
+            self.read_console();
+        }
         loop {
-            let mut ready =
-                [PollFd::new(&self.link, PollFlags::IN), PollFd::new(&self.console, PollFlags::IN)];
-            let second = Timespec { tv_sec: 1, tv_nsec: 0 };
-            let count = rustix::io::retry_on_intr(|| poll(&mut ready, Some(&second)));
-            let is_quiet = count.map_err(io::Error::from)? == 0;
-            let [has_news, has_text] = ready.map(|it| !it.revents().is_empty());
-            let console_is_open = !has_text || self.read_console();
-            if has_news || !console_is_open {
-                let mut message = Message::default();
-                let read = rustix::net::recv(&self.link, &mut message, RecvFlags::DONTWAIT);
-                if read.is_ok_and(|(bytes, _)| bytes == message.len()) {
-                    return Ok(Some(News::decode(&message)));
-                }
-                self.read_console();
+            match rustix::net::recv(&self.link, &mut *buffer, RecvFlags::empty()) {
+                Ok((length @ 1.., _)) => return Ok(Some(&buffer[..length])),
+                Err(Errno::INTR) => continue,
+                Err(Errno::AGAIN) => silence += PATIENCE,
+                _ => return Ok(None),
+            }
+            self.read_console();
+            let used = self.processor_time();
+            let has_spun = used.saturating_sub(*spin_began.get_or_insert(used)) > MAX_SPIN;
+            // One that prints without end is held up by its console, and so uses little time.
+            if has_spun || self.printed - *printed.get_or_insert(self.printed) > MAX_FLOOD {
+                self.end_spin();
                 return Ok(None);
-            }
-            if is_quiet || self.text.len() > MAX_CONSOLE / 2 {
-                let used = self.processor_time();
-                if used.saturating_sub(*spin_began.get_or_insert(used)) > MAX_SPIN {
-                    self.end_spin();
-                    return Ok(None);
-                }
-            }
-            waits += u32::from(is_quiet);
-            if waits > MAX_SILENT_SECONDS {
+            } else if silence > MAX_SILENCE {
                 return Err(Error::System(format!(
-                    "User-Mode Linux has been given no processor for {MAX_SILENT_SECONDS} s"
+                    "User-Mode Linux has been given no processor for {MAX_SILENCE:?}"
                 )));
             }
         }
@@ -130,7 +141,9 @@ impl Kernel {
 
     /// Says whether the console is still open.
     fn read_console(&mut self) -> bool {
+        let before = self.text.len();
         let read = (&self.console).take(MAX_CONSOLE as u64).read_to_end(&mut self.text);
+        self.printed += self.text.len() - before;
         if self.text.len() > MAX_CONSOLE {
             self.text.drain(MAX_CONSOLE / 4..self.text.len() - MAX_CONSOLE / 2);
         }
@@ -139,6 +152,7 @@ impl Kernel {
 
     /// What the kernel has said since the last call.
     pub fn take_console(&mut self) -> Result<String> {
+        self.read_console();
         let text = String::from_utf8_lossy(&std::mem::take(&mut self.text)).into_owned();
         match text.contains(MEMORY_FILE_FULL) {
             true => Err(Error::System(

@@ -1,15 +1,24 @@
-//! The messages between the fuzzer and its agent in the kernel, whose `agent.h` has their numbers.
+//! The messages between the fuzzer and its agent in the kernel, whose `agent.h` and `link.c` have
+//! their numbers and layouts.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use ib_protocol::Time;
 
 pub(crate) const COVERAGE_BYTES: usize = 65_536;
+/// In place of an MSI message's number: the INTx line, and a request to unbind the driver.
+pub(super) const INTERRUPT_LINE: u32 = u32::MAX;
+pub(super) const INTERRUPT_UNBIND: u32 = u32::MAX - 1;
+pub(super) const MAX_NEWS: usize = NEWS_HEAD + 1024;
+const NEWS_HEAD: usize = 24;
+const MAX_INTERRUPTS: usize = 15;
 const STEP_DONE: u32 = 2;
+const ACCESS: u32 = 3;
 
 /// What the agent can be told to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Go on with the step in hand.
     Continue,
     Bind,
@@ -26,7 +35,7 @@ pub(super) enum Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verbs {
+pub(crate) enum Verbs {
     Reliable,
     SharedReceives,
     Unreliable,
@@ -35,30 +44,71 @@ pub(super) enum Verbs {
 
 /// The kernel has stopped for an access, for its alarm, or at the end of a step.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct News {
+pub(super) struct News<'a> {
     /// Whether the step succeeded, if it has ended.
     pub ended: Option<bool>,
     pub now: Time,
     /// The bus address of the coverage map.
     pub coverage: u64,
+    /// Those since the last stop.
+    pub accesses: &'a [u8],
+    /// Whether it has stopped for the last of those. The others could wait.
+    pub is_for_access: bool,
 }
 
-pub(super) type Message = [u8; 24];
+impl<'a> News<'a> {
+    pub fn decode(message: &'a [u8]) -> Option<Self> {
+        let (head, accesses) = message.split_first_chunk::<NEWS_HEAD>()?;
+        let (words, longs) = (head.as_chunks().0, head.as_chunks().0);
+        let (kind, result) = (u32::from_ne_bytes(words[0]), u32::from_ne_bytes(words[1]));
+        Some(Self {
+            ended: (kind == STEP_DONE).then_some(result == 0),
+            now: Time::from_nanos(u64::from_ne_bytes(longs[1])),
+            coverage: u64::from_ne_bytes(longs[2]),
+            accesses,
+            is_for_access: kind == ACCESS,
+        })
+    }
+}
 
-impl News {
-    pub fn decode(message: &Message) -> Self {
-        let (words, longs) = (message.as_chunks().0, message.as_chunks().0);
-        let [kind, result] = [words[0], words[1]].map(u32::from_ne_bytes);
-        let [now, coverage] = [longs[1], longs[2]].map(u64::from_ne_bytes);
-        let ended = (kind == STEP_DONE).then_some(result == 0);
-        Self { ended, now: Time::from_nanos(now), coverage }
+/// What lets the kernel go on.
+pub(super) struct Order<'a> {
+    pub step: Step,
+    /// The kernel lets this pass, and stops again at `wake_at` at the latest.
+    pub stall: Duration,
+    pub wake_at: Time,
+    /// The last word of mlx4's HCR, which the kernel may read once without a stop.
+    pub status: Option<[u8; 4]>,
+    /// Those that the message has room for are taken out.
+    pub interrupts: &'a mut VecDeque<u32>,
+    /// What the last access has read.
+    pub answer: &'a [u8],
+}
+
+impl Order<'_> {
+    pub fn encode(self, message: &mut Vec<u8>) {
+        let (step, argument) = self.step.numbers();
+        let stall = u64::try_from(self.stall.as_nanos()).unwrap_or_default();
+        let count = self.interrupts.len().min(MAX_INTERRUPTS);
+        message.clear();
+        message.extend_from_slice(&step.to_ne_bytes());
+        message.extend_from_slice(&argument.to_ne_bytes());
+        message.extend_from_slice(&stall.to_ne_bytes());
+        message.extend_from_slice(&self.wake_at.as_nanos().to_ne_bytes());
+        message.extend_from_slice(&u32::from(self.status.is_some()).to_ne_bytes());
+        message.extend_from_slice(&self.status.unwrap_or_default());
+        message.extend_from_slice(&u32::try_from(count).unwrap_or_default().to_ne_bytes());
+        for interrupt in self.interrupts.drain(..count) {
+            message.extend_from_slice(&interrupt.to_ne_bytes());
+        }
+        message.extend_from_slice(&[0; 4 * MAX_INTERRUPTS][4 * count..]);
+        message.extend_from_slice(self.answer);
     }
 }
 
 impl Step {
-    /// The kernel lets `stall` pass, and stops again at `wake_at` at the latest.
-    pub fn encode(self, stall: Duration, wake_at: Time) -> Vec<u8> {
-        let (step, argument): (u32, u32) = match self {
+    fn numbers(self) -> (u32, u32) {
+        match self {
             Self::Continue => (0, 0),
             Self::Bind => (1, 0),
             Self::Unbind => (2, 0),
@@ -69,10 +119,6 @@ impl Step {
             Self::Verbs(variant) => (7, variant as u32),
             Self::Ping(bytes) => (8, bytes),
             Self::ReportHang => (9, 0),
-        };
-        let stall = u64::try_from(stall.as_nanos()).unwrap_or_default();
-        let words = [step, argument].map(u32::to_ne_bytes);
-        let longs = [stall, wake_at.as_nanos()].map(u64::to_ne_bytes);
-        [words.as_flattened(), longs.as_flattened()].concat()
+        }
     }
 }

@@ -21,16 +21,43 @@ struct Latest {
     srq: u32,
 }
 
+/// The latest thing in a step that a scenario can wait for, counted from 1 in each trial.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Landmark {
+    /// Only the step's start.
+    #[default]
+    Step,
+    /// Here MAD_IFC is one command, whatever its attribute.
+    Command(Opcode, u32),
+    Reset(u32),
+}
+
+/// A deviation, and when it was made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Made {
+    pub deviation: Deviation,
+    /// Counted from 0.
+    pub step: usize,
+    pub after: Landmark,
+}
+
 #[derive(Default)]
 pub(super) struct Saboteur {
     deviations: Vec<Deviation>,
     /// Once this is cleared, what the lab holds still stays held until its time.
     pub is_armed: bool,
     pub fired: Vec<bool>,
+    /// In the order of time.
+    pub made: Vec<Made>,
     pub sites: Sites,
+    /// Those that the driver has asked for, also when this is no longer armed.
+    pub resets: u32,
+    pub wants_unbind: bool,
     /// Whether it has done something that the driver may notice only later.
     pub has_lasting_effect: bool,
     latest: Latest,
+    landmark: Landmark,
+    queries: u32,
 }
 
 impl Saboteur {
@@ -39,11 +66,18 @@ impl Saboteur {
         self.deviations = deviations.iter().map(placed).collect();
         self.fired = vec![false; deviations.len()];
         self.sites.clear();
+        self.made.clear();
+        (self.resets, self.queries) = (0, 0);
         (self.is_armed, self.has_lasting_effect) = (true, false);
     }
 
     /// Passes on all that the card has to tell, and says whether there was any.
     pub fn pass_on(&mut self, lab: &mut Lab) -> bool {
+        // Only resets are recorded.
+        while lab.poll_event().is_some() {
+            self.resets += 1;
+            self.decide(lab, Site::Reset);
+        }
         let mut any = false;
         while let Some(held) = lab.poll_diverted() {
             self.meet(lab, held);
@@ -67,12 +101,22 @@ impl Saboteur {
             return verdict;
         }
         let count = *self.sites.entry(site).and_modify(|count| *count += 1).or_insert(1);
+        self.queries += u32::from(matches!(site, Site::Query(..)));
+        self.landmark = match site {
+            Site::Step => Landmark::Step,
+            Site::Reset => Landmark::Reset(count),
+            Site::Command(opcode) => Landmark::Command(opcode, count),
+            Site::Query(..) => Landmark::Command(Opcode::Named("MAD_IFC"), self.queries),
+            _ => self.landmark,
+        };
         for index in 0..self.deviations.len() {
-            let Deviation { at, nth, change } = self.deviations[index];
+            let deviation @ Deviation { at, nth, change } = self.deviations[index];
             if (at, nth) != (site, count) {
                 continue;
             }
             self.fired[index] = true;
+            let step = self.sites.get(&Site::Step).map_or(0, |&steps| steps as usize - 1);
+            self.made.push(Made { deviation, step, after: self.landmark });
             match change {
                 Change::Lose => verdict.copies = 0,
                 Change::Repeat => verdict.copies = verdict.copies.saturating_add(1),
@@ -95,7 +139,7 @@ impl Saboteur {
     }
 
     /// Brings about a change that is not one to a message.
-    fn cause(&mut self, lab: &mut Lab, change: Change) {
+    pub fn cause(&mut self, lab: &mut Lab, change: Change) {
         let mut inject = |fault: &str| {
             self.has_lasting_effect = true;
             super::inject(lab, fault);
@@ -109,7 +153,10 @@ impl Saboteur {
             Change::Reset => {
                 self.has_lasting_effect = true;
                 lab.reset(CARD);
+                // The driver did not ask for this one.
+                while lab.poll_event().is_some() {}
             }
+            Change::Unbind => (self.wants_unbind, self.has_lasting_effect) = (true, true),
             Change::Interrupt(vector) => {
                 let interrupt = Held::Interrupt(CARD, Interrupt::Msix(vector));
                 lab.give(Input::Verdict(interrupt, Verdict::PASS));

@@ -22,7 +22,7 @@ pub(crate) fn named_fields(family: Family, site: Site) -> Fields {
         (Site::Event(_), Family::Mlx5) => mlx5::abi::entry::Eqe::FIELDS.to_vec(),
         (Site::Completion { .. }, Family::Mlx4) => mlx4::abi::entry::Cqe::FIELDS.to_vec(),
         (Site::Completion { .. }, Family::Mlx5) => mlx5::abi::entry::Cqe::FIELDS.to_vec(),
-        (Site::Interrupt | Site::Step, _) => Vec::new(),
+        (Site::Interrupt | Site::Step | Site::Reset, _) => Vec::new(),
     };
     // The ring sets the owner bit itself.
     fields.retain(|&(name, span)| span.width <= 64 && name != "owner");

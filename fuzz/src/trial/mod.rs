@@ -2,9 +2,11 @@
 //!
 //! Corpora and findings store these types, so no name here may change or go.
 
+mod case;
 mod fields;
 mod site;
 mod stored;
+mod words;
 
 use device_model::connectx::{Status, Syndrome};
 use device_model::mlx4::abi::command::MAILBOX;
@@ -13,16 +15,16 @@ use ib_protocol::layout::Span;
 use ib_protocol::text::printable;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::case::Case;
 pub(crate) use self::fields::named_fields;
 pub(crate) use self::site::{Opcode, Site, Sites};
+pub(crate) use self::stored::script_value;
 
 /// Past this, a list is refused. The fuzzer's own stay far shorter.
 const MAX_DEVIATIONS: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Trial {
-    pub format: u32,
     /// The name of a built-in profile.
     pub profile: String,
     pub workload: Workload,
@@ -39,6 +41,7 @@ pub(crate) enum Workload {
     VerbsUc,
     VerbsUd,
     Ipoib,
+    Recovery,
 }
 
 /// A change to the `nth` thing of its sort in a trial, counted from 1.
@@ -77,6 +80,8 @@ pub(crate) enum Change {
         ms: u32,
     },
     Interrupt(u16),
+    /// Another task unbinds the driver.
+    Unbind,
     /// An EQE about the latest QP, CQ or SRQ, or about port 1.
     Raise {
         event: u8,
@@ -91,8 +96,22 @@ pub(crate) enum Change {
 }
 
 /// Which deviations a campaign makes. Each allows all that those before it do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Mode {
     /// None: the workloads alone.
     Clean,
@@ -103,10 +122,8 @@ pub enum Mode {
 }
 
 impl Trial {
-    pub const FORMAT: u32 = 1;
-
     pub fn clean(profile: &str, workload: Workload) -> Self {
-        Self { format: Self::FORMAT, profile: profile.into(), workload, deviations: Vec::new() }
+        Self { profile: profile.into(), workload, deviations: Vec::new() }
     }
 
     pub fn family(&self) -> Family {
@@ -142,7 +159,7 @@ impl Trial {
 }
 
 impl Workload {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Probe,
         Self::Ports,
         Self::VerbsRc,
@@ -150,7 +167,34 @@ impl Workload {
         Self::VerbsUc,
         Self::VerbsUd,
         Self::Ipoib,
+        Self::Recovery,
     ];
+
+    /// What happens to the card as it begins.
+    pub fn opening(self) -> Option<Change> {
+        match self {
+            Self::Ports => Some(Change::LinkDown { port: 1, ms: 100 }),
+            Self::Recovery => Some(Change::Catastrophe),
+            _ => None,
+        }
+    }
+
+    /// Whether it starts and ends with a driver that is not bound.
+    pub fn binds(self) -> bool {
+        self == Self::Probe
+    }
+
+    pub fn restarts_the_card(self) -> bool {
+        matches!(self, Self::Probe | Self::Recovery)
+    }
+}
+
+impl Change {
+    /// Whether it happens beside what it is placed at, and leaves that as it is.
+    pub fn is_incident(self) -> bool {
+        use Change::{DelayUs, Fail, Lose, Output, Repeat, Set};
+        !matches!(self, Fail(_) | Set { .. } | Output(_) | Lose | Repeat | DelayUs(_))
+    }
 }
 
 impl Deviation {
@@ -161,7 +205,7 @@ impl Deviation {
             Change::Fail(code) => code != 0 && Status(code).name().is_some(),
             Change::Lose | Change::Repeat | Change::DelayUs(_) => !is_queue_entry,
             Change::Reset | Change::Catastrophe | Change::AllOnesMs(_) => true,
-            Change::LinkDown { .. } | Change::Interrupt(_) => true,
+            Change::LinkDown { .. } | Change::Interrupt(_) | Change::Unbind => true,
             Change::Set { .. } | Change::Output(_) => false,
             Change::Raise { .. } | Change::Receive { .. } => false,
         }
@@ -183,8 +227,8 @@ impl Deviation {
                 true
             }
             Change::Output(_) => is_command,
-            Change::Lose | Change::DelayUs(_) => at != Site::Step,
-            Change::Repeat => at != Site::Step && !is_command,
+            Change::Lose | Change::DelayUs(_) => !at.is_moment(),
+            Change::Repeat => !at.is_moment() && !is_command,
             Change::LinkDown { port: 0 | 3.., .. } => return Err("`port` is 1 or 2".into()),
             Change::LinkDown { ms: 0, .. } | Change::AllOnesMs(0) => {
                 return Err("it must last at least 1 ms".into());

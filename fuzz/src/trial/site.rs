@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::LazyLock;
 
 use device_model::connectx::Event;
 use device_model::{Family, mlx4, mlx5};
@@ -30,6 +31,8 @@ pub(crate) enum Site {
     Interrupt,
     /// The moment before a step of the workload.
     Step,
+    /// The moment at which the driver resets the card.
+    Reset,
 }
 
 /// A command goes by its name, which means something in whichever family has it.
@@ -45,8 +48,13 @@ impl Opcode {
     }
 
     pub fn number(self, family: Family) -> Option<u16> {
+        // The mutator asks a hundred times for each trial.
+        static NUMBERS: LazyLock<BTreeMap<(Family, &str), u16>> = LazyLock::new(|| {
+            let of = |family: Family| family.commands().map(move |(name, it)| ((family, name), it));
+            Family::ALL.into_iter().flat_map(of).collect()
+        });
         match self {
-            Self::Named(name) => family.opcode_of(name),
+            Self::Named(name) => NUMBERS.get(&(family, name)).copied(),
             Self::Number(number) => Some(number),
         }
     }
@@ -80,6 +88,11 @@ impl Site {
         matches!(self, Self::Command(_) | Self::Query(..))
     }
 
+    /// Whether nothing passes there that could be changed.
+    pub fn is_moment(self) -> bool {
+        matches!(self, Self::Step | Self::Reset)
+    }
+
     /// How many bytes there are to spoil.
     pub fn bytes(self, family: Family) -> usize {
         match self {
@@ -90,7 +103,7 @@ impl Site {
                 Family::Mlx4 => mlx4::abi::entry::ENTRY_BYTES,
                 Family::Mlx5 => mlx5::abi::entry::Cqe::SIZE,
             },
-            Self::Interrupt | Self::Step => 0,
+            Self::Interrupt | Self::Step | Self::Reset => 0,
         }
     }
 
@@ -106,6 +119,7 @@ impl Site {
             ["mad", of, name] => Self::Mad(class(of)?, attribute(name)?),
             ["interrupt"] => Self::Interrupt,
             ["step"] => Self::Step,
+            ["reset"] => Self::Reset,
             _ => return None,
         })
     }
@@ -123,6 +137,15 @@ where
     }
 }
 
+impl fmt::Display for Opcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Number(number) => write!(f, "{number:#x}"),
+        }
+    }
+}
+
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Attributes have the names of subnet management.
@@ -131,8 +154,7 @@ impl fmt::Display for Site {
             false => format!("{class} {:#x}", attribute.0),
         };
         match *self {
-            Self::Command(Opcode::Named(name)) => write!(f, "command {name}"),
-            Self::Command(Opcode::Number(number)) => write!(f, "command {number:#x}"),
+            Self::Command(opcode) => write!(f, "command {opcode}"),
             Self::Query(class, attribute) => write!(f, "command MAD_IFC {}", mad(class, attribute)),
             Self::Event(event) => write!(f, "event {event}"),
             Self::Completion { is_send: true } => f.write_str("completion send"),
@@ -140,6 +162,7 @@ impl fmt::Display for Site {
             Self::Mad(class, attribute) => write!(f, "mad {}", mad(class, attribute)),
             Self::Interrupt => f.write_str("interrupt"),
             Self::Step => f.write_str("step"),
+            Self::Reset => f.write_str("reset"),
         }
     }
 }
@@ -157,7 +180,8 @@ impl TryFrom<String> for Site {
         Self::parse(&text).ok_or_else(|| {
             format!(
                 "`{}` is not like `command QUERY_FW`, `command MAD_IFC SUBNET PORT_INFO`, \
-                 `event PORT_CHANGE`, `completion send`, `mad SUBNET 0x15`, `interrupt` or `step`",
+                 `event PORT_CHANGE`, `completion send`, `mad SUBNET 0x15`, `interrupt`, `step` \
+                 or `reset`",
                 printable(&text.chars().take(80).collect::<String>())
             )
         })

@@ -20,6 +20,7 @@ pub(super) const NEW_FILES: &[(&str, &str)] = &[
     agent!("Kbuild"),
     agent!("agent.h"),
     agent!("coverage.c"),
+    agent!("interrupts.c"),
     agent!("ipoib.c"),
     agent!("link.c"),
     agent!("steps.c"),
@@ -76,6 +77,42 @@ pub(super) const EDITS: &[Edit] = &[
         text: "\tif (sig == SIGSEGV || sig == SIGFPE || sig == SIGILL) {\n",
         optional: true,
     },
+    // A fault's handler turns interrupts on, even for the faults that map vmalloc's pages in. If the
+    // driver had them off, lockdep would blame it.
+    Edit {
+        file: &["arch/um/os-Linux/signal.c"],
+        anchor: "\tif ((sig != SIGIO) && (sig != SIGWINCH)",
+        text: "\textern _Bool hcasim_in_step(void);
+\tif (!hcasim_in_step() && (sig != SIGIO) && (sig != SIGWINCH)",
+        optional: true,
+    },
+    // KASAN spends a fifth of the kernel's time on lockdep's own tables. A lock in freed memory is
+    // still reported, by the lock's own code.
+    Edit {
+        file: &["kernel/locking/Makefile"],
+        anchor: "",
+        text: "\nKASAN_SANITIZE_lockdep.o := n\nUBSAN_SANITIZE_lockdep.o := n\n",
+        optional: false,
+    },
+    // Huge pages for KASAN's shadow save a boot thousands of page faults. 14 is MADV_HUGEPAGE.
+    Edit {
+        file: &["arch/um/kernel/mem.c"],
+        anchor: "\tinit_task.kasan_depth = 0;\n",
+        text: "\textern int madvise(void *, size_t, int);
+\tmadvise((void *)KASAN_SHADOW_START, KASAN_SHADOW_SIZE, 14);
+\tinit_task.kasan_depth = 0;
+",
+        optional: true,
+    },
+    Edit {
+        file: &["arch/um/kernel/irq.c"],
+        anchor: "\t_sigio_handler(regs, irqs_suspended);\n",
+        text: "\textern void hcasim_take_interrupts(void *);
+\thcasim_take_interrupts(regs);
+\t_sigio_handler(regs, irqs_suspended);
+",
+        optional: false,
+    },
     Edit {
         file: &["arch/um/kernel/trap.c"],
         anchor: "\t\tpanic(\"Kernel mode signal",
@@ -90,10 +127,10 @@ pub(super) const EDITS: &[Edit] = &[
         file: &["arch/um/drivers/virtio_pcidev.c", "arch/um/drivers/virt-pci.c"],
         anchor: "\tswitch (cmd->op) {\n",
         text: "\textern bool hcasim_in_step(void);
-\textern int hcasim_access(struct virtqueue *, const void *, unsigned int, const void *,
-\t\t\t\t unsigned int, void *, unsigned int);
+\textern int hcasim_access(const void *, unsigned int, const void *, unsigned int, void *,
+\t\t\t\t unsigned int);
 \tif (hcasim_in_step())
-\t\treturn hcasim_access(dev->cmd_vq, cmd, cmd_size, extra, extra_size, out, out_size);
+\t\treturn hcasim_access(cmd, cmd_size, extra, extra_size, out, out_size);
 \tguard(irqsave)();
 #undef get_cpu_var
 #undef put_cpu_var

@@ -59,7 +59,7 @@ pub(super) fn update(source: &Path, copy: &Path) -> Result<()> {
     for name in &files {
         let path = source.join(name);
         let mut content = fs::read(&path).map_err(at(&path))?;
-        if let Some((_, edit)) = edits.iter().find(|(edited, _)| edited == name) {
+        for (_, edit) in edits.iter().filter(|(edited, _)| edited == name) {
             let edited = edit.apply(&String::from_utf8_lossy(&content));
             content =
                 edited.ok_or_else(|| unknown_release(source, &name.to_string_lossy()))?.into();

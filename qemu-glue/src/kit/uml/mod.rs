@@ -18,6 +18,7 @@ const SOURCE: &str = "uml-source";
 const WORKING_COPY: &str = "uml-build";
 const STAGING: &str = "uml-partial";
 const IMAGE: &str = "linux";
+const CONFIG: &str = ".config";
 
 /// A built kernel. It is not removed while this value lives.
 #[derive(Debug)]
@@ -30,6 +31,11 @@ impl UmlKernel {
     /// The program to run. It has line numbers for `addr2line`.
     pub fn image(&self) -> PathBuf {
         self.image.clone()
+    }
+
+    /// The file of the options that it was built with.
+    pub fn config(&self) -> PathBuf {
+        self.image.with_file_name(CONFIG)
     }
 
     fn open(folder: &Path) -> Option<Self> {
@@ -76,8 +82,10 @@ impl KitStore {
         };
         if !folder.exists() {
             publish(&self.folder().join(STAGING), &folder, |staging| {
-                let image = staging.join(IMAGE);
-                fs::copy(&built, &image).map(drop).map_err(at(&image))
+                [IMAGE, CONFIG].into_iter().try_for_each(|name| {
+                    let kept = staging.join(name);
+                    fs::copy(copy.join(name), &kept).map(drop).map_err(at(&kept))
+                })
             })?;
         }
         let kernel = UmlKernel::open(&folder);

@@ -23,6 +23,10 @@ enum step {
 	STEP_REPORT_HANG,
 };
 
+/* What is no MSI message: the INTx line, and a request to unbind the driver. */
+#define INTERRUPT_LINE 0xffffffff
+#define INTERRUPT_UNBIND 0xfffffffe
+
 struct order {
 	u32 step;
 	u32 argument;
@@ -36,6 +40,12 @@ struct ib_device;
 bool hcasim_in_step(void);
 struct order hcasim_next_order(int result);
 void __noreturn hcasim_report_hang(const char *why);
+void __noreturn hcasim_report_late_step(bool by_alarm);
+void hcasim_begin_unbind(void);
+unsigned int hcasim_line(void);
+
+void hcasim_raise(u32 interrupt);
+void hcasim_take_interrupts(void *registers);
 
 u64 hcasim_coverage_address(void);
 void hcasim_coverage_begin_step(void);

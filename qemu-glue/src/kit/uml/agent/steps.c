@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 /* Carries out the fuzzer's steps, for ever, in place of an init program. */
+#include <linux/debug_locks.h>
 #include <linux/delay.h>
 #include <linux/init.h>
 #include <linux/pci.h>
 #include <linux/sched/debug.h>
+#include <linux/workqueue.h>
 #include <rdma/ib_verbs.h>
 
 #include "agent.h"
 
 static struct task_struct *runner;
+static struct pci_dev *card;
 static struct ib_device *registered;
 
 static int device_came(struct ib_device *device)
@@ -24,17 +27,47 @@ static void device_went(struct ib_device *device, void *data)
 
 static struct ib_client client = { .name = "hcasim", .add = device_came, .remove = device_went };
 
+static void __noreturn show_waiters(void)
+{
+	show_state_filter(TASK_UNINTERRUPTIBLE);
+	debug_show_all_locks();
+	panic("hcasim: hang");
+}
+
 void hcasim_report_hang(const char *why)
 {
-	bool waits = is_idle_task(current) || (runner && in_hardirq() && current != runner);
-
 	pr_emerg("HANG: %s\n", why);
-	if (waits && runner)
+	dump_stack();
+	show_waiters();
+}
+
+/* If the time ran out while the step was asleep, what matters is where it waits. */
+void hcasim_report_late_step(bool by_alarm)
+{
+	if (!by_alarm || current == runner)
+		hcasim_report_hang("the step does not end");
+	pr_emerg("HANG: blocked\n");
+	if (runner)
 		sched_show_task(runner);
-	else
-		dump_stack();
-	show_state_filter(TASK_UNINTERRUPTIBLE);
-	panic("hcasim: hang");
+	show_waiters();
+}
+
+unsigned int hcasim_line(void)
+{
+	return card ? card->irq : 0;
+}
+
+static void unbind(struct work_struct *work)
+{
+	device_release_driver(&card->dev);
+}
+
+static DECLARE_WORK(unbinding, unbind);
+
+/* Another task does it, whatever the step in hand and the driver are doing. */
+void hcasim_begin_unbind(void)
+{
+	queue_work(system_long_wq, &unbinding);
 }
 
 /* The reference holds off a removal that error recovery may start meanwhile. */
@@ -53,7 +86,7 @@ static int use_verbs(struct order order)
 	return result;
 }
 
-static int take_step(struct pci_dev *card, struct order order)
+static int take_step(struct order order)
 {
 	switch (order.step) {
 	case STEP_BIND:
@@ -80,7 +113,6 @@ static int take_step(struct pci_dev *card, struct order order)
 
 static int __init take_steps(void)
 {
-	struct pci_dev *card;
 	int result = 0;
 
 	if (!hcasim_in_step())
@@ -95,7 +127,7 @@ static int __init take_steps(void)
 		struct order order = hcasim_next_order(result);
 
 		hcasim_coverage_begin_step();
-		result = take_step(card, order);
+		result = take_step(order);
 	}
 }
 late_initcall_sync(take_steps);
