@@ -304,7 +304,10 @@ fn the_export_of_a_deadlock_hangs_the_stock_kernel() {
     let mut run = hcasim(&["run"]);
     let (stdout, stderr) =
         alone(|| expect_status(run.arg(out.path().join("finding-stock.rhai")), 1));
-    assert_has(&(stdout + &stderr), &["blocked for more than 15 seconds", "mlx4_remove_one"]);
+    assert_has(
+        &[stdout, stderr].concat(),
+        &["blocked for more than 15 seconds", "mlx4_remove_one"],
+    );
 }
 
 #[test]

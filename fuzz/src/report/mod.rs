@@ -275,7 +275,7 @@ mod tests {
         let fault = frames("unblock_signals_trace sig_handler_common sig_handler mlx4_a");
         let interrupt = frames("mlx4_a sigio_handler sig_handler_common unblock_signals");
         let splat = "WARNING: inconsistent lock state\n";
-        assert!(is_artefact(&(warning("kernel/locking/lockdep.c") + &fault)));
+        assert!(is_artefact(&(warning("kernel/locking/lockdep.c") + fault.as_str())));
         assert!(is_artefact(&format!("{splat}{fault}")));
         assert!(!is_artefact(&format!("{splat}{interrupt}")));
         let oops = format!("{splat}{fault}Kernel panic - not syncing: Segfault\n{STACK}");

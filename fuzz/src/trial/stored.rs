@@ -63,7 +63,7 @@ impl Case {
             }
             text += "    ],\n";
         }
-        text + &self.last.script_fields(4) + "}"
+        format!("{text}{}}}", self.last.script_fields(4))
     }
 }
 
@@ -95,7 +95,7 @@ impl Trial {
                 deviation.name(self.family()).map(|name| format!(" // {name}")).unwrap_or_default();
             let _ = writeln!(text, "{indent}    {},{comment}", script_value(&json!(deviation)));
         }
-        text + &indent + "],\n"
+        format!("{text}{indent}],\n")
     }
 }
 
