@@ -1,5 +1,6 @@
 //! `hcasim bench`: hcasim's speed on this machine, beside baselines from the same run.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use ::bench::{Effort, Measurement, Place, Report, Row};
@@ -7,6 +8,7 @@ use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 use lab::Profile;
+use qemu_glue::guest::Guest;
 
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
@@ -72,7 +74,9 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         eprintln!("hcasim: this is a debug build, which is several times slower than a release");
     }
     let (mut report, mut status) = (Report::new(effort), Status::Success);
-    for place in [Place::NoGuest, Place::ManyHosts, Place::TwoGuests, Place::OneGuest] {
+    for place in
+        [Place::NoGuest, Place::ManyHosts, Place::TwoGuests, Place::OneGuest, Place::RecordedGuests]
+    {
         let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
         if rows.is_empty() {
             continue;
@@ -101,6 +105,8 @@ fn measure(
 ) -> anyhow::Result<Vec<Measurement>> {
     if let Place::OneGuest | Place::TwoGuests = place {
         return in_guests(profile, place, rows, effort);
+    } else if place == Place::RecordedGuests {
+        return recorded(profile, effort);
     }
     let program = std::env::current_exe().context("cannot find this program")?;
     let bench = |option: &str| {
@@ -125,20 +131,54 @@ fn in_guests(
 ) -> anyhow::Result<Vec<Measurement>> {
     // Both ends poll, so in one guest each needs a CPU.
     let (hosts, cpus) = if place == Place::OneGuest { (1, "--cpus=2") } else { (2, "--cpus=1") };
-    let Setup { lab, guest } = Setup::try_parse_from(["hcasim", "--profile", profile, cpus])?;
-    let card = &format!("{}_0", Profile::family_of(profile).unwrap_or_default());
-    let mut measurements = Vec::new();
+    let card = &card_of(profile);
+    with_guests(profile, hosts, &[cpus.as_ref()], |guests| {
+        Ok(match guests {
+            [client, server] => {
+                ::bench::measure_in_two_guests([*client, *server], card, rows, effort)?
+            }
+            guests => ::bench::measure_in_one_guest(guests[0], card, rows, effort)?,
+        })
+    })
+}
+
+/// A lab is recorded from its start or not at all, so the baseline needs a second one.
+fn recorded(profile: &str, effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    let folder = runtime::files::private_folder()?;
+    let file = folder.path().join("bench.rec");
+    // Or else the inner lab would die of a signal before the outer one had cleared up.
+    let signal = crate::signals::catch_signals(&Default::default())?;
+    let measurement = with_guests(profile, 2, &[], |plain| {
+        with_guests(profile, 2, &["--record".as_ref(), file.as_ref()], |recorded| {
+            let [recorded, plain] = [[recorded[0], recorded[1]], [plain[0], plain[1]]];
+            Ok(::bench::measure_recorded(recorded, plain, &card_of(profile), effort)?)
+        })
+    });
+    drop(folder);
+    signal.die_if_any()?;
+    Ok(vec![measurement?])
+}
+
+fn card_of(profile: &str) -> String {
+    format!("{}_0", Profile::family_of(profile).unwrap_or_default())
+}
+
+/// Lends `work` booted guests whose ports are active.
+fn with_guests<T>(
+    profile: &str,
+    hosts: usize,
+    options: &[&OsStr],
+    work: impl FnOnce(&[&Guest]) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let words = ["hcasim", "--profile", profile].map(OsStr::new);
+    let Setup { lab, guest } = Setup::try_parse_from([&words, options].concat())?;
+    let mut outcome = None;
     let status = Session::run(&lab, &guest, &[], hosts, |session| {
         session.boot(hosts)?;
         session.open(true)?;
-        measurements = match session.guests.as_slice() {
-            [client, server] => {
-                ::bench::measure_in_two_guests([client, server], card, rows, effort)?
-            }
-            guests => ::bench::measure_in_one_guest(&guests[0], card, rows, effort)?,
-        };
+        outcome = Some(work(&Vec::from_iter(&session.guests)));
         Ok(Status::Success)
     })?;
-    anyhow::ensure!(status == Status::Success, "the guests failed, so their rows are not measured");
-    Ok(measurements)
+    let found = outcome.transpose()?.filter(|_| status == Status::Success);
+    found.context("the guests failed, so their rows are not measured")
 }

@@ -8,12 +8,12 @@ use clap::{Args, ValueEnum, value_parser};
 use fabric_sim::topology::NodeKind;
 use fabric_sim::{FabricOptions, Partitions, Topology};
 use lab::fault::Injection;
-use lab::{Family, Lab, LabOptions, Placement};
+use lab::{Family, LabOptions, Placement};
 use qemu_glue::{GuestServer, ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::files::Stream;
 use runtime::umad::ToolServer;
-use runtime::{PacketRing, Printer, Runtime, RuntimeOptions, Strictness, Summary};
+use runtime::{PacketRing, Printer, Recording, Runtime, RuntimeOptions, Summary};
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;
@@ -77,6 +77,10 @@ pub struct LabArgs {
     #[arg(long)]
     check_send_buffers: bool,
 
+    /// Record all that reaches the lab, for `hcasim replay`. The file holds guests' data
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+
     /// The seed of every random choice
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -124,7 +128,7 @@ impl LabArgs {
         self.strict.check()?;
         let lab = self.options(hosts)?;
         let cards_a_host = lab.cards.len() / hosts.max(1);
-        let lab = Lab::new(&lab)?;
+        let (lab, recording) = Recording::build(&lab, self.record.as_deref())?;
         let mut options = RuntimeOptions::default();
         options.pcap.clone_from(&self.pcap);
         let packets = self.keep_packets.map(|size| PacketRing::new(usize::from(size) << 20));
@@ -138,6 +142,7 @@ impl LabArgs {
             std::process::exit(Status::Failed as i32);
         }));
         let mut runtime = Runtime::new(lab, options)?;
+        recording.into_iter().for_each(|recording| runtime.keep(recording));
         let owner = guests.map(|it| it.attach(&mut runtime, cards_a_host)).transpose()?;
         if let Some(directory) = &self.control {
             runtime.add(|watcher, lab| {
@@ -228,7 +233,7 @@ impl LabArgs {
     fn load_topology(&self, cas_by_default: usize, ports: u8) -> anyhow::Result<Topology> {
         let source = self.topology.as_deref().map(topology::source::read).transpose()?;
         self.partitions.iter().try_for_each(|path| claims::input(path))?;
-        self.pcap.iter().try_for_each(|path| Output::file(path).claim())?;
+        self.pcap.iter().chain(&self.record).try_for_each(|path| Output::file(path).claim())?;
         match source {
             Some(source) => Ok(source.topology),
             None => Ok(Topology::star(cas_by_default, ports)?),

@@ -24,6 +24,7 @@ mod logging;
 mod manual;
 mod profile_args;
 mod progress;
+mod replay;
 mod run;
 mod serve;
 mod session;
@@ -90,6 +91,8 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         dir: Option<std::path::PathBuf>,
     },
+    /// Run a recorded lab again with no guest, to capture, trace or inspect it
+    Replay(replay::ReplayArgs),
     /// Run scenario scripts as tests, or list and show those that are built in
     Run(Box<run::RunArgs>),
     /// Offer cards on sockets to your own QEMU guests
@@ -121,6 +124,7 @@ fn run(cli: Cli) -> anyhow::Result<Status> {
         Command::Fuzz(command) => fuzz::run(command),
         Command::Kit(command) => kit::run(command),
         Command::Man { dir } => manual::man(dir.as_deref(), Cli::command()),
+        Command::Replay(args) => replay::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Tool(args) => tool::run(&args),

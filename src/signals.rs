@@ -26,6 +26,9 @@ pub fn stopping() -> Vec<i32> {
 /// The signal that has come, or 0.
 pub struct Caught(Arc<AtomicUsize>);
 
+/// How many of those there are.
+static CATCHERS: AtomicUsize = AtomicUsize::new(0);
+
 /// The first signal sets `cancel` and is noted, so that files are finished; a later one kills.
 #[allow(unsafe_code, reason = "no ready-made handler can tell the time")]
 pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Caught> {
@@ -44,6 +47,7 @@ pub fn catch_signals(cancel: &Arc<AtomicBool>) -> anyhow::Result<Caught> {
         flag::register_usize(signal, caught.clone(), signal.try_into()?)?;
     }
     cancel_on_signals(cancel)?;
+    CATCHERS.fetch_add(1, Ordering::Relaxed);
     Ok(Caught(caught))
 }
 
@@ -64,11 +68,20 @@ pub fn wait_for_exit(process: &OwnedFd) {
 }
 
 impl Caught {
-    /// Dying of the signal tells a shell's loop, or git bisect, to stop too.
+    /// Dying of the signal tells a shell's loop, or git bisect, to stop too. Where catchers are
+    /// nested, that is left to the outermost, which has yet to clear up.
     pub fn die_if_any(&self) -> io::Result<()> {
         match i32::try_from(self.0.load(Ordering::Relaxed)) {
-            Ok(signal @ 1..) => low_level::emulate_default_handler(signal),
+            Ok(signal @ 1..) if CATCHERS.load(Ordering::Relaxed) == 1 => {
+                low_level::emulate_default_handler(signal)
+            }
             _ => Ok(()),
         }
+    }
+}
+
+impl Drop for Caught {
+    fn drop(&mut self) {
+        CATCHERS.fetch_sub(1, Ordering::Relaxed);
     }
 }

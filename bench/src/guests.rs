@@ -83,6 +83,25 @@ fn stream_rows(
     Ok(measurements.collect())
 }
 
+/// Measures the row that runs in [`Place::RecordedGuests`](crate::Place::RecordedGuests).
+pub fn measure_recorded(
+    recorded: [&Guest; 2],
+    plain: [&Guest; 2],
+    card: &str,
+    effort: Effort,
+) -> Result<Measurement, GuestError> {
+    let bandwidth = |[client, server]: [&Guest; 2]| {
+        let (bytes, count) = (LARGE_BYTES, effort.scale(LARGE_COUNT));
+        Perftest { client, server, device: card, bytes, count }.bandwidth("ib_write_bw")
+    };
+    let [mut figure, mut baseline] = ["recorded", "not recorded"].map(Series::new);
+    for _ in 0..effort.samples() {
+        figure.samples.push(bandwidth(recorded)?);
+        baseline.samples.push(bandwidth(plain)?);
+    }
+    Ok(Measurement::new(Row::Recorded, figure, Some(baseline)))
+}
+
 fn idle_row(effort: Effort) -> Measurement {
     let mut figure = Series::new("hcasim");
     for _ in 0..effort.samples() {

@@ -12,7 +12,7 @@ mod report;
 mod row;
 mod sends;
 
-pub use guests::{measure_in_one_guest, measure_in_two_guests};
+pub use guests::{measure_in_one_guest, measure_in_two_guests, measure_recorded};
 pub use instructions::{CountError, count_instructions};
 pub use load::{measure_load, run_load};
 pub use report::{Measurement, Report};

@@ -45,6 +45,7 @@ rows! {
     Send = "send", "ib_send_bw, by hcasim's time", TwoGuests, "MB/s", AtLeast(0.8);
     SmallWrite = "small-write", "ib_write_bw, 4 KiB, in one guest", OneGuest, "MB/s", AtLeast(5.0);
     Latency = "latency", "ib_send_lat, 64 B, in one guest", OneGuest, "µs", AtMost(0.5);
+    Recorded = "recorded", "ib_write_bw, 1 MiB, with --record", RecordedGuests, "MB/s", AtLeast(0.5);
     Instructions = "instructions", "A 64-byte RC send, no guest", NoGuest, "instructions", AtMost(4000.0);
     ManyQps = "many-qps", "That send, beside idle QPs", NoGuest, "instructions", AtMost(1.5);
     AllToAll = "all-to-all", "All-to-all over RC, no guest", ManyHosts, "s", AtMost(12.0);
@@ -63,6 +64,8 @@ pub enum Place {
     OneGuest,
     /// Two default guests on a switch.
     TwoGuests,
+    /// Two such labs, of which one is recorded.
+    RecordedGuests,
 }
 
 /// A bound on a row's ratio, or on its median if it has no baseline.

@@ -1,10 +1,13 @@
 //! How a fabric is set up.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Partitions;
 use crate::topology::NodeId;
 
 /// How the built-in SM chooses paths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Routing {
     /// Shortest paths.
@@ -27,7 +30,10 @@ impl Routing {
 }
 
 /// The settings of a fabric. Start from `default()` and change fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Recordings store it, so a new field's default must be what a fabric did without it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct FabricOptions {
     /// Whether the built-in SM runs.

@@ -1,10 +1,14 @@
 //! The identifiers and small quantities of the architecture.
 
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use std::net::Ipv6Addr;
 
 /// A local identifier: a port's or multicast group's address within a subnet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Lid(pub u16);
 
 impl Lid {
@@ -101,7 +105,9 @@ impl PKey {
 }
 
 /// A node's or port's globally unique identifier.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Guid(pub u64);
 
 /// A global identifier: a subnet prefix and a GUID, or a multicast group.

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 pub enum Error {
     #[error("cannot write the capture {}: {cause}", path.display())]
     Capture { path: PathBuf, cause: io::Error },
+    #[error("cannot write the recording {}: {cause}", path.display())]
+    Recording { path: PathBuf, cause: io::Error },
     #[error("cannot listen on {}: {cause}", path.display())]
     Listen { path: PathBuf, cause: io::Error },
     #[error("the lab's event loop failed: {0}")]

@@ -20,7 +20,8 @@ use crate::alarm::Alarm;
 use crate::clock::Instant;
 use crate::handle::Request;
 use crate::{
-    Capture, Error, FrontEnd, LabHandle, PacketRing, Printer, RunningLab, Summary, Watched, Watcher,
+    Capture, Error, FrontEnd, LabHandle, PacketRing, Printer, Recording, RunningLab, Summary,
+    Watched, Watcher,
 };
 
 /// Packets moved between two looks at the sockets: tens of microseconds of work.
@@ -65,6 +66,8 @@ pub struct Runtime {
     options: RuntimeOptions,
     capture: Option<Capture>,
     capture_failed: bool,
+    recording: Option<Recording>,
+    recording_failed: bool,
 }
 
 impl Runtime {
@@ -88,6 +91,8 @@ impl Runtime {
             options,
             capture: None,
             capture_failed: false,
+            recording: None,
+            recording_failed: false,
         })
     }
 
@@ -101,6 +106,11 @@ impl Runtime {
         &self.handle
     }
 
+    /// Has the runtime open and finish the recording of its lab.
+    pub fn keep(&mut self, recording: Recording) {
+        self.recording = Some(recording);
+    }
+
     /// Adds the front end that `build` makes.
     pub fn add<F: FrontEnd + 'static>(
         &mut self,
@@ -112,12 +122,13 @@ impl Runtime {
         Ok(())
     }
 
-    /// Starts the lab's thread. Only now is the capture file made, so that a lab that could not
-    /// get its sockets spoils no other lab's capture.
+    /// Starts the lab's thread. Only now are the capture and the recording made, so that a lab that
+    /// could not get its sockets spoils no other lab's.
     pub fn spawn(mut self) -> Result<RunningLab, Error> {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let start = since_1970.saturating_sub(self.started_at - Time::ZERO);
         let start = start.saturating_sub(self.started.elapsed());
+        self.recording.iter_mut().try_for_each(|recording| recording.open(start))?;
         if let Some(path) = &self.options.pcap {
             let capture = Capture::create(path, start)?;
             capture.tap(&mut self.lab);
@@ -137,11 +148,12 @@ impl Runtime {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.run()))
                 .unwrap_or_else(|panic| Err(Error::from_panic(&*panic)));
             let captured = self.capture.as_ref().map_or(Ok(()), Capture::finish);
+            let recorded = self.recording.as_mut().map_or(Ok(()), Recording::finish);
             drop(self);
             if let (Err(error), Some(on_failure)) = (&outcome, on_failure) {
                 on_failure(error);
             }
-            outcome.and_then(|summary| captured.map(|()| summary))
+            outcome.and_then(|summary| captured.and(recorded).map(|()| summary))
         });
         Ok(RunningLab { handle, thread: Some(thread.map_err(Error::EventLoop)?) })
     }
@@ -190,10 +202,13 @@ impl Runtime {
 
     /// Returns the time-out for epoll: zero while there is work, else none, with the alarm set.
     fn prepare_to_wait(&mut self) -> Result<Option<Timespec>, Error> {
-        if self.lab.is_busy() || self.lab.has_interrupted_card() {
+        if self.lab.is_frozen() {
+            return Ok(None);
+        } else if self.lab.is_busy() || self.lab.has_interrupted_card() {
             return Ok(Some(Timespec::default()));
         }
         self.flush_capture();
+        self.check_recording();
         let deadlines = self.front_ends.iter().map(|front_end| front_end.next_deadline());
         if let Some(deadline) = deadlines.fold(self.lab.next_deadline(), Time::earliest) {
             self.alarm.ring_by(deadline, || self.started_at + self.started.elapsed())?;
@@ -207,6 +222,16 @@ impl Runtime {
             && let Some(Err(error)) = self.capture.as_ref().map(Capture::flush)
         {
             self.capture_failed = true;
+            self.options.printer.line(format_args!("{error}; the lab runs on without it"));
+        }
+    }
+
+    /// Nor does a recording.
+    fn check_recording(&mut self) {
+        if !self.recording_failed
+            && let Some(Err(error)) = self.recording.as_ref().map(Recording::check)
+        {
+            self.recording_failed = true;
             self.options.printer.line(format_args!("{error}; the lab runs on without it"));
         }
     }

@@ -109,6 +109,7 @@ impl Batch {
         if self.scripts.len() > 1 || self.seeds.start() != self.seeds.end() {
             let label = format!("{}-{seed}", self.label(script));
             options.pcap = options.pcap.map(|path| labelled(&path, &label));
+            options.record = options.record.map(|path| labelled(&path, &label));
             options.event_log = options.event_log.map(|path| labelled(&path, &label));
             options.guest.logs = options.guest.logs.map(|folder| folder.join(&label));
         }

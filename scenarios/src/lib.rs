@@ -34,3 +34,4 @@ pub use record::{Card, Happening, LabRecord, LinkState, Milestone, Program, Run,
 pub use report::Report;
 pub use runner::run;
 pub use script::{Script, ScriptError, library};
+pub use world::replayed::Replayed;

@@ -27,6 +27,8 @@ pub struct RunOptions {
     pub timeout: Duration,
     /// Where to capture packets.
     pub pcap: Option<PathBuf>,
+    /// Where to record the lab, for `hcasim replay`.
+    pub record: Option<PathBuf>,
     /// Where to write every event, as a line of JSON.
     pub event_log: Option<PathBuf>,
     /// The cards' model, unless the script says.
@@ -54,6 +56,7 @@ impl Default for RunOptions {
             notes: false,
             timeout: Duration::from_secs(900),
             pcap: None,
+            record: None,
             event_log: None,
             profile: Profile::default(),
             check_send_buffers: false,

@@ -52,6 +52,9 @@ pub struct Run {
     pub diagnoses: Vec<String>,
     /// How long it took, on the wall clock.
     pub duration: Duration,
+    /// Whether it is the replay of a recording, which passes if it does what was recorded.
+    #[serde(skip)]
+    pub is_replay: bool,
     /// Its lab, unless it stopped before there was one. It does not leave a worker of `hcasim run`.
     #[serde(skip)]
     pub lab: Option<LabRecord>,

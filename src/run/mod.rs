@@ -93,6 +93,9 @@ pub struct RunArgs {
     /// Write every event as a line of JSON, named as with --pcap
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+    /// Record each run's lab for `hcasim replay`, named as with --pcap
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     #[arg(long, hide = true)]
     worker: bool,
 
@@ -121,7 +124,7 @@ impl RunArgs {
             let files = script.path().map(PathBuf::from).into_iter().chain(script.named_files());
             files.into_iter().try_for_each(|file| claims::input(&file))?;
         }
-        for output in [&self.junit, &self.pcap, &self.events].into_iter().flatten() {
+        for output in [&self.junit, &self.pcap, &self.events, &self.record].into_iter().flatten() {
             let is_script = output.extension().is_some_and(|extension| extension == "rhai");
             ensure!(!is_script, "{} is a script: not overwriting it", output.display());
         }
@@ -140,6 +143,7 @@ impl RunArgs {
         let mut options = RunOptions::default();
         (options.seed, options.faults) = (self.seed, !self.no_faults);
         (options.pcap, options.event_log) = (self.pcap.clone(), self.events.clone());
+        options.record.clone_from(&self.record);
         (options.guest, options.repeat_arguments) = (self.guest.options(), self.guest.words());
         if let Some(choice) = &self.profile {
             ensure!(
@@ -173,7 +177,8 @@ impl RunArgs {
         let mut batch = Batch::new(scripts, self.options()?);
         claims::guest_files(&batch.options.guest)?;
         self.profile.iter().try_for_each(|path| claims::input(path))?;
-        self.pcap.iter().chain(&self.events).try_for_each(|path| Output::file(path).claim())?;
+        let files = [&self.pcap, &self.events, &self.record];
+        files.into_iter().flatten().try_for_each(|path| Output::file(path).claim())?;
         batch.seeds = self.seeds.clone().unwrap_or(batch.seeds);
         (batch.shard, batch.jobs) = (self.shard, self.jobs);
         Ok(batch)

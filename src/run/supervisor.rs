@@ -60,9 +60,15 @@ impl<'a> Supervisor<'a> {
         let common = self.common;
         let pcap = options.pcap.as_deref().filter(|_| options.pcap != common.pcap);
         let events = options.event_log.as_deref().filter(|_| options.event_log != common.event_log);
+        let record = options.record.as_deref().filter(|_| options.record != common.record);
         let logs =
             options.guest.logs.as_deref().filter(|_| options.guest.logs != common.guest.logs);
-        pcap.into_iter().chain(events).map(Output::file).chain(logs.map(Output::logs)).collect()
+        pcap.into_iter()
+            .chain(events)
+            .chain(record)
+            .map(Output::file)
+            .chain(logs.map(Output::logs))
+            .collect()
     }
 
     fn supervise(&mut self, job: &Job, own_files: &[Output]) -> Result<Outcome, String> {

@@ -27,15 +27,15 @@ pub struct Job {
     text: String,
     path: Option<OsString>,
     seed: u64,
-    /// The capture, the event log and the consoles' folder.
-    files: [Option<OsString>; 3],
+    /// The capture, the event log, the recording and the consoles' folder.
+    files: [Option<OsString>; 4],
     /// Whether the report wants its page if it fails, and if it passes.
     wants_page: [bool; 2],
 }
 
 impl Job {
     pub fn new(script: &Script, options: &RunOptions, wants_page: [bool; 2]) -> Self {
-        let files = [&options.pcap, &options.event_log, &options.guest.logs];
+        let files = [&options.pcap, &options.event_log, &options.record, &options.guest.logs];
         Self {
             name: script.name().to_owned(),
             text: script.text().to_owned(),
@@ -101,7 +101,7 @@ pub fn serve(mut options: RunOptions) -> anyhow::Result<()> {
     while let Ok(job) = receive::<Job>() {
         let script = Script::new(job.name, job.text).with_path(job.path.map(PathBuf::from));
         options.seed = job.seed;
-        [options.pcap, options.event_log, options.guest.logs] =
+        [options.pcap, options.event_log, options.record, options.guest.logs] =
             job.files.map(|path| path.map(PathBuf::from));
         let mut outcome = Box::new(Outcome::from(scenarios::run(&script, &options)));
         if job.wants_page[usize::from(outcome.run.verdict == Verdict::Passed)] {

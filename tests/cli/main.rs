@@ -9,6 +9,7 @@ mod diagnoses;
 mod fuzz;
 mod kit;
 mod released;
+mod replay;
 mod report;
 mod run;
 mod serve;

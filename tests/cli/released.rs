@@ -22,6 +22,20 @@ fn a_profile_of_format_1_gives_the_card_that_it_gave() {
     assert_eq!(Some(lab::Profile::from_toml(&bytes).unwrap()), lab::Profile::named("connectx2"));
 }
 
+/// A later card may act otherwise than the recorded one, and the replay must then say so.
+#[test]
+fn a_recording_of_format_1_opens() {
+    let sample = format!("{SAMPLES}/recording-1.rec");
+    let (stdout, _) = expect_status(&mut hcasim(&["replay", "--info", &sample]), 0);
+    assert_eq!(stdout, include_str!("../fixtures/released/recording-1.txt"));
+    let replay = hcasim(&["replay", &sample]).output().unwrap();
+    let said = String::from_utf8(replay.stderr).unwrap();
+    match replay.status.code() {
+        Some(0) => assert!(said.contains("as recorded"), "{said}"),
+        status => assert!(status == Some(1) && said.contains("the replay diverges"), "{said}"),
+    }
+}
+
 /// It has only to compile.
 #[expect(dead_code)]
 fn documented_guests(

@@ -16,6 +16,7 @@ fn every_guest_row_has_a_figure_and_its_baseline() {
         ("send", Some("ib_write_bw"), 1),
         ("small-write", Some("Soft-RoCE"), 0),
         ("latency", Some("Soft-RoCE"), 0),
+        ("recorded", Some("not recorded"), 0),
         ("idle", None, 0),
     ];
     let mut bench = hcasim(&["bench", "--quick", "--json"]);

@@ -37,6 +37,7 @@ mod ports;
 mod profiles;
 mod python;
 mod rdma_core;
+mod replay;
 mod scenarios;
 mod storage;
 mod subnet;

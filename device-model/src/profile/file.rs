@@ -1,10 +1,10 @@
 //! The TOML form of a profile.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Spanned;
 
 use super::settings::{FeatureChanges, IdentityChanges, LimitChanges};
-use super::{Family, Profile, check};
+use super::{Family, Profile, VIRTUAL_FUNCTION, check};
 
 const FORMAT_VERSION: u32 = 1;
 /// A profile that sets everything is about 2 KiB.
@@ -91,4 +91,41 @@ pub(super) fn parse(text: &str, base: Profile) -> Result<Profile, ProfileError> 
         return Err(error_at(last.unwrap_or(0), cause.to_owned()));
     }
     Ok(profile)
+}
+
+/// A file that names every setting, so that it gives the same card if the built-in ones change.
+fn write(profile: &Profile) -> String {
+    let base = match profile.family {
+        Family::Mlx4 => Profile::DEFAULT_NAME,
+        Family::Mlx5 if profile.is_vf => VIRTUAL_FUNCTION,
+        Family::Mlx5 => "connectx5",
+    };
+    let is_written = |name: &str| match name {
+        "blueflame" => profile.names_blueflame || !profile.features.blueflame,
+        _ => !check::foreign_settings(profile.family).contains(&name),
+    };
+    let mut text = format!("version = {FORMAT_VERSION}\nextends = {base:?}\n");
+    for (section, settings) in [
+        ("identity", profile.identity.settings()),
+        ("limits", profile.limits.settings()),
+        ("features", profile.features.settings()),
+    ] {
+        text += &format!("[{section}]\n");
+        let written = settings.iter().filter(|(name, _)| is_written(name));
+        text.extend(written.map(|(name, value)| format!("{name} = {value}\n")));
+    }
+    text
+}
+
+/// As the text of a file.
+impl Serialize for Profile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        write(self).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Profile {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        read(String::deserialize(from)?.as_bytes()).map_err(serde::de::Error::custom)
+    }
 }

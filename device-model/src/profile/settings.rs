@@ -75,6 +75,13 @@ macro_rules! sections {
             }
         }
 
+        impl $section {
+            /// Each setting's name, and its value as TOML has it.
+            pub(super) fn settings(&self) -> Vec<(&'static str, String)> {
+                vec![$((stringify!($name), format!("{:?}", self.$name)),)*]
+            }
+        }
+
         #[derive(Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub(super) struct $changes {

@@ -4,11 +4,13 @@ mod opensm;
 mod parse;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ib_protocol::diagnosis::Object;
 use ib_protocol::mad::NodeType;
 use ib_protocol::mad::sa::McMemberRecord;
 use ib_protocol::{Diagnosis, Guid, PKey};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::codes::PARTITION_FILE;
 
@@ -30,6 +32,26 @@ pub struct Partitions {
     partitions: BTreeMap<u16, Members>,
     pub(crate) groups: Vec<McMemberRecord>,
     warnings: Vec<PartitionError>,
+    /// What it was read from, if anything.
+    file: Option<Arc<[u8]>>,
+}
+
+/// As its file, with a character for each byte: the warnings depend on how that was saved.
+impl Serialize for Partitions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = |file: &[u8]| file.iter().copied().map(char::from).collect::<String>();
+        [self.file.as_deref().map(text)].serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Partitions {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let [Some(text)] = <[Option<String>; 1]>::deserialize(from)? else {
+            return Ok(Self::default());
+        };
+        let file: Result<Vec<_>, _> = text.chars().map(u8::try_from).collect();
+        Self::parse(&file.map_err(de::Error::custom)?).map_err(de::Error::custom)
+    }
 }
 
 impl PartialEq for Partitions {
@@ -76,7 +98,7 @@ impl Partitions {
         if let Some(warning) = opensm::misreading(file, &partitions) {
             partitions.warnings.insert(0, warning);
         }
-        Ok(partitions)
+        Ok(Self { file: Some(file.into()), ..partitions })
     }
 
     /// What the file holds that has no effect or an odd one, or that OpenSM would misread.

@@ -171,7 +171,7 @@ impl Parser {
         let default = [(Ports::All, rule(0, all_full)), (Ports::Own, rule(1, true))];
         let partitions = BTreeMap::from([(PKey::DEFAULT.partition(), default.into())]);
         Self {
-            out: Partitions { partitions, groups: Vec::new(), warnings: Vec::new() },
+            out: Partitions { partitions, groups: Vec::new(), warnings: Vec::new(), file: None },
             line: 1,
             names: [("Default".to_owned(), PKey::DEFAULT.partition())].into_iter().collect(),
             mgids: FxHashSet::default(),

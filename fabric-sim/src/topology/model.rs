@@ -3,9 +3,10 @@ use std::fmt;
 
 use ib_protocol::link::{Speed, Width};
 use ib_protocol::{Guid, Lid};
+use serde::{Deserialize, Serialize};
 
 /// A node's place in its [`Topology`], from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u32);
 
 impl NodeId {
@@ -23,7 +24,7 @@ impl NodeId {
 }
 
 /// One port of one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortId {
     /// The node.
     pub node: NodeId,
@@ -32,7 +33,7 @@ pub struct PortId {
 }
 
 /// What a node does with packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum NodeKind {
     /// A channel adapter.
     Ca,
@@ -43,7 +44,8 @@ pub enum NodeKind {
 }
 
 /// What is known of a CA's or router's port, or of a switch's port 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct PortAddress {
     /// The port GUID, if it is not the node GUID plus the port's number.
     pub guid: Option<Guid>,
@@ -54,7 +56,8 @@ pub struct PortAddress {
 }
 
 /// A CA, switch or router. Start from [`Node::new`] and change fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Node {
     /// What it is.
     pub kind: NodeKind,
@@ -118,7 +121,8 @@ impl Node {
 }
 
 /// A cable between two ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Cable {
     /// The ports that it joins.
     pub ends: [PortId; 2],
@@ -141,7 +145,8 @@ impl Cable {
 }
 
 /// A checked set of nodes and cables, made by a [`Builder`](super::Builder).
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "super::stored::Unchecked")]
 pub struct Topology {
     pub(super) nodes: Vec<Node>,
     pub(super) cables: Vec<Cable>,

@@ -1,4 +1,5 @@
-//! The topology, partition, profile and table parsers, and what is built from the files that they accept.
+//! The readers of topologies, partitions, profiles, tables and recordings, and what is built from
+//! the files that they accept.
 //!
 //! An input's first byte says which kind of file follows.
 
@@ -11,25 +12,30 @@ use lab::driver::{Options, Testbed};
 use lab::{LabOptions, Profile};
 
 use crate::fabric::subnet::Subnet;
-use crate::{Reached, dumps};
+use crate::{Reached, dumps, recordings};
 
 const TOPOLOGY: u8 = 0;
 const PARTITIONS: u8 = 1;
 const PROFILE: u8 = 2;
 const GENERATOR: u8 = 3;
 const TABLES: u8 = 4;
+const RECORDING: u8 = 5;
+/// What a recording holds, without the checksums that would stop nearly every change.
+const JOURNAL: u8 = 6;
 /// A topology with more ports than this is only parsed.
-const MAX_PORTS: usize = 600;
+pub(crate) const MAX_PORTS: usize = 600;
 /// A few digits can ask a generator for a subnet whose size alone breaks the bounds.
 const MAX_GENERATOR_DIGITS: usize = 3;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let Some((kind, file)) = input.split_first() else { return Reached::new() };
-    let outcome = match kind % 5 {
+    let outcome = match kind % 7 {
         TOPOLOGY => topology(file),
         PARTITIONS => partitions(file),
         PROFILE => profile(file),
         TABLES => dumps::run(file),
+        RECORDING => recordings::replay(file.to_vec()),
+        JOURNAL => recordings::replay(recordings::packed(file)),
         _ => generator(file),
     };
     if let Err(refusal) = &outcome {
@@ -150,6 +156,10 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let wide = text.encode_utf16().flat_map(u16::to_le_bytes);
         seeds.push([kind].into_iter().chain(wide).collect());
+    }
+    for journal in recordings::journals() {
+        seeds.push([vec![RECORDING], recordings::packed(&journal)].concat());
+        seeds.push([vec![JOURNAL], journal].concat());
     }
     seeds
 }

@@ -11,6 +11,7 @@ mod dumps;
 mod fabric;
 mod files;
 mod packets;
+mod recordings;
 mod sockets;
 #[cfg(test)]
 mod tests;

@@ -104,6 +104,23 @@ impl Packet {
         self.0.bytes().get(Lrh::SIZE + Grh::SIZE..).and_then(Bth::read).unwrap_or_default()
     }
 
+    /// Its bytes without the CRCs, which are the same whether or not it is sealed.
+    pub fn contents(&self) -> &[u8] {
+        &self.0.bytes()[..self.wire_len() - CRC_LEN]
+    }
+
+    /// The middle packet that would follow this one, and want no ACK. `payload` is as long as its own.
+    #[must_use]
+    pub fn followed_by(&self, payload: &[u8]) -> Self {
+        let (mut buffer, contents, bth) = (Buffer::new(), self.contents(), self.unchecked_bth());
+        for part in [&contents[..contents.len() - payload.len()], payload, &[0; CRC_LEN]] {
+            buffer.append(part.len()).into_iter().for_each(|place| place.copy_from_slice(part));
+        }
+        let grh = if self.lrh().next_header() == Lrh::NEXT_IS_GRH { Grh::SIZE } else { 0 };
+        buffer.set_header(Lrh::SIZE + grh, bth.with_psn(bth.psn().plus(1)).with_ack_request(false));
+        Self(buffer)
+    }
+
     /// Moves the packet to another virtual lane, as a switch does.
     #[inline]
     pub fn set_vl(&mut self, vl: u8) {

@@ -24,7 +24,7 @@ pub use cluster::{CardId, Cluster, GuestId, Interrupt};
 pub use device_model::{BusAddr, Card, Dma, DmaError, Family, Profile, Region, Taker};
 pub use event::{Event, EventKind, PacketSummary, Topic};
 pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
-pub use lab::{Input, Lab, Reply};
+pub use lab::{Input, Lab, Reply, journal};
 pub use log::LoggedDiagnosis;
 pub use options::{LabError, LabOptions, Placement};
 pub use training::LinkGate;

@@ -4,6 +4,11 @@ use device_model::Profile;
 use fabric_sim::topology::{NodeKind, TopologyError};
 use fabric_sim::{FabricError, FabricOptions, NodeId, Topology};
 use rustc_hash::FxHashMap;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The most cards that a stored lab has: four for each of the most hosts that `serve` takes.
+const MAX_STORED_CARDS: usize = 16_384;
 
 /// Why options do not make a lab.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,7 +28,8 @@ pub enum LabError {
 }
 
 /// A card, and the CA of the topology that it becomes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Placement {
     /// The card's name in diagnoses, such as `node1`.
@@ -41,13 +47,15 @@ impl Placement {
     }
 }
 
-/// What a [`Lab`](crate::Lab) is built from.
-#[derive(Clone, Debug)]
+/// What a [`Lab`](crate::Lab) is built from. Recordings store it, so a new field needs a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LabOptions {
     /// The switches, CAs and cables.
     pub topology: Topology,
     /// The cards; a [`CardId`](crate::CardId) counts from 0 in this order.
+    #[serde(deserialize_with = "bounded_cards")]
     pub cards: Vec<Placement>,
     /// The model of the cards.
     pub profile: Profile,
@@ -57,6 +65,28 @@ pub struct LabOptions {
     pub seed: u64,
     /// Whether the cards [check send buffers](device_model::Card::check_send_buffers).
     pub check_send_buffers: bool,
+}
+
+/// A few bytes of a file make a card, which takes many more.
+fn bounded_cards<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Placement>, D::Error> {
+    struct Cards;
+    impl<'de> Visitor<'de> for Cards {
+        type Value = Vec<Placement>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "at most {MAX_STORED_CARDS} cards")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let cards = std::iter::from_fn(|| list.next_element().transpose());
+            let cards: Vec<_> = cards.take(MAX_STORED_CARDS + 1).collect::<Result<_, _>>()?;
+            match cards.len() {
+                ..=MAX_STORED_CARDS => Ok(cards),
+                more => Err(A::Error::invalid_length(more, &self)),
+            }
+        }
+    }
+    from.deserialize_seq(Cards)
 }
 
 impl LabOptions {

@@ -35,8 +35,11 @@ impl Testbed {
 
     /// Any lab. Every card is probed, and a built-in SM is given time to bring the ports up.
     pub fn with(lab: &LabOptions, options: Options) -> Result<Self> {
-        let has_sm = lab.fabric.sm;
-        let mut lab = Lab::new(lab)?;
+        Self::on(Lab::new(lab)?, lab.fabric.sm, options)
+    }
+
+    /// As [`Self::with`], on a lab that has just been built, such as one that is being recorded.
+    pub fn on(mut lab: Lab, has_sm: bool, options: Options) -> Result<Self> {
         let drivers = lab.cards().map(|card| Driver::new(&mut lab, card, options));
         let mut bed = Self { drivers: drivers.collect::<Result<_>>()?, lab };
         bed.drivers.iter_mut().try_for_each(|driver| driver.on(&mut bed.lab).probe())?;

@@ -95,35 +95,3 @@ fn the_log_is_bounded_and_a_gap_shows_what_was_lost() {
     assert_eq!(bench.ctl("events node2"), json!([]));
     assert_eq!(bench.ctl("events kinds=link,trap"), json!([]));
 }
-
-#[test]
-fn a_journal_of_inputs_makes_another_lab_do_the_same() {
-    use std::sync::{Arc, Mutex};
-
-    use lab::{Input, Lab, LabOptions};
-
-    let new =
-        || Lab::new(&LabOptions::new(lab::Topology::generate("fat-tree:4").unwrap(), 0)).unwrap();
-    let (mut first, second) = (new(), Arc::new(Mutex::new(new())));
-    let mirror = Arc::clone(&second);
-    first.set_journal(move |input| {
-        let copy = match *input {
-            Input::Control(ref command) => Input::Control(command.clone()),
-            Input::Inject(injection, _) => Input::Inject(injection, None),
-            Input::Record(topics) => Input::Record(topics),
-            Input::SetTime(now) => Input::SetTime(now),
-            Input::Step(budget) => Input::Step(budget),
-            Input::Timeout => Input::Timeout,
-            _ => panic!("a lab with no card gets no other input"),
-        };
-        mirror.lock().unwrap().apply(copy).unwrap();
-    });
-    first.record(Topic::ALL);
-    first.inject("packet-drop rate=2% for=1s".parse().unwrap()).unwrap();
-    first.run_for(Duration::from_secs(5));
-    first.execute("inject link-flap node=leaf1 port=1".parse().unwrap()).unwrap();
-    first.run_for(Duration::from_secs(5));
-    let events = |lab: &Lab| lab.events().cloned().collect::<Vec<_>>();
-    assert!(events(&first).iter().filter(|it| it.kind.topic() == Topic::Fault).count() > 2);
-    assert_eq!(events(&first), events(&second.lock().unwrap()));
-}

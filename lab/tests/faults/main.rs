@@ -12,5 +12,6 @@ mod packets;
 mod pci;
 mod power;
 mod queues;
+mod replay;
 mod subnet;
 mod timing;

@@ -15,6 +15,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 pub use self::place::Place;
+use self::replace::Readers;
 pub use self::sink::{Sink, hurry};
 pub use self::stream::Stream;
 pub(crate) use self::stream::copy_of;
@@ -29,7 +30,9 @@ pub fn write_whole(
         fill(&mut writer).and_then(|()| writer.flush())
     };
     match Place::of(path) {
-        Place::Regular(path) => replace::replace(&path, |file| fill(file)).map(drop),
+        Place::Regular(path) => {
+            replace::replace(&path, Readers::Usual, |file| fill(file)).map(drop)
+        }
         place => fill(&mut &Sink::open(place)?),
     }
 }
@@ -37,7 +40,7 @@ pub fn write_whole(
 /// Fails if the file cannot be made, and changes nothing.
 pub fn check_writable(path: &Path) -> io::Result<()> {
     match Place::of(path) {
-        Place::Regular(path) => replace::aside(&path).map(drop),
+        Place::Regular(path) => replace::aside(&path, Readers::Usual).map(drop),
         Place::Stdout | Place::Stderr => Ok(()),
         Place::Other(path) if path.is_dir() => Err(rustix::io::Errno::ISDIR.into()),
         // To open and close a FIFO would end its reader.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Place, Sink, replace};
+use super::{Place, Readers, Sink, replace};
 
 /// Past this much that a reader has not taken, the writer goes at the reader's pace.
 const MAX_QUEUED: usize = 64 << 20;
@@ -25,7 +25,7 @@ pub struct Stream {
 
 #[derive(Debug)]
 enum Target {
-    Unwritten(PathBuf),
+    Unwritten(PathBuf, Readers),
     File { file: File, len: u64 },
     Pipe(Arc<Pipe>),
     Failed(io::Error),
@@ -34,8 +34,19 @@ enum Target {
 impl Stream {
     /// Leaves an earlier file as it is for now, and does not wait for a FIFO's reader.
     pub fn create(path: &Path) -> io::Result<Self> {
+        Self::create_for(path, Readers::Usual)
+    }
+
+    /// As [`Self::create`], but only its owner may read a regular file.
+    pub fn create_private(path: &Path) -> io::Result<Self> {
+        Self::create_for(path, Readers::Owner)
+    }
+
+    fn create_for(path: &Path, readers: Readers) -> io::Result<Self> {
         let target = match Place::of(path) {
-            Place::Regular(path) => replace::aside(&path).map(|_| Target::Unwritten(path))?,
+            Place::Regular(path) => {
+                replace::aside(&path, readers).map(|_| Target::Unwritten(path, readers))?
+            }
             place => Target::Pipe(Arc::new(Pipe::new(Sink::open(place)?))),
         };
         Ok(Self { path: path.to_owned(), target })
@@ -62,8 +73,8 @@ impl Stream {
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.target {
-            Target::Unwritten(path) => {
-                let file = replace::replace(path, |file| file.write_all(bytes))?;
+            Target::Unwritten(path, readers) => {
+                let file = replace::replace(path, *readers, |file| file.write_all(bytes))?;
                 self.target = Target::File { file, len: bytes.len() as u64 };
             }
             Target::File { file, len } => {
@@ -94,7 +105,7 @@ impl Write for Stream {
     /// Tells of a failure, and waits for no reader.
     fn flush(&mut self) -> io::Result<()> {
         match &self.target {
-            Target::Unwritten(_) | Target::File { .. } => Ok(()),
+            Target::Unwritten(..) | Target::File { .. } => Ok(()),
             _ => self.write(&[]).map(drop),
         }
     }

@@ -15,7 +15,7 @@ use crate::{LabRecord, Run};
 pub fn page(run: &Run) -> Markup {
     let is_exact = run.lab.as_ref().is_none_or(|lab| lab.is_repeatable);
     html! {
-        h1 { (Text(&run.name)) " " (badge(run.verdict)) }
+        h1 { (Text(&run.name)) " " @if run.is_replay { "(replay)" } @else { (badge(run.verdict)) } }
         p {
             (format!("Seed {}, {:.2} s. To repeat it", run.seed, run.duration.as_secs_f64()))
             @if !is_exact { ", though not exactly" }

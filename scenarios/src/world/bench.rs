@@ -12,7 +12,7 @@ use lab::{CardId, Lab, Topic};
 use qemu_glue::Transport;
 use qemu_glue::guest::PowerSupply;
 use runtime::umad::ToolServer;
-use runtime::{Capture, FrontEnd, Printer, RunningLab, Runtime, RuntimeOptions};
+use runtime::{Capture, FrontEnd, Printer, Recording, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
 
 use super::journal::Journal;
@@ -73,6 +73,7 @@ pub(crate) struct Bench {
     clock: Clock,
     attendant: Attendant,
     capture: Option<Capture>,
+    recording: Option<Recording>,
     /// The cards that guests drive.
     guest_cards: Vec<(CardId, Transport)>,
     sockets: Option<TempDir>,
@@ -81,25 +82,20 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub fn new(
-        mut lab: Lab,
+        (mut lab, mut recording): (Lab, Option<Recording>),
         guest_cards: Vec<(CardId, Transport)>,
         options: &RunOptions,
     ) -> Result<Self> {
         let capture = options.pcap.as_ref().map(|path| Capture::create(path, Duration::ZERO));
         let capture = capture.transpose().map_err(Stop::invalid)?;
         capture.iter().for_each(|capture| capture.tap(&mut lab));
+        recording.iter_mut().try_for_each(|it| it.open(Duration::ZERO)).map_err(Stop::invalid)?;
         lab.record(Topic::ALL);
         let journal = Arc::new(Mutex::new(Journal::new(options.event_log.as_deref())?));
         let attendant = Attendant { drivers: Arc::default(), journal };
         let clock = Clock::Virtual(Box::new(lab));
-        Ok(Self {
-            clock,
-            attendant,
-            capture,
-            guest_cards,
-            sockets: None,
-            power: PowerSupply::default(),
-        })
+        let power = PowerSupply::default();
+        Ok(Self { clock, attendant, capture, recording, guest_cards, sockets: None, power })
     }
 
     /// The lab's thread waits while this is held.
@@ -180,7 +176,8 @@ impl Bench {
         };
         let logged = self.journal().flush();
         let captured = self.capture.as_ref().map_or(Ok(()), Capture::finish);
-        ended.and(captured)?;
+        let recorded = self.recording.as_mut().map_or(Ok(()), Recording::finish);
+        ended.and(captured).and(recorded)?;
         logged
     }
 }

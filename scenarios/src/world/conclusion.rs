@@ -12,7 +12,7 @@ use crate::stop::{Result, Stop};
 use crate::{Card, LabRecord, LinkState, Run};
 
 /// How many events of each kind a run's record keeps.
-const RECORDED_OF_EACH: usize = 2000;
+pub(super) const RECORDED_OF_EACH: usize = 2000;
 const CONSOLE_LINES: usize = 10;
 /// A shell's statuses for a program that it cannot execute, or cannot find.
 const NOT_STARTED: [i32; 2] = [126, 127];
@@ -145,7 +145,7 @@ fn add_failure(outcome: &mut Result<()>, stop: Stop) {
     }
 }
 
-fn record(lab: &Lab) -> LabRecord {
+pub(super) fn record(lab: &Lab) -> LabRecord {
     let card = |card| Card { name: lab.name(card).to_owned(), node: lab.node(card) };
     let links = lab.topology().cables().iter().map(|cable| {
         let ports = cable.ends.map(|end| lab.port(end));

@@ -9,6 +9,7 @@ pub(crate) mod job;
 mod journal;
 pub(crate) mod plan;
 pub(crate) mod queue_pair;
+pub(crate) mod replayed;
 pub(crate) mod stream;
 mod unpolled;
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fabric_sim::{FabricOptions, Partitions, Routing, Topology};
 use lab::{Family, Lab, LabOptions, Placement, Profile};
+use runtime::Recording;
 
 use super::hosts::Host;
 use crate::RunOptions;
@@ -81,7 +82,7 @@ impl Plan {
         })
     }
 
-    pub fn build(&self, hosts: &[Host], run: &RunOptions) -> Result<Lab> {
+    pub fn build(&self, hosts: &[Host], run: &RunOptions) -> Result<(Lab, Option<Recording>)> {
         let ports = self.ports.unwrap_or(1);
         let topology = match &self.topology {
             Some(topology) => topology.clone(),
@@ -108,7 +109,7 @@ impl Plan {
                 "`ports` cannot be 2 with mlx5 cards: each port is a function, so declare a host for each",
             ));
         }
-        Lab::new(&options).map_err(Stop::invalid)
+        Recording::build(&options, run.record.as_deref()).map_err(Stop::invalid)
     }
 }
 

@@ -216,6 +216,31 @@ impl Command {
         }
     }
 
+    /// Whether it leaves the lab as it is.
+    pub(crate) fn only_looks(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Faults {}
+                | Status {}
+                | Nodes { .. }
+                | Ports { .. }
+                | Counters { .. }
+                | Qps { .. }
+                | Wqes { .. }
+                | Cqs { .. }
+                | Cqes { .. }
+                | Regions { .. }
+                | Routes { .. }
+                | Trace { .. }
+                | Groups {}
+                | Diagnoses { .. }
+                | Events { .. }
+                | Record { kinds: None }
+                | Help { .. }
+        )
+    }
+
     fn of(entry: &Entry, fields: Fields) -> Result<Self, ControlError> {
         let command = Self::from_fields(entry.name, &entry.check(fields)?);
         command.map_err(|error| error.within(entry.name))

@@ -18,6 +18,12 @@ const MAX_HELD: usize = 1 << 20;
 pub struct EventLog {
     /// A bit for each topic that is recorded.
     topics: u32,
+    /// Whether `topics` stays as it is, as in a replay.
+    pub(crate) is_pinned: bool,
+    /// Whether the cards and the fabric report everything, recorded or not.
+    pub(crate) needs_all: bool,
+    /// The sequence number after which the lab takes no more steps.
+    pub(crate) last: Option<u64>,
     ring: VecDeque<Event>,
     recorded: u64,
     unpolled: usize,
@@ -30,6 +36,16 @@ pub struct EventLog {
 impl EventLog {
     pub(crate) fn wants(&self, topic: Topic) -> bool {
         self.topics & 1 << topic as u32 != 0
+    }
+
+    /// Whether the cards and the fabric are to report this kind.
+    pub(crate) fn needs(&self, topic: Topic) -> bool {
+        self.needs_all || self.wants(topic)
+    }
+
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.last.is_some_and(|last| self.recorded >= last)
     }
 
     /// The latest event's sequence number.
@@ -62,7 +78,9 @@ impl EventLog {
     }
 
     pub(crate) fn choose(&mut self, topics: &[Topic]) {
-        self.topics = topics.iter().fold(0, |bits, &topic| bits | 1 << topic as u32);
+        if !self.is_pinned {
+            self.topics = topics.iter().fold(0, |bits, &topic| bits | 1 << topic as u32);
+        }
     }
 
     pub(crate) fn poll(&mut self) -> Option<Event> {

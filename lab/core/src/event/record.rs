@@ -63,14 +63,16 @@ impl EventLog {
                 modifier: command.modifier,
                 status: status.to_string(),
             },
-            Activity::CompletionWritten(done) => EventKind::Completion {
-                cq: done.cqn,
-                qp: done.qpn.0,
-                queue: if done.is_send { "send" } else { "receive" },
-                wqe: done.wqe,
-                status: done.syndrome.map_or("OK".to_owned(), |syndrome| syndrome.to_string()),
-                length: done.length,
-            },
+            Activity::CompletionWritten(done) if self.wants(Topic::Completion) => {
+                EventKind::Completion {
+                    cq: done.cqn,
+                    qp: done.qpn.0,
+                    queue: if done.is_send { "send" } else { "receive" },
+                    wqe: done.wqe,
+                    status: done.syndrome.map_or("OK".to_owned(), |syndrome| syndrome.to_string()),
+                    length: done.length,
+                }
+            }
             Activity::AsyncEvent(about) => {
                 EventKind::AsyncEvent { event: describe_event(&about), object: about.object }
             }

@@ -33,7 +33,7 @@ pub(crate) struct FaultInjector {
     pub power: PowerFaults,
     /// The card whose messages, interrupts and MADs the lab's owner judges after the faults.
     pub diverted: Option<CardId>,
-    /// Whether MADs are held as they reach a card.
+    /// Whether MADs are held, or looked at for traps, as they reach a card.
     pub holds_mads: bool,
 }
 
@@ -264,21 +264,22 @@ impl FaultInjector {
                 resets: has_trigger(Occasion::Register),
                 block_dma: !state.dma_blockers.is_empty(),
                 stop_health: state.health_stops.values().next_back().copied(),
-                report_commands: events.wants(Topic::Command),
-                report_completions: events.wants(Topic::Completion),
-                report_events: events.wants(Topic::AsyncEvent),
+                report_commands: events.needs(Topic::Command),
+                report_completions: events.needs(Topic::Completion),
+                report_events: events.needs(Topic::AsyncEvent),
             };
             slot.card.intercept(intercepts);
         }
         let (administration, smps) =
             (triggers.any(Occasion::SaRequest), triggers.any(Occasion::Smp));
-        self.holds_mads = administration || smps || self.diverted.is_some();
+        self.holds_mads =
+            administration || smps || self.diverted.is_some() || events.needs(Topic::Trap);
         cluster.fabric.intercept(fabric_sim::intercept::Intercepts {
             all_cables: triggers.any_at(Occasion::Packet, None),
             administration,
             smps,
-            report_traps: events.wants(Topic::Trap),
-            report_links: events.wants(Topic::Link),
+            report_traps: events.needs(Topic::Trap),
+            report_links: events.needs(Topic::Link),
         });
     }
 }

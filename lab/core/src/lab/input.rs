@@ -91,8 +91,8 @@ impl Lab {
     /// Changes the lab. An input that is refused changes nothing, and only those about a fault, a
     /// command or a port with no card can be.
     pub fn apply(&mut self, input: Input<'_>) -> Result<Reply, ControlError> {
-        if let Some(journal) = &mut self.journal {
-            journal(&input);
+        if self.journal.is_some() {
+            return self.apply_journaled(input);
         }
         let (mut reply, now, cx) = (Reply::default(), self.now, &mut self.cx);
         match input {

@@ -3,10 +3,12 @@
 mod burst;
 mod execute;
 mod input;
+pub mod journal;
 mod traffic;
 mod virtual_time;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use device_model::{Burst, Dma};
 use fabric_sim::PortId;
@@ -16,6 +18,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 pub use self::input::{Input, Reply};
+use self::journal::{Journal, Tape};
 use crate::control::Checks;
 use crate::event::EventLog;
 use crate::fault::{Context, FaultId, FaultInjector, FaultStatus, Power};
@@ -26,7 +29,6 @@ use crate::training::LinkTrainer;
 use crate::{CardId, Cluster, Event, GuestId, Interrupt, LabError, LabOptions};
 
 type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
-type Journal = Box<dyn FnMut(&Input<'_>) + Send>;
 
 /// Cards and a fabric under one clock.
 ///
@@ -43,7 +45,15 @@ pub struct Lab {
     mads: VecDeque<(PortId, Mad, Address)>,
     diverted: VecDeque<Held>,
     tap: Option<Tap>,
-    journal: Option<Journal>,
+    journal: Option<Box<Journal>>,
+    /// Takes digests of what a recorded or replayed lab does.
+    tape: Option<Arc<Tape>>,
+    /// Whether there is a tap or a tape. Every packet asks.
+    is_tapped: bool,
+    /// In a replay: whether the recorded lab allowed bursts in this turn.
+    recorded_bursts: Option<bool>,
+    /// The lane on which the last packet that was watched left its card.
+    sent_vl: u8,
     burst: Burst,
     burst_packets: u64,
 }
@@ -77,21 +87,20 @@ impl Lab {
             diverted,
             tap,
             journal,
+            tape: None,
+            is_tapped: false,
+            recorded_bursts: None,
+            sent_vl: 0,
             burst,
             burst_packets: 0,
         })
-    }
-
-    /// Shows `journal` each input before the lab acts on it. With what the hosts' memory and the
-    /// inputs' own closures answer, that is all that decides what the lab does.
-    pub fn set_journal(&mut self, journal: impl FnMut(&Input<'_>) + Send + 'static) {
-        self.journal = Some(Box::new(journal));
     }
 
     /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
     /// fabric made it. It sees packets as they were before any fault.
     pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
         self.tap = Some(Box::new(tap));
+        self.is_tapped = true;
     }
 
     /// The memory of a card's host.

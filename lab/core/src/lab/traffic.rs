@@ -5,11 +5,12 @@
 
 use device_model::intercept::Activity;
 use device_model::{Card, Output};
-use fabric_sim::NodeId;
+use fabric_sim::{NodeId, PortId};
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Packet, Time};
 
 use super::Lab;
+use super::journal::Aspect;
 use crate::event::record::Seen;
 use crate::fault::Context;
 use crate::hold::{Held, mad_of};
@@ -20,7 +21,13 @@ use crate::{CardId, Interrupt, Topic};
 const MAX_MADS: usize = 65_536;
 /// Bounds one call's work when faults repeat faster than the lab is given time.
 const MAX_TASKS_AT_ONCE: usize = 1024;
-const LOG: &str = "lab::traffic";
+/// So much of a packet that arrives is in a recording's digest: a MAD with all its headers.
+const DIGESTED_ON_ARRIVAL: usize = 384;
+pub(super) const LOG: &str = "lab::traffic";
+
+fn word_of(port: PortId) -> u64 {
+    u64::from(port.node.0) << 8 | u64::from(port.port)
+}
 
 impl Lab {
     /// Whether [`Self::step`] has work to do.
@@ -58,7 +65,7 @@ impl Lab {
     }
 
     pub(super) fn take_steps(&mut self, mut budget: usize) {
-        while budget > 0 {
+        while budget > 0 && !self.cx.events.has_ended() {
             budget -= 1;
             // The fabric goes first, so that a card knows of a dead link before it sends.
             if self.fabric.is_busy() {
@@ -81,7 +88,7 @@ impl Lab {
         {
             tracing::trace!(target: LOG, "{} port {port} sends {packet:?}", self.name(card));
             if self.watches_packets() {
-                self.show_packet(Seen::Leaving(node.port(port)), &mut packet);
+                self.watch_packet(Seen::Leaving(node.port(port)), &mut packet);
             }
             (arrival, exit) = (self.cx.cluster.fabric.pass(node, port, packet, now), port);
         }
@@ -138,7 +145,13 @@ impl Lab {
             MadWaits(arrival) => self.judge(Held::SaMad(arrival)),
             SmpWaits(arrival) => self.judge(Held::Smp(arrival)),
             Trap(arrival) => events.log_trap(cluster, arrival.at.node, &arrival.mad),
-            Link { ends, link } => events.log_link(cluster, ends, link),
+            Link { ends, link } => {
+                if let Some(tape) = &self.tape {
+                    let rate = link.map(|link| link.to_string()).unwrap_or_default();
+                    tape.observe(Aspect::Links, word_of(ends[0].min(ends[1])), rate.as_bytes());
+                }
+                events.log_link(cluster, ends, link);
+            }
         }
     }
 
@@ -147,6 +160,10 @@ impl Lab {
     }
 
     pub(super) fn log_diagnosis(&mut self, card: Option<CardId>, diagnosis: Diagnosis) {
+        if let Some(tape) = &self.tape {
+            let origin = card.map_or(u64::MAX, |card| card.0.into());
+            tape.observe(Aspect::Diagnoses, origin, diagnosis.code.name.as_bytes());
+        }
         let Context { cluster, events, .. } = &mut self.cx;
         let parties = Parties::of(cluster, card, &diagnosis);
         events.log_diagnosis(cluster, card, &self.log.owners.named(&parties, &diagnosis));
@@ -154,20 +171,48 @@ impl Lab {
         self.log.record((card, origin), cluster.now, diagnosis, parties);
     }
 
-    pub(super) fn watches_packets(&self) -> bool {
+    fn watches_packets(&self) -> bool {
+        self.is_tapped || self.cx.events.wants(Topic::Packet)
+    }
+
+    /// Whether packets are wanted one by one, with their CRCs. A recording needs neither.
+    pub(super) fn shows_packets(&self) -> bool {
         self.tap.is_some() || self.cx.events.wants(Topic::Packet)
     }
 
     pub(super) fn show_mad(&mut self, seen: Seen, mad: &Mad, address: &Address) {
         if self.watches_packets() {
-            self.show_packet(seen, &mut mad.to_packet(address));
+            self.watch_packet(seen, &mut mad.to_packet(address));
+        }
+    }
+
+    #[inline(never)]
+    fn watch_packet(&mut self, seen: Seen, packet: &mut Packet) {
+        if let Some(tape) = &self.tape {
+            let (Seen::Leaving(port) | Seen::Entering(port)) = seen;
+            tape.observe(Aspect::Packets, word_of(port), packet.contents());
+            self.sent_vl = packet.lrh().vl();
+        }
+        self.show_packet(seen, packet);
+    }
+
+    #[inline(never)]
+    fn watch_arrival(&mut self, port: PortId, packet: &mut Packet) {
+        if let Some(tape) = &self.tape {
+            let contents = packet.contents();
+            let start = &contents[..contents.len().min(DIGESTED_ON_ARRIVAL)];
+            tape.observe(Aspect::Packets, word_of(port), start);
+        }
+        if !packet.is_sealed() {
+            self.show_packet(Seen::Entering(port), packet);
         }
     }
 
     /// It seals the packet, so one that arrives with no CRCs is the fabric's own.
-    #[inline(never)]
-    fn show_packet(&mut self, seen: Seen, packet: &mut Packet) {
-        if self.cx.events.wants(Topic::Packet) {
+    pub(super) fn show_packet(&mut self, seen: Seen, packet: &mut Packet) {
+        if !self.shows_packets() {
+            return;
+        } else if self.cx.events.wants(Topic::Packet) {
             self.cx.events.log_packet(&self.cx.cluster, seen, packet);
         }
         let bytes = packet.seal();
@@ -180,10 +225,10 @@ impl Lab {
     pub(super) fn deliver(&mut self, node: NodeId, port: u8, mut packet: Packet) {
         let Some(card) = self.card_at(node) else { return };
         tracing::trace!(target: LOG, "{} port {port} gets {packet:?}", self.name(card));
-        if self.watches_packets() && !packet.is_sealed() {
-            self.show_packet(Seen::Entering(node.port(port)), &mut packet);
+        if self.watches_packets() {
+            self.watch_arrival(node.port(port), &mut packet);
         }
-        if (self.faults.holds_mads || self.cx.events.wants(Topic::Trap))
+        if self.faults.holds_mads
             && let Some((mad, _)) = mad_of(&packet)
         {
             self.cx.events.log_trap(&self.cx.cluster, node, &mad);

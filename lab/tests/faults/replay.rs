@@ -1,0 +1,381 @@
+//! A recorded lab, run again with no driver.
+
+use std::io::Cursor;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use fabric_sim::{Partitions, Routing};
+use ib_protocol::{Gid, Mtu, Time};
+use lab::args::Word;
+use lab::journal::{Ending, Header, Packer, ReadError, Reader, Replay, ReplayError};
+use lab::{CardId, Event, Input, Lab, Profile, Region};
+use rand::{Rng, RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::bench::*;
+
+const CARDS: [[&str; 2]; 3] =
+    [["connectx3", "connectx3"], ["connectx5", "connectx5"], ["connectx3", "connectx6"]];
+const LONG: u32 = 600_000;
+
+type Shared<T> = Arc<Mutex<Vec<T>>>;
+type Capture = Shared<(Time, Vec<u8>)>;
+
+fn lab_with(profiles: [&str; 2]) -> LabOptions {
+    let mut options = lab_of(TREE);
+    options.cards.iter_mut().zip(profiles).for_each(|(card, it)| card.profile = Profile::named(it));
+    options
+}
+
+fn tap() -> (Capture, impl FnMut(Time, &[u8]) + Send + 'static) {
+    let capture = Capture::default();
+    (capture.clone(), move |now, packet: &[u8]| capture.lock().unwrap().push((now, packet.into())))
+}
+
+fn taken<T>(shared: &Shared<T>) -> Vec<T> {
+    std::mem::take(&mut shared.lock().unwrap())
+}
+
+fn recorded(options: &LabOptions) -> (Lab, Shared<Vec<u8>>) {
+    let entries = Shared::default();
+    let sink = entries.clone();
+    let lab = Lab::journaled(options, move |it| sink.lock().unwrap().push(it.unwrap().to_vec()));
+    (lab.unwrap(), entries)
+}
+
+fn file_of(options: &LabOptions, entries: &[Vec<u8>]) -> Vec<u8> {
+    let mut packer = Packer::new(&Header::new(options.clone(), Duration::ZERO)).unwrap();
+    let mut file = packer.pack(&[]).unwrap();
+    entries.chunks(100).for_each(|some| file.extend(packer.pack(&some.concat()).unwrap()));
+    [file, packer.finish().unwrap()].concat()
+}
+
+fn open(file: &[u8]) -> Result<Reader, ReadError> {
+    Reader::open(Box::new(Cursor::new(file.to_vec())))
+}
+
+struct Played {
+    replay: Replay,
+    ending: Result<Option<Ending>, ReplayError>,
+    packets: Vec<(Time, Vec<u8>)>,
+}
+
+fn play(file: &[u8], topics: &[Topic], stop: Option<u64>) -> Result<Played, ReplayError> {
+    let (mut replay, (capture, tap)) = (Replay::new(open(file)?, topics, [])?, tap());
+    replay.set_tap(tap);
+    stop.into_iter().for_each(|sequence| replay.stop_at(sequence));
+    let mut ending = Ok(None);
+    while matches!(ending, Ok(None)) && !replay.has_stopped() {
+        ending = replay.advance();
+    }
+    Ok(Played { replay, ending, packets: taken(&capture) })
+}
+
+#[track_caller]
+fn play_whole(file: &[u8], topics: &[Topic]) -> Played {
+    let played = play(file, topics, None).unwrap();
+    assert!(matches!(played.ending, Ok(Some(Ending::Finished))), "{:?}", played.ending);
+    played
+}
+
+fn events(lab: &Lab) -> Vec<Event> {
+    lab.events().cloned().collect()
+}
+
+fn views(lab: &mut Lab) -> Vec<Value> {
+    let views = ["qps", "counters", "diagnoses", "faults", "ports", "regions"];
+    views.map(|view| lab.execute(view.parse().unwrap()).unwrap().into()).into()
+}
+
+fn connected(lab: Lab, bytes: u32, attributes: QpAttributes) -> (Testbed, [Endpoint; 2]) {
+    let mut bed = Testbed::on(lab, true, Options::default()).unwrap();
+    let ends = [0, 1].map(|host| {
+        bed.host(host).unwrap().create_endpoint(QpSettings::default(), bytes.into()).unwrap()
+    });
+    bed.connect(ends[0].qp, ends[1].qp, attributes).unwrap();
+    (bed, ends)
+}
+
+fn fill(bed: &mut Testbed, end: Endpoint, bytes: u32, seed: u64) {
+    let mut data = vec![0; bytes as usize];
+    ChaCha8Rng::seed_from_u64(seed).fill_bytes(&mut data);
+    bed.host_of(end.qp.card).unwrap().write(end.region, 0, &data).unwrap();
+}
+
+/// Writes under faults, with a gate and a filter that no replay could guess, until the cable goes.
+fn troubled(mut lab: Lab) -> Testbed {
+    let mut asked = 0;
+    let gate = move |_, _| {
+        asked += 1;
+        asked > 3
+    };
+    lab.give(Input::GateLinks(CardId(0), Box::new(gate)));
+    let (mut bed, [a, b]) = connected(lab, BYTES, QpAttributes::default());
+    let mut rng = ChaCha8Rng::seed_from_u64(5);
+    let drop = "packet-drop packet=rc".parse().unwrap();
+    let drop = bed.lab().inject_where(drop, move |_| rng.random_bool(0.004)).unwrap();
+    for fault in ["packet-corrupt rate=0.3%", "packet-duplicate rate=1%"] {
+        bed.lab().execute(format!("inject {fault}").parse().unwrap()).unwrap();
+    }
+    assert!(bed.lab().execute("clear id=99".parse().unwrap()).is_err());
+    let write = Work::write(&[a.region.slice(0, BYTES)], b.region.slice(0, BYTES));
+    for round in 0..21 {
+        if round == 20 {
+            bed.lab().clear(drop).unwrap();
+            bed.lab().inject("link-down node=node2".parse().unwrap()).unwrap();
+        }
+        fill(&mut bed, a, BYTES, round);
+        bed.host(0).unwrap().post_send(a.qp, &write).unwrap();
+        // Both read the host's memory, and only the first is an input.
+        bed.lab().execute(format!("wqes node1 {}", a.qp.number.0).parse().unwrap()).unwrap();
+        bed.lab().card(CardId(0)).inspect().cq_contexts();
+        assert_eq!(bed.wait(a.cq).unwrap().status == Status::Success, round < 20);
+    }
+    assert!(bed.lab().faults().all(|fault| fault.fired > 0));
+    bed
+}
+
+#[test]
+fn a_run_with_faults_replays_to_the_same_packets_events_and_state() {
+    for options in CARDS.map(lab_with) {
+        let ((mut lab, entries), (capture, tap)) = (recorded(&options), tap());
+        lab.set_tap(tap);
+        lab.record(Topic::ALL);
+        let mut bed = troubled(lab);
+        let (mut played, packets) =
+            (play_whole(&file_of(&options, &taken(&entries)), Topic::ALL), taken(&capture));
+        assert!(packets.len() > 300 && played.packets == packets);
+        assert_eq!(events(played.replay.lab()), events(bed.lab()));
+        assert_eq!(views(&mut played.replay.into_lab()), views(bed.lab()));
+
+        // A run that kept no packet and no event gives them all the same.
+        let (lab, entries) = recorded(&options);
+        troubled(lab);
+        let mut played = play_whole(&file_of(&options, &taken(&entries)), Topic::ALL);
+        assert!(played.packets == packets);
+        assert_eq!(events(played.replay.lab()), events(bed.lab()));
+    }
+}
+
+/// Long messages of each kind, from buffers that change under the card's hands.
+fn long_messages(lab: Lab, attributes: QpAttributes) -> Testbed {
+    let (mut bed, [a, b]) = connected(lab, LONG, attributes);
+    let (own, far) = ([a.region.slice(3, LONG - 100)], b.region.slice(7, LONG - 100));
+    bed.host(1).unwrap().post_receive(b.qp, 1, &[far]).unwrap();
+    for (work, source) in
+        [(Work::write(&own, far), a), (Work::send(&own), a), (Work::read(&own, far), b)]
+    {
+        bed.host(0).unwrap().post_send(a.qp, &work).unwrap();
+        for seed in 0..2 {
+            fill(&mut bed, source, LONG, seed);
+            bed.lab().step(50);
+        }
+        bed.lab().step(5000);
+        assert_eq!(bed.wait(a.cq).unwrap().status, Status::Success);
+    }
+    bed
+}
+
+#[test]
+fn bursts_replay_as_the_packets_that_a_capture_would_have_had() {
+    let usual = QpAttributes::default().mtu(Mtu::B4096);
+    let global = QpAttributes::default().path(Path::default().dgid(Gid::default()));
+    for (options, attributes) in CARDS.map(lab_with).into_iter().zip([usual, global, usual]) {
+        let (lab, entries) = recorded(&options);
+        let bursts = long_messages(lab, attributes).lab().burst_packets();
+        assert!(bursts > 300, "{bursts}");
+        let ((mut watched, _), (capture, tap)) = (recorded(&options), tap());
+        watched.set_tap(tap);
+        watched.record(Topic::ALL);
+        let mut watched = long_messages(watched, attributes);
+        assert_eq!(watched.lab().burst_packets(), 0);
+
+        let mut played = play_whole(&file_of(&options, &taken(&entries)), Topic::ALL);
+        assert_eq!(played.replay.lab().burst_packets(), bursts);
+        assert!(played.packets == taken(&capture));
+        assert_eq!(events(played.replay.lab()), events(watched.lab()));
+    }
+}
+
+#[test]
+fn a_buffer_that_is_sent_again_is_not_stored_again() {
+    let (lab, entries) = recorded(&lab_with(CARDS[2]));
+    let (mut bed, [a, b]) = connected(lab, LONG, QpAttributes::default().mtu(Mtu::B4096));
+    fill(&mut bed, a, LONG, 0);
+    let [first, second] = [(); 2].map(|()| {
+        taken(&entries);
+        let write = Work::write(&[a.region.slice(0, LONG)], b.region.slice(0, LONG));
+        bed.host(0).unwrap().post_send(a.qp, &write).unwrap();
+        bed.lab().step(1000);
+        assert_eq!(bed.wait(a.cq).unwrap().status, Status::Success);
+        taken(&entries).concat().len()
+    });
+    assert!(first > LONG as usize && second < 1000, "{first}, {second}");
+}
+
+fn troubled_entries(options: &LabOptions) -> Vec<Vec<u8>> {
+    let (lab, entries) = recorded(options);
+    troubled(lab);
+    taken(&entries)
+}
+
+#[test]
+fn a_lab_that_acts_otherwise_is_told_from_the_recorded_one_before_a_packet_differs() {
+    let options = lab_with(CARDS[0]);
+    let entries = troubled_entries(&options);
+    let packets = play_whole(&file_of(&options, &entries), &[]).packets;
+    let card = |text: &str| Profile::from_toml(text.as_bytes()).ok();
+    type Change<'a> = &'a dyn Fn(&mut LabOptions);
+    let changes: [(Change<'_>, &str); 5] = [
+        (&|lab| lab.cards[1].profile = card("identity.device_id = 5"), "the lab's replies"),
+        (&|lab| lab.cards[0].profile = card("limits.qp_wqes = 64"), "their hosts' memory"),
+        (&|lab| lab.fabric.m_key = 1, "the packets"),
+        (
+            &|lab| lab.fabric.partitions = Partitions::parse(b"a=1 : ALL ;\r\n").ok(),
+            "the diagnoses",
+        ),
+        (&|lab| lab.seed = 1, "differ"),
+    ];
+    for (change, aspect) in changes {
+        let mut other = options.clone();
+        change(&mut other);
+        let played = play(&file_of(&other, &entries), &[], None).unwrap();
+        let error = played.ending.unwrap_err().to_string();
+        assert!(error.starts_with("the replay diverges") && error.contains(aspect), "{error}");
+        assert!(packets.starts_with(&played.packets));
+    }
+}
+
+#[test]
+fn a_replay_stops_in_the_middle_of_a_turn_and_can_then_only_be_looked_at() {
+    for options in CARDS.map(lab_with) {
+        let (mut lab, entries) = recorded(&options);
+        lab.record(Topic::ALL);
+        let (mut bed, [a, b]) = connected(lab, BYTES, QpAttributes::default().mtu(Mtu::B1024));
+        let write = Work::write(&[a.region.slice(0, BYTES)], b.region.slice(0, BYTES));
+        for _ in 0..2 {
+            bed.host(0).unwrap().post_send(a.qp, &write).unwrap();
+            bed.lab().step(100);
+        }
+        let middle =
+            events(bed.lab()).into_iter().rfind(|it| it.to_string().contains("WRITE_FIRST"));
+        let middle = middle.unwrap().sequence + 3;
+        let played = play(&file_of(&options, &taken(&entries)), Topic::ALL, Some(middle)).unwrap();
+        let mut lab = played.replay.into_lab();
+        assert_eq!(lab.events().last().unwrap().sequence, middle);
+
+        let mut ctl = |line: String| lab.execute(line.parse().unwrap()).map(Value::from);
+        let wqes = ctl(format!("wqes node1 {}", a.qp.number.0)).unwrap();
+        assert_eq!(
+            (column(&wqes, "started"), column(&wqes, "length")),
+            (json!([true]), json!([BYTES]))
+        );
+        let cqes = ctl(format!("cqes node1 {}", a.cq.number)).unwrap();
+        assert_eq!(column(&cqes, "status"), json!(["OK"]));
+        let refusal = ctl("inject link-down node=node1".into()).unwrap_err();
+        assert!(refusal.to_string().contains("looked at, not changed"), "{refusal}");
+        lab.step(100);
+        assert_eq!(lab.events().last().unwrap().sequence, middle);
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_or_spoiled_gives_the_true_start_or_an_error() {
+    let options = lab_with(CARDS[2]);
+    let entries = troubled_entries(&options);
+    let file = file_of(&options, &entries);
+    let packets = play_whole(&file, &[]).packets;
+    let (mut rng, mut errors) = (ChaCha8Rng::seed_from_u64(0), 0);
+    for _ in 0..8 {
+        let played =
+            play(&file[..rng.random_range(file.len() / 4..file.len() - 20)], &[], None).unwrap();
+        assert_eq!(played.ending.unwrap(), Some(Ending::Cut));
+        assert!(!played.packets.is_empty() && packets.starts_with(&played.packets));
+    }
+    for round in 0..120 {
+        let spoiled = if round % 3 == 0 {
+            let mut file = file.clone();
+            let at = rng.random_range(0..file.len() >> (round % 8));
+            file[at] ^= 1 << rng.random_range(0..8);
+            file
+        } else {
+            // Behind good checksums.
+            let mut entries = entries.clone();
+            for _ in 0..3 {
+                let place = rng.random_range(0..entries.len());
+                let at = rng.random_range(0..entries[place].len().min(24));
+                entries[place][at] = rng.random();
+            }
+            file_of(&options, &entries)
+        };
+        let Ok(played) = play(&spoiled, &[], None) else { continue };
+        errors += u32::from(played.ending.is_err());
+        assert!(round % 3 != 0 || packets.starts_with(&played.packets), "round {round}");
+    }
+    assert!(errors > 60, "{errors}");
+}
+
+#[test]
+fn inputs_that_no_lab_can_take_are_refused() {
+    let options = lab_of("star:2");
+    for (entry, cause) in [
+        (&[5, 2][..], "the lab has no card number 2"),
+        (&[13, 9, 1, 1], "the lab has no node number 9"),
+        (&[1, 0xff, 0x7f, 1], "a turn has at most 1024 steps"),
+        (&[120], "its form is unknown"),
+        (&[2, 3, 99, 0, 0, 0, 0], "a digest's kind is unknown"),
+        (b"\x10\x11{\"command\":\"\x7f\x7fx\"}", "there is no command `\\u{7f}\\u{7f}x`"),
+    ] {
+        let entry = [&u32::try_from(entry.len()).unwrap().to_le_bytes(), entry].concat();
+        let error = play(&file_of(&options, &[entry]), &[], None).unwrap().ending.unwrap_err();
+        assert!(error.to_string().starts_with("input 1 is damaged"), "{error}");
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    let error = play(&file_of(&options, &[vec![0xff; 4]]), &[], None).unwrap().ending.unwrap_err();
+    assert!(error.to_string().ends_with("an entry has more than 128 MiB"), "{error}");
+}
+
+#[test]
+fn the_header_gives_the_options_back() {
+    let mut options = lab_of("torus:2x2,width=1x,speed=QDR");
+    options.cards[0].node = options.topology.host_cas().last();
+    (options.seed, options.fabric.m_key, options.fabric.lmc) = (u64::MAX, u64::MAX - 1, Some(2));
+    options.fabric.routing = Routing::UpDown;
+    let own = b"features.blueflame = true\nidentity.board_id = 'a\"b\\c'";
+    let profiles = Profile::names().flat_map(Profile::named).chain(Profile::from_toml(own));
+    let partitions = Partitions::parse("\u{feff}a=0x1,ipoib : ALL=full ;\r\n".as_bytes()).ok();
+    for (profile, partitions) in
+        profiles.zip([partitions, Some(Partitions::default()), None].iter().cycle())
+    {
+        (options.profile, options.fabric.partitions) = (profile, partitions.clone());
+        let reader = open(&file_of(&options, &[])).unwrap();
+        assert_eq!(format!("{:?}", reader.header().lab), format!("{options:?}"));
+    }
+    assert!(format!("{:?}", options.profile).contains(r#"a\"b\\c"#));
+
+    options.cards[0].name = "\x1b[2J".into();
+    let refusal = Packer::new(&Header::new(options, Duration::ZERO)).err().unwrap();
+    assert!(refusal.to_string().ends_with("a card is named \\u{1b}[2J"), "{refusal}");
+}
+
+#[test]
+fn the_input_on_which_a_lab_panics_is_kept() {
+    let options = lab_with(CARDS[0]);
+    let (mut lab, entries) = recorded(&options);
+    lab.inject_where("packet-drop".parse().unwrap(), |_| panic!("a bug")).unwrap();
+    assert!(catch_unwind(AssertUnwindSafe(|| lab.run_for(ms(10)))).is_err());
+    let played = play(&file_of(&options, &taken(&entries)), &[], None).unwrap();
+    assert_eq!(played.ending.unwrap(), Some(Ending::Panicked));
+}
+
+#[test]
+fn what_cannot_be_recorded_ends_the_recording_and_not_the_lab() {
+    let outcomes = Shared::default();
+    let sink = outcomes.clone();
+    let sink = move |entry: Result<&[u8], _>| sink.lock().unwrap().push(entry.is_ok());
+    let (mut lab, mut vendor) = (Lab::journaled(&lab_of("star:2"), sink).unwrap(), [0; 2]);
+    lab.step(1);
+    lab.give(Input::Divert(CardId(0)));
+    lab.read(CardId(0), Region::Config, 0, &mut vendor);
+    assert_eq!((taken(&outcomes), vendor), (vec![true, false], [0xb3, 0x15]));
+}
