@@ -89,6 +89,8 @@ fn views(lab: &mut Lab) -> Vec<Value> {
 
 fn connected(lab: Lab, bytes: u32, attributes: QpAttributes) -> (Testbed, [Endpoint; 2]) {
     let mut bed = Testbed::on(lab, true, Options::default()).unwrap();
+    // A gate may hold a link back for longer than the testbed waits.
+    bed.run_for(ms(1000)).unwrap();
     let ends = [0, 1].map(|host| {
         bed.host(host).unwrap().create_endpoint(QpSettings::default(), bytes.into()).unwrap()
     });
@@ -113,8 +115,8 @@ fn troubled(mut lab: Lab) -> Testbed {
     let (mut bed, [a, b]) = connected(lab, BYTES, QpAttributes::default());
     let mut rng = ChaCha8Rng::seed_from_u64(5);
     let drop = "packet-drop packet=rc".parse().unwrap();
-    let drop = bed.lab().inject_where(drop, move |_| rng.random_bool(0.004)).unwrap();
-    for fault in ["packet-corrupt rate=0.3%", "packet-duplicate rate=1%"] {
+    let drop = bed.lab().inject_where(drop, move |_| rng.random_bool(0.01)).unwrap();
+    for fault in ["packet-corrupt packet=rc rate=1%", "packet-duplicate rate=1%"] {
         bed.lab().execute(format!("inject {fault}").parse().unwrap()).unwrap();
     }
     assert!(bed.lab().execute("clear id=99".parse().unwrap()).is_err());
@@ -308,7 +310,10 @@ fn a_file_that_is_cut_or_spoiled_gives_the_true_start_or_an_error() {
             }
             file_of(&options, &entries)
         };
-        let Ok(played) = play(&spoiled, &[], None) else { continue };
+        let Ok(played) = play(&spoiled, &[], None) else {
+            errors += 1;
+            continue;
+        };
         errors += u32::from(played.ending.is_err());
         assert!(round % 3 != 0 || packets.starts_with(&played.packets), "round {round}");
     }
