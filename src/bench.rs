@@ -176,7 +176,7 @@ fn with_guests<T>(
     let status = Session::run(&lab, &guest, &[], hosts, |session| {
         session.boot(hosts)?;
         session.open(true)?;
-        outcome = Some(work(&Vec::from_iter(&session.guests)));
+        outcome = Some(work(&Vec::from_iter(session.guests.iter())));
         Ok(Status::Success)
     })?;
     let found = outcome.transpose()?.filter(|_| status == Status::Success);

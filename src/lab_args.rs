@@ -13,7 +13,7 @@ use qemu_glue::{GuestServer, ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::files::Stream;
 use runtime::umad::ToolServer;
-use runtime::{PacketRing, Printer, Recording, Runtime, RuntimeOptions, Summary};
+use runtime::{PacketRing, Printer, Recording, Runtime, RuntimeOptions, Strictness, Summary};
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::Args;
 use lab::control::{Command, help};
-use runtime::control::Client;
+use runtime::control::{Client, ClientError};
 use serde_json::Value;
 
 use crate::files::read_at_most;

@@ -19,7 +19,7 @@ fn record(folder: &Path, options: &[&str], server: &str) {
 fn replay(folder: &Path) -> (Vec<u8>, String) {
     let mut replay = hcasim(&["replay", "run.rec", "--pcap=again.pcap"]);
     let (_, said) = expect_status(replay.current_dir(folder), 0);
-    assert_has(&said, "as recorded");
+    assert_has(&said, &["as recorded"]);
     (fs::read(folder.join("again.pcap")).unwrap(), said)
 }
 

@@ -64,6 +64,7 @@ pub struct LabOptions {
     /// The source of every random choice.
     pub seed: u64,
     /// Whether the cards [check send buffers](device_model::Card::check_send_buffers).
+    #[serde(default)]
     pub check_send_buffers: bool,
 }
 

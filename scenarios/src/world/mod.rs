@@ -156,14 +156,14 @@ impl World {
             Some(bench) => bench,
             None => {
                 hosts::announce_images(&self.hosts)?;
-                let mut lab =
+                let (mut lab, recording) =
                     self.plan.get_or_insert_default().build(&self.hosts, &self.options)?;
                 for host in self.hosts.iter().filter(|host| host.software.is_linux()) {
                     lab.give(Input::InGuest(host.card, GuestId(host.card.0)));
                 }
                 let guests =
                     self.hosts.iter().filter_map(|h| Some((h.card, h.software.transport()?)));
-                Bench::new(lab, guests.collect(), &self.options)?
+                Bench::new((lab, recording), guests.collect(), &self.options)?
             }
         };
         Ok(self.bench.insert(bench))

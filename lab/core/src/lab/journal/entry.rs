@@ -53,6 +53,9 @@ pub(super) enum Stored<'a> {
         objects: Objects,
         message: &'a str,
     },
+    InGuest(u32, u32),
+    TellsOwners(u32, bool),
+    Owner(u32, u32, &'a str),
 }
 
 /// What follows an input. A question's number counts from 0 in each entry.

@@ -106,6 +106,9 @@ impl Recorder {
                     .ok_or(Unrecordable("a front end's diagnosis about a card's own objects"))?,
                 message: &diagnosis.message,
             },
+            Input::InGuest(card, guest) => Stored::InGuest(card.0, guest.0),
+            Input::TellsOwners(card, tells) => Stored::TellsOwners(card.0, tells),
+            Input::Owner(card, qpn, owner) => Stored::Owner(card.0, qpn.0, owner),
             Input::Divert(_) | Input::Verdict(..) | Input::Disturb(..) => {
                 return Err(Unrecordable("a card that the fuzzer steers"));
             }

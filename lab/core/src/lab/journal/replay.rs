@@ -6,7 +6,7 @@ use std::time::Duration;
 use ib_protocol::diagnosis::{Code, Object};
 use ib_protocol::mad::Mad;
 use ib_protocol::text::printable;
-use ib_protocol::{Diagnosis, Packet, Time};
+use ib_protocol::{Diagnosis, Packet, Qpn, Time};
 use strum::VariantArray;
 
 use super::Journal;
@@ -16,7 +16,7 @@ use super::memory::Replayed;
 use super::tape::{Aspect, Digests, Tape};
 use crate::fault::{FaultId, PacketFilter};
 use crate::lab::Tap;
-use crate::{CardId, Input, Lab, LabError, PortId, Topic};
+use crate::{CardId, GuestId, Input, Lab, LabError, PortId, Topic};
 
 type Packets = mpsc::Receiver<(Time, Vec<u8>)>;
 
@@ -228,6 +228,9 @@ impl Replay {
                 Input::Inject(&injection, has_filter.then(tape).map(filter))
             }
             Stored::Clear(id) => Input::Clear(FaultId(id)),
+            Stored::InGuest(index, guest) => Input::InGuest(card(index)?, GuestId(guest)),
+            Stored::TellsOwners(index, tells) => Input::TellsOwners(card(index)?, tells),
+            Stored::Owner(index, qpn, owner) => Input::Owner(card(index)?, Qpn(qpn), owner),
             Stored::Record => Input::Record(&[]),
             Stored::Diagnose { card: index, code, objects, message } => {
                 let known = self.codes.iter().find(|known| known.name == code);
