@@ -80,13 +80,9 @@ fn read_dump(
     name: &str,
     meter: &mut Meter,
 ) -> anyhow::Result<()> {
-    let (path, name) = match name {
-        "-" => (Path::new("/dev/stdin"), "standard input"),
-        _ => (path, name),
-    };
-    let mut source: Box<dyn Read> = match name {
-        "standard input" => Box::new(io::stdin()),
-        _ => Box::new(File::open(path).context(name.to_owned())?),
+    let (path, name, mut source): (_, _, Box<dyn Read>) = match name {
+        "-" => (Path::new("/dev/stdin"), "standard input", Box::new(io::stdin())),
+        _ => (path, name, Box::new(File::open(path).context(name.to_owned())?)),
     };
     claims::input(path)?;
     reader.begin_file(name);

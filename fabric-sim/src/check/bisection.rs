@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
-use rustc_hash::FxHashSet;
 
 use super::Snapshot;
 use super::snapshot::{Forwarding, Peer, mbps};
@@ -19,10 +18,9 @@ const MAX_ROUNDS: usize = 1000;
 /// In each round, each host and one other of its subnet send to each other's first LID. Flows
 /// share a link equally, and a flow gets its least share on the way. `None` if there is no pair.
 pub(super) fn estimate(snapshot: &Snapshot, links: &Forwarding, chosen: &[bool]) -> Option<f64> {
-    let in_hosts = FxHashSet::from_iter(snapshot.topology.host_cas());
     let mut subnets = BTreeMap::<usize, Vec<usize>>::new();
     for (index, host) in snapshot.hosts.iter().enumerate() {
-        if chosen[index] && in_hosts.contains(&host.port.node) && links.entry(index) != Peer::None {
+        if chosen[index] && !host.is_inside && links.entry(index) != Peer::None {
             subnets.entry(host.subnet).or_default().push(index);
         }
     }

@@ -64,6 +64,8 @@ impl Check {
         let hosts = || snapshot.hosts.iter().zip(chosen).filter(|it| *it.1).map(|it| it.0);
         let mut multicast_trees = multicast::trees(snapshot, chosen);
         multicast_trees.truncate(most);
+        let mut notes = notes(snapshot, &traffic, !loops.is_empty());
+        notes.extend(self.blame_inner_cas([links, judged], &traffic, !loops.is_empty()));
         Report {
             switches: snapshot.switches.len(),
             host_ports: hosts().count(),
@@ -87,7 +89,7 @@ impl Check {
             rerouting: None,
             without: None,
             failures: None,
-            notes: notes(snapshot, &traffic, !loops.is_empty()),
+            notes,
             picture: self.options.draw.then(|| draw(snapshot, links, &traffic, &scale)),
             credit_loops: loops.iter().map(|it| credit_loop(snapshot, judged, it)).collect(),
         }
@@ -108,6 +110,34 @@ impl Check {
             max_routes_per_link_before: traffic.max_routes(before),
             effective_bisection_before: bisection::estimate(snapshot, before, chosen),
         }
+    }
+
+    /// Says which findings the hosts alone are free of. Routes between the CAs inside spines must
+    /// go down and up again, so many SMs leave them out or let them close a loop.
+    fn blame_inner_cas(
+        &self,
+        [links, judged]: [&Forwarding; 2],
+        traffic: &Traffic,
+        has_credit_loop: bool,
+    ) -> Vec<String> {
+        let snapshot = &self.snapshot;
+        let hosts = snapshot.hosts.iter().zip(&self.chosen);
+        let outside = Vec::from_iter(hosts.map(|(host, &chosen)| chosen && !host.is_inside));
+        if outside == self.chosen {
+            return Vec::new();
+        }
+        let are_joined = || Traffic::new(snapshot, links, &outside, |_| {}).unreachable.count == 0;
+        let has_no_loop = || credits::find_loops(snapshot, judged, &outside, 1).1.is_empty();
+        let findings = [
+            (traffic.unreachable.count > 0 && are_joined()).then_some("unreachable pair"),
+            (has_credit_loop && has_no_loop()).then_some("credit loop"),
+        ];
+        let note = |finding| {
+            format!(
+                "each {finding} involves a CA inside a switch, such as an aggregation node; the hosts alone have none"
+            )
+        };
+        findings.into_iter().flatten().map(note).collect()
     }
 
     /// For some hosts, only their own links and those that their routes take.

@@ -22,8 +22,21 @@ impl Failure {
         let is_up = |&at: &usize| links.ports(at).any(|(_, peer)| peer != Peer::None);
         let switches = (0..links.switches).filter(is_up).map(Self::Switch);
         let is_later_end = |&slot: &usize| links.far_slot(slot).is_some_and(|far| far < slot);
-        let cables = (0..snapshot.rates.len()).filter(is_later_end).map(Self::Cable);
-        switches.chain(cables).collect()
+        let is_cable = |&slot: &usize| {
+            slot.checked_sub(links.host_slot(0)).is_none_or(|host| !snapshot.hosts[host].is_inside)
+        };
+        let cables = (0..snapshot.rates.len()).filter(is_later_end).filter(is_cable);
+        switches.chain(cables.map(Self::Cable)).collect()
+    }
+
+    /// A CA inside a switch goes with it, and is then in no pair.
+    pub fn drop_inner_cas(self, snapshot: &Snapshot, chosen: &mut [bool]) {
+        let Self::Switch(at) = self else { return };
+        for (_, peer) in snapshot.forwarding.ports(at) {
+            if let Peer::Host(host) = peer {
+                chosen[host as usize] &= !snapshot.hosts[host as usize].is_inside;
+            }
+        }
     }
 
     pub fn kind(self, snapshot: &Snapshot) -> &'static str {

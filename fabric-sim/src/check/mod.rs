@@ -110,6 +110,7 @@ impl Check {
         for name in &options.without {
             removed.extend(snapshot.find_failures(name)?);
         }
+        removed.iter().for_each(|failure| failure.drop_inner_cas(&snapshot, &mut chosen));
         Ok(Self { snapshot, options, chosen, removed, begun: None })
     }
 
@@ -189,7 +190,8 @@ impl Check {
     }
 
     fn try_failure(&self, begun: &Begun, failure: Failure) -> FailureOutcome {
-        let Self { snapshot, chosen, .. } = self;
+        let (snapshot, chosen) = (&self.snapshot, &mut self.chosen.clone());
+        failure.drop_inner_cas(snapshot, chosen);
         let aftermath = Aftermath::new(snapshot, &begun.forwarding, &[failure], begun.author);
         let after = &aftermath.forwarding;
         let change = failure::compare(snapshot, &begun.forwarding, after, chosen);

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::CheckError;
 use super::lanes::{Lanes, PathSls};
 use crate::network::NO_PORT;
+use crate::topology::NodeKind;
 use crate::{NodeId, PortId, Routing, Topology};
 
 /// The most LIDs of hosts times switches: a full subnet, twice over.
@@ -40,6 +41,8 @@ pub(crate) struct Host {
     pub subnet: usize,
     /// Not so on a rail that the dumps leave out.
     pub has_tables: bool,
+    /// Whether it is part of its switch, as SHARP's aggregation nodes are.
+    pub is_inside: bool,
 }
 
 /// Where an Active link leads.
@@ -153,7 +156,12 @@ impl Snapshot {
         let mut ports = Vec::from_iter(cables.iter().flatten().filter(|end| !is_switch(end.node)));
         ports.sort_unstable();
         ports.dedup();
-        let host = |&&port: &&PortId| Host { port, columns: 0..0, subnet: 0, has_tables: true };
+        let mut inside = FxHashSet::from_iter(topology.nodes_of(NodeKind::Ca));
+        topology.host_cas().for_each(|ca| _ = inside.remove(&ca));
+        let host = |&&port: &&PortId| {
+            let is_inside = inside.contains(&port.node);
+            Host { port, columns: 0..0, subnet: 0, has_tables: true, is_inside }
+        };
         let widest = switches.iter().map(|&id| topology.node(id).ports).max();
         let stride = usize::from(widest.unwrap_or(0)) + 1;
         let slots = switches.len() * stride + ports.len();

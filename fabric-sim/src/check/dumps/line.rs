@@ -14,8 +14,7 @@ use crate::network::NO_PORT;
 /// Where `ibroute -M` has the mark for port 0, counted from the start of the MLID.
 const FIRST_MARK: usize = 12;
 /// Lines that only title a table's columns start with one of these.
-const TITLES: [&str; 9] =
-    ["#", "Lid ", "LID ", "Port ", "Ports:", "MLid", "PathRecord dump", "PLFT_NUM", "0 "];
+const TITLES: [&str; 8] = ["#", "Lid ", "LID ", "Port ", "Ports:", "MLid", "PathRecord", "0 "];
 
 /// What the rows after a heading are.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +43,8 @@ pub(super) enum Line<'a> {
     Source(Guid),
     Dlid(u16),
     Sl(u8),
+    /// The start of a switch's second or later unicast table.
+    PrivateTable,
     Nothing,
     Unknown,
 }
@@ -120,7 +121,8 @@ fn parse_words(line: &str) -> Option<Line<'_>> {
             let table = vls.iter().copied().map(nibble).collect::<Option<Vec<u8>>>()?;
             Line::Lanes(None, [small(input)?, small(output)?], table.try_into().ok()?)
         }
-        [] => Line::Nothing,
+        [] | ["PLFT_NUM:", "0"] => Line::Nothing,
+        ["PLFT_NUM:", _] => Line::PrivateTable,
         [first, ..] if TITLES.iter().any(|title| format!("{first} ").starts_with(title)) => {
             Line::Nothing
         }

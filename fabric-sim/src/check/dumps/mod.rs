@@ -22,6 +22,8 @@ const MAX_PATHS: usize = 1 << 28;
 const MAX_MULTICAST_ROWS: usize = 1 << 22;
 const FORMATS: &str =
     "give the output of dump_fts or ibroute, OpenSM's opensm-lfts.dump, or a .fdbs file";
+const PRIVATE_TABLES: &str = "this switch has several private tables (pLFTs), as under dragonfly+ \
+    routing, and the dump does not say which packets take which";
 
 /// Makes a [`Snapshot`] of a topology and the dumps of its tables, which may come in any order.
 pub struct DumpReader {
@@ -257,6 +259,7 @@ impl DumpReader {
                 let port = file.known(guid, self.ports.get(&guid).copied());
                 self.take_path(port.and_then(|port| self.snapshot.host_at(port)), lid, Some(sl))?;
             }
+            Line::PrivateTable => return Err(PRIVATE_TABLES.into()),
             Line::Nothing => {}
             Line::Unknown if file.unknown.0 == MAX_UNKNOWN_LINES => {
                 return Err(format!("{MAX_UNKNOWN_LINES} lines are no part of a table; {FORMATS}"));
