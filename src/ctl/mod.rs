@@ -57,7 +57,8 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
     if let Some(path) = &args.file {
         let (commands, mut client) = (read_commands(path)?, connect(args)?);
         return commands.iter().try_for_each(|(place, command)| {
-            print(args, command, &execute(&mut client, command).with_context(|| place.clone())?);
+            let answer = execute(args, &mut client, command).with_context(|| place.clone())?;
+            print(args, command, &answer);
             Ok(())
         });
     }
@@ -68,16 +69,19 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
         }
         _ if args.follow => bail!("--follow goes with `events`"),
         Command::Help { topic, .. } => print(args, &command, &*help(topic.as_deref())?),
-        _ => print(args, &command, &execute(&mut connect(args)?, &command)?),
+        _ => print(args, &command, &execute(args, &mut connect(args)?, &command)?),
     }
     Ok(())
 }
 
-fn execute(client: &mut Client, command: &Command) -> Result<Value, ClientError> {
-    match command {
-        Command::Check { .. } => crate::check::ask_lab(client, command),
-        _ => client.execute(command),
+fn execute(args: &CtlArgs, client: &mut Client, command: &Command) -> Result<Value, ClientError> {
+    let mut command = command.clone();
+    let Command::Check { count, job, .. } = &mut command else { return client.execute(&command) };
+    // The text counts and groups the lists' entries, so it needs them all.
+    if !args.json && job.is_none() {
+        count.get_or_insert(u32::MAX);
     }
+    crate::check::ask_lab(client, &command)
 }
 
 fn connect(args: &CtlArgs) -> anyhow::Result<Client> {

@@ -143,6 +143,19 @@ fn every_tools_dump_gives_the_labs_own_report() {
 }
 
 #[test]
+fn ctl_counts_more_than_the_sockets_lists_hold() {
+    let folder = TempDir::new().unwrap();
+    let mut serve =
+        command(&folder, "serve --topology star:70 --hosts 0 --sm none --socket-dir lab");
+    let _lab = Background::once_it_prints(serve.stderr(Stdio::null()));
+    let text = expect_status(&mut command(&folder, "ctl --join lab check"), 0).0;
+    let links = json(&folder, "check --json --join lab", 1)["degraded_links"].clone();
+    let count = links.as_array().unwrap().len();
+    let row = text.lines().find(|line| line.starts_with("Degraded links")).unwrap();
+    assert!(count >= 70 && row.ends_with(&format!(" {count}")), "{text}");
+}
+
+#[test]
 fn a_lab_under_opensm_is_asked_for_its_path_sls() {
     let folder = TempDir::new().unwrap();
     let mut serve =

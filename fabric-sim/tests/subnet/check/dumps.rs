@@ -145,6 +145,7 @@ fn a_dump_as_people_save_it_gives_the_same_report() {
         clean.replace('\n', "\r").into_bytes(),
         clean.replace('\n', " \n\n  ").replace(' ', "\u{a0}").into_bytes(),
         clean.trim_end().into(),
+        clean.replace("):\n", "):\nPLFT_NUM: 0\n").into_bytes(),
         clean.repeat(2).into_bytes(),
         // Neither this nor the topology says whose the LIDs are.
         String::from_iter(bare).into_bytes(),
@@ -165,6 +166,7 @@ fn a_dump_that_would_give_a_wrong_verdict_is_refused() {
         (clean.replacen(" 001 ", " 0o1 ", 1), "dump:2: this line is damaged"),
         (clean.clone() + &clean.replacen(" 001 ", " 002 ", 1), "an earlier line has spine1 send"),
         (clean.replacen("99 lids", "9 valid lids", 1), "has 8 rows, but says that it has 9"),
+        (clean.replacen("):\n", "):\nPLFT_NUM: 1\n", 1), "dump:2: this switch has several"),
         (clean.replace("guid 0x0002c902", "guid 0x0002c905"), "the topology lacks"),
         (tables.topology.to_ibnetdiscover(), "holds no tables"),
         (String::new(), "dump is empty"),

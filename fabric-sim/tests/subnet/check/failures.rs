@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use fabric_sim::check::{Check, CheckOptions, Report, Snapshot};
-use fabric_sim::{PortId, Routing};
+use fabric_sim::topology::{Builder, Cable, Node, NodeKind};
+use fabric_sim::{PortId, Routing, Topology};
+use ib_protocol::Guid;
 
 use super::dumps::read;
 use super::oracle::pairs_in;
@@ -88,6 +90,64 @@ fn each_failure_is_tried_and_the_worst_comes_first() {
     });
     let worst = &second.failures.unwrap()[0];
     assert_eq!((&*worst.name, worst.cut_pairs), ("spine2", 6));
+}
+
+/// Three leaves with two hosts each, and two spines with an aggregation node each.
+fn tree_with_aggregation_nodes() -> Topology {
+    let mut builder = Builder::default();
+    let mut guids = (1..).map(|number| Guid(0x100 * number));
+    let mut add = |kind, name: String, description: &str, ports| {
+        let mut node = Node::new(kind, guids.next().unwrap(), name, ports);
+        node.description += description;
+        builder.add_node(node).unwrap()
+    };
+    let spines = [1, 2].map(|n| add(NodeKind::Switch, format!("spine{n}"), "", 4));
+    let mut cables = Vec::new();
+    for (spine, n) in spines.iter().zip(1..) {
+        let inside = add(NodeKind::Ca, format!("an{n}"), " Aggregation Node", 1);
+        cables.push(Cable::new(spine.port(4), inside.port(1)));
+    }
+    for n in 1..=3 {
+        let leaf = add(NodeKind::Switch, format!("leaf{n}"), "", 4);
+        for (spine, port) in spines.iter().zip(1..) {
+            let host = add(NodeKind::Ca, format!("node{n}{port}"), "", 1);
+            cables.push(Cable::new(leaf.port(port), host.port(1)));
+            cables.push(Cable::new(leaf.port(port + 2), spine.port(n)));
+        }
+    }
+    cables.into_iter().for_each(|cable| builder.add_cable(cable).unwrap());
+    builder.finish().unwrap()
+}
+
+#[test]
+fn a_spines_aggregation_node_goes_with_it() {
+    let bench = routed(tree_with_aggregation_nodes(), Routing::FatTree);
+    let report = without(snapshot(&bench), "spine1");
+    assert_eq!((report.is_sound(), report.pairs), (true, 7 * 6));
+    let failures = judge(snapshot(&bench), |it| it.each_failure = true).failures.unwrap();
+    let spine = failures.iter().find(|it| it.name == "spine1").unwrap();
+    assert_eq!((spine.cut_pairs, failures.len()), (0, 5 + 6 + 6));
+}
+
+#[test]
+fn what_only_aggregation_nodes_suffer_is_told_apart() {
+    let whole = Tables::of(&routed(tree_with_aggregation_nodes(), Routing::FatTree));
+    let find = |name| whole.topology.find(name).unwrap();
+    let judged = |entries: [(&'static str, &'static str, u8); 2]| {
+        let mut tables = whole.clone();
+        for (switch, to, port) in entries {
+            tables.ports.insert((find(switch), whole.lids[&find(to).port(1)][0]), port);
+        }
+        let report = judge(read(&tables.topology, &[&tables.dump()]).unwrap(), |_| {});
+        assert!(!report.is_sound());
+        report.notes.join("\n")
+    };
+    let lost = judged([("spine1", "an2", 255), ("spine2", "an1", 255)]);
+    assert!(lost.contains("each unreachable pair involves a CA inside"), "{lost}");
+    assert_eq!(judged([("spine1", "an2", 255), ("leaf1", "node31", 255)]), "");
+    // The two routes turn upwards at different leaves.
+    let looped = judged([("spine1", "an2", 1), ("spine2", "an1", 2)]);
+    assert!(looped.contains("each credit loop involves a CA inside"), "{looped}");
 }
 
 #[test]
