@@ -79,7 +79,7 @@ pub struct LabArgs {
 
     /// Record all that reaches the lab, for `hcasim replay`. The file holds guests' data
     #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
+    pub record: Option<PathBuf>,
 
     /// The seed of every random choice
     #[arg(long, value_name = "N", default_value_t = 0)]

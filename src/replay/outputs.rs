@@ -56,10 +56,13 @@ impl Outputs {
         failure: Option<String>,
         taken: Duration,
     ) -> anyhow::Result<()> {
+        if failure.is_none() {
+            self.printer.catch_up(replay.lab());
+        }
         let captured = self.capture.iter().try_for_each(|capture| capture.finish());
         let logged = self.events.flush().map_err(Error::msg);
         if let Some((mut report, folder)) = self.report.zip(args.report.as_ref()) {
-            let mut run = self.events.to_run(replay.lab(), failure);
+            let mut run = self.events.into_run(replay.lab(), failure);
             run.repeat =
                 format!("hcasim replay {}", shell_quoted(&args.recording.to_string_lossy()));
             (run.name, run.seed, run.duration) =

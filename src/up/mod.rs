@@ -52,7 +52,7 @@ pub fn run(mut args: UpArgs) -> anyhow::Result<Status> {
     args.hosts.check()?;
     let directory = lab_directory::find("--control", args.lab.control.as_deref())?;
     args.lab.control = Some(directory.clone());
-    if let Some(path) = &args.lab.pcap {
+    for path in args.lab.pcap.iter().chain(&args.lab.record) {
         let is_standard = matches!(Place::of(path), Place::Stdout | Place::Stderr);
         ensure!(!is_standard, "{}: a lab that stays up needs a file or a FIFO", path.display());
     }

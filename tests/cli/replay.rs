@@ -90,6 +90,7 @@ fn each_run_of_a_sweep_replays_to_its_capture_and_events_with_no_other_file() {
         let page = String::from_utf8(folder.read("page/index.html")).unwrap();
         assert_has(&page, "hcasim replay r-test-2.rec");
         assert_has(&page, "WRITE_MIDDLE");
+        assert_has(&page, "becomes the master SM");
         assert_has(&folder.run("replay -vvv r-test-1.rec", 0).1, "node1 port 1 sends");
         let (info, _) = folder.run("replay --info r-test-2.rec", 0);
         for wanted in ["with seed 2", r#""fault":"link-down""#, "the recording is complete"] {

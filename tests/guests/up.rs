@@ -136,7 +136,9 @@ fn a_start_that_fails_has_the_statuses_of_exec() {
     let refusal = lab.up(&["--share=/no/such"], 2);
     assert!(refusal.contains("/no/such: No such file") && !refusal.contains("never"), "{refusal}");
     assert_has(&lab.up(&["--pcap=hcasim.log"], 2), &["not overwriting it"]);
-    assert_has(&lab.up(&["--pcap=/dev/stdout"], 2), &["needs a file or a FIFO"]);
+    for output in ["--pcap=/dev/stdout", "--record=/dev/stdout"] {
+        assert_has(&lab.up(&[output], 2), &["needs a file or a FIFO"]);
+    }
     let mut confused = lab.hcasim(&["exec", "--join", "--hosts=2", "true"]);
     assert_has(&expect_status(&mut confused, 2).1, &["cannot be used with '--hosts"]);
 }

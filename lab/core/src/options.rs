@@ -47,9 +47,12 @@ impl Placement {
     }
 }
 
-/// What a [`Lab`](crate::Lab) is built from. Recordings store it, so a new field needs a default.
+/// What a [`Lab`](crate::Lab) is built from.
+///
+/// Recordings store it. One that lacks a field gets it from [`Self::new`], so a new field's value
+/// there must be what a lab did without it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default = "empty_lab", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LabOptions {
     /// The switches, CAs and cables.
@@ -66,6 +69,10 @@ pub struct LabOptions {
     /// Whether the cards [check send buffers](device_model::Card::check_send_buffers).
     #[serde(default)]
     pub check_send_buffers: bool,
+}
+
+fn empty_lab() -> LabOptions {
+    LabOptions::new(Topology::default(), 0)
 }
 
 /// A few bytes of a file make a card, which takes many more.

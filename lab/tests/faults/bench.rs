@@ -43,7 +43,10 @@ impl Bench {
     }
 
     pub fn with(lab: &LabOptions, options: Options) -> Self {
-        let mut bed = Testbed::with(lab, options).unwrap();
+        Self::around(Testbed::with(lab, options).unwrap())
+    }
+
+    pub fn around(mut bed: Testbed) -> Self {
         let [a, b] = pair(&mut bed, Service::Rc);
         bed.settle().unwrap();
         bed.lab().record(Topic::ALL);

@@ -30,13 +30,17 @@ fn every_command_fault_field_and_kind_is_documented() {
     assert!(Topic::ALL.iter().all(|topic| CONTROL.contains(&format!("| `{}` |", topic.name()))));
 }
 
-#[test]
-fn every_fault_has_an_example_and_every_example_is_accepted() {
+pub fn examples_of_faults() -> Vec<&'static str> {
     let faults = Injection::catalogue();
     let is_example = |code: &&str| {
         code.split_once(' ').is_some_and(|(name, _)| faults.iter().any(|it| it.name == name))
     };
-    let examples: Vec<_> = FAULTS.split(['`', '\'']).filter(is_example).collect();
+    FAULTS.split(['`', '\'']).filter(is_example).collect()
+}
+
+#[test]
+fn every_fault_has_an_example_and_every_example_is_accepted() {
+    let (faults, examples) = (Injection::catalogue(), examples_of_faults());
     let mut lab = lab_of("star:3");
     lab.cards[0].profile = lab::Profile::named("connectx5");
     let (mut mlx4, mut mlx5) = (Bench::new(), Bench::with(&lab, Options::default()));

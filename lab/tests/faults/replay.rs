@@ -8,7 +8,7 @@ use fabric_sim::{Partitions, Routing};
 use ib_protocol::{Gid, Mtu, Time};
 use lab::args::Word;
 use lab::journal::{Ending, Header, Packer, ReadError, Reader, Replay, ReplayError};
-use lab::{CardId, Event, Input, Lab, Profile, Region};
+use lab::{CardId, Event, GuestId, Input, Lab, Profile, Region};
 use rand::{Rng, RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -157,6 +157,86 @@ fn a_run_with_faults_replays_to_the_same_packets_events_and_state() {
         assert!(played.packets == packets);
         assert_eq!(events(played.replay.lab()), events(bed.lab()));
     }
+}
+
+fn recorded_bench(options: &LabOptions) -> (Bench, Shared<Vec<u8>>) {
+    let (mut lab, entries) = recorded(options);
+    lab.record(Topic::ALL);
+    lab.give(Input::InGuest(CardId(1), GuestId(1)));
+    (Bench::around(Testbed::on(lab, true, Options::default()).unwrap()), entries)
+}
+
+/// Gives the replayed lab.
+#[track_caller]
+fn check_replay(options: &LabOptions, entries: &Shared<Vec<u8>>, lab: &mut Lab) -> Lab {
+    let played = play_whole(&file_of(options, &taken(entries)), Topic::ALL);
+    let mut again = played.replay.into_lab();
+    assert_eq!(events(&again), events(lab));
+    assert_eq!(views(&mut again), views(lab));
+    again
+}
+
+#[test]
+fn every_fault_of_the_manual_replays() {
+    for profile in ["connectx3", "connectx5"] {
+        let mut options = lab_of("star:3");
+        options.profile = Profile::named(profile).unwrap();
+        let (mut bench, entries) = recorded_bench(&options);
+        let (own, far) = ([bench.a.region.slice(0, BYTES)], bench.b.region.slice(0, BYTES));
+        for example in crate::manual::examples_of_faults() {
+            // Some faults are for one family, and some leave a driver with a dead card.
+            let _ = bench.bed.lab().inject(example.parse().unwrap());
+            let qp = bench.a.qp;
+            let _ = bench.host(0).post_send(qp, &Work::write(&own, far));
+            let _ = bench.bed.run_for(ms(10));
+            bench.ctl("clear");
+        }
+        let fired = bench.bed.lab().faults().filter(|fault| fault.fired > 0).count();
+        assert!(fired > 10, "{fired}");
+        check_replay(&options, &entries, bench.bed.lab());
+    }
+}
+
+#[test]
+fn guests_power_their_processes_and_the_check_of_send_buffers_replay() {
+    for mut options in CARDS.map(lab_with) {
+        options.check_send_buffers = true;
+        let (mut bench, entries) = recorded_bench(&options);
+        let (a, b) = (bench.a, bench.b);
+        for end in [a, b] {
+            bench.bed.lab().give(Input::TellsOwners(end.qp.card, true));
+        }
+        bench.send(1);
+        bench.host(0).write(a.region, 0, b"x").unwrap();
+        bench.pass(ms(100));
+        bench.bed.lab().give(Input::Owner(a.qp.card, a.qp.number, "client (pid 7)"));
+        let commands = ["freeze node2", "thaw node2", "power-off node2", "power-on node2"];
+        for command in commands.into_iter().chain(["check each_failure=true", "sweep"]) {
+            bench.ctl(command);
+            bench.pass(ms(500));
+        }
+        let mut again = check_replay(&options, &entries, bench.bed.lab());
+        let mut ctl = |line: &str| again.execute(line.parse().unwrap()).map(Value::from);
+        let told = ctl("diagnoses code=send-buffer-changed").unwrap().to_string();
+        assert!(told.contains("the QP belongs to client (pid 7)"), "{told}");
+        assert_eq!(ctl("check").unwrap(), bench.ctl("check"));
+        assert!(ctl("power-off node2").unwrap_err().to_string().contains("not changed"));
+    }
+}
+
+#[test]
+fn a_diagnosis_that_waits_for_a_name_when_the_recording_ends_is_still_told() {
+    let options = lab_with(CARDS[0]);
+    let (mut bench, entries) = recorded_bench(&options);
+    bench.bed.lab().give(Input::TellsOwners(CardId(0), true));
+    bench.inject("packet-drop packet=rc");
+    assert_ne!(bench.write(), Status::Success);
+    let is_told = |lab: &mut Lab| {
+        let mut news = std::iter::from_fn(|| lab.poll_diagnosis());
+        news.any(|logged| logged.diagnosis.code.name == "retries-exceeded")
+    };
+    assert!(!is_told(bench.bed.lab()));
+    assert!(is_told(play_whole(&file_of(&options, &taken(&entries)), &[]).replay.lab()));
 }
 
 /// Long messages of each kind, from buffers that change under the card's hands.
@@ -323,10 +403,13 @@ fn a_file_that_is_cut_or_spoiled_gives_the_true_start_or_an_error() {
 #[test]
 fn inputs_that_no_lab_can_take_are_refused() {
     let options = lab_of("star:2");
+    let long_command = [vec![16, 0x81, 0x80, 0x80, 4], vec![b' '; (8 << 20) + 1]].concat();
     for (entry, cause) in [
         (&[5, 2][..], "the lab has no card number 2"),
         (&[13, 9, 1, 1], "the lab has no node number 9"),
         (&[1, 0xff, 0x7f, 1], "a turn has at most 1024 steps"),
+        (&[23, 2, 0, 0], "the lab has no card number 2"),
+        (&long_command, "a command has more than 8 MiB"),
         (&[120], "its form is unknown"),
         (&[2, 3, 99, 0, 0, 0, 0], "a digest's kind is unknown"),
         (b"\x10\x11{\"command\":\"\x7f\x7fx\"}", "there is no command `\\u{7f}\\u{7f}x`"),
@@ -345,7 +428,7 @@ fn the_header_gives_the_options_back() {
     let mut options = lab_of("torus:2x2,width=1x,speed=QDR");
     options.cards[0].node = options.topology.host_cas().last();
     (options.seed, options.fabric.m_key, options.fabric.lmc) = (u64::MAX, u64::MAX - 1, Some(2));
-    options.fabric.routing = Routing::UpDown;
+    (options.fabric.routing, options.check_send_buffers) = (Routing::UpDown, true);
     let own = b"features.blueflame = true\nidentity.board_id = 'a\"b\\c'";
     let profiles = Profile::names().flat_map(Profile::named).chain(Profile::from_toml(own));
     let partitions = Partitions::parse("\u{feff}a=0x1,ipoib : ALL=full ;\r\n".as_bytes()).ok();
@@ -358,9 +441,34 @@ fn the_header_gives_the_options_back() {
     }
     assert!(format!("{:?}", options.profile).contains(r#"a\"b\\c"#));
 
-    options.cards[0].name = "\x1b[2J".into();
-    let refusal = Packer::new(&Header::new(options, Duration::ZERO)).err().unwrap();
-    assert!(refusal.to_string().ends_with("a card is named \\u{1b}[2J"), "{refusal}");
+    for (name, cause) in [
+        ("\x1b[2J".into(), "a card is named \\u{1b}[2J"),
+        ("x".repeat(1025), "a name has more than 1024 bytes"),
+    ] {
+        options.cards[0].name = name;
+        let refusal = Packer::new(&Header::new(options.clone(), Duration::ZERO)).err().unwrap();
+        assert_eq!(refusal.to_string(), cause);
+    }
+}
+
+/// So an option that is added later leaves the recordings before it readable.
+#[test]
+fn an_option_that_a_header_lacks_has_its_usual_value() {
+    let options = lab_of("star:2");
+    let stored = json!({"topology": options.topology, "cards": options.cards, "fabric": {}});
+    let read: LabOptions = serde_json::from_value(stored).unwrap();
+    assert_eq!(format!("{read:?}"), format!("{options:?}"));
+}
+
+#[test]
+fn a_front_ends_message_takes_bounded_room_in_a_replay() {
+    let (options, code) = (lab_of("star:2"), fabric_sim::codes::NO_SM);
+    let (mut lab, entries) = recorded(&options);
+    lab.diagnose(None, ib_protocol::Diagnosis::new(code, "é".repeat(1 << 16)));
+    let file = file_of(&options, &taken(&entries));
+    let mut replay = Replay::new(open(&file).unwrap(), &[], [code]).unwrap();
+    assert_eq!(replay.advance().unwrap(), None);
+    assert_eq!(replay.lab().diagnoses()[0].diagnosis.message, "é".repeat(2048));
 }
 
 #[test]

@@ -54,12 +54,7 @@ impl FrontEnd for Attendant {
     }
 
     fn after_turn(&mut self, lab: &mut Lab) {
-        let mut journal = lock(&self.journal);
-        while let Some(event) = lab.poll_event() {
-            journal.chronicle.note(lab, &event);
-            journal.push(event);
-        }
-        journal.chronicle.follow_masters(lab);
+        lock(&self.journal).follow(lab);
     }
 }
 

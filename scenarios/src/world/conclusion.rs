@@ -11,8 +11,6 @@ use super::{MAX_PRINTED, PATIENCE, World};
 use crate::stop::{Result, Stop};
 use crate::{Card, LabRecord, LinkState, Run};
 
-/// How many events of each kind a run's record keeps.
-pub(super) const RECORDED_OF_EACH: usize = 2000;
 const CONSOLE_LINES: usize = 10;
 /// A shell's statuses for a program that it cannot execute, or cannot find.
 const NOT_STARTED: [i32; 2] = [126, 127];
@@ -45,12 +43,7 @@ impl World {
         let failure = outcome.as_ref().err().map(|failure| &failure.message);
         let evidence = failure.map(|told| self.evidence(&faults, told)).unwrap_or_default();
         if let (Some(record), Some(bench)) = (&mut run.lab, &self.bench) {
-            let mut journal = bench.journal();
-            let chronicle = std::mem::take(&mut journal.chronicle);
-            (record.programs, record.milestones) = (chronicle.programs, chronicle.milestones);
-            record.lids = chronicle.lids;
-            record.events = journal.latest(RECORDED_OF_EACH);
-            record.events_left_out = journal.total() - record.events.len();
+            bench.journal().complete(record);
             record.is_repeatable = bench.is_virtual();
         }
         self.jobs.clear();

@@ -5,14 +5,16 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use lab::args::Word;
-use lab::{Event, EventKind, Topic};
+use lab::{Event, EventKind, Lab, Topic};
 
 use super::chronicle::Chronicle;
 use super::stream::Stream;
 use super::unpolled::Unpolled;
-use crate::record::is_trouble;
+use crate::record::{LabRecord, is_trouble};
 use crate::stop::{Result, Stop};
 
+/// How many events of each kind a run's record keeps.
+const RECORDED_OF_EACH: usize = 2000;
 /// How many events of each kind are kept from before a turning point, and from after it.
 const AROUND: [usize; 2] = [100, 400];
 
@@ -38,7 +40,24 @@ impl Journal {
         journal.flush().map(|()| journal)
     }
 
-    pub fn push(&mut self, event: Event) {
+    /// Takes the lab's new events.
+    pub fn follow(&mut self, lab: &mut Lab) {
+        while let Some(event) = lab.poll_event() {
+            self.chronicle.note(lab, &event);
+            self.push(event);
+        }
+        self.chronicle.follow_masters(lab);
+    }
+
+    /// Gives the events and the chronicle to the record of a run that has ended.
+    pub fn complete(&mut self, record: &mut LabRecord) {
+        let Chronicle { programs, milestones, lids, .. } = std::mem::take(&mut self.chronicle);
+        (record.programs, record.milestones, record.lids) = (programs, milestones, lids);
+        record.events = self.latest(RECORDED_OF_EACH);
+        record.events_left_out = self.total() - record.events.len();
+    }
+
+    fn push(&mut self, event: Event) {
         self.write(|writer| {
             serde_json::to_writer(&mut *writer, &event)?;
             writer.write_all(b"\n")
@@ -89,12 +108,12 @@ impl Journal {
     }
 
     /// How many events there have been.
-    pub fn total(&self) -> usize {
+    fn total(&self) -> usize {
         self.streams.iter().map(Stream::end).sum()
     }
 
     /// The latest events of each kind, and those around the turning points, in order.
-    pub fn latest(&self, of_each: usize) -> Vec<Event> {
+    fn latest(&self, of_each: usize) -> Vec<Event> {
         let ends = self.streams.iter().flat_map(|s| s.since(s.end().saturating_sub(of_each)));
         in_order(ends.map(|(_, event)| event).chain(&self.kept))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use lab::Lab;
 
-use super::conclusion::{RECORDED_OF_EACH, record};
+use super::conclusion::record;
 use super::journal::Journal;
 use crate::{Run, Verdict};
 
@@ -19,7 +19,7 @@ impl Replayed {
 
     /// Takes the lab's new events.
     pub fn catch_up(&mut self, lab: &mut Lab) {
-        std::iter::from_fn(|| lab.poll_event()).for_each(|event| self.0.push(event));
+        self.0.follow(lab);
     }
 
     /// Completes the event log.
@@ -28,10 +28,9 @@ impl Replayed {
     }
 
     /// The replay as a run, for a [`Report`](crate::Report). `failure` is why it could not go on.
-    pub fn to_run(&self, lab: &Lab, failure: Option<String>) -> Run {
+    pub fn into_run(mut self, lab: &Lab, failure: Option<String>) -> Run {
         let mut record = record(lab);
-        record.events = self.0.latest(RECORDED_OF_EACH);
-        record.events_left_out = self.0.total() - record.events.len();
+        self.0.complete(&mut record);
         record.is_repeatable = true;
         let verdict = if failure.is_some() { Verdict::Failed } else { Verdict::Passed };
         let diagnoses = runtime::Summary::of(lab).lines(false);

@@ -54,6 +54,7 @@ struct Job {
 pub(crate) struct Checks {
     jobs: VecDeque<Job>,
     last_id: u64,
+    is_frozen: bool,
 }
 
 impl ControlError {
@@ -67,6 +68,11 @@ impl ControlError {
 }
 
 impl Checks {
+    /// For a lab whose clock stands still, so that no SA can be asked.
+    pub fn frozen() -> Self {
+        Self { is_frozen: true, ..Self::default() }
+    }
+
     /// `command` is a `check`.
     pub fn carry_out(&mut self, cluster: &mut Cluster, command: Command) -> Outcome {
         let Command::Check { hosts, without, each_failure, count, draw, job } = command else {
@@ -112,7 +118,9 @@ impl Checks {
         let ports = if is_any { check.ports_needing_sls() } else { Vec::new() };
         let ports = Vec::from_iter(ports.into_iter().filter_map(has_other_sa));
         let waits_for_sa = !ports.is_empty();
-        if waits_for_sa {
+        if waits_for_sa && self.is_frozen {
+            refuse!("this check needs path SLs from the SA, which a stopped replay cannot ask");
+        } else if waits_for_sa {
             cluster.fabric.ask_for_path_sls(self.last_id, ports, cluster.now);
         }
         Ok(Job { id: self.last_id, check, waits_for_sa })

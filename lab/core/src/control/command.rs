@@ -216,29 +216,18 @@ impl Command {
         }
     }
 
-    /// Whether it leaves the lab as it is.
+    /// Whether a replay that has stopped can answer it.
     pub(crate) fn only_looks(&self) -> bool {
         use Command::*;
-        matches!(
-            self,
-            Faults {}
-                | Status {}
-                | Nodes { .. }
-                | Ports { .. }
-                | Counters { .. }
-                | Qps { .. }
-                | Wqes { .. }
-                | Cqs { .. }
-                | Cqes { .. }
-                | Regions { .. }
-                | Routes { .. }
-                | Trace { .. }
-                | Groups {}
-                | Diagnoses { .. }
-                | Events { .. }
-                | Record { kinds: None }
-                | Help { .. }
-        )
+        match self {
+            Faults {} | Status {} | Groups {} | Help { .. } | Diagnoses { .. } => true,
+            Nodes { .. } | Ports { .. } | Counters { .. } | Routes { .. } | Trace { .. } => true,
+            Qps { .. } | Wqes { .. } | Cqs { .. } | Cqes { .. } | Regions { .. } => true,
+            Events { .. } | Check { .. } | Guests {} | Console { .. } | Problems {} => true,
+            Record { kinds } => kinds.is_none(),
+            Inject(_) | Clear { .. } | Sweep {} | SetGuid { .. } => false,
+            PowerOff { .. } | PowerOn { .. } | Freeze { .. } | Thaw { .. } => false,
+        }
     }
 
     fn of(entry: &Entry, fields: Fields) -> Result<Self, ControlError> {

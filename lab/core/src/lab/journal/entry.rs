@@ -14,9 +14,12 @@ use serde::{Deserialize, Serialize, Serializer};
 
 /// The most steps in one entry. It bounds the work that an entry can ask for.
 pub(super) const MAX_STEPS: u16 = 1024;
+/// The longest command or fault, as on the control socket. Parsed, it can be fifty times that.
+pub(super) const MAX_JSON: usize = 8 << 20;
 
 /// An [`Input`](crate::Input). A card is its index.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(super) enum Stored<'a> {
     /// By so many nanoseconds.
     Advance(u64),
@@ -60,6 +63,7 @@ pub(super) enum Stored<'a> {
 
 /// What follows an input. A question's number counts from 0 in each entry.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::EnumCount))]
 pub(super) enum Note<'a> {
     /// This question found other bytes in a host's memory than the shadow had.
     Changed(u64, #[serde(borrow)] Bytes<'a>),
@@ -231,5 +235,73 @@ impl fmt::Display for Stored<'_> {
             Self::Clear(id) => write!(f, "the end of fault {id}"),
             _ => f.write_str("a change around the lab"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::EnumCount;
+
+    use super::*;
+
+    /// Add a row for each new kind. To change a row is to break the recordings that users have.
+    #[track_caller]
+    fn check<T: Serialize + fmt::Debug + EnumCount>(rows: &[(T, &[u8])]) {
+        for (kind, (item, fields)) in (0..).zip(rows) {
+            let mut bytes = Vec::new();
+            append(&mut bytes, item);
+            assert_eq!(bytes, [&[kind][..], *fields].concat(), "{item:?}");
+        }
+        assert_eq!(rows.len(), T::COUNT, "a kind has no row");
+    }
+
+    #[test]
+    fn inputs_are_stored_as_format_1_has_them() {
+        use Stored::*;
+        use StoredObject::{Cq, Key, Node, Qp};
+        let (port, bytes) = (Port(1, 2), Bytes(&[9]));
+        let to = StoredAddress { lids: [3, 4], sl: 5, qps: [6, 7], pkey: 8, qkey: 9, grh: None };
+        let mad = &[1, 2, 1, 9, 3, 4, 5, 6, 7, 8, 9, 0];
+        let objects = [Node(1), Qp(2), Cq(3), Key(4)].map(Some);
+        check(&[
+            (Advance(300), &[0xac, 2]),
+            (Step { budget: 2, allows_bursts: true }, &[2, 1]),
+            (Timeout, &[]),
+            (Read(1, Region::Bar0, 3, 4), &[1, 1, 3, 4]),
+            (Write(1, Region::Bar2, 3, bytes), &[1, 2, 3, 1, 9]),
+            (Reset(1), &[1]),
+            (Memory(1), &[1]),
+            (Mapped(1), &[1]),
+            (DelegateMsixMasking(1), &[1]),
+            (PreferDoorbells(1), &[1]),
+            (GateLinks(1), &[1]),
+            (Packet(1, 2, bytes), &[1, 2, 1, 9]),
+            (Mad(port, bytes, to), mad),
+            (Listen(port, true), &[1, 2, 1]),
+            (Decline(port, bytes, to), mad),
+            (IsSm(port, false), &[1, 2, 0]),
+            (Control("{}"), b"\x02{}"),
+            (Inject { json: "{}", has_filter: true }, b"\x02{}\x01"),
+            (Clear(1), &[1]),
+            (Record, &[]),
+            (
+                Diagnose { card: Some(7), code: "a", objects, message: "b" },
+                &[1, 7, 1, b'a', 1, 0, 1, 1, 2, 2, 1, 3, 3, 1, 4, 4, 1, b'b'],
+            ),
+            (InGuest(1, 2), &[1, 2]),
+            (TellsOwners(2, true), &[2, 1]),
+            (Owner(1, 2, "a"), &[1, 2, 1, b'a']),
+        ]);
+    }
+
+    #[test]
+    fn notes_are_stored_as_format_1_has_them() {
+        check(&[
+            (Note::Changed(2, Bytes(&[9])), &[2, 1, 9]),
+            (Note::Failed(1, Failure::NotShared), &[1, 2]),
+            (Note::Yes(1), &[1]),
+            (Note::Digest(1, [2, 3, 4, 5]), &[1, 2, 3, 4, 5]),
+            (Note::Unfinished, &[]),
+        ]);
     }
 }

@@ -12,7 +12,7 @@ use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use serde::{Deserialize, Serialize};
 
 use super::Unrecordable;
-use super::entry::{Note, Stored, next_note, split};
+use super::entry::{MAX_JSON, Note, Stored, next_note, split};
 use super::tape::Digests;
 use crate::LabOptions;
 use crate::control::Command;
@@ -22,6 +22,8 @@ const FORMAT_VERSION: u32 = 1;
 pub(super) const LENGTH_BYTES: usize = 4;
 /// The header of the largest topology takes about half of this, and an entry seldom a MiB.
 const MAX_ENTRY: u32 = 128 << 20;
+/// Each event has a copy of its node's name.
+const MAX_NAME: usize = 1024;
 /// A message shows no more of what a file holds.
 const MAX_SHOWN: usize = 300;
 
@@ -82,6 +84,12 @@ impl Header {
         let mut header: Self =
             serde_json::from_slice(json).map_err(|error| ReadError::Header(shown(&error)))?;
         header.hcasim = shown(&header.hcasim);
+        let nodes = header.lab.topology.nodes().iter();
+        let names = nodes.flat_map(|it| [&it.name, &it.description].into_iter().chain(&it.alias));
+        let cards = header.lab.cards.iter().map(|card| &card.name);
+        if names.chain(cards).any(|name| name.len() > MAX_NAME) {
+            return Err(ReadError::Header(format!("a name has more than {MAX_NAME} bytes")));
+        }
         match header.lab.cards.iter().find(|card| printable(&card.name) != card.name) {
             Some(card) => Err(ReadError::Header(format!("a card is named {}", shown(&card.name)))),
             None => Ok(header),
@@ -113,7 +121,9 @@ impl Packer {
         let mut entry = vec![0; LENGTH_BYTES];
         serde_json::to_writer(&mut entry, header)?;
         close_entry(&mut entry).map_err(io::Error::other)?;
-        Header::parse(&entry[LENGTH_BYTES..]).map_err(io::Error::other)?;
+        if let Err(ReadError::Header(cause)) = Header::parse(&entry[LENGTH_BYTES..]) {
+            return Err(io::Error::other(cause));
+        }
         let frame = FrameInfo::new().block_size(BlockSize::Max256KB).block_checksums(true);
         let first_line = format!("{MAGIC}{FORMAT_VERSION}\n").into_bytes();
         let mut encoder = FrameEncoder::with_frame_info(frame, first_line);
@@ -219,6 +229,11 @@ impl Reader {
         digests: &mut Digests,
     ) -> Result<Entry<'a>, ReadError> {
         let (stored, mut rest) = split(entry).ok_or_else(|| self.damage("its form is unknown"))?;
+        if let Stored::Control(json) | Stored::Inject { json, .. } = stored
+            && json.len() > MAX_JSON
+        {
+            return Err(self.damage("a command has more than 8 MiB"));
+        }
         let (notes, mut is_unfinished) = (entry.len() - rest.len(), false);
         while !rest.is_empty() {
             let note;

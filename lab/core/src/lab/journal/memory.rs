@@ -244,6 +244,11 @@ mod tests {
         let recorded = accesses(&first, a, b);
         assert!((100..1000).contains(&recorded.iter().filter(|it| it.is_err()).count()));
 
+        // The questions, the shadow and the digests are part of the stored format.
+        let notes = digest_of(&first.lock().notes.entry);
+        let memory = u32::from_be_bytes(first.lock().digests()[Aspect::Memory as usize]);
+        assert_eq!((notes, memory), (0, 0));
+
         second.lock().notes.entry = first.lock().notes.entry.clone();
         second.lock().notes.begin(Some(0));
         let [a, b] = [0, 1].map(|card| Replayed { tape: second.clone(), card });

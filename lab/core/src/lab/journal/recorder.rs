@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use ib_protocol::Time;
+use ib_protocol::{Diagnosis, Time};
+use serde::Serialize;
 
-use super::entry::{Bytes, MAX_STEPS, Note, Stored, StoredObject, append};
+use super::entry::{Bytes, MAX_JSON, MAX_STEPS, Note, Stored, StoredObject, append};
 use super::file::{LENGTH_BYTES, close_entry};
 use super::memory::Recorded;
 use super::tape::{Aspect, Digests, Tape};
@@ -90,22 +91,22 @@ impl Recorder {
             }
             Input::IsSm(port, is_sm) => Stored::IsSm(port.into(), is_sm),
             Input::Control(ref command) => {
-                json = serde_json::to_string(command).or(Err(Unrecordable("that command")))?;
+                json = json_of(command)?;
                 Stored::Control(&json)
             }
             Input::Inject(injection, ref filter) => {
-                json = serde_json::to_string(injection).or(Err(Unrecordable("that fault")))?;
+                json = json_of(injection)?;
                 Stored::Inject { json: &json, has_filter: filter.is_some() }
             }
             Input::Clear(id) => Stored::Clear(id.0),
             Input::Record(_) => Stored::Record,
-            Input::Diagnose(card, ref diagnosis) => Stored::Diagnose {
-                card: card.map(|card| card.0),
-                code: diagnosis.code.name,
-                objects: StoredObject::all(&diagnosis.objects)
-                    .ok_or(Unrecordable("a front end's diagnosis about a card's own objects"))?,
-                message: &diagnosis.message,
-            },
+            Input::Diagnose(card, Diagnosis { code, ref objects, ref message, peer }) => {
+                let objects = StoredObject::all(objects).filter(|_| peer.is_none());
+                let objects = objects
+                    .ok_or(Unrecordable("a front end's diagnosis about a card's own objects"))?;
+                let card = card.map(|card| card.0);
+                Stored::Diagnose { card, code: code.name, objects, message }
+            }
             Input::InGuest(card, guest) => Stored::InGuest(card.0, guest.0),
             Input::TellsOwners(card, tells) => Stored::TellsOwners(card.0, tells),
             Input::Owner(card, qpn, owner) => Stored::Owner(card.0, qpn.0, owner),
@@ -177,6 +178,11 @@ impl Drop for Recorder {
             self.end(Some(Note::Unfinished));
         }
     }
+}
+
+fn json_of(command: &impl Serialize) -> Result<String, Unrecordable> {
+    let json = serde_json::to_string(command).ok().filter(|json| json.len() <= MAX_JSON);
+    json.ok_or(Unrecordable("a command of more than 8 MiB"))
 }
 
 fn nanos_until(time: Time, now: Time) -> u64 {

@@ -14,9 +14,13 @@ use super::entry::{Bytes, MAX_STEPS, Port, Stored};
 use super::file::{Ending, ReadError, Reader, shown};
 use super::memory::Replayed;
 use super::tape::{Aspect, Digests, Tape};
+use crate::control::Checks;
 use crate::fault::{FaultId, PacketFilter};
 use crate::lab::Tap;
 use crate::{CardId, GuestId, Input, Lab, LabError, PortId, Topic};
+
+/// The log and the events keep copies of a message, so a longer one is cut.
+const MAX_MESSAGE: usize = 4096;
 
 type Packets = mpsc::Receiver<(Time, Vec<u8>)>;
 
@@ -95,6 +99,7 @@ impl Replay {
     pub fn into_lab(mut self) -> Lab {
         self.tape.set_running(false);
         self.lab.journal = Some(Box::new(Journal::Frozen));
+        self.lab.checks = Checks::frozen();
         self.lab
     }
 
@@ -106,6 +111,10 @@ impl Replay {
             ending => ending,
         };
         self.entry = bytes;
+        if ending.is_some() || self.has_stopped() {
+            // No more names will come for the diagnoses that wait for one.
+            self.lab.log.release(Time::from_nanos(u64::MAX));
+        }
         Ok(ending)
     }
 
@@ -228,17 +237,18 @@ impl Replay {
                 Input::Inject(&injection, has_filter.then(tape).map(filter))
             }
             Stored::Clear(id) => Input::Clear(FaultId(id)),
-            Stored::InGuest(index, guest) => Input::InGuest(card(index)?, GuestId(guest)),
-            Stored::TellsOwners(index, tells) => Input::TellsOwners(card(index)?, tells),
-            Stored::Owner(index, qpn, owner) => Input::Owner(card(index)?, Qpn(qpn), owner),
             Stored::Record => Input::Record(&[]),
             Stored::Diagnose { card: index, code, objects, message } => {
                 let known = self.codes.iter().find(|known| known.name == code);
                 let known = known.ok_or_else(|| format!("there is no diagnosis `{code}`"))?;
+                let message = &message[..message.floor_char_boundary(MAX_MESSAGE)];
                 let mut diagnosis = Diagnosis::new(*known, printable(message));
                 diagnosis.objects.extend(objects.into_iter().flatten().map(Object::from));
                 Input::Diagnose(index.map(card).transpose()?, diagnosis)
             }
+            Stored::InGuest(index, guest) => Input::InGuest(card(index)?, GuestId(guest)),
+            Stored::TellsOwners(index, tells) => Input::TellsOwners(card(index)?, tells),
+            Stored::Owner(index, qpn, owner) => Input::Owner(card(index)?, Qpn(qpn), owner),
         };
         let _ = self.tape.run(&mut self.lab, input);
         Ok(())
