@@ -119,6 +119,12 @@ pub fn run(command: KitCommand) -> anyhow::Result<Status> {
         KitCommand::Make { folder, arguments } => {
             let has_rules = ["Kbuild", "Makefile"].iter().any(|name| folder.join(name).is_file());
             ensure!(has_rules, "{} has no Kbuild file and no Makefile", folder.display());
+            let path = folder.canonicalize()?.display().to_string();
+            ensure!(
+                !path.contains(char::is_whitespace),
+                "the kernel's Makefile takes no space in a module's path, as in {path}; \
+                 copy it to another place"
+            );
             return run_with_headers(&folder, |headers, folder| {
                 let mut place = OsString::from("M=");
                 place.push(folder);

@@ -1,13 +1,18 @@
 """What a lab knows about a test that has failed."""
 
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from .errors import Error, Refused, printable
+from .lab import RECORDING
 from .sharing import Loan
 
 SHOWN_LINES = 20
+#: A lab writes its recording every 0.1 s.
+RECORDING_DELAY = 0.5
 
 #: A title, and the text under it.
 Section = tuple[str, str]
@@ -35,6 +40,7 @@ def gather(loan: Loan, folder: Path) -> list[Section]:
                 "utf-8", errors="replace"
             )
         sections.append(("hcasim log", printable(f"{log}{error}")))
+    files += _save_recording(loan.lab.directory / RECORDING, folder / RECORDING)
     return [*sections, ("hcasim files", "\n".join([str(folder), *files]))]
 
 
@@ -76,3 +82,14 @@ def _save_capture(loan: Loan, path: Path) -> str:
     return (
         f"{path}: {'all' if capture.complete else 'the last'} {capture.packets} packets"
     )
+
+
+def _save_recording(source: Path, path: Path) -> list[str]:
+    path.unlink(missing_ok=True)
+    if not source.exists():
+        return []
+    time.sleep(RECORDING_DELAY)
+    # It holds the guests' data.
+    path.touch(0o600, exist_ok=False)
+    shutil.copyfile(source, path)
+    return [f"{path}: the lab's life so far, for `hcasim replay`"]

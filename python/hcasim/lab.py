@@ -21,6 +21,8 @@ from .guest import Guest
 #: How many MiB of the latest packets a lab keeps unless it is told.
 KEPT_PACKETS = 16
 SHOWN_EVENTS = 10
+#: Where in its directory a lab records if its option `record` names no file.
+RECORDING = "lab.rec"
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ class Lab:
         directory = tempfile.mkdtemp(prefix="hcasim-")
         program = os.environ.get("HCASIM") or "hcasim"
         command = [program, "up", f"--control={directory}", f"--owner={os.getpid()}"]
-        command += flags({"keep_packets": KEPT_PACKETS, **options})
+        for flag in flags({"keep_packets": KEPT_PACKETS, **options}):
+            is_bare = flag == "--record"
+            command.append(f"{flag}={directory}/{RECORDING}" if is_bare else flag)
         try:
             if shutil.which(program) is None:
                 raise Error(

@@ -135,11 +135,11 @@ def pytest_runtest_makereport(
         pytest.skip.Exception
     ):
         use.loan.is_spoilt = True
-    if report.failed:
         if call.when != "teardown":
-            # The sections show them, so the teardown need not fail for them again.
+            # They belong to this failure, even an expected one, and not to the teardown.
             with suppress(Error):
                 use.loan.take_problems()
+    if report.failed:
         for title, text in use.sections or _gather(item, use):
             # There it is also part of the failure in a JUnit file.
             if add_section := getattr(report.longrepr, "addsection", None):

@@ -13,6 +13,8 @@ import hcasim
 import pytest
 
 SHARING = """
+import pytest
+
 seen = {}
 
 def test_leaves_a_mess(lab):
@@ -44,6 +46,10 @@ def test_gets_another_after_that_and_spoils_it(lab):
 
 def test_with_no_lab():
     assert not seen["second"].exists()
+
+@pytest.mark.xfail(strict=True)
+def test_a_known_bug_with_a_kernel_report(lab):
+    lab["node1"].run("echo '<4>WARNING: CPU: 0 PID: 1 at known.c:1' >/dev/kmsg; false")
 """
 
 
@@ -51,9 +57,12 @@ def test_labs_are_shared_where_that_is_safe_and_a_failure_gets_its_evidence(pyte
     pytester.makeini("[pytest]\nhcasim_options =\n  hosts = 1\n  profile = connectx5")
     pytester.makepyfile(test_inner=SHARING)
     result = pytester.runpytest_subprocess(
-        "-n1", "--hcasim-artifacts=out", "--junitxml=junit.xml"
+        "-n1",
+        "--hcasim-option=record",
+        "--hcasim-artifacts=out",
+        "--junitxml=junit.xml",
     )
-    result.assert_outcomes(passed=3, failed=1)
+    result.assert_outcomes(passed=3, failed=1, xfailed=1)
 
     failure = ElementTree.parse(pytester.path / "junit.xml").find(".//failure").text
     for shown in result.stdout.str(), failure:
@@ -74,6 +83,12 @@ def test_labs_are_shared_where_that_is_safe_and_a_failure_gets_its_evidence(pyte
     pings = subprocess.run(tshark, capture_output=True, text=True, check=True).stdout
     assert "5ca1ab1e" in pings
     assert "feedface" not in pings
+    assert (folder / "lab.rec").stat().st_mode & 0o777 == 0o600
+    replay = [os.environ["HCASIM"], "replay", folder / "lab.rec"]
+    replayed = subprocess.run(
+        [*replay, "--events=/dev/stdout"], capture_output=True, check=True
+    )
+    assert b'"code":"dma-blocked"' in replayed.stdout
 
 
 def test_each_worker_has_a_lab_of_its_own(pytester):

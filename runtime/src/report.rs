@@ -4,10 +4,10 @@ use std::fmt;
 use std::io::{self, Write};
 
 use ib_protocol::Severity;
-use ib_protocol::diagnosis::Code;
 use lab::fault::FaultStatus;
-use lab::{CardId, Lab, LoggedDiagnosis};
+use lab::{Lab, LoggedDiagnosis};
 use rustc_hash::FxHashMap;
+use serde_json::Value;
 
 /// A lab whose partitions are not as their file says tests something else than was meant.
 pub(crate) const WRONG_PARTITIONS: &str = "partition-file";
@@ -19,15 +19,16 @@ const PRINTED_OF_PARTITIONS: u64 = 50;
 /// The notes that explain an error that a program gets, so they are always printed.
 const EXPLANATIONS: [&str; 2] = ["retries-exceeded", "connection-rejected"];
 
-fn is_shown(code: Code, with_notes: bool) -> bool {
-    code.severity != Severity::Note || with_notes || EXPLANATIONS.contains(&code.name)
+fn is_shown(code: &str, is_note: bool, with_notes: bool) -> bool {
+    !is_note || with_notes || EXPLANATIONS.contains(&code)
 }
 
 /// Prints the first few diagnoses of each kind as they happen.
 pub struct Printer {
     output: Box<dyn Write + Send>,
     with_notes: bool,
-    printed: FxHashMap<(Option<CardId>, &'static str), u64>,
+    /// By origin and code.
+    printed: FxHashMap<(String, String), u64>,
 }
 
 impl Printer {
@@ -40,19 +41,30 @@ impl Printer {
     pub fn catch_up(&mut self, lab: &mut Lab) {
         while let Some(news) = lab.poll_diagnosis() {
             let code = news.diagnosis.code;
-            if !is_shown(code, self.with_notes) {
-                continue;
-            }
-            let printed = self.printed.entry((news.card, code.name)).or_default();
-            *printed += 1;
-            let (count, origin) = (*printed, &news.origin);
-            let most =
-                if code.name == WRONG_PARTITIONS { PRINTED_OF_PARTITIONS } else { PRINTED_OF_EACH };
-            if count <= most {
-                self.line(format_args!("{origin}: {}", news.diagnosis));
-            } else if count == most + 1 {
-                self.line(format_args!("{origin}: from here on, [{}] is only counted", code.name));
-            }
+            self.print(&news.origin, code.name, code.severity == Severity::Note, &news.diagnosis);
+        }
+    }
+
+    /// Prints a `diagnosis` event that has come from a lab's control socket.
+    pub fn print_event(&mut self, event: &Value) {
+        let [node, code, severity, message] = ["node", "code", "severity", "message"]
+            .map(|field| event[field].as_str().unwrap_or_default());
+        let is_note = severity == Severity::Note.to_string();
+        self.print(node, code, is_note, &format_args!("{severity} [{code}] {message}"));
+    }
+
+    fn print(&mut self, origin: &str, code: &str, is_note: bool, text: &dyn fmt::Display) {
+        if !is_shown(code, is_note, self.with_notes) {
+            return;
+        }
+        let printed = self.printed.entry((origin.to_owned(), code.to_owned())).or_default();
+        *printed += 1;
+        let count = *printed;
+        let most = if code == WRONG_PARTITIONS { PRINTED_OF_PARTITIONS } else { PRINTED_OF_EACH };
+        if count <= most {
+            self.line(format_args!("{origin}: {text}"));
+        } else if count == most + 1 {
+            self.line(format_args!("{origin}: from here on, [{code}] is only counted"));
         }
     }
 
@@ -90,7 +102,11 @@ impl Summary {
     pub fn lines(&self, with_notes: bool) -> Vec<String> {
         let (mut firsts, mut counts) = (Vec::new(), FxHashMap::<_, u64>::default());
         let key = |logged: &LoggedDiagnosis| (logged.card, logged.diagnosis.code.name);
-        for logged in self.diagnoses.iter().filter(|it| is_shown(it.diagnosis.code, with_notes)) {
+        for logged in &self.diagnoses {
+            let code = logged.diagnosis.code;
+            if !is_shown(code.name, code.severity == Severity::Note, with_notes) {
+                continue;
+            }
             let count = counts.entry(key(logged)).or_default();
             firsts.extend((*count == 0).then_some(logged));
             *count += logged.count;

@@ -13,6 +13,7 @@ use runtime::control::{
 };
 use serde_json::Value;
 
+use super::diagnoses::Diagnoses;
 use super::prefix::Prefixed;
 use super::terminal::Terminal;
 use super::{ExecArgs, shell};
@@ -31,13 +32,18 @@ enum Ending {
 }
 
 pub fn run(args: &ExecArgs, directory: &Path) -> anyhow::Result<Status> {
-    let guests = list(directory, "guests")?.len();
+    let rows = list(directory, "guests")?;
+    let guests = rows.len();
     for node in &args.on {
         ensure!(*node <= guests, "--on node{node}: the lab's last guest is node{guests}");
     }
     let nodes = Vec::from_iter((1..=guests).filter(|&node| args.chooses(node)));
     ensure!(!nodes.is_empty(), "the lab has no Linux guest");
+    for node in nodes.iter().filter(|&&node| rows[node - 1]["state"] == "frozen") {
+        eprintln!("hcasim: node{node} is frozen; the command waits until it is thawed");
+    }
     let known = list(directory, "problems")?;
+    let diagnoses = Diagnoses::follow(directory)?;
 
     let endings = match nodes[..] {
         [node] if args.is_interactive() => vec![open_shell(args, directory, node)],
@@ -48,6 +54,7 @@ pub fn run(args: &ExecArgs, directory: &Path) -> anyhow::Result<Status> {
             threads.map(|it| it.join().unwrap_or_else(|_| Err(anyhow!("a panic")))).collect()
         }),
     };
+    diagnoses.finish()?;
     let (mut status, mut told) = (Status::Success, String::new());
     for (node, ending) in nodes.iter().zip(endings) {
         let complaint = match ending? {

@@ -1,5 +1,6 @@
 //! `hcasim exec`: boots guests and runs a command, or a shell, in them.
 
+mod diagnoses;
 mod ipxe;
 mod join;
 mod prefix;

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::Context;
 use qemu_glue::guest::{GuestError, GuestState};
+use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
 use rustix::process::{self, Pid, PidfdFlags};
 use signal_hook::consts::SIGTERM;
 
@@ -18,6 +20,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 pub fn run(args: &UpArgs) -> anyhow::Result<Status> {
     process::setsid()?;
+    let inherited = take_inherited()?;
     if let Some(owner) = args.owner.and_then(Pid::from_raw) {
         let owner = process::pidfd_open(owner, PidfdFlags::empty())
             .with_context(|| format!("--owner {owner}"))?;
@@ -31,6 +34,8 @@ pub fn run(args: &UpArgs) -> anyhow::Result<Status> {
     Session::run(&args.lab, &args.guest, &args.hosts.uml, hosts, |session| {
         session.boot(hosts)?;
         session.open(!args.hosts.no_wait)?;
+        // Not sooner, as an option may name one, such as /dev/fd/63.
+        drop(inherited);
         detach().or(Err(GuestError::Cancelled))?;
         while !session.is_cancelled() {
             std::thread::sleep(TICK);
@@ -42,6 +47,24 @@ pub fn run(args: &UpArgs) -> anyhow::Result<Status> {
         })?;
         Ok(Status::Success)
     })
+}
+
+/// The caller's descriptors above the standard three, which no guest gets from now on. Whoever waits
+/// for the end of such a pipe, or for such a lock, would otherwise wait for the lab's end.
+#[allow(unsafe_code, reason = "an inherited descriptor is known only by its number")]
+fn take_inherited() -> io::Result<Vec<OwnedFd>> {
+    let mut inherited = Vec::new();
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let Ok(number @ 3..) = entry?.file_name().to_string_lossy().parse() else { continue };
+        // SAFETY: it is listed as open, and there is no other thread yet that could close it.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+        if !fcntl_getfd(descriptor)?.contains(FdFlags::CLOEXEC) {
+            fcntl_setfd(descriptor, FdFlags::CLOEXEC)?;
+            // SAFETY: nothing else owns it, as all that this process has opened has that flag.
+            inherited.push(unsafe { OwnedFd::from_raw_fd(number) });
+        }
+    }
+    Ok(inherited)
 }
 
 /// Tells `up` that the lab is ready, and lets go of it and its terminal.

@@ -144,6 +144,8 @@ fn symbols_are_fetched_once_for_a_kernel_or_it_is_told_why_not() {
 fn what_cannot_be_a_modules_folder_is_refused_before_any_work() {
     let home = Home::new();
     assert!(home.run(&["make", "."], 2).contains("no Kbuild file and no Makefile"));
+    fs::write(home.file("Kbuild"), "").unwrap();
+    assert!(home.run(&["make", "."], 2).contains("no space in a module's path"));
     let (_, refusal) = expect_status(home.kit(&["run", "make"]).current_dir("/usr/bin"), 2);
     assert!(refusal.contains("hide /usr/bin"), "{refusal}");
     assert!(home.builds().is_empty());

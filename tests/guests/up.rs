@@ -96,7 +96,11 @@ fn a_lab_stays_up_for_commands_and_for_the_readmes_test() {
     // What a lab that was killed leaves behind.
     drop(UnixListener::bind(lab.0.path().join("control.sock")).unwrap());
     alone(|| {
-        lab.up(&[&BOTH_FAMILIES[..], &["--pcap=all.pcap"]].concat(), 0);
+        // It would never return if the lab held on to the pipe on descriptor 3.
+        let mut up = Command::new("sh");
+        up.args(["-c", r#"exec "$0" up --control=. --owner=$PPID "$@" 3>&1"#]);
+        up.arg(lab.hcasim(&[]).get_program()).current_dir(lab.path()).args(BOTH_FAMILIES);
+        expect_status(up.args(["--pcap=all.pcap", "--fail-on=connection-rejected"]), 0);
         assert_has(&lab.up(&[], 2), &["a lab already runs in"]);
 
         let bytes = b"\0\xff\r\nno end of line";
@@ -111,6 +115,15 @@ fn a_lab_stays_up_for_commands_and_for_the_readmes_test() {
         assert_eq!(stderr, "hcasim: the command failed on node2 (exit status: 1)\n");
 
         assert_has(&crate::python::pytest(&["--hcasim-join", lab.path()]), &["1 passed"]);
+
+        // Each command is shown its own diagnosis, and fails for it.
+        for port in ["7998", "7999"] {
+            let mut unheard = lab.join("node1", &format!("rping -c -a node2 -p {port} || true"));
+            let stderr = expect_status(&mut unheard, 1).1;
+            let shown = stderr.lines().filter(|it| it.starts_with("hcasim: node1: note ["));
+            assert!(matches!(Vec::from_iter(shown)[..], [only] if only.contains(port)), "{stderr}");
+            assert_has(&stderr, &["hcasim: --fail-on connection-rejected: node1"]);
+        }
 
         lab.ctl("inject link-down switch1");
         let warn = "echo '<4>WARNING: CPU: 0 PID: 1 at planted.c:1' >/dev/kmsg";
@@ -155,7 +168,11 @@ fn switch_power(lab: &Lab, victim: usize, witness: &str) {
     lab.ctl(&format!("freeze {node}"));
     ping(1);
     assert_eq!([lab.state(victim), port()], ["frozen", "ACTIVE"]);
+    let mut late = lab.join(node, "true").stderr(Stdio::piped()).spawn().unwrap();
+    let notice = BufReader::new(late.stderr.as_mut().unwrap()).lines().next();
+    assert_has(&notice.unwrap().unwrap(), &["is frozen"]);
     lab.ctl(&format!("thaw {node}"));
+    assert!(late.wait().unwrap().success());
     ping(0);
 
     let doomed = lab.background(node, "touch /tmp/before; sleep 600");

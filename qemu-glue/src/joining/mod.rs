@@ -2,6 +2,7 @@
 
 mod command;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -179,8 +180,16 @@ impl GuestServer {
                 rows.push(row(Some(guest), "guest-failed", None, title, &text));
             }
         }
-        let objections = self.0.strictness.objections(summary);
-        rows.extend(objections.iter().map(|text| row(None, "diagnosis", None, text, text)));
+        // The count makes a repeat news, so that it fails each command that causes it.
+        let mut by_code = BTreeMap::new();
+        for logged in &summary.diagnoses {
+            let (count, latest) = by_code.entry(logged.diagnosis.code.name).or_insert((0, logged));
+            (*count, *latest) = (*count + logged.count, logged);
+        }
+        for (count, logged) in by_code.into_values() {
+            let objection = self.0.strictness.objection(logged);
+            rows.extend(objection.map(|text| row(None, "diagnosis", Some(count), &text, &text)));
+        }
         rows.into()
     }
 
