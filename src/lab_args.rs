@@ -21,6 +21,7 @@ use crate::profile_args::ProfileArgs;
 use crate::sm_args::SmArgs;
 use crate::status::Status;
 use crate::strict_args::StrictArgs;
+use crate::topology::name_map::NameMapArgs;
 use crate::topology::{self, RoutingName};
 
 const CAS_WITH_NO_HOSTS: usize = 2;
@@ -28,10 +29,13 @@ const CAS_WITH_NO_HOSTS: usize = 2;
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Lab")]
 pub struct LabArgs {
-    /// Output of ibnetdiscover, an ibsim net file, or a generator such as fat-tree:8
-    /// [default: one switch]
+    /// Output of ibnetdiscover or iblinkinfo, a .lst or db_csv file, an ibsim net file, or a
+    /// generator such as fat-tree:8 [default: one switch]
     #[arg(long, value_name = "FILE|GENERATOR")]
     topology: Option<PathBuf>,
+
+    #[command(flatten)]
+    names: NameMapArgs,
 
     /// Put a card, such as node1, in place of that CA [default: the CAs in file order]
     #[arg(long, value_name = "CARD=NAME|GUID")]
@@ -232,12 +236,14 @@ impl LabArgs {
 
     fn load_topology(&self, cas_by_default: usize, ports: u8) -> anyhow::Result<Topology> {
         let source = self.topology.as_deref().map(topology::source::read).transpose()?;
+        let mut topology = match source {
+            Some(source) => source.topology,
+            None => Topology::star(cas_by_default, ports)?,
+        };
+        self.names.apply(&mut topology)?;
         self.partitions.iter().try_for_each(|path| claims::input(path))?;
         self.pcap.iter().chain(&self.record).try_for_each(|path| Output::file(path).claim())?;
-        match source {
-            Some(source) => Ok(source.topology),
-            None => Ok(Topology::star(cas_by_default, ports)?),
-        }
+        Ok(topology)
     }
 
     fn fabric_options(&self, lab: &LabOptions) -> anyhow::Result<FabricOptions> {

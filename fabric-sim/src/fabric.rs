@@ -196,11 +196,13 @@ impl Fabric {
     fn work(&mut self, now: Time) {
         self.power_on(now);
         for _ in 0..MADS_PER_POLL {
-            let delivery = self.network.serve_next(now);
-            if let Some(delivery) = delivery.and_then(|one| self.network.intercept_mad(one)) {
+            // A MAD is lent from here on: copying it would be much of a large sweep's time.
+            let Some(delivery) = &mut self.network.next_delivery() else { break };
+            if !self.network.holds_smp(delivery)
+                && self.network.serve(delivery, now)
+                && !self.network.holds_mad(delivery)
+            {
                 self.dispatch(delivery, now);
-            } else if !self.network.has_deliveries() {
-                break;
             }
         }
         let link_changed = std::mem::take(&mut self.network.watched_changed);
@@ -210,24 +212,22 @@ impl Fabric {
         if !self.network.has_deliveries() {
             sm.step(now);
         }
-        while let Some(outgoing) = sm.poll() {
-            match outgoing {
-                Outgoing::Request(mad, to) => self.network.send_mad(*port, &mad, to, now),
-                Outgoing::Answer(mad, from) => self.network.reply(*port, mad, from, now),
-                Outgoing::Diagnosis(diagnosis) => self.network.diagnose(diagnosis),
-            }
-        }
+        sm.drain(|outgoing| match outgoing {
+            Outgoing::Request(mad, to) => self.network.send_mad(*port, mad, to, now),
+            Outgoing::Answer(mad, from) => self.network.reply(*port, mad, from, now),
+            Outgoing::Diagnosis(diagnosis) => self.network.diagnose(diagnosis.clone()),
+        });
     }
 
-    fn dispatch(&mut self, delivery: Arrival, now: Time) {
-        let Arrival { at, mad, from } = &delivery;
+    fn dispatch(&mut self, delivery: &Arrival, now: Time) {
+        let Arrival { at, mad, from } = delivery;
         if let Some((_, sm)) = self.sm.as_mut().filter(|(port, _)| port == at)
             && sm.receive(mad, from, now)
         {
             return;
         }
         if let Some(inquiry) = self.inquiries.answered_by(mad) {
-            self.take_segment(inquiry, &delivery, now);
+            self.take_segment(inquiry, delivery, now);
         } else if self.listeners.contains(at) {
             let (mad, from) = (Box::new(*mad), Box::new(*from));
             self.network.outputs.push_back(Output::Mad { port: *at, mad, from });

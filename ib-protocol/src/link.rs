@@ -56,16 +56,27 @@ pub enum Speed {
     Edr,
     Hdr,
     Ndr,
+    /// It has fields of its own in PortInfo, whose older ones show it as NDR.
+    Xdr,
 }
 
 impl Speed {
     /// Every speed, slowest first.
-    pub const ALL: &[Self] =
-        &[Self::Sdr, Self::Ddr, Self::Qdr, Self::Fdr10, Self::Fdr, Self::Edr, Self::Hdr, Self::Ndr];
+    pub const ALL: &[Self] = &[
+        Self::Sdr,
+        Self::Ddr,
+        Self::Qdr,
+        Self::Fdr10,
+        Self::Fdr,
+        Self::Edr,
+        Self::Hdr,
+        Self::Ndr,
+        Self::Xdr,
+    ];
 
     /// The usual name, such as `FDR10`.
     pub const fn name(self) -> &'static str {
-        ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR"][self as usize]
+        ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"][self as usize]
     }
 
     /// The speed of that name, in either case.
@@ -75,19 +86,19 @@ impl Speed {
 
     /// The nominal rate of one lane, in Mb/s.
     pub const fn lane_mbps(self) -> u32 {
-        [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000][self as usize]
+        [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000][self as usize]
     }
 
-    const fn bit(self) -> u8 {
-        1 << self as u8
+    const fn bit(self) -> u16 {
+        1 << self as u16
     }
 }
 
 macro_rules! sets {
-    ($($(#[$meta:meta])* $set:ident of $member:ident;)*) => {$(
+    ($($(#[$meta:meta])* $set:ident($bits:ty) of $member:ident;)*) => {$(
         $(#[$meta])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-        pub struct $set(u8);
+        pub struct $set($bits);
 
         impl $set {
             /// Exactly these.
@@ -143,9 +154,9 @@ macro_rules! sets {
 
 sets! {
     /// A set of widths.
-    Widths of Width;
+    Widths(u8) of Width;
     /// A set of speeds.
-    Speeds of Speed;
+    Speeds(u16) of Speed;
 }
 
 impl Widths {
@@ -166,22 +177,33 @@ impl Widths {
 impl Speeds {
     /// Joins the three fields that hold speeds: PortInfo's two, and Mellanox's for FDR10.
     pub const fn from_fields(base: u8, extended: u8, vendor: u8) -> Self {
-        Self(base & 7 | (vendor & 1) << 3 | (extended & 0xf) << 4)
+        Self((base & 7 | (vendor & 1) << 3 | (extended & 0xf) << 4) as u16)
+    }
+
+    /// The same speeds, with XDR as one of PortInfo's second extended speed fields has it.
+    #[must_use]
+    pub const fn with_second(self, second: u8) -> Self {
+        Self(self.0 & 0xff | (second as u16 & 1) << 8)
+    }
+
+    /// XDR, as PortInfo's second extended speed fields hold it.
+    pub(crate) const fn second_bits(self) -> u8 {
+        (self.0 >> 8 & 1) as u8
     }
 
     /// SDR to QDR, as PortInfo's speed fields hold them.
     pub const fn base_bits(self) -> u8 {
-        self.0 & 7
+        (self.0 & 7) as u8
     }
 
-    /// FDR and above, as PortInfo's extended speed fields hold them.
+    /// FDR to NDR, as PortInfo's extended speed fields hold them.
     pub(crate) const fn extended_bits(self) -> u8 {
-        self.0 >> 4
+        (self.0 >> 4 & 0xf) as u8
     }
 
     /// FDR10, as Mellanox's extended PortInfo holds it.
     pub(crate) const fn vendor_bits(self) -> u8 {
-        self.0 >> 3 & 1
+        (self.0 >> 3 & 1) as u8
     }
 }
 

@@ -50,6 +50,11 @@ pub fn number(text: &str) -> Option<u64> {
 }
 
 fn tidy(text: &str) -> String {
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~' | b'\t' | b'\n');
+    // With no early exit, many bytes are looked at together.
+    if text.bytes().fold(true, |all, byte| all & is_plain(byte)) {
+        return text.to_owned();
+    }
     let mut tidied = String::with_capacity(text.len());
     let is_invisible = |c: &char| matches!(c, '\0' | '\x1a' | '\u{200b}' | '\u{feff}');
     let mut chars = text.chars().filter(|c| !is_invisible(c)).peekable();

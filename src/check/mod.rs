@@ -23,6 +23,7 @@ pub use self::sections::to_text;
 use crate::files::{claims, read_at_most, save};
 use crate::status::Status;
 use crate::topology::RoutingName;
+use crate::topology::name_map::NameMapArgs;
 
 const MAX_HOSTS_FILE: usize = 16 << 20;
 /// How often a lab that waits for its SA is asked whether it is done.
@@ -45,13 +46,16 @@ pub struct CheckArgs {
     #[arg(long, value_name = "FILE|GENERATOR", group = "source")]
     topology: Option<PathBuf>,
 
+    #[command(flatten)]
+    names: NameMapArgs,
+
     /// The tables, from dump_fts, ibroute, OpenSM or ibdiagnet, with SL-to-VL tables and path SLs
     /// if there are any. A folder stands for the dumps in it, and - for standard input
     #[arg(long, value_name = "FILE", num_args = 1.., group = "source")]
     tables: Vec<PathBuf>,
 
     /// Take the tables of the lab that runs in this directory, whichever SM wrote them
-    #[arg(long, value_name = "DIR", group = "source", conflicts_with_all = ["topology", "tables"])]
+    #[arg(long, value_name = "DIR", group = "source", conflicts_with_all = ["topology", "tables", "node_name_map"])]
     join: Option<PathBuf>,
 
     /// How the built-in SM routes [default: min-hop]
@@ -129,7 +133,8 @@ fn check_here(args: &CheckArgs, options: CheckOptions) -> anyhow::Result<Report>
         Some(source) => source.clone(),
         None => source::topology_beside(&args.tables)?,
     };
-    let topology = crate::topology::source::read(&source)?.topology;
+    let mut topology = crate::topology::source::read(&source)?.topology;
+    args.names.apply(&mut topology)?;
     let mut meter = Meter::new();
     let snapshot = if args.tables.is_empty() {
         let mut fabric = FabricOptions::default();

@@ -62,7 +62,7 @@ fn converse(args: &CtlArgs) -> anyhow::Result<()> {
             Ok(())
         });
     }
-    let command = Command::from_words(&args.words)?;
+    let command = with_file(Command::from_words(&args.words)?)?;
     match &command {
         Command::Events { .. } if args.follow => {
             follow::follow(connect(args)?, command, args.json)?
@@ -84,6 +84,15 @@ fn execute(args: &CtlArgs, client: &mut Client, command: &Command) -> Result<Val
     crate::check::ask_lab(client, &command)
 }
 
+/// Reads the file that a command names, if it does.
+fn with_file(mut command: Command) -> anyhow::Result<Command> {
+    command.read_file(|name| {
+        let read = || read_at_most(std::fs::File::open(name)?, Command::MAX_TEXT);
+        read().with_context(|| ib_protocol::text::printable(name))
+    })?;
+    Ok(command)
+}
+
 fn connect(args: &CtlArgs) -> anyhow::Result<Client> {
     Ok(Client::connect(&lab_directory::find("--join", args.join.as_deref())?)?)
 }
@@ -100,7 +109,8 @@ fn read_commands(path: &Path) -> anyhow::Result<Vec<(String, Command)>> {
     let lines = text.lines().map(str::trim).zip(1..);
     let parse = |(line, number): (&str, u32)| {
         let place = format!("{name}:{number}");
-        let command = line.parse().with_context(|| place.clone())?;
+        let read = || with_file(line.parse()?);
+        let command = read().with_context(|| place.clone())?;
         Ok((place, command))
     };
     lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(parse).collect()

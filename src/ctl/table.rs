@@ -43,6 +43,10 @@ pub fn show(command: &Command, answer: &Value) -> String {
         }
         Command::Check { .. } => serde::Deserialize::deserialize(answer)
             .map_or_else(|_| record(answer), |report| crate::check::to_text(&report)),
+        Command::LoadPartitions { .. } => {
+            let warnings = answer["warnings"].as_array().into_iter().flatten();
+            warnings.map(|warning| cell("", warning) + "\n").collect()
+        }
         Command::Help { .. } if answer.is_object() => help_for_one(answer),
         Command::Qps { qp: Some(_), .. } if rows.len() == 1 => record(&rows[0]),
         Command::Qps { .. } => table(rows, QP_DETAILS),

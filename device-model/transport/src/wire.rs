@@ -1,7 +1,7 @@
 //! Between the QPs and the ports: loopback, and the checks on a packet's way in and out.
 
 use ib_protocol::diagnosis::{Object, Result};
-use ib_protocol::mad::{Counter, PortState};
+use ib_protocol::mad::{Counter, Mad, PortState};
 use ib_protocol::packet::{Lrh, Transport, View};
 use ib_protocol::{Diagnosis, Lid, Packet, Qpn, bail, diagnosis};
 
@@ -10,6 +10,15 @@ use crate::{Adapter, Engine, LOG, QpState, Traffic};
 
 /// The most that headers and CRCs add to an MTU.
 const MAX_OVERHEAD: usize = Packet::MAX_LEN - 4096;
+
+/// Shows the port and the firmware a packet for QP0 or QP1, and says whether the firmware took it.
+#[inline(never)]
+fn offer_mad(card: &mut impl Adapter, port: u8, view: &View<'_>) -> bool {
+    if let Some(mad) = Mad::from_packet(view) {
+        card.agent_mut().port_mut(port).overhear(&mad, view.lrh.slid());
+    }
+    card.takes_mad(port, view)
+}
 
 #[cold]
 fn report_on(card: &mut impl Adapter, object: Object, mut diagnosis: Box<Diagnosis>) {
@@ -138,7 +147,7 @@ impl<A: Adapter> Engine<A> {
         }
         let special = wire_number <= Qpn::GSI;
         if special {
-            if card.takes_mad(port, view) {
+            if offer_mad(card, port, view) {
                 return Ok(());
             } else if wire_number == Qpn::GSI {
                 card.watch_mad(Traffic::Received, packet);

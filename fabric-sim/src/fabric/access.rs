@@ -7,7 +7,7 @@ use ib_protocol::{Guid, Lid, Time};
 
 use super::{Fabric, FabricError};
 use crate::intercept::{Arrival, Crossing, Intercepts, Restriction};
-use crate::{NodeId, PortId, topology};
+use crate::{NodeId, Partitions, PortId, Topology, topology};
 
 #[allow(missing_docs, reason = "see `intercept`")]
 impl Fabric {
@@ -24,20 +24,20 @@ impl Fabric {
     }
 
     pub fn resume_mad(&mut self, arrival: Arrival, now: Time) {
-        self.dispatch(arrival, now);
+        self.dispatch(&arrival, now);
         self.note_sm();
     }
 
-    pub fn resume_smp(&mut self, arrival: Arrival, now: Time) {
-        if let Some(unclaimed) = self.network.serve(arrival, now) {
-            self.resume_mad(unclaimed, now);
+    pub fn resume_smp(&mut self, mut arrival: Arrival, now: Time) {
+        if self.network.serve(&mut arrival, now) {
+            self.resume_mad(arrival, now);
         }
     }
 
     /// Answers an SMP that has waited, and does not carry it out.
     pub fn refuse_smp(&mut self, Arrival { at, mad, from }: Arrival, status: Status, now: Time) {
         let end_port = at.node.port(self.network.node(at.node).agent.end_port(at.port));
-        self.network.reply(end_port, mad.answer(status), from, now);
+        self.network.reply(end_port, &mut mad.answer(status), &from, now);
     }
 
     /// Changes the agent of a node with no card, and sends what it then has to say.
@@ -47,8 +47,8 @@ impl Fabric {
     }
 
     /// Answers a MAD that was intercepted.
-    pub fn reply(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
-        self.network.reply(at, mad, from, now);
+    pub fn reply(&mut self, Arrival { at, mut mad, from }: Arrival, now: Time) {
+        self.network.reply(at, &mut mad, &from, now);
     }
 
     /// The other end of a port's cable, whether or not the link is up.
@@ -90,6 +90,16 @@ impl Fabric {
         } else if self.check_end_port(port).is_ok() {
             self.network.node_mut(port.node).agent.restore_lid(port.port, lid, lmc);
         }
+    }
+
+    /// Gives the built-in SM, and those after it, other partitions. `topology` is the fabric's.
+    pub fn set_partitions(&mut self, partitions: Partitions, topology: &Topology) {
+        partitions.slips(topology).into_iter().for_each(|slip| self.network.diagnose(slip));
+        if let Some((_, sm)) = &mut self.sm {
+            sm.set_partitions(partitions.clone());
+            self.note_sm();
+        }
+        self.options.partitions = Some(partitions);
     }
 
     /// Has the built-in SM sweep, and says whether there is one.

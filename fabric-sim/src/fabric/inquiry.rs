@@ -126,7 +126,7 @@ impl Fabric {
         if let Some(((at, to), lid)) = next {
             let record = PathRecord::default().with_slid(lid);
             let request = SaMad::request(Method::GET_TABLE, &record, PathRecord::SLID);
-            self.network.send_mad(at, &request.mad().with_tid(tid), to, now);
+            self.network.send_mad(at, &mut request.mad().with_tid(tid), &to, now);
         }
     }
 
@@ -153,7 +153,7 @@ impl Fabric {
         if segment.rmpp_last() || inquiry.segments % WINDOW == 1 {
             let ack = segment.with_rmpp_type(RmppType::ACK).with_rmpp_first(false);
             let ack = ack.with_rmpp_last(false).with_window_last(inquiry.segments + WINDOW);
-            self.network.reply(*at, ack.mad().with_method(Method::GET_TABLE), *from, now);
+            self.network.reply(*at, &mut ack.mad().with_method(Method::GET_TABLE), from, now);
         }
         if segment.rmpp_last()
             && let Some((port, _)) = inquiry.ports.pop()

@@ -14,6 +14,11 @@ impl Fabric {
         self.sm.as_ref().map(|&(port, _)| port)
     }
 
+    /// Whether the fabric has the built-in SM, though a fault may have stopped it.
+    pub fn has_own_sm(&self) -> bool {
+        self.options.sm || self.sm.is_some()
+    }
+
     /// The built-in SM's state.
     pub fn sm_state(&self) -> Option<SmState> {
         self.sm.as_ref().map(|(_, sm)| sm.state)

@@ -36,7 +36,7 @@ impl Fabric {
         now: Time,
     ) -> Result<(), FabricError> {
         self.check_end_port(port)?;
-        self.network.serve_unclaimed(Arrival { at: port, mad: *mad, from }, now);
+        self.network.serve_unclaimed(&Arrival { at: port, mad: *mad, from }, now);
         Ok(())
     }
 
@@ -53,7 +53,7 @@ impl Fabric {
     ) -> Result<(), FabricError> {
         self.check_end_port(port)?;
         self.power_on(now);
-        self.network.send_mad(port, mad, to, now);
+        self.network.send_mad(port, &mut { *mad }, &to, now);
         Ok(())
     }
 

@@ -1,9 +1,10 @@
 //! Directed routes, with their LID-routed beginnings and ends (IBA 14.2.2).
 
+use ib_protocol::agent::PacketClass;
 use ib_protocol::mad::{Address, Counter, Mad};
 use ib_protocol::{Lid, Time};
 
-use super::{Arrival, Network};
+use super::Network;
 use crate::PortId;
 
 /// An SMP from LRH to VCRC.
@@ -18,6 +19,7 @@ enum Next {
 }
 
 /// Moves the hop pointer across one node. `input` is the port that a directed hop came in through.
+#[inline(always)]
 fn cross(smp: &mut Mad, input: Option<u8>) -> Next {
     let (pointer, count) = (smp.hop_pointer(), smp.hop_count());
     let (first, step) = if smp.returning() { (count.wrapping_add(1), -1) } else { (0, 1) };
@@ -46,10 +48,10 @@ impl Network {
     /// Takes an SMP along its directed part, which `starts` at this node or came in through `at`.
     ///
     /// Between the network's own nodes it stays a MAD: nobody could see the packet around it.
-    pub(super) fn walk(&mut self, mut at: PortId, mut smp: Mad, mut starts: bool, now: Time) {
+    pub(super) fn walk(&mut self, mut at: PortId, smp: &mut Mad, mut starts: bool, now: Time) {
         loop {
             let node = self.node_mut(at.node);
-            let exit = match cross(&mut smp, (!starts).then_some(at.port)) {
+            let exit = match cross(smp, (!starts).then_some(at.port)) {
                 Next::End => return self.leave_directed_part(at, smp, now),
                 Next::Exit(exit) if node.switch.is_some() && node.has_socket(exit) => exit,
                 Next::Exit(exit) if starts && exit == at.port && exit != 0 => exit,
@@ -61,20 +63,22 @@ impl Network {
             if self.node(next.node).is_card || self.is_intercepted(next) {
                 return self.carry(next, smp.to_packet(&Address::DIRECTED), now);
             }
-            self.node_mut(next.node).agent.port_mut(next.port).count_received(WIRE_LEN, false);
+            let port = self.node_mut(next.node).agent.port_mut(next.port);
+            port.expect(PacketClass::SMP);
+            port.count_received(WIRE_LEN, false);
             (at, starts) = (next, false);
         }
     }
 
-    fn leave_directed_part(&mut self, at: PortId, mad: Mad, now: Time) {
+    fn leave_directed_part(&mut self, at: PortId, mad: &Mad, now: Time) {
         let rest = if mad.returning() { mad.dr_slid() } else { mad.dr_dlid() };
         if rest == Lid::PERMISSIVE {
-            self.deliver(Arrival { at, mad, from: Address::DIRECTED });
+            self.deliver(at, mad, &Address::DIRECTED);
         } else {
             let agent = &self.node(at.node).agent;
             let port = agent.end_port(at.port);
             let address = Address::smp(agent.port(port).lid(), rest);
-            self.send_by_lid(at.node.port(port), &mad, &address, now);
+            self.send_by_lid(at.node.port(port), mad, &address, now);
         }
     }
 }

@@ -19,13 +19,14 @@ const VENDOR_DATA: usize = 40;
 
 impl Network {
     /// Sends a MAD from an end port of the network's own. A source LID of zero is the port's.
-    pub fn send_mad(&mut self, from: PortId, mad: &Mad, mut to: Address, now: Time) {
+    pub fn send_mad(&mut self, from: PortId, mad: &mut Mad, to: &Address, now: Time) {
         let begins_by_lid = if mad.returning() { mad.dr_dlid() } else { mad.dr_slid() };
         if mad.class() == Class::SUBNET_DIRECTED
             && (begins_by_lid == Lid::PERMISSIVE || !to.dlid.is_unicast())
         {
-            return self.walk(from, *mad, true, now);
+            return self.walk(from, mad, true, now);
         }
+        let mut to = *to;
         if !to.slid.is_unicast() {
             to.slid = self.node(from.node).agent.port(from.port).lid();
         }
@@ -74,43 +75,46 @@ impl Network {
             return Ok(());
         }
         let mad = Mad::from_packet(&view).filter(|_| from.dest_qp <= Qpn::GSI);
-        let mad = mad.ok_or(Discard::NotManagement)?;
+        let mut mad = mad.ok_or(Discard::NotManagement)?;
         if mad.class().is_subnet() != is_smp {
             return Err(Discard::WrongLane);
         } else if !is_smp && from.qkey != GSI_QKEY {
             agent.bad_qkey(end_port, &view, now);
             self.follow_agent(at.node, now);
         } else if mad.class() == Class::SUBNET_DIRECTED && !is_past_directed_part(&mad) {
-            self.walk(at, mad, from.dlid != Lid::PERMISSIVE, now);
+            self.walk(at, &mut mad, from.dlid != Lid::PERMISSIVE, now);
         } else {
-            self.deliver(Arrival { at, mad, from });
+            agent.port_mut(end_port).overhear(&mad, from.slid);
+            self.deliver(at, &mad, &from);
         }
         Ok(())
     }
 
-    pub(super) fn deliver(&mut self, delivery: Arrival) {
+    #[inline]
+    pub(super) fn deliver(&mut self, at: PortId, mad: &Mad, from: &Address) {
         if self.deliveries.len() < MAX_DELIVERIES {
-            self.deliveries.push_back(delivery);
+            self.deliveries.push_back(Arrival { at, mad: *mad, from: *from });
         } else {
-            let PortId { node, port } = delivery.at;
-            self.node_mut(node).agent.port_mut(port).count(Counter::VL15Dropped);
+            self.node_mut(at.node).agent.port_mut(at.port).count(Counter::VL15Dropped);
         }
     }
 
-    /// Gives the next waiting MAD to its node's agents. One that is not theirs comes back, with
-    /// `at` turned into its end port.
-    pub fn serve_next(&mut self, now: Time) -> Option<Arrival> {
-        let delivery = self.deliveries.pop_front()?;
-        if self.deliveries.is_empty() {
+    #[inline(always)]
+    pub fn next_delivery(&mut self) -> Option<Arrival> {
+        if self.deliveries.len() == 1 {
             self.deliveries.shrink_to(KEPT_DELIVERIES);
         }
-        let delivery = self.intercept_smp(delivery)?;
-        self.serve(delivery, now)
+        self.deliveries.pop_front()
     }
 
-    pub fn serve(&mut self, Arrival { at, mad, from }: Arrival, now: Time) -> Option<Arrival> {
-        let node = Some(self.node_mut(at.node)).filter(|node| !node.is_card)?;
-        let end_port = at.node.port(node.agent.end_port(at.port));
+    /// Gives a MAD to its node's agents, and says whether it is for someone else. Its `at` is turned
+    /// into the end port.
+    pub fn serve(&mut self, Arrival { at, mad, from }: &mut Arrival, now: Time) -> bool {
+        let (node, input) = (self.node_mut(at.node), at.port);
+        if node.is_card {
+            return false;
+        }
+        at.port = node.agent.end_port(input);
         let for_agents = match mad.method() {
             Method::TRAP_REPRESS => mad.class().is_subnet(),
             Method::TRAP => false,
@@ -120,7 +124,7 @@ impl Network {
             }
         };
         if !for_agents {
-            return Some(Arrival { at: end_port, mad, from });
+            return true;
         }
         let (switch, mut for_sm) = (&mut node.switch, false);
         let mut other = |request: &Mad, answer: &mut Mad| {
@@ -128,18 +132,18 @@ impl Network {
             let switch = switch.as_mut().ok_or(Status::UNSUPPORTED_ATTRIBUTE)?;
             switch.serve(request, answer)
         };
-        let arrival = agent::Arrival::new(at.port, from.slid, true);
-        let answer = node.agent.handle_with(&mad, arrival, now, &mut other);
-        if let Some(answer) = answer.filter(|_| !for_sm) {
-            self.reply(end_port, answer, from, now);
+        let arrival = agent::Arrival::new(input, from.slid, true);
+        let mut answer = *mad;
+        if node.agent.handle_with(mad, &mut answer, arrival, now, &mut other) && !for_sm {
+            self.reply(*at, &mut answer, from, now);
         }
         self.follow_agent(at.node, now);
-        for_sm.then_some(Arrival { at: end_port, mad, from })
+        for_sm
     }
 
     /// What a node does with a MAD that no program there wants: it answers `ibping`, and refuses
     /// any other Get or Set as Linux does. A request for a missing SA goes unanswered.
-    pub fn serve_unclaimed(&mut self, Arrival { at, mad, from }: Arrival, now: Time) {
+    pub fn serve_unclaimed(&mut self, Arrival { at, mad, from }: &Arrival, now: Time) {
         if !matches!(mad.method(), Method::GET | Method::SET)
             || mad.class() == Class::ADMINISTRATION
         {
@@ -152,16 +156,16 @@ impl Network {
             answer.0[VENDOR_DATA..].fill(0);
             answer.0[VENDOR_DATA..][..name.len()].copy_from_slice(&name);
         }
-        self.reply(at, answer, from, now);
+        self.reply(*at, &mut answer, from, now);
     }
 
     /// Sends an answer back to where its request came from, under the port's own P_Key.
-    pub fn reply(&mut self, at: PortId, answer: Mad, from: Address, now: Time) {
+    pub fn reply(&mut self, at: PortId, answer: &mut Mad, from: &Address, now: Time) {
         let port = self.node(at.node).agent.port(at.port);
         let mut to = from.reversed();
         to.pkey = port.find_pkey(from.pkey).map_or(from.pkey, |index| port.pkey(index.into()));
-        let answer = answer.with_returning(answer.class() == Class::SUBNET_DIRECTED);
-        self.send_mad(at, &answer, to, now);
+        answer.set_returning(answer.class() == Class::SUBNET_DIRECTED);
+        self.send_mad(at, answer, &to, now);
     }
 
     /// Acts on what a node's agent has asked for.

@@ -1,6 +1,6 @@
 //! The data path: forwarding by LID (IBA 18.2.4).
 
-use ib_protocol::agent::Port;
+use ib_protocol::agent::{PacketClass, Port};
 use ib_protocol::mad::PortState;
 use ib_protocol::packet::{Lrh, Malformed};
 use ib_protocol::{Mtu, PKey, Packet, Time};
@@ -168,6 +168,7 @@ impl Node {
     #[inline(always)]
     fn receive(&mut self, number: u8, packet: &Packet) -> Result<(), Discard> {
         let (port, lrh) = (self.agent.port_mut(number), packet.lrh());
+        port.expect(PacketClass::new(lrh.vl(), packet.opcode()));
         port.count_received(packet.wire_len(), lrh.dlid().is_multicast());
         if lrh.vl() == Lrh::MANAGEMENT_VL {
             if lrh.dlid().is_multicast() { Err(Discard::WrongLane) } else { Ok(()) }

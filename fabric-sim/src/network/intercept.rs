@@ -148,31 +148,32 @@ impl Network {
         self.floods = self.floods.max(floods);
     }
 
-    /// Gives a MAD back, unless it has to wait.
-    pub fn intercept_mad(&mut self, delivery: Arrival) -> Option<Arrival> {
+    /// Hands a MAD to the owner if it has to wait, and says whether it has.
+    pub fn holds_mad(&mut self, delivery: &Arrival) -> bool {
         let Intercepts { administration, report_traps, .. } = self.interception.wanted;
         let (mad, arrival) = (&delivery.mad, || Box::new(delivery.clone()));
         if administration && mad.class() == Class::ADMINISTRATION {
             self.tell(Activity::MadWaits(arrival()));
-            return None;
+            return true;
         } else if report_traps && mad.method() == Method::TRAP {
             self.tell(Activity::Trap(arrival()));
         }
-        Some(delivery)
+        false
     }
 
-    /// Gives a MAD back, unless it is an SMP that has to wait.
-    pub(super) fn intercept_smp(&mut self, delivery: Arrival) -> Option<Arrival> {
-        let Arrival { at, mad, .. } = &delivery;
+    /// The same for an SMP, before its node's agent sees it.
+    #[inline]
+    pub fn holds_smp(&mut self, delivery: &Arrival) -> bool {
+        let Arrival { at, mad, .. } = delivery;
         if self.interception.wanted.smps
             && mad.class().is_subnet()
             && matches!(mad.method(), Method::GET | Method::SET)
             && !self.node(at.node).is_card
         {
-            self.tell(Activity::SmpWaits(Box::new(delivery)));
-            return None;
+            self.tell(Activity::SmpWaits(Box::new(delivery.clone())));
+            return true;
         }
-        Some(delivery)
+        false
     }
 
     pub(super) fn report_link(&mut self, [(near, link), (far, _)]: [(PortId, Option<Link>); 2]) {

@@ -47,6 +47,7 @@ impl Node {
         spec.vendor_id = node.vendor_id.unwrap_or(spec.vendor_id);
         spec.device_id = node.device_id.unwrap_or(spec.device_id);
         spec.description = NodeDescription::from_text(&node.description);
+        spec.has_optional_counters = true;
         spec.link = offer_up_to(Width::X4, rating.speed);
         if rating.has_2x {
             spec.link.widths = Widths::up_to(Width::X4);

@@ -77,6 +77,14 @@ enum Ports {
     One(Guid),
 }
 
+impl Ports {
+    /// Each way in which a file can name a port.
+    fn naming(port: Guid, node_type: NodeType, is_own: bool) -> [Self; 4] {
+        let own = if is_own { Self::Own } else { Self::All };
+        [Self::All, Self::OfType(node_type), own, Self::One(port)]
+    }
+}
+
 /// Of the rules that name a port, the last in the file counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Rule {
@@ -129,10 +137,16 @@ impl Partitions {
         warnings.chain(misnamed).collect()
     }
 
+    /// Whether a port is a member of a key's partition.
+    pub(crate) fn has(&self, pkey: PKey, port: Guid, node_type: NodeType, is_own: bool) -> bool {
+        self.partitions.get(&pkey.partition()).is_some_and(|members| {
+            Ports::naming(port, node_type, is_own).iter().any(|name| members.contains_key(name))
+        })
+    }
+
     /// A port's P_Keys, in the order in which OpenSM fills an empty table.
     pub(crate) fn keys(&self, port: Guid, node_type: NodeType, is_own: bool) -> Vec<PKey> {
-        let own = if is_own { Ports::Own } else { Ports::All };
-        let names = [Ports::All, Ports::OfType(node_type), own, Ports::One(port)];
+        let names = Ports::naming(port, node_type, is_own);
         let mut keys = Vec::new();
         // The last `indx0` counts, unless a later rule for its partition lacks it.
         let mut first = (0, None);

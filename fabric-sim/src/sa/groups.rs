@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ib_protocol::mad::TrapNumber;
 use ib_protocol::mad::sa::{JoinState, McMemberRecord as Record, Selector};
-use ib_protocol::{Gid, Guid, Lid};
+use ib_protocol::{Gid, Guid, Lid, PKey};
 
 use super::limits::{Limit, Quantity};
 use super::query::{Query, Refusal, Table};
@@ -51,6 +51,10 @@ impl Group {
         Self { record, members, is_permanent: false, keepers: 0 }
     }
 
+    fn permanent(record: &Record, mlid: Lid) -> Self {
+        Self { is_permanent: true, ..Self::new(record.with_mlid(mlid).with_lifetime(LIFETIME)) }
+    }
+
     /// Why the Q_Key, P_Key or route that a request gives are not the group's.
     pub fn mismatch(&self, query: &Query<'_>) -> Option<String> {
         let (asked, own): (Record, _) = (query.mad.record(), &self.record);
@@ -85,6 +89,11 @@ impl Group {
     }
 }
 
+/// A group's record, less what it has from the port that created it.
+fn settings(record: Record) -> Record {
+    record.with_port_gid(Gid::default()).with_join_state(0).with_proxy_join(false)
+}
+
 /// A record's MTU and rate, each after the components of its selector and its value.
 fn limits(record: &Record) -> [(u64, u64, Limit); 2] {
     let mtu = Quantity::Mtu.limit(record.mtu_selector(), record.mtu());
@@ -111,10 +120,51 @@ impl Groups {
     pub(super) fn new(permanent: &[Record]) -> Self {
         let mut groups = Self::default();
         for (record, mlid) in permanent.iter().zip(Lid::FIRST_MULTICAST.0..) {
-            let record = record.with_mlid(Lid(mlid)).with_lifetime(LIFETIME);
-            groups.insert(Group { is_permanent: true, ..Group::new(record) });
+            groups.insert(Group::permanent(record, Lid(mlid)));
         }
         groups
+    }
+
+    /// Takes the groups of a new partition file. One that it no longer gives lasts as long as its
+    /// members do, and one that it gives other settings starts afresh. Returns the members that
+    /// those have lost, and the groups for which there is no MLID.
+    pub fn set_permanent(&mut self, permanent: &[Record]) -> (Vec<Guid>, Vec<Gid>) {
+        let wanted = BTreeMap::from_iter(permanent.iter().map(|record| (record.mgid(), record)));
+        let (mut ending, mut evicted, mut homeless) = (Vec::new(), Vec::new(), Vec::new());
+        for (mgid, group) in &mut self.by_mgid {
+            let mlid = group.record.mlid();
+            group.is_permanent = wanted.contains_key(mgid);
+            match wanted.get(mgid).map(|record| Group::permanent(record, mlid)) {
+                Some(new) if settings(new.record) == settings(group.record) => {}
+                Some(_) => {
+                    evicted.extend(group.members.keys());
+                    ending.push(*mgid);
+                }
+                None if group.keepers == 0 => ending.push(*mgid),
+                None => {}
+            }
+        }
+        ending.into_iter().for_each(|mgid| self.remove(mgid));
+        for record in permanent {
+            if !self.by_mgid.contains_key(&record.mgid()) {
+                match self.free_mlid(Lid(0)) {
+                    Some(mlid) => self.insert(Group::permanent(record, mlid)),
+                    None => homeless.push(record.mgid()),
+                }
+            }
+        }
+        (evicted, homeless)
+    }
+
+    fn remove(&mut self, mgid: Gid) {
+        let Some(group) = self.by_mgid.remove(&mgid) else { return };
+        let mlid = group.record.mlid();
+        if group.keepers != 0 {
+            self.news.push((TrapNumber::GROUP_DELETED, group.record));
+        }
+        self.changed.extend(group.members.keys().map(|&port| (mlid, port)));
+        self.by_mlid.remove(&mlid);
+        self.mlids_in_use = self.mlids_in_use.min(mlid.0 - Lid::FIRST_MULTICAST.0);
     }
 
     pub(super) fn insert(&mut self, group: Group) {
@@ -151,18 +201,17 @@ impl Groups {
             self.changed
                 .extend(std::mem::take(&mut group.members).keys().map(|&port| (mlid, port)));
             if !group.is_permanent {
-                self.by_mlid.remove(&mlid);
-                self.by_mgid.remove(&mgid);
-                self.mlids_in_use = self.mlids_in_use.min(mlid.0 - Lid::FIRST_MULTICAST.0);
+                self.remove(mgid);
             }
         }
     }
 
-    pub(super) fn retain_members(&mut self, keep: impl Fn(Guid) -> bool) {
-        let all = self.by_mgid.iter();
-        let all =
-            all.flat_map(|(&mgid, group)| group.members.keys().map(move |&port| (mgid, port)));
-        for (mgid, port) in all.filter(|&(_, port)| !keep(port)).collect::<Vec<_>>() {
+    /// `keep` is given each member, and its group's P_Key.
+    pub fn retain_members(&mut self, keep: impl Fn(Guid, PKey) -> bool) {
+        let all = self.by_mgid.iter().flat_map(|(&mgid, group)| {
+            group.members.keys().map(move |&port| (mgid, port, group.record.pkey()))
+        });
+        for (mgid, port, _) in Vec::from_iter(all.filter(|&(_, port, pkey)| !keep(port, pkey))) {
             self.change(mgid, port, None);
         }
     }

@@ -199,7 +199,7 @@ impl Administrator {
     /// Forgets what belongs to ports that have gone, or whose links have been down.
     pub fn follow(&mut self, old: &Subnet, new: &Subnet, now: Time) {
         let is_up = |guid| new.station_with_guid(guid).is_some_and(Station::is_up);
-        self.groups.retain_members(is_up);
+        self.groups.retain_members(|port, _| is_up(port));
         self.reports.retain_ports(is_up, old, now);
         self.report_groups(new, now);
     }

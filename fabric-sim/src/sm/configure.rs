@@ -163,34 +163,43 @@ impl SubnetManager {
 
     pub(super) fn write_smp(&self, at: usize, write: Write) -> Mad {
         let (station, tables) = (&self.subnet.stations[at], &self.subnet.tables[at]);
-        let set =
-            |attribute, modifier| Mad::directed(Method::SET, attribute, modifier, &station.path);
         // These attributes name a port on switches only.
         let named = |port: u8| if station.is_switch() { u32::from(port) } else { 0 };
-        match write {
-            Write::Switch => set(Attribute::SWITCH_INFO, 0).with_data(&self.switch_settings(at)),
-            Write::Linear(block) => set(Attribute::LINEAR_FORWARDING_TABLE, block.into())
-                .with_smp_data(tables.linear_blocks()[usize::from(block)]),
-            Write::Multicast(block) => set(Attribute::MULTICAST_FORWARDING_TABLE, block.modifier())
-                .with_smp_data(tables.multicast_block(block)),
-            Write::Port(port, state) => set(Attribute::PORT_INFO, port.into())
-                .with_data(&self.port_settings(Place { station: at, port }).with_state(state)),
+        let (attribute, modifier, data) = match write {
+            Write::Switch => (Attribute::SWITCH_INFO, 0, table_block([self.switch_settings(at).0])),
+            Write::Linear(block) => {
+                let data = tables.linear_blocks()[usize::from(block)];
+                (Attribute::LINEAR_FORWARDING_TABLE, block.into(), data)
+            }
+            Write::Multicast(block) => {
+                let data = tables.multicast_block(block);
+                (Attribute::MULTICAST_FORWARDING_TABLE, block.modifier(), data)
+            }
+            Write::Port(port, state) => {
+                let info = self.port_settings(Place { station: at, port }).with_state(state);
+                (Attribute::PORT_INFO, port.into(), info.0)
+            }
             Write::PKeys { port, block } => {
-                set(Attribute::PKEY_TABLE, named(port) << 16 | u32::from(block))
-                    .with_smp_data(pkey_block(&station.port(port).pkeys, block))
+                let data = pkey_block(&station.port(port).pkeys, block);
+                (Attribute::PKEY_TABLE, named(port) << 16 | u32::from(block), data)
             }
             Write::SlToVl(port) => {
                 let modifier = if station.is_switch() { ALL_INPUTS | u32::from(port) } else { 0 };
                 let table = lanes::sl_to_vl(station.port(port).lanes).to_be_bytes();
-                set(Attribute::SL_TO_VL_TABLE, modifier).with_smp_data(table_block([table]))
+                (Attribute::SL_TO_VL_TABLE, modifier, table_block([table]))
             }
             Write::Arbitration { port, block } => {
-                set(Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port))
-                    .with_smp_data(lanes::arbitration(station.port(port).lanes, block))
+                let data = lanes::arbitration(station.port(port).lanes, block);
+                (Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port), data)
             }
-            Write::CheckLinks => set(Attribute::SWITCH_INFO, 0).with_method(Method::GET),
-            Write::CheckName => set(Attribute::NODE_DESCRIPTION, 0).with_method(Method::GET),
-        }
+            Write::CheckLinks => (Attribute::SWITCH_INFO, 0, [0; 64]),
+            Write::CheckName => (Attribute::NODE_DESCRIPTION, 0, [0; 64]),
+        };
+        let is_check = matches!(write, Write::CheckLinks | Write::CheckName);
+        let method = if is_check { Method::GET } else { Method::SET };
+        let mut smp = Mad::directed(method, attribute, modifier, &station.path);
+        smp.set_smp_data(data);
+        smp
     }
 
     pub(super) fn take_write(&mut self, at: usize, write: Write, answer: &Mad) {

@@ -7,6 +7,7 @@ mod election;
 mod health;
 mod lids;
 mod pkeys;
+mod reload;
 mod requests;
 mod routing;
 mod sweep;
@@ -43,6 +44,8 @@ const SMPS_PER_STEP: usize = 64;
 pub(crate) struct SubnetManager {
     options: FabricOptions,
     partitions: Partitions,
+    /// Those that the next sweep puts in their place.
+    next_partitions: Option<Partitions>,
     lids: Lids,
     pub state: SmState,
     /// Its port's GUID, once it has asked.
@@ -97,8 +100,13 @@ impl SubnetManager {
         self.is_due |= self.next_deadline().is_some_and(|deadline| deadline <= now);
     }
 
-    pub fn poll(&mut self) -> Option<Outgoing> {
-        self.outgoing.pop_front().or_else(|| self.sa.poll())
+    /// Gives out all that it and its SA have to send.
+    pub fn drain(&mut self, mut take: impl FnMut(&mut Outgoing)) {
+        self.outgoing.iter_mut().for_each(&mut take);
+        self.outgoing.clear();
+        while let Some(outgoing) = &mut self.sa.poll() {
+            take(outgoing);
+        }
     }
 
     /// Offers it a MAD that has reached its port, and says whether it took it.
@@ -178,7 +186,9 @@ impl SubnetManager {
     }
 
     fn send(&mut self, tid: u64, request: Request) {
-        let smp = self.smp(request).with_tid(tid).with_m_key(self.options.m_key);
+        let mut smp = self.smp(request);
+        smp.set_tid(tid);
+        smp.set_m_key(self.options.m_key);
         self.outgoing.push_back(Outgoing::Request(smp, Address::DIRECTED));
     }
 

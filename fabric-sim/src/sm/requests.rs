@@ -1,6 +1,6 @@
 //! The SM's SMPs: waiting, on their way, and sent again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use ib_protocol::Time;
@@ -63,6 +63,7 @@ pub(super) enum Request {
 }
 
 struct Unanswered {
+    tid: u64,
     request: Request,
     sends: u32,
     deadline: Time,
@@ -71,7 +72,8 @@ struct Unanswered {
 #[derive(Default)]
 pub(super) struct Requests {
     waiting: VecDeque<Request>,
-    unanswered: BTreeMap<u64, Unanswered>,
+    /// In the order in which they were first sent, as most answers come.
+    unanswered: VecDeque<Unanswered>,
     /// How many have been sent, which SMInfo shows as the SM's activity.
     pub count: u32,
 }
@@ -98,22 +100,34 @@ impl Requests {
         let request = self.can_send().then(|| self.waiting.pop_front())??;
         self.count = self.count.wrapping_add(1);
         let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
-        self.unanswered.insert(tid, Unanswered { request, sends: 1, deadline: now + FIRST_WAIT });
+        self.unanswered.push_back(Unanswered {
+            tid,
+            request,
+            sends: 1,
+            deadline: now + FIRST_WAIT,
+        });
         Some((tid, request))
     }
 
     pub fn answered(&mut self, tid: u64) -> Option<Request> {
-        self.unanswered.remove(&tid).map(|unanswered| unanswered.request)
+        let first = self.unanswered.front()?.tid;
+        if tid == first {
+            return self.unanswered.pop_front().map(|unanswered| unanswered.request);
+        }
+        // The count in the lower half may have wrapped since the first was sent.
+        let age = |tid: u64| tid.wrapping_sub(first) << 32;
+        let index = self.unanswered.binary_search_by_key(&age(tid), |it| age(it.tid)).ok()?;
+        self.unanswered.remove(index).map(|unanswered| unanswered.request)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.unanswered.values().map(|unanswered| unanswered.deadline).min()
+        self.unanswered.iter().map(|unanswered| unanswered.deadline).min()
     }
 
     /// The overdue requests: those to send again, and those given up.
     pub fn expire(&mut self, now: Time) -> (Vec<(u64, Request)>, Vec<Request>) {
         let (mut again, mut lost) = (Vec::new(), Vec::new());
-        self.unanswered.retain(|&tid, unanswered| {
+        self.unanswered.retain_mut(|unanswered| {
             if unanswered.deadline > now {
                 return true;
             } else if unanswered.sends == MAX_SENDS {
@@ -122,7 +136,7 @@ impl Requests {
             }
             unanswered.deadline = now + FIRST_WAIT * (1 << unanswered.sends);
             unanswered.sends += 1;
-            again.push((tid, unanswered.request));
+            again.push((unanswered.tid, unanswered.request));
             true
         });
         (again, lost)
@@ -130,7 +144,7 @@ impl Requests {
 
     /// Forgets every request, and returns them.
     pub fn cancel(&mut self) -> Vec<Request> {
-        let unanswered = std::mem::take(&mut self.unanswered).into_values();
+        let unanswered = self.unanswered.drain(..);
         unanswered.map(|unanswered| unanswered.request).chain(self.waiting.drain(..)).collect()
     }
 }

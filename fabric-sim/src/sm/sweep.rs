@@ -81,6 +81,7 @@ impl SubnetManager {
         {
             self.complain(codes::SUBNET_LIMIT, format!("no LID is left for {}", station.name()));
         }
+        self.follow_partitions();
         self.sa.follow(&old, &self.subnet, now);
         self.health.mark(&mut self.subnet, now);
         let router = Router::new(&mut self.subnet, self.options.routing);

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use ib_protocol::link::{Speed, Width};
 
 use super::parse::parse_width;
-use super::shapes::{fat_tree, pair, port, torus};
+use super::shapes::{dragonfly_plus, fat_tree, pair, port, rails, torus};
 use super::{Topology, TopologyError};
 
-const SHAPES: [&str; 4] = ["star", "pair", "fat-tree", "torus"];
+const SHAPES: [&str; 6] = ["star", "pair", "fat-tree", "torus", "dragonfly+", "rail"];
 const MAX_DIMENSIONS: usize = 8;
 const MAX_PORTS: usize = Topology::MAX_PORTS as usize;
 
@@ -29,10 +29,10 @@ impl Topology {
         text.split([':', ',']).next().is_some_and(|shape| SHAPES.contains(&shape))
     }
 
-    /// Makes `star:HOSTS`, `pair`, `fat-tree:PORTS` or `torus:XxYxZ`.
+    /// Makes `star:HOSTS`, `pair`, `fat-tree:PORTS`, `torus:XxYxZ`, `dragonfly+:GROUPS` or
+    /// `rail:HOSTS`.
     ///
-    /// Options follow after commas: `width` and `speed` for any, `ports` (cabled on each host) for
-    /// a star or pair, `levels` for a fat tree, and `hosts` (on each leaf) for a fat tree or torus.
+    /// Options follow after commas, as `docs/topologies.md` lists them.
     /// The hosts are the first nodes, and are named `node1` and up.
     pub fn generate(description: &str) -> Result<Self, GenerateError> {
         let mut parts = description.split(',').map(str::trim);
@@ -50,11 +50,26 @@ impl Topology {
             "pair" => return Err(syntax("a pair has no size")),
             "fat-tree" => {
                 let ports = number("a fat tree's number of ports a switch", size, 4..=MAX_PORTS)?;
-                if !ports.is_multiple_of(2) {
-                    return Err(syntax("a fat tree's switches have an even number of ports"));
-                }
+                let half = half_of("a fat tree", ports)?;
                 let levels = options.number("levels", 3, 2..=4)?;
-                fat_tree(ports / 2, levels, options.number("hosts", ports / 2, 1..=ports / 2)?)?
+                let taper = options.number("taper", 1, 1..=ports - 1)?;
+                let uplinks = options.number("uplinks", ports / (taper + 1), 1..=half)?;
+                let free = ports - uplinks;
+                let hosts = if taper == 1 { free } else { free.min(taper * uplinks) };
+                fat_tree(half, levels, options.number("hosts", hosts, 1..=free)?, uplinks)?
+            }
+            "dragonfly+" => {
+                let half = half_of("a dragonfly+", options.number("ports", 36, 4..=MAX_PORTS)?)?;
+                let leaves = options.number("leaves", half, 1..=half)?;
+                let groups = number("the number of groups", size, 2..=leaves * half + 1)?;
+                dragonfly_plus(half, groups, leaves, options.number("hosts", half, 1..=half)?)?
+            }
+            "rail" => {
+                let ports = options.number("ports", 64, 4..=MAX_PORTS)?;
+                let half = half_of("a rail-optimised fabric", ports)?;
+                let count = options.number("rails", ports.min(8), 1..=ports)?;
+                let what = format!("with {count} rails on {ports} ports, the number of hosts");
+                rails(half, number(&what, size, 1..=ports / count * half)?, count)?
             }
             "torus" => {
                 let side = |text| number("each side of a torus", text, 1..=Self::MAX_SWITCHES);
@@ -126,6 +141,11 @@ impl<'a> Options<'a> {
 
 fn syntax(message: impl Into<String>) -> GenerateError {
     GenerateError::Syntax(message.into())
+}
+
+fn half_of(shape: &str, ports: usize) -> Result<usize, GenerateError> {
+    let odd = || syntax(format!("{shape}'s switches have an even number of ports"));
+    ports.is_multiple_of(2).then_some(ports / 2).ok_or_else(odd)
 }
 
 fn not_one_of(what: &str, choices: &[impl ToString], text: &str) -> GenerateError {

@@ -10,6 +10,7 @@ mod parse;
 mod rates;
 mod ratings;
 mod shapes;
+mod slurm;
 mod stored;
 mod svg;
 mod write;

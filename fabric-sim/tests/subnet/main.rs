@@ -11,6 +11,7 @@ mod notices;
 mod partitions;
 mod paths;
 mod records;
+mod reloading;
 mod routing;
 mod sweeps;
 mod switches;

@@ -94,3 +94,46 @@ fn service_levels_take_the_lanes_in_turn() {
         assert_eq!([0, 7, 8, 13].map(|sl| bench.port(port).vl_from(1, sl)), [0, 7, 0, 5]);
     }
 }
+
+#[test]
+fn a_switch_counts_what_it_receives_by_opcode_and_lane() {
+    use Counter::{PortOpRcvData, PortOpRcvPkts, PortRcvPkts, PortVLOpPackets0, PortVLOpPackets15};
+    const UD_SEND: u8 = 0x64;
+    let mut bench = Bench::new("star:2");
+    let (host, switch) = (bench.hosts[0], bench.lid(bench.switches[0].port(0)));
+    let ask = |bench: &mut Bench, method, counter: Counter, opcode| {
+        let select = CounterSelect::default().with_port(1).with_opcode(opcode);
+        let request = Mad::request(Class::PERFORMANCE, method, counter.attribute(), 0);
+        let request = request.with_data(&select.with_select(0xffff));
+        counter.read(&bench.send(host, request, Address::gmp(Lid(0), switch))[0])
+    };
+    // Each request is itself a UD send on lane 0. The rest are the answers to the SM's SMPs.
+    let smps = ask(&mut bench, Method::GET, PortRcvPkts, 0) - 1;
+    assert!(smps > 0);
+    bench.smp(switch, Attribute::NODE_INFO, 0, None);
+    assert_eq!(ask(&mut bench, Method::GET, PortVLOpPackets15, UD_SEND), smps + 1);
+    assert_eq!(ask(&mut bench, Method::GET, PortVLOpPackets0, UD_SEND), 3);
+    assert_eq!(ask(&mut bench, Method::GET, PortOpRcvPkts, 0), 0);
+    assert_eq!(ask(&mut bench, Method::SET, PortOpRcvPkts, UD_SEND), 0);
+    assert_eq!(ask(&mut bench, Method::GET, PortOpRcvData, UD_SEND), 72);
+    assert_eq!(ask(&mut bench, Method::GET, PortOpRcvPkts, 0xff), smps + 1 + 7);
+}
+
+#[test]
+fn xdr_has_fields_of_its_own_and_can_be_turned_off() {
+    use ib_protocol::link::Speed;
+    let mut bench = Bench::new("star:2,speed=XDR");
+    let (switch, host) = (bench.lid(bench.switches[0].port(0)), bench.hosts[1]);
+    let info: ib_protocol::mad::PortInfo = bench.smp(switch, Attribute::PORT_INFO, 2, None).data();
+    assert_eq!((info.0[56], info.extended_speed_active()), (0b0010_1001, 8));
+    let retrain = info.unchanged().with_state(ib_protocol::mad::PortState::DOWN);
+    for (enabled, speed) in [(0, Speed::Xdr), (6, Speed::Ndr), (1, Speed::Xdr)] {
+        bench.smp(
+            switch,
+            Attribute::PORT_INFO,
+            2,
+            Some(retrain.with_second_speed_enabled(enabled).0),
+        );
+        assert_eq!(bench.port(host).info().active_speed(), Some(speed));
+    }
+}

@@ -131,8 +131,6 @@ fn odd_rates_and_lids_are_noticed() {
         );
         assert_eq!(notices, [notice]);
     };
-    let xdr = r#"f:22: unknown speed "XDR": using NDR, the fastest here (and 1 more line)"#;
-    check(PLAIN.replace("2xNDR", "2xXDR"), "2x NDR", xdr);
     let unknown = r#"f:11: unknown speed "???": using the other end's or the default"#;
     check(edit(PLAIN, "4xQDR", "4x???"), "4x QDR", unknown);
     let unknown = r#"f:11: unknown width "??": using the other end's or the default"#;

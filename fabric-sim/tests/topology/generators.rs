@@ -29,6 +29,11 @@ fn each_shape_has_its_counts() {
         ("fat-tree:36", 11_664, &[648, 648, 324], 3 * 11_664),
         ("fat-tree:54", 39_366, &[1458, 1458, 729], 3 * 39_366),
         ("fat-tree:4,levels=4", 32, &[16, 16, 16, 8], 4 * 32),
+        ("fat-tree:36,levels=2,taper=2", 864, &[36, 12], 864 + 432),
+        ("fat-tree:8,taper=3", 192, &[32, 16, 8], 192 + 64 + 64),
+        ("fat-tree:8,levels=4,uplinks=3", 640, &[128, 96, 96, 48], 640 + 3 * 384),
+        ("dragonfly+:5,ports=8", 80, &[20, 20], 80 + 80 + 40),
+        ("dragonfly+:9,ports=8,leaves=2,hosts=3", 54, &[18, 18], 54 + 36 + 36),
         ("torus:4x4x4", 64, &[1, 6, 15, 20, 15, 6, 1], 64 + 192),
         ("torus:5x1,hosts=3", 15, &[1, 2, 2], 15 + 5),
         ("torus:2", 2, &[2], 2 + 2),
@@ -54,6 +59,24 @@ fn every_core_of_a_fat_tree_has_one_way_down_to_each_leaf() {
 }
 
 #[test]
+fn each_spine_of_a_small_dragonfly_reaches_every_other_group() {
+    let topology = make("dragonfly+:5,ports=8");
+    let around = neighbors(&topology, "spine-2-3");
+    let groups = BTreeSet::from_iter(around.iter().map(|name| name.rsplit_once('-').unwrap().0));
+    assert_eq!(Vec::from_iter(groups), ["leaf-2", "spine-1", "spine-3", "spine-4", "spine-5"]);
+}
+
+#[test]
+fn a_rail_joins_the_same_ca_of_each_host() {
+    let topology = make("rail:6,rails=2,ports=8");
+    let around = ["node5 mlx5_1", "node6 mlx5_1", "spine1", "spine2"];
+    assert_eq!(Vec::from_iter(neighbors(&topology, "leaf-2-2")), around);
+    assert!(topology.is_one_machine(&topology.find_all("node5")));
+    let largest = make("rail:256");
+    assert_eq!((largest.levels().switch_counts(), largest.cables().len()), (vec![64, 32], 4096));
+}
+
+#[test]
 fn a_torus_wraps_round() {
     let around = ["node4", "switch-0-0", "switch-0-2", "switch-1-3", "switch-2-3"];
     assert_eq!(Vec::from_iter(neighbors(&make("torus:3x4"), "switch-0-3")), around);
@@ -69,7 +92,9 @@ fn width_and_speed_reach_every_cable() {
 #[test]
 fn bad_descriptions_say_what_is_allowed() {
     for (description, message) in [
-        ("ring:4", "the generators are star, pair, fat-tree, torus"),
+        ("ring:4", "the generators are star, pair, fat-tree, torus, dragonfly+, rail"),
+        ("dragonfly+:6,ports=4", "the number of groups is from 2 to 5, not \"6\""),
+        ("rail:257", "with 8 rails on 64 ports, the number of hosts is from 1 to 256, not \"257\""),
         ("star", "a star's number of hosts is from 1 to 65536, not \"\""),
         ("star:65536", "a topology has at most 65536 nodes"),
         ("pair:3", "a pair has no size"),

@@ -1,19 +1,26 @@
 //! Topology files, generators and pictures.
 
 mod drawing;
+mod dumps;
 mod formats;
 mod generators;
+mod name_maps;
 mod names;
 mod properties;
 mod ratings;
 mod refusals;
 mod saved;
+mod slurm;
 
 use fabric_sim::Topology;
 
 const PLAIN: &str = include_str!("fixtures/plain.topo");
 const PORTS: &str = include_str!("fixtures/ports.txt");
 const IBSIM: &str = include_str!("fixtures/ibsim.net");
+const LINKS: &str = include_str!("fixtures/links.txt");
+const LINK_LINES: &str = include_str!("fixtures/link-lines.txt");
+const LIST: &str = include_str!("fixtures/subnet.lst");
+const DATABASE: &str = include_str!("fixtures/fabric.db_csv");
 const SITE: &str = include_str!("fixtures/site.topo");
 
 /// The topology in a file, and its notices.

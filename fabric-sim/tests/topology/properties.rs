@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::{IBSIM, PLAIN, PORTS, graph, read};
+use crate::{DATABASE, IBSIM, LINK_LINES, LINKS, LIST, PLAIN, PORTS, graph, read};
 
 const SPLINTERS: &[&str] = &[
     "",
@@ -43,7 +43,7 @@ const SPLINTERS: &[&str] = &[
 
 prop_compose! {
     fn damaged_file()(
-        text in select(&[PLAIN, PORTS, IBSIM]),
+        text in select(&[PLAIN, PORTS, IBSIM, LINKS, LINK_LINES, LIST, DATABASE]),
         edits in vec((any::<Index>(), 0..4_usize, select(SPLINTERS)), 1..4),
     ) -> Vec<u8> {
         let mut bytes = Vec::from(text);

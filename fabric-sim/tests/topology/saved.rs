@@ -1,10 +1,10 @@
 //! Files as people save them.
 
-use crate::{IBSIM, PLAIN, PORTS, clean, edit, read};
+use crate::{DATABASE, IBSIM, LINK_LINES, LINKS, LIST, PLAIN, PORTS, clean, edit, read};
 
 #[test]
 fn encodings_and_spacing_change_nothing() {
-    for text in [PLAIN, PORTS, IBSIM] {
+    for text in [PLAIN, PORTS, IBSIM, LINKS, LINK_LINES, LIST, DATABASE] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let forms: [Vec<u8>; 11] = [
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -34,7 +34,7 @@ fn curly_quotes_are_quotes() {
 
 #[test]
 fn remarks_may_follow_any_line() {
-    for text in [PLAIN, PORTS] {
+    for text in [PLAIN, PORTS, LINKS, LINK_LINES, LIST] {
         assert_eq!(clean(text.replace('\n', " # checked\n")), clean(text));
     }
 }

@@ -1,4 +1,4 @@
-//! The readers of topologies, partitions, profiles, tables and recordings, and what is built from
+//! The readers of topologies, name maps, partitions, profiles, tables and recordings, and what is built from
 //! the files that they accept.
 //!
 //! An input's first byte says which kind of file follows.
@@ -22,6 +22,8 @@ const TABLES: u8 = 4;
 const RECORDING: u8 = 5;
 /// What a recording holds, without the checksums that would stop nearly every change.
 const JOURNAL: u8 = 6;
+const NAME_MAP: u8 = 7;
+const PLAIN: &str = include_str!("../../../fabric-sim/tests/topology/fixtures/plain.topo");
 /// A topology with more ports than this is only parsed.
 pub(crate) const MAX_PORTS: usize = 600;
 /// A few digits can ask a generator for a subnet whose size alone breaks the bounds.
@@ -29,13 +31,14 @@ const MAX_GENERATOR_DIGITS: usize = 3;
 
 pub(crate) fn run(input: &[u8]) -> Reached {
     let Some((kind, file)) = input.split_first() else { return Reached::new() };
-    let outcome = match kind % 7 {
+    let outcome = match kind % 8 {
         TOPOLOGY => topology(file),
         PARTITIONS => partitions(file),
         PROFILE => profile(file),
         TABLES => dumps::run(file),
         RECORDING => recordings::replay(file.to_vec()),
         JOURNAL => recordings::replay(recordings::packed(file)),
+        NAME_MAP => name_map(file),
         _ => generator(file),
     };
     if let Err(refusal) = &outcome {
@@ -63,6 +66,14 @@ fn topology(input: &[u8]) -> Result<&'static str, String> {
     Ok("topology")
 }
 
+fn name_map(input: &[u8]) -> Result<&'static str, String> {
+    let mut topology = Topology::parse("plain", PLAIN.as_bytes()).expect("a valid file").topology;
+    let notices = topology.apply_name_map("map", input).map_err(|error| error.to_string())?;
+    notices.iter().for_each(|notice| check_refusal(&notice.to_string()));
+    use_topology(&topology);
+    Ok("name map")
+}
+
 fn generator(input: &[u8]) -> Result<&'static str, String> {
     let text = String::from_utf8_lossy(input);
     if text.bytes().filter(u8::is_ascii_digit).count() > MAX_GENERATOR_DIGITS {
@@ -78,6 +89,7 @@ fn use_topology(topology: &Topology) {
     }
     check_reads_back(topology, &topology.to_ibnetdiscover());
     topology.to_svg("title");
+    topology.to_slurm();
     if let Ok(mut subnet) = Subnet::new(topology, FabricOptions::default()) {
         subnet.wait(Duration::from_secs(5));
     }
@@ -115,6 +127,9 @@ fn partitions(file: &[u8]) -> Result<&'static str, String> {
     let mut subnet = Subnet::new(&topology, options).expect("valid options");
     subnet.wait(Duration::from_secs(5));
     subnet.check_up(&topology);
+    subnet.fabric.set_partitions(Partitions::default(), &topology);
+    subnet.wait(Duration::from_secs(5));
+    subnet.check_up(&topology);
     Ok("partitions")
 }
 
@@ -132,10 +147,20 @@ fn profile(file: &[u8]) -> Result<&'static str, String> {
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let plain = include_str!("../../../fabric-sim/tests/topology/fixtures/plain.topo");
     let ibsim = include_str!("../../../fabric-sim/tests/topology/fixtures/ibsim.net");
     let mut texts = vec![
-        (TOPOLOGY, plain.to_owned()),
+        (TOPOLOGY, PLAIN.to_owned()),
+        (TOPOLOGY, include_str!("../../../fabric-sim/tests/topology/fixtures/links.txt").into()),
+        (
+            TOPOLOGY,
+            include_str!("../../../fabric-sim/tests/topology/fixtures/link-lines.txt").into(),
+        ),
+        (TOPOLOGY, include_str!("../../../fabric-sim/tests/topology/fixtures/subnet.lst").into()),
+        (
+            TOPOLOGY,
+            include_str!("../../../fabric-sim/tests/topology/fixtures/fabric.db_csv").into(),
+        ),
+        (NAME_MAP, include_str!("../../../fabric-sim/tests/topology/fixtures/names.map").into()),
         (TOPOLOGY, ibsim.to_owned()),
         (TOPOLOGY, include_str!("../../../fabric-sim/tests/topology/fixtures/ports.txt").into()),
         (TOPOLOGY, format!("include \"1\"\n\x0cinclude \"2\"\n\x0c{ibsim}")),
@@ -144,7 +169,15 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         (PROFILE, include_str!("../../../device-model/src/profile/connectx2.toml").into()),
         (PROFILE, "version = 1\nextends = 'connectx'\nlimits.qps = 128\n".into()),
     ];
-    for text in ["star:3,ports=2", "pair,speed=EDR", "fat-tree:4,levels=2", "torus:2x2,width=1x"] {
+    for text in [
+        "star:3,ports=2",
+        "pair,speed=EDR",
+        "fat-tree:4,levels=2",
+        "torus:2x2,width=1x",
+        "fat-tree:4,taper=3",
+        "dragonfly+:2,ports=4",
+        "rail:2,rails=2,ports=4",
+    ] {
         let topology = Topology::generate(text).expect("a valid description");
         texts.extend([(GENERATOR, text.to_owned()), (TOPOLOGY, topology.to_ibnetdiscover())]);
     }

@@ -52,7 +52,10 @@ fn a_socket_serves_the_client_after_a_bad_one() {
 
 #[test]
 fn a_spoiled_file_is_read_or_refused() {
-    check_seeds(&FILES, &["topology", "generator", "partitions", "profile", "tables", "replayed"]);
+    check_seeds(
+        &FILES,
+        &["topology", "generator", "partitions", "profile", "tables", "replayed", "name map"],
+    );
     let (seeds, mut refused) = ((FILES.seeds)(), 0);
     for (number, mut file) in (0..400).zip(seeds.into_iter().cycle()) {
         let noise = choices::noise(number, choices::STEP_BYTES);

@@ -75,11 +75,13 @@ impl Agent {
 impl Port {
     pub(super) fn show_link(&mut self, link: Option<Link>) {
         self.link = link;
+        self.memberships.clear();
         let (width, speed) = link.map_or((Width::X4, Speed::Sdr), |link| (link.width, link.speed));
         let info = &mut self.info;
         info.set_width_active(width.bit());
         info.set_speed_active(Speeds::of(&[speed.min(Speed::Qdr)]).base_bits());
-        info.set_extended_speed_active(Speeds::of(&[speed]).extended_bits());
+        info.set_extended_speed_active(Speeds::of(&[speed.min(Speed::Ndr)]).extended_bits());
+        info.set_second_speed_active(Speeds::of(&[speed]).second_bits());
         if let Some(link) = link {
             info.set_state(PortState::INIT);
             info.set_physical_state(PhysicalState::LINK_UP);

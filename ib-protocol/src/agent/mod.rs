@@ -4,6 +4,7 @@ mod counters;
 mod event;
 mod link_state;
 mod m_key;
+mod memberships;
 mod pma;
 mod port;
 mod port_info;
@@ -14,6 +15,7 @@ mod traps;
 
 use std::collections::{BTreeMap, VecDeque};
 
+pub use counters::PacketClass;
 pub use event::{AgentEvent, PortChanges};
 pub use port::Port;
 pub use spec::NodeSpec;
@@ -51,6 +53,7 @@ pub struct Agent {
     first_port: u8,
     ports: Box<[Port]>,
     led_on: bool,
+    has_optional_counters: bool,
     unset_lid: Lid,
     events: VecDeque<AgentEvent>,
     traps: traps::Traps,
@@ -81,6 +84,7 @@ impl Agent {
             first_port,
             ports,
             led_on: false,
+            has_optional_counters: spec.has_optional_counters,
             unset_lid: spec.unset_lid,
             events: VecDeque::new(),
             traps: traps::Traps::default(),
@@ -92,34 +96,40 @@ impl Agent {
     ///
     /// There is no answer to a wrong M_Key, a trap, a TrapRepress or a response.
     pub fn handle(&mut self, request: &Mad, arrival: Arrival, now: Time) -> Option<Mad> {
-        self.handle_with(request, arrival, now, &mut |_, _| Err(Status::UNSUPPORTED_ATTRIBUTE))
+        let mut answer = *request;
+        let mut other = |_: &Mad, _: &mut Mad| Err(Status::UNSUPPORTED_ATTRIBUTE);
+        self.handle_with(request, &mut answer, arrival, now, &mut other).then_some(answer)
     }
 
     /// Like [`handle`](Self::handle), but gives `other` each Get or Set of an SMP attribute that
     /// the agent does not know, once it has passed the M_Key check, with the answer to fill in.
+    ///
+    /// `answer` starts as a copy of the request. Returns whether it has become an answer.
     pub fn handle_with(
         &mut self,
         request: &Mad,
+        answer: &mut Mad,
         arrival: Arrival,
         now: Time,
         other: &mut dyn FnMut(&Mad, &mut Mad) -> Result<(), Status>,
-    ) -> Option<Mad> {
+    ) -> bool {
         let (class, method) = (request.class(), request.method());
         let is_repress = class.is_subnet() && method == Method::TRAP_REPRESS;
         if !is_repress && (method.is_response() || matches!(method, Method::TRAP | Method::SEND)) {
-            return None;
+            return false;
         }
         if !self.has_port(arrival.port) {
-            return (!is_repress).then(|| request.answer(Status::INVALID_VALUE));
+            answer.make_answer(Status::INVALID_VALUE);
+            return !is_repress;
         }
         if class.is_subnet() && !self.admits_m_key(request, arrival, now) {
-            return None;
+            return false;
         }
         if is_repress {
             self.repress(request.tid(), now);
-            return None;
+            return false;
         }
-        let mut answer = request.answer(Status::OK);
+        answer.make_answer(Status::OK);
         let outcome = if !class.is_subnet() && class != Class::PERFORMANCE {
             Err(Status::UNSUPPORTED_ATTRIBUTE)
         } else if request.base_version() != 1 || request.class_version() != 1 {
@@ -127,12 +137,13 @@ impl Agent {
         } else if !matches!(method, Method::GET | Method::SET) {
             Err(Status::UNSUPPORTED_METHOD)
         } else if class == Class::PERFORMANCE {
-            self.serve_performance(request, arrival, &mut answer)
+            self.serve_performance(request, arrival, answer)
         } else {
             answer.set_smp_data([0; 64]);
-            self.serve_subnet(request, arrival, &mut answer, other)
+            self.serve_subnet(request, arrival, answer, other)
         };
-        Some(answer.with_status(outcome.err().unwrap_or(Status::OK)))
+        answer.set_status(outcome.err().unwrap_or(Status::OK));
+        true
     }
 
     /// Whether [`Self::poll_event`] has an event.

@@ -26,14 +26,18 @@ impl Agent {
             answer.set_data(&info);
             return Ok(());
         }
-        let mut counters =
-            Counter::ALL.iter().filter(|counter| counter.attribute() == attribute).peekable();
-        counters.peek().ok_or(Status::UNSUPPORTED_ATTRIBUTE)?;
+        let has_optional = self.has_optional_counters;
+        let is_asked =
+            |it: &&Counter| it.attribute() == attribute && (has_optional || !it.is_optional());
+        let mut counters = Counter::ALL.iter().filter(is_asked).peekable();
+        let goes_by_opcode = counters.peek().ok_or(Status::UNSUPPORTED_ATTRIBUTE)?.goes_by_opcode();
 
         let asked: CounterSelect = request.data();
         let mut echo = CounterSelect::default().with_port(asked.port()).with_select(asked.select());
         if attribute == Attribute::PORT_COUNTERS {
             echo.set_select2(asked.select2());
+        } else if goes_by_opcode {
+            echo.set_opcode(asked.opcode());
         }
         answer.set_data(&echo);
         let ports = match asked.port() {
@@ -46,11 +50,11 @@ impl Agent {
         for &counter in counters {
             let mut sum = 0u64;
             for number in ports.clone() {
-                let port = self.port_mut(number);
+                let counters = &mut self.port_mut(number).counters;
                 if request.method() == Method::SET && selected & counter.select_bit() != 0 {
-                    port.set_counter(counter, 0);
+                    counters.set(counter, echo.opcode(), 0);
                 }
-                sum = sum.saturating_add(port.counter(counter));
+                sum = sum.saturating_add(counters.get(counter, echo.opcode()));
             }
             counter.span().set(answer.data_bytes_mut(), sum.min(counter.limit()));
         }

@@ -1,7 +1,8 @@
 //! One port's state, as the data path reads it.
 
 use super::NodeSpec;
-use super::counters::Counters;
+use super::counters::{Counters, PacketClass};
+use super::memberships::Memberships;
 use super::tables::Tables;
 use crate::link::{Link, LinkOffer, Speed, Speeds, Width, Widths};
 use crate::mad::{Capabilities, Counter, NodeType, PhysicalState, PortInfo, PortState};
@@ -16,6 +17,7 @@ pub struct Port {
     pub(super) info: PortInfo,
     pub(super) counters: Counters,
     pub(super) tables: Tables,
+    pub(super) memberships: Memberships,
     pub(super) guid: Guid,
     pub(super) first_capabilities: u32,
     pub(super) link: Option<Link>,
@@ -56,6 +58,7 @@ impl Port {
             info,
             counters: Counters::default(),
             tables: Tables::new(if is_end_port { spec.pkeys } else { NodeSpec::SWITCH_PORT_PKEYS }),
+            memberships: Memberships::default(),
             guid,
             first_capabilities: info.capabilities(),
             link: None,
@@ -86,6 +89,7 @@ impl Port {
     pub(super) fn support_speeds(&mut self, speeds: Speeds) {
         self.info.set_speed_supported(speeds.base_bits());
         self.info.set_extended_speed_supported(speeds.extended_bits());
+        self.info.set_second_speed_supported(speeds.second_bits());
         self.supported_speeds = speeds;
         self.enable_speeds(speeds);
     }
@@ -94,6 +98,7 @@ impl Port {
         self.enabled_speeds = speeds;
         self.info.set_speed_enabled(speeds.base_bits());
         self.info.set_extended_speed_enabled(speeds.extended_bits());
+        self.info.set_second_speed_enabled(speeds.second_bits());
     }
 
     /// The port's PortInfo, M_Key included.
@@ -219,6 +224,12 @@ impl Port {
         self.counters.received.count(wire_len, multicast);
     }
 
+    /// Says what the packets are that are counted as received from now on.
+    #[inline(always)]
+    pub fn expect(&mut self, class: PacketClass) {
+        self.counters.expect(class);
+    }
+
     /// Counts many unicast packets of one size.
     pub fn count_unicast(&mut self, sent: u32, received: u32, wire_len: usize) {
         self.counters.sent.count_many(sent, wire_len);
@@ -232,14 +243,14 @@ impl Port {
         self.set_counter(counter, self.counter(counter).saturating_add(1));
     }
 
-    /// A counter's value.
+    /// A counter's value. One that goes by opcode has that of opcode 0, which `perfquery` asks for.
     pub fn counter(&self, counter: Counter) -> u64 {
-        self.counters.get(counter)
+        self.counters.get(counter, 0)
     }
 
     /// Makes a counter go on from `value`.
     pub fn set_counter(&mut self, counter: Counter, value: u64) {
-        self.counters.set(counter, value);
+        self.counters.set(counter, 0, value);
     }
 }
 
@@ -247,7 +258,9 @@ fn with_capabilities(info: PortInfo, spec: &NodeSpec) -> PortInfo {
     let LinkOffer { widths, speeds, .. } = spec.link;
     let second = u16::from(widths.contains(Width::X2)) * Capabilities::SECOND_2X
         + u16::from(speeds.contains(Speed::Hdr)) * Capabilities::SECOND_HDR
-        + u16::from(speeds.contains(Speed::Ndr)) * Capabilities::SECOND_NDR;
+        + u16::from(speeds.contains(Speed::Ndr)) * Capabilities::SECOND_NDR
+        + u16::from(speeds.contains(Speed::Xdr)) * Capabilities::SECOND_XDR
+        + u16::from(spec.node_type == NodeType::SWITCH) * Capabilities::SECOND_PORT_INFO_EXTENDED;
     let implied = u32::from(speeds.extended_bits() != 0) * Capabilities::EXTENDED_SPEEDS
         + u32::from(second != 0) * Capabilities::SECOND_MASK;
     info.with_capabilities(spec.capabilities | implied).with_capabilities2(second)

@@ -11,6 +11,9 @@ const ALL_WIDTHS: u8 = 0xff;
 const ALL_SPEEDS: u8 = 0xf;
 const NO_EXTENDED_SPEEDS: u8 = 30;
 const ALL_EXTENDED_SPEEDS: u8 = 31;
+/// As in the field before it, the highest value is all speeds, and the next is none.
+const NO_SECOND_SPEEDS: u8 = 6;
+const ALL_SECOND_SPEEDS: u8 = 7;
 
 impl Agent {
     pub(super) fn serve_port_info(
@@ -94,7 +97,8 @@ impl Agent {
                 return Err(Status::INVALID_VALUE);
             }
             let (base, extended) = (before.base_bits(), before.extended_bits());
-            port.enable_speeds(Speeds::from_fields(base, extended, new.speed_enabled()));
+            let speeds = Speeds::from_fields(base, extended, new.speed_enabled());
+            port.enable_speeds(speeds.with_second(before.second_bits()));
         }
         let (enabled, active) = (port.enabled_speeds, port.link.iter().map(|link| link.speed));
         let info = ExtendedPortInfo::default()
@@ -137,7 +141,17 @@ impl Port {
                 old.extended_speed_supported(),
             )?,
         };
-        Some((widths, Speeds::from_fields(base, extended, self.enabled_speeds.vendor_bits())))
+        let second = match new.second_speed_enabled() {
+            NO_SECOND_SPEEDS => 0,
+            asked => enabled(
+                asked,
+                ALL_SECOND_SPEEDS,
+                old.second_speed_enabled(),
+                old.second_speed_supported(),
+            )?,
+        };
+        let speeds = Speeds::from_fields(base, extended, self.enabled_speeds.vendor_bits());
+        Some((widths, speeds.with_second(second)))
     }
 
     fn accepts_link_fields(&self, new: &PortInfo, number: u8) -> bool {
@@ -208,6 +222,9 @@ impl Port {
         info.set_q_key_violations(new.q_key_violations());
         if info.can(Capabilities::MULTICAST_TRAP_SUPPRESSION) {
             info.set_multicast_trap_suppression(new.multicast_trap_suppression());
+        }
+        if changes.sm_lid || client_reregister {
+            self.memberships.clear();
         }
         changes
     }

@@ -1,7 +1,7 @@
 //! The subnet management agent: which attribute, and for which port (IBA 14.2.5).
 
 use super::{Agent, AgentEvent, Arrival};
-use crate::mad::{Attribute, Mad, Method, NodeInfo, Status};
+use crate::mad::{Attribute, Mad, Method, NodeInfo, PortInfoExtended, Status};
 use crate::{Guid, Time};
 
 const LED_ON: u8 = 0x80;
@@ -59,6 +59,11 @@ impl Agent {
             Attribute::EXTENDED_PORT_INFO => {
                 let port = self.named_port(modifier0, arrival)?;
                 answer.set_data(&self.extended_port_info(port, is_set.then(|| request.data()))?);
+            }
+            // Links have no error correction, so there is no mode to set.
+            Attribute::PORT_INFO_EXTENDED if self.is_switch() => {
+                self.named_port(modifier0, arrival)?;
+                answer.set_data(&PortInfoExtended::default());
             }
             Attribute::GUID_INFO => {
                 let port = self.end_port(arrival.port);

@@ -34,6 +34,9 @@ pub struct NodeSpec {
     pub link: LinkOffer,
     /// What PortInfo gives as the LID of a port that has none.
     pub unset_lid: Lid,
+    /// Whether its PMA answers for the counters by opcode and by lane, and those of flow control.
+    /// Its owner must then call [`Port::expect`](super::Port::expect).
+    pub has_optional_counters: bool,
 }
 
 impl NodeSpec {
@@ -58,6 +61,7 @@ impl NodeSpec {
             guids: if is_switch { 1 } else { 128 },
             link: LinkOffer::new(Widths::USUAL, Speeds::up_to(Speed::Fdr), Mtu::B4096, 8),
             unset_lid: Lid(0),
+            has_optional_counters: false,
         }
     }
 }

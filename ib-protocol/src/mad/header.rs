@@ -106,6 +106,7 @@ crate::wire_enum! {
         MULTICAST_FORWARDING_TABLE = 0x001b,
         SM_INFO = 0x0020,
         LED_INFO = 0x0031,
+        PORT_INFO_EXTENDED = 0x0033,
         /// Mellanox's, for FDR10.
         EXTENDED_PORT_INFO = 0xff90,
     }
@@ -117,6 +118,12 @@ impl Attribute {
     pub const PORT_COUNTERS: Self = Self(0x0012);
     pub const PORT_RCV_ERROR_DETAILS: Self = Self(0x0015);
     pub const PORT_XMIT_DISCARD_DETAILS: Self = Self(0x0016);
+    pub const PORT_OP_RCV_COUNTERS: Self = Self(0x0017);
+    pub const PORT_FLOW_CTL_COUNTERS: Self = Self(0x0018);
+    pub const PORT_VL_OP_PACKETS: Self = Self(0x0019);
+    pub const PORT_VL_OP_DATA: Self = Self(0x001a);
+    pub const PORT_VL_XMIT_FLOW_CTL_UPDATE_ERRORS: Self = Self(0x001b);
+    pub const PORT_VL_XMIT_WAIT_COUNTERS: Self = Self(0x001c);
     pub const PORT_COUNTERS_EXTENDED: Self = Self(0x001d);
 }
 
@@ -156,21 +163,24 @@ impl Mad {
     const RETURN_PATH: usize = 192;
 
     /// A request with no data, in the class's current version.
+    #[inline]
     pub fn request(class: Class, method: Method, attribute: Attribute, modifier: u32) -> Self {
-        Self::default()
-            .with_base_version(1)
-            .with_class(class)
-            .with_class_version(if class == Class::ADMINISTRATION { 2 } else { 1 })
-            .with_method(method)
-            .with_attribute(attribute)
-            .with_modifier(modifier)
+        let mut mad = Self::default();
+        mad.set_base_version(1);
+        mad.set_class(class);
+        mad.set_class_version(if class == Class::ADMINISTRATION { 2 } else { 1 });
+        mad.set_method(method);
+        mad.set_attribute(attribute);
+        mad.set_modifier(modifier);
+        mad
     }
 
     /// An SMP that leaves through each port of `path` in turn. Hops past the 63rd are left out.
+    #[inline]
     pub fn directed(method: Method, attribute: Attribute, modifier: u32, path: &[u8]) -> Self {
-        let mut smp = Self::request(Class::SUBNET_DIRECTED, method, attribute, modifier)
-            .with_dr_slid(Lid::PERMISSIVE)
-            .with_dr_dlid(Lid::PERMISSIVE);
+        let mut smp = Self::request(Class::SUBNET_DIRECTED, method, attribute, modifier);
+        smp.set_dr_slid(Lid::PERMISSIVE);
+        smp.set_dr_dlid(Lid::PERMISSIVE);
         for (hop, &port) in (1..=Self::MAX_HOPS).zip(path) {
             smp.0[Self::INITIAL_PATH + usize::from(hop)] = port;
             smp.set_hop_count(hop);
@@ -186,7 +196,17 @@ impl Mad {
     /// This MAD turned into its own answer, with the direction bit clear.
     #[must_use]
     pub fn answer(&self, status: Status) -> Self {
-        self.with_method(self.method().response()).with_returning(false).with_status(status)
+        let mut answer = *self;
+        answer.make_answer(status);
+        answer
+    }
+
+    /// [`Self::answer`], in place.
+    #[inline]
+    pub fn make_answer(&mut self, status: Status) {
+        self.set_method(self.method().response());
+        self.set_returning(false);
+        self.set_status(status);
     }
 
     /// The attribute in an SMP or a performance MAD.

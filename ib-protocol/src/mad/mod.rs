@@ -14,5 +14,5 @@ pub use notice::{Notice, TrapNumber};
 pub use performance::{Counter, CounterSelect};
 pub use subnet::{
     Capabilities, ExtendedPortInfo, NodeDescription, NodeInfo, NodeType, PhysicalState, PortInfo,
-    PortState, SmInfo, SmState, SwitchInfo, table_block,
+    PortInfoExtended, PortState, SmInfo, SmState, SwitchInfo, table_block,
 };

@@ -6,6 +6,8 @@ use crate::layout::{Span, bits};
 crate::layout! {
     /// How every counter attribute starts.
     pub struct CounterSelect[20] {
+        /// The BTH opcode to count, in the attributes that go by one.
+        opcode: u8 = bytes(0, 1),
         port: u8 = bytes(1, 1),
         /// A bit for each counter that a Set clears.
         select: u16 = bytes(2, 2),
@@ -17,6 +19,8 @@ crate::layout! {
 impl CounterSelect {
     /// The port number that stands for all of a switch's ports.
     pub(crate) const ALL_PORTS: u8 = 0xff;
+    /// The opcode that stands for all.
+    pub const ALL_OPCODES: u8 = 0xff;
 }
 
 macro_rules! counters {
@@ -99,9 +103,104 @@ counters! {
         PortSwLifetimeLimitDiscards = 2, 64, 16;
         PortSwHOQLifetimeLimitDiscards = 3, 80, 16;
     }
+    PORT_OP_RCV_COUNTERS {
+        PortOpRcvPkts = 0, 32, 32;
+        PortOpRcvData = 1, 64, 32;
+    }
+    PORT_FLOW_CTL_COUNTERS {
+        PortXmitFlowPkts = 0, 32, 32;
+        PortRcvFlowPkts = 1, 64, 32;
+    }
+    PORT_VL_OP_PACKETS {
+        PortVLOpPackets0 = 0, 32, 16;
+        PortVLOpPackets1 = 1, 48, 16;
+        PortVLOpPackets2 = 2, 64, 16;
+        PortVLOpPackets3 = 3, 80, 16;
+        PortVLOpPackets4 = 4, 96, 16;
+        PortVLOpPackets5 = 5, 112, 16;
+        PortVLOpPackets6 = 6, 128, 16;
+        PortVLOpPackets7 = 7, 144, 16;
+        PortVLOpPackets8 = 8, 160, 16;
+        PortVLOpPackets9 = 9, 176, 16;
+        PortVLOpPackets10 = 10, 192, 16;
+        PortVLOpPackets11 = 11, 208, 16;
+        PortVLOpPackets12 = 12, 224, 16;
+        PortVLOpPackets13 = 13, 240, 16;
+        PortVLOpPackets14 = 14, 256, 16;
+        PortVLOpPackets15 = 15, 272, 16;
+    }
+    PORT_VL_OP_DATA {
+        PortVLOpData0 = 0, 32, 32;
+        PortVLOpData1 = 1, 64, 32;
+        PortVLOpData2 = 2, 96, 32;
+        PortVLOpData3 = 3, 128, 32;
+        PortVLOpData4 = 4, 160, 32;
+        PortVLOpData5 = 5, 192, 32;
+        PortVLOpData6 = 6, 224, 32;
+        PortVLOpData7 = 7, 256, 32;
+        PortVLOpData8 = 8, 288, 32;
+        PortVLOpData9 = 9, 320, 32;
+        PortVLOpData10 = 10, 352, 32;
+        PortVLOpData11 = 11, 384, 32;
+        PortVLOpData12 = 12, 416, 32;
+        PortVLOpData13 = 13, 448, 32;
+        PortVLOpData14 = 14, 480, 32;
+        PortVLOpData15 = 15, 512, 32;
+    }
+    PORT_VL_XMIT_FLOW_CTL_UPDATE_ERRORS {
+        PortVLXmitFlowCtlUpdateErrors0 = 0, 32, 2;
+        PortVLXmitFlowCtlUpdateErrors1 = 1, 34, 2;
+        PortVLXmitFlowCtlUpdateErrors2 = 2, 36, 2;
+        PortVLXmitFlowCtlUpdateErrors3 = 3, 38, 2;
+        PortVLXmitFlowCtlUpdateErrors4 = 4, 40, 2;
+        PortVLXmitFlowCtlUpdateErrors5 = 5, 42, 2;
+        PortVLXmitFlowCtlUpdateErrors6 = 6, 44, 2;
+        PortVLXmitFlowCtlUpdateErrors7 = 7, 46, 2;
+        PortVLXmitFlowCtlUpdateErrors8 = 8, 48, 2;
+        PortVLXmitFlowCtlUpdateErrors9 = 9, 50, 2;
+        PortVLXmitFlowCtlUpdateErrors10 = 10, 52, 2;
+        PortVLXmitFlowCtlUpdateErrors11 = 11, 54, 2;
+        PortVLXmitFlowCtlUpdateErrors12 = 12, 56, 2;
+        PortVLXmitFlowCtlUpdateErrors13 = 13, 58, 2;
+        PortVLXmitFlowCtlUpdateErrors14 = 14, 60, 2;
+        PortVLXmitFlowCtlUpdateErrors15 = 15, 62, 2;
+    }
+    PORT_VL_XMIT_WAIT_COUNTERS {
+        PortVLXmitWait0 = 0, 32, 16;
+        PortVLXmitWait1 = 1, 48, 16;
+        PortVLXmitWait2 = 2, 64, 16;
+        PortVLXmitWait3 = 3, 80, 16;
+        PortVLXmitWait4 = 4, 96, 16;
+        PortVLXmitWait5 = 5, 112, 16;
+        PortVLXmitWait6 = 6, 128, 16;
+        PortVLXmitWait7 = 7, 144, 16;
+        PortVLXmitWait8 = 8, 160, 16;
+        PortVLXmitWait9 = 9, 176, 16;
+        PortVLXmitWait10 = 10, 192, 16;
+        PortVLXmitWait11 = 11, 208, 16;
+        PortVLXmitWait12 = 12, 224, 16;
+        PortVLXmitWait13 = 13, 240, 16;
+        PortVLXmitWait14 = 14, 256, 16;
+        PortVLXmitWait15 = 15, 272, 16;
+    }
 }
 
 impl Counter {
+    /// Whether only switches and nodes with no card have it.
+    pub const fn is_optional(self) -> bool {
+        self as usize >= Self::PortOpRcvPkts as usize
+    }
+
+    /// Whether it counts only the packets with the opcode that a request names.
+    pub(crate) const fn goes_by_opcode(self) -> bool {
+        matches!(
+            self.attribute(),
+            Attribute::PORT_OP_RCV_COUNTERS
+                | Attribute::PORT_VL_OP_PACKETS
+                | Attribute::PORT_VL_OP_DATA
+        )
+    }
+
     /// The value at which it stops.
     pub const fn limit(self) -> u64 {
         u64::MAX >> (64 - self.span().width)

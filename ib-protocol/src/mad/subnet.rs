@@ -101,6 +101,16 @@ crate::layout! {
         extended_speed_active: u8 = bits(496, 4),
         extended_speed_supported: u8 = bits(500, 4),
         extended_speed_enabled: u8 = bits(507, 5),
+        /// These three are XDR's (libibmad). They come last, as the SA's components do not count them.
+        second_speed_active: u8 = bits(449, 2),
+        second_speed_supported: u8 = bits(451, 2),
+        second_speed_enabled: u8 = bits(453, 3),
+    }
+
+    /// A port's forward error correction (libibmad). A mode of 0 is none.
+    pub struct PortInfoExtended[6] {
+        capabilities: u32 = bits(0, 32),
+        fec_mode_active: u16 = bits(32, 16),
     }
 
     /// Mellanox's addition to PortInfo, in which bit 0 of each speed field is FDR10.
@@ -173,9 +183,12 @@ impl Capabilities {
     pub(crate) const MASK_NOTICE: u32 = 1 << 22;
     pub const CLIENT_REREGISTRATION: u32 = 1 << 25;
     pub const MULTICAST_TRAP_SUPPRESSION: u32 = 1 << 29;
+    pub(crate) const SECOND_PORT_INFO_EXTENDED: u16 = 1 << 1;
     pub(crate) const SECOND_2X: u16 = 1 << 4;
     pub(crate) const SECOND_HDR: u16 = 1 << 5;
     pub(crate) const SECOND_NDR: u16 = 1 << 10;
+    /// Both the second extended speed fields, and XDR.
+    pub(crate) const SECOND_XDR: u16 = 1 << 11 | 1 << 12;
 }
 
 /// One SMP's block of a table: as many of `entries` as fit, and then zeros.
@@ -233,7 +246,8 @@ impl PortInfo {
 
     /// The speed in use. FDR10 reads as QDR.
     pub fn active_speed(&self) -> Option<Speed> {
-        Speeds::from_fields(self.speed_active(), self.extended_speed_active(), 0).best()
+        let speeds = Speeds::from_fields(self.speed_active(), self.extended_speed_active(), 0);
+        speeds.with_second(self.second_speed_active()).best()
     }
 
     /// The data for a Set that changes nothing: states and link abilities have a value for that.
@@ -245,6 +259,7 @@ impl PortInfo {
             .with_width_enabled(0)
             .with_speed_enabled(0)
             .with_extended_speed_enabled(0)
+            .with_second_speed_enabled(0)
             .with_client_reregister(false)
     }
 }

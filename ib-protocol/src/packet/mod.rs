@@ -87,6 +87,13 @@ impl Packet {
         self.unchecked_bth().pkey()
     }
 
+    /// The BTH's opcode, unchecked.
+    #[inline(always)]
+    pub fn opcode(&self) -> u8 {
+        let bth = self.unchecked_bth();
+        bth.transport().0 << 5 | bth.operation().0
+    }
+
     /// Whether it says that it is neither the first nor the last packet of its message.
     #[inline]
     pub fn is_middle(&self) -> bool {

@@ -96,8 +96,15 @@ fn every_counter_can_be_set_on_cards_and_switches() {
     let mut bench = Bench::new();
     for place in ["node1 1", "switch1 3", "node3 1"] {
         for counter in ib_protocol::mad::Counter::ALL {
-            bench.inject(&format!("counter-set {place} counter={} value=13", counter.name()));
-            assert_eq!(bench.counter(place, counter.name()), 13);
+            let value = counter.limit().min(13);
+            let set =
+                format!("inject counter-set {place} counter={} value={value}", counter.name());
+            if counter.is_optional() && place == "node1 1" {
+                assert!(bench.refusal(&set).contains("a card has no"));
+            } else {
+                bench.ctl(&set);
+                assert_eq!(bench.counter(place, counter.name()), value);
+            }
         }
     }
 }

@@ -85,7 +85,9 @@ fn the_status_counts_what_clear_does_not_undo() {
         ("inject command-fails node1 opcode=NOP", 0),
         ("inject catastrophic-error node2", 1),
         ("set-guid node3 0x77", 2),
-        ("clear", 2),
+        ("inject switch-down switch1", 2),
+        ("load-partitions text=Default=0x7fff:ALL=full;", 3),
+        ("clear", 3),
     ] {
         bench.ctl(command);
         assert_eq!(bench.ctl("status")["lasting_changes"], count, "{command}");

@@ -138,6 +138,21 @@ fn troubled(mut lab: Lab) -> Testbed {
 }
 
 #[test]
+fn new_partitions_and_a_dead_switch_replay() {
+    let options = lab_with(CARDS[2]);
+    let (lab, entries) = recorded(&options);
+    let (mut bed, _) = connected(lab, BYTES, QpAttributes::default());
+    for command in ["inject switch-down spine2", "load-partitions text=blue=0x10:ALL=full;"] {
+        bed.lab().execute(command.parse().unwrap()).unwrap();
+        bed.run_for(ms(1000)).unwrap();
+    }
+    let mut played = play_whole(&file_of(&options, &taken(&entries)), &[]);
+    let lab = played.replay.lab();
+    assert!(lab.card(CardId(0)).port(1).unwrap().pkeys().iter().any(|key| key.0 == 0x8010));
+    assert_eq!(views(lab), views(bed.lab()));
+}
+
+#[test]
 fn a_run_with_faults_replays_to_the_same_packets_events_and_state() {
     for options in CARDS.map(lab_with) {
         let ((mut lab, entries), (capture, tap)) = (recorded(&options), tap());

@@ -39,6 +39,74 @@ fn a_rebooted_switch_forgets_its_tables_and_counters_until_the_sm_is_back() {
 }
 
 #[test]
+fn a_dead_switch_stays_dead_until_it_is_cleared_and_comes_back_empty() {
+    for switch in ["spine2", "spine1"] {
+        let mut bench = Bench::on(TREE);
+        let state = |bench: &mut Bench| {
+            (bench.port(&format!("{switch} 1"), "state"), bench.ctl(&format!("routes {switch}")))
+        };
+        let before = state(&mut bench);
+        bench.inject(&format!("switch-down {switch}"));
+        bench.pass(Duration::from_secs(3600));
+        assert_eq!(state(&mut bench), (json!("DOWN"), json!([])));
+        // The SM dies with its switch.
+        assert_eq!(bench.ctl("status")["master"].is_null(), switch == "spine1");
+        assert!(switch == "spine1" || bench.write() == Status::Success);
+        bench.ctl("clear");
+        assert_eq!(state(&mut bench), (json!("INIT"), json!([])));
+        bench.pass(ms(2000));
+        assert_eq!((state(&mut bench), bench.write()), (before, Status::Success));
+    }
+}
+
+#[test]
+fn members_of_a_group_that_new_partitions_change_are_told_to_join_again() {
+    use ib_protocol::mad::sa::McMemberRecord as Record;
+    let mut bench = Bench::new();
+    let (group, _) = bench.bed.lab().fabric().groups().remove(0);
+    let card = bench.a.qp.card;
+    let gid = bench.bed.lab().card(card).port(1).unwrap().gid(0).unwrap();
+    let record = group.with_port_gid(gid).with_join_state(1);
+    let join =
+        SaMad::request(Method::SET, &record, Record::MGID | Record::PORT_GID | Record::JOIN_STATE);
+    let sm = bench.host(0).port_info(1).unwrap().sm_lid();
+    bench.host(0).send_mad(Path::to(sm), &join.mad()).unwrap();
+    assert_eq!(answers(&mut bench, 0, ms(10)), [MadStatus::OK]);
+    for (mtu, is_told) in [(4, false), (5, true)] {
+        bench.ctl(&format!(
+            "load-partitions \"text=Default=0x7fff, ipoib, mtu={mtu} : ALL=full ;\""
+        ));
+        bench.pass(ms(10));
+        // A port forgets its memberships when it gets ClientReregister.
+        let joined = bench.bed.lab().card(card).port(1).unwrap().memberships().count();
+        assert_eq!(joined, usize::from(!is_told));
+        assert_eq!(bench.ctl("groups")[0]["members"] == json!([]), is_told);
+    }
+    assert!(bench.refusal("load-partitions file=x").contains("takes `text`"));
+}
+
+#[test]
+fn a_switch_counts_the_packets_of_a_burst_under_their_opcode() {
+    let mut bench = Bench::new();
+    bench.bed.lab().record(&[]);
+    let (a, b) = (bench.a, bench.b);
+    let work = Work::write(&[a.region.slice(0, BYTES)], b.region.slice(0, BYTES));
+    bench.host(0).post_send(a.qp, &work).unwrap();
+    bench.bed.lab().step(64);
+    assert!(bench.bed.lab().burst_packets() > 0);
+    let mut count = |opcode: u8| {
+        let counter = ib_protocol::mad::Counter::PortOpRcvPkts;
+        let select = ib_protocol::mad::CounterSelect::default().with_port(1).with_opcode(opcode);
+        let get = Mad::request(Class::PERFORMANCE, Method::GET, counter.attribute(), 0);
+        bench.host(1).send_mad(Path::to(Lid(1)), &get.with_data(&select)).unwrap();
+        bench.pass(ms(1));
+        counter.read(&bench.host(1).take_mads()[0].mad)
+    };
+    // The first, middle and last packets of an RC write.
+    assert_eq!([6, 7, 8].map(&mut count), [1, 6, 1]);
+}
+
+#[test]
 fn with_the_sm_dead_data_flows_but_no_link_becomes_active() {
     let mut bench = Bench::new();
     bench.inject("sm-down for=5s");

@@ -12,14 +12,18 @@ use serde::Serialize;
 
 use super::feed::EventFeed;
 use super::request::{self, Request};
-use super::{Bytes, Errand, MAX_LINE, Reply, line, refusal};
+use super::{Bytes, Errand, Reply, line, refusal};
 use crate::{Interest, PacketRing, Watched};
 
-const READ_BYTES: usize = 4096;
+/// Room for the longest text of a command, with its line ends and quotes escaped.
+const MAX_REQUEST: usize = 2 * Command::MAX_TEXT;
+const READ_BYTES: usize = 16 << 10;
 
 pub(super) struct Connection {
     stream: Watched<UnixStream>,
     input: Vec<u8>,
+    /// So much of `input` is known to have no line feed.
+    searched: usize,
     /// One reply, or a piece of it. The next command waits until it has been taken.
     output: Vec<u8>,
     sent: usize,
@@ -55,7 +59,16 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
 impl Connection {
     /// `input` has been read from it already, and `output` is due to it.
     pub fn new(stream: Watched<UnixStream>, input: Vec<u8>, output: Vec<u8>) -> Self {
-        Self { stream, input, output, sent: 0, feed: None, has_ended: false, errand: None }
+        Self {
+            stream,
+            input,
+            searched: 0,
+            output,
+            sent: 0,
+            feed: None,
+            has_ended: false,
+            errand: None,
+        }
     }
 
     /// Its socket, out of the event loop, and the input that has yet to be answered.
@@ -63,9 +76,9 @@ impl Connection {
         Ok((self.stream.try_clone()?, self.input))
     }
 
-    /// The size of the reply that the client has yet to take.
+    /// The size of the reply that the client has yet to take, and of the line that it has begun.
     pub fn backlog(&self) -> usize {
-        self.output.len()
+        self.output.len() + self.input.len()
     }
 
     /// The sequence number after which it has yet to be sent events.
@@ -82,7 +95,9 @@ impl Connection {
             && self.feed.is_none()
             && let Some(end) = self.line_end()
         {
-            let request: Vec<_> = self.input.drain(..end).collect();
+            let rest = self.input.split_off(end);
+            let request = std::mem::replace(&mut self.input, rest);
+            self.searched = 0;
             self.output =
                 self.answer(&request, lab, extras).unwrap_or_else(|error| refusal(&error));
         }
@@ -156,7 +171,8 @@ impl Connection {
 
     /// The last line needs no line feed.
     fn line_end(&self) -> Option<usize> {
-        let end = self.input.iter().position(|&byte| byte == b'\n').map(|feed| feed + 1);
+        let feed = self.input[self.searched..].iter().position(|&byte| byte == b'\n');
+        let end = feed.map(|feed| self.searched + feed + 1);
         end.or((self.has_ended && !self.input.is_empty()).then_some(self.input.len()))
     }
 
@@ -166,10 +182,12 @@ impl Connection {
             self.has_ended = count == 0;
             self.input.extend(&bytes[..count]);
         }
-        if self.line_end().unwrap_or(self.input.len()) > MAX_LINE {
-            let error = format!("a line has {MAX_LINE} bytes at most; closing the connection");
+        let end = self.line_end().unwrap_or(self.input.len());
+        self.searched = end.saturating_sub(1);
+        if end > MAX_REQUEST {
+            let error = format!("a line has {MAX_REQUEST} bytes at most; closing the connection");
             self.output = refusal(&ControlError::new(error));
-            (self.input, self.has_ended) = (Vec::new(), true);
+            (self.input, self.searched, self.has_ended) = (Vec::new(), 0, true);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub use server::ControlServer;
 /// The socket's name in a lab's directory.
 pub const SOCKET: &str = "control.sock";
 
-/// The most bytes in a line from a client: hundreds of times the longest usual command.
+/// The most bytes in a line from a client whose command runs in a guest.
 pub const MAX_LINE: usize = 64 << 10;
 
 /// The key that names a request.

@@ -22,7 +22,7 @@ use crate::{Error, FrontEnd, PacketRing, Watched, Watcher};
 const LISTENER: u32 = u32::MAX;
 const ANSWERS: u32 = u32::MAX - 1;
 const MAX_CLIENTS: usize = 256;
-/// Past this many bytes of replies that nobody takes, the client with the most is cut off.
+/// Past this many bytes of unfinished lines and untaken replies, the client with the most is cut off.
 const MAX_BACKLOG: usize = 256 << 20;
 /// After a command that takes longer, the lab gets as long for itself.
 const SLOW_COMMAND: Duration = Duration::from_millis(20);

@@ -93,7 +93,7 @@ fn an_endless_line_costs_only_its_client() {
     let served = Served::new();
     let mut stream = served.connect();
     while stream.write_all(&[b' '; 4096]).is_ok() {}
-    assert!(reply(&stream).contains("65536 bytes at most"));
+    assert!(reply(&stream).contains("8388608 bytes at most"));
     served.check_alive();
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Call, Function, function};
 use crate::Happening;
+use crate::script::read_file;
 use crate::stop::{Result, Stop};
 use crate::value::Argument;
 use crate::world::{Injected, World};
@@ -92,7 +93,12 @@ fn wait_fired(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn ctl(world: &mut World, call: Call<'_>) -> Result<Value> {
     let fields = tagged("command", call.at("command"), call.at("fields"))?;
-    let command = Command::from_json(fields.into()).map_err(Stop::invalid)?;
+    let mut command = Command::from_json(fields.into()).map_err(Stop::invalid)?;
+    command.read_file(|name| {
+        let path = world.folder.join(name);
+        read_file(&path, Command::MAX_TEXT)
+            .map_err(|error| Stop::invalid(format!("{}: {error}", path.display())))
+    })?;
     match command {
         Command::Inject(_) => Err(Stop::invalid("a script injects faults with fault()")),
         Command::Record { .. } => Err(Stop::invalid("a script's lab records every kind of event")),

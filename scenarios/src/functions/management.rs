@@ -154,13 +154,14 @@ fn mad(world: &mut World, call: Call<'_>) -> Result<Value> {
 
 fn sa(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {
     let card = world.builtin(call.at("host"))?;
-    let known = ["attribute", "method", "fields", "port", "sm_key", "within"];
+    let known = ["attribute", "method", "fields", "components", "port", "sm_key", "within"];
     let request = call.at("request").options(&known)?;
     let records = sa_records();
     let names: Vec<_> = records.iter().map(|known| (known.name, known)).collect();
     let record = choose("attribute", &request.at("attribute").get::<String>()?, &names)?;
     let mut data = [0; SaMad::DATA_LEN];
     let components = write_fields(&record.fields, request.at("fields"), &mut data)?;
+    let components = request.at("components").or(components)?;
     let mad = Mad::request(record.class, method(request.at("method"))?, record.number, 0);
     let mad = SaMad(mad.0).with_components(components).with_data(data);
     let mad = mad.with_sm_key(request.at("sm_key").or(0)?).mad();

@@ -164,7 +164,7 @@ impl Names {
             ("qps", "migration") => Self::CardMigration,
             ("faults", "state") => Self::FaultState,
             ("command" | "reset" | "completion" | "async-event", "node") => Self::Card,
-            (_, "node" | "peer" | "source" | "destination" | "sm") => Self::Node,
+            (_, "node" | "peer" | "source" | "destination" | "sm" | "master") => Self::Node,
             (_, "kind") => Self::Kind,
             (_, "queue") => Self::Queue,
             (_, "event") => Self::AsyncEvent,

@@ -33,6 +33,8 @@ impl Plan {
     pub const FIELDS: &[&str] = &[
         "topology",
         "topology_text",
+        "node_name_map",
+        "node_name_map_text",
         "ports",
         "profile",
         "profile_text",
@@ -62,12 +64,18 @@ impl Plan {
             fabric.partitions = Some(source.parse(Partitions::parse)?);
         }
         let mut notices = Vec::new();
-        let (topology, ports) =
+        let (mut topology, ports) =
             (topology(options, folder, &mut notices)?, options.at("ports").between(1, 2)?);
         if topology.is_some() && ports.is_some() {
             return Err(Stop::invalid(
                 "`ports` is for the default topology; others have their own cables",
             ));
+        }
+        if let Some(map) = source(options, ["node_name_map", "node_name_map_text"], folder)? {
+            let alone = || Stop::invalid("a node-name map goes with a `topology`");
+            let bytes = map.bytes(Topology::MAX_NAME_MAP_BYTES)?;
+            let noticed = topology.as_mut().ok_or_else(alone)?.apply_name_map(&map.name, &bytes);
+            notices.extend(noticed.map_err(Stop::invalid)?.iter().map(ToString::to_string));
         }
         let profile = profile(options, folder)?;
         let check_send_buffers = options.at("check_send_buffers").get()?;

@@ -11,6 +11,7 @@ mod names;
 mod repeating;
 mod simultaneous;
 mod story;
+mod subnet;
 
 use scenarios::{Junit, Run, RunOptions, Script, Verdict};
 

@@ -8,6 +8,7 @@ mod launching;
 mod lifetimes;
 mod lost_output;
 mod opensm;
+mod operations;
 mod osmtest;
 mod partitions;
 mod subnet_faults;

@@ -68,6 +68,26 @@ fn hand_over_to_opensm(rig: &Rig) -> qemu_glue::guest::Process {
     opensm
 }
 
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn status_and_groups_show_opensm_in_a_guest_and_its_own_guests_joins() {
+    let setup = Setup { lab: LabOptions::star(1).unwrap(), ..Setup::default() };
+    harness::with_own(setup, |rig| {
+        let ask = |line: &'static str| rig.lab.call(move |lab| lab.execute(line.parse()?)).unwrap();
+        ask("inject sm-down").unwrap();
+        let _opensm = rig.nodes[0].spawn(Command::shell("exec opensm -f /tmp/opensm.log -d2"));
+        rig.nodes[0].sh("until grep -qs 'SUBNET UP' /tmp/opensm.log; do sleep 0.1; done");
+        assert_eq!(ask("status").unwrap()["master"], "node1");
+        rig.nodes[0].sh(
+            "until saquery -m --smkey 1 | grep -q ff12:401b:ffff::ffff:ffff; do sleep 0.1; done",
+        );
+        let groups = ask("groups").unwrap();
+        let mut groups = groups.as_array().unwrap().iter();
+        let broadcast = groups.find(|it| it["mgid"] == "ff12:401b:ffff::ffff:ffff").unwrap();
+        assert_eq!(broadcast["members"], serde_json::json!(["node1"]));
+    });
+}
+
 /// Sends an episode, and then leaves whatever it joined.
 fn play(client: &mut Client<'_>, episode: &[Request]) -> Vec<Answer> {
     let answers: Vec<_> = episode.iter().map(|request| client.ask(request)).collect();

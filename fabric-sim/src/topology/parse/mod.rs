@@ -1,25 +1,33 @@
-//! Reads `ibnetdiscover` output and ibsim net files. `docs/topologies.md` describes the formats.
+//! Reads the files that describe a subnet. `docs/topologies.md` describes the formats.
 
+mod cable_list;
 mod cursor;
+mod database;
 mod draft;
+mod link_info;
+mod name_map;
 mod net_line;
 mod net_records;
 mod other_output;
 mod port_report;
 mod rate;
 mod report;
+mod subnet_list;
 
 use std::borrow::Cow;
 
 use ib_protocol::text;
 
+use self::database::Database;
 use self::draft::Draft;
+use self::link_info::{Heading, LinkInfo, LinkLine};
 use self::net_line::NetLine;
 use self::net_records::NetRecords;
 use self::port_report::{PortLine, PortReport};
 pub(super) use self::rate::parse_width;
 use self::report::{Fault, Place, Report, excerpt};
 pub use self::report::{Notice, ParseError};
+use self::subnet_list::{ListLine, SubnetList};
 use super::Topology;
 
 const MAX_LINE_BYTES: usize = 4096;
@@ -44,8 +52,8 @@ impl Topology {
     /// The most bytes in a topology file, together with the files that it includes.
     pub const MAX_FILE_BYTES: usize = 128 << 20;
 
-    /// Reads `ibnetdiscover` output (with any option that prints the cables) or an ibsim net file that includes no
-    /// other. `file` is its name in messages.
+    /// Reads the output of `ibnetdiscover` or `iblinkinfo`, a `.lst` or `db_csv` file, or an ibsim
+    /// net file that includes no other. `file` is its name in messages.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Parsed, ParseError> {
         Self::parse_with_includes(file, bytes, |_, _| Err("only a file may include another".into()))
     }
@@ -59,8 +67,14 @@ impl Topology {
     ) -> Result<Parsed, ParseError> {
         let mut reader = Reader::default();
         let read = reader.read(file, bytes, 0, &mut include);
-        let Reader { draft, mut report, ports, other_output, .. } = reader;
-        let draft = read.and_then(|()| ports.add_to(draft, &mut report));
+        let Reader {
+            mut draft, mut report, mut ports, links, list, database, other_output, ..
+        } = reader;
+        let draft = read
+            .and_then(|()| list.cables.add_to(&mut draft, &mut report))
+            .and_then(|()| database.add_to(&mut draft, &mut report))
+            .and_then(|()| links.add_to(&mut ports))
+            .and_then(|()| ports.add_to(draft, &mut report));
         match draft.and_then(|draft| draft.finish(&mut report)) {
             Ok(topology) => Ok(Parsed { topology, notices: report.into_notices() }),
             Err(fault) => Err(report.error(other_output.unwrap_or(fault))),
@@ -74,6 +88,9 @@ struct Reader {
     report: Report,
     records: NetRecords,
     ports: PortReport,
+    links: LinkInfo,
+    list: SubnetList,
+    database: Database,
     /// What to say if the file makes no topology: a line showed that it was never meant to.
     other_output: Option<Fault>,
     bytes_read: usize,
@@ -94,13 +111,7 @@ impl Reader {
             let limit = Topology::MAX_FILE_BYTES >> 20;
             return Err(file.fault(format!("a topology has at most {limit} MiB of text")));
         }
-        if let Some(packer) = packer_of(bytes) {
-            return Err(file.fault(format!("this is {packer} data, not text: unpack it first")));
-        } else if bytes.starts_with(&other_output::CACHE_MAGIC) {
-            return Err(file.fault(other_output::CACHE));
-        } else if is_binary(bytes) {
-            return Err(file.fault("this is binary data, not text"));
-        }
+        check_text(file, bytes)?;
         for (number, line) in (1..).zip(text::decode(bytes).split_inclusive('\n')) {
             let place = Place { line: number, ..file };
             self.lines_read += 1;
@@ -129,7 +140,8 @@ impl Reader {
     /// Returns the name of a file to include, if that is what the line asks for.
     fn read_line(&mut self, place: Place, whole_line: &str) -> Result<Option<String>, Fault> {
         let line = whole_line.trim();
-        if line.is_empty() || line.starts_with('#') || other_output::is_progress(line) {
+        let is_comment = line.is_empty() || line.starts_with('#');
+        if is_comment || other_output::is_progress(line) || self.database.passes_over(line) {
             return Ok(None);
         } else if line.len() > MAX_LINE_BYTES {
             self.report.skip(place, line);
@@ -141,12 +153,20 @@ impl Reader {
             let hint = if ends_abruptly { "the file is cut off: " } else { "" };
             place.fault(format!("{hint}{cause}, in {}", excerpt(line)))
         };
-        if let Some(port) = PortLine::parse(line).map_err(explain)? {
-            self.ports.add(place, port, &mut self.report)?;
+        let Self { records, draft, report, .. } = self;
+        if self.database.add(place, line, draft, report)? {
             return Ok(None);
+        } else if let Some(port) = PortLine::parse(line).map_err(explain)? {
+            return self.ports.add(place, port, report).map(|()| None);
+        } else if let Some(cable) = ListLine::parse(line).map_err(explain)? {
+            return self.list.add(place, cable, draft, report).map(|()| None);
+        } else if let Some(heading) = Heading::parse(line) {
+            self.links.heading = Some(heading);
+            return Ok(None);
+        } else if let Some(link) = LinkLine::parse(line).map_err(explain)? {
+            return self.links.add(place, link, report).map(|()| None);
         }
         let parsed = NetLine::parse(line).map_err(explain)?;
-        let Self { records, draft, report, .. } = self;
         match parsed {
             Some(NetLine::Include(name)) => return Ok(Some(name.to_owned())),
             Some(parsed) => records.add(place, parsed, ends_abruptly, draft, report)?,
@@ -158,6 +178,18 @@ impl Reader {
             }
         }
         Ok(None)
+    }
+}
+
+fn check_text(file: Place, bytes: &[u8]) -> Result<(), Fault> {
+    if let Some(packer) = packer_of(bytes) {
+        Err(file.fault(format!("this is {packer} data, not text: unpack it first")))
+    } else if bytes.starts_with(&other_output::CACHE_MAGIC) {
+        Err(file.fault(other_output::CACHE))
+    } else if is_binary(bytes) {
+        Err(file.fault("this is binary data, not text"))
+    } else {
+        Ok(())
     }
 }
 

@@ -1,4 +1,5 @@
-//! `ibnetdiscover -p`: a line for each port, and no record of the nodes.
+//! `ibnetdiscover -p`: a line for each port, and no record of the nodes. The ports of `iblinkinfo`
+//! become nodes here too.
 
 use ib_protocol::Guid;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,11 +17,11 @@ const CONNECT_IB_GUID_STEP: u64 = 8;
 
 /// `SW 2 7 0x000b8c…`
 #[derive(Clone, Copy)]
-struct Port {
-    kind: NodeKind,
-    lid: u64,
-    number: u8,
-    guid: Guid,
+pub struct Port {
+    pub kind: NodeKind,
+    pub lid: u64,
+    pub number: u8,
+    pub guid: Guid,
 }
 
 impl Port {
@@ -71,7 +72,8 @@ struct Entry {
     place: Place,
     near: Port,
     rate: Rate,
-    far: Option<Port>,
+    /// Its GUID and number.
+    far: Option<(Guid, u8)>,
 }
 
 /// The ports that have one GUID: all of a switch's, or one of an end node's.
@@ -90,12 +92,23 @@ pub struct PortReport {
 
 impl PortReport {
     pub fn add(&mut self, place: Place, line: PortLine, report: &mut Report) -> Result<(), Fault> {
+        let PortLine { near, rate: (width, speed), far, description } = line;
+        let rate = far.map(|_| Rate::from_words(width, speed, place, report)).unwrap_or_default();
+        self.add_port(place, near, rate, far.map(|far| (far.guid, far.number)), description)
+    }
+
+    pub fn add_port(
+        &mut self,
+        place: Place,
+        near: Port,
+        rate: Rate,
+        far: Option<(Guid, u8)>,
+        description: &str,
+    ) -> Result<(), Fault> {
         self.lines += 1;
         check_size("ports", self.lines, Topology::MAX_TOTAL_PORTS)
             .and(check_size("port GUIDs", self.holders.len(), 2 * Topology::MAX_NODES))
             .map_err(|error| place.fault(error))?;
-        let PortLine { near, rate: (width, speed), far, description } = line;
-        let rate = far.map(|_| Rate::from_words(width, speed, place, report)).unwrap_or_default();
         let entry = Entry { place, near, rate, far };
         let Some(&index) = self.by_guid.get(&near.guid) else {
             self.by_guid.insert(near.guid, self.holders.len());
@@ -136,13 +149,12 @@ impl PortReport {
             }
         }
         for &Entry { place, near, rate, far } in self.holders.iter().flat_map(|it| &it.entries) {
-            let Some(far) = far else { continue };
-            let name = match node_of.get(&far.guid) {
+            let Some((guid, number)) = far else { continue };
+            let name = match node_of.get(&guid) {
                 Some(&node) => draft.node(node).name.clone(),
-                None => far.guid.to_string(),
+                None => guid.to_string(),
             };
-            let (port, far) =
-                (node_of[&near.guid].port(near.number), FarEnd::Port(name, far.number));
+            let (port, far) = (node_of[&near.guid].port(near.number), FarEnd::Port(name, number));
             draft.add_end(CableEnd { place, port, far, rate, may_be_cut: false })?;
         }
         Ok(draft)

@@ -13,18 +13,32 @@ pub struct Rate {
 impl Rate {
     /// Reads the words that `ibnetdiscover` prints, such as `4x` and `QDR`.
     pub fn from_words(width: &str, speed: &str, place: Place, report: &mut Report) -> Self {
-        let mut rate = Self { width: parse_width(width), speed: Speed::from_name(speed) };
-        let mut remedy = "the other end's or the default";
-        if rate.width.is_some() && rate.speed.is_some() {
-            return rate;
-        } else if speed.eq_ignore_ascii_case("XDR") {
-            (rate.speed, remedy) = (Some(Speed::Ndr), "NDR, the fastest here");
-        }
-        report.note(Topic::UnknownRate, place, || match rate.width {
-            Some(_) => format!("unknown speed {speed:?}: using {remedy}"),
-            None => format!("unknown width {width:?}: using the other end's or the default"),
+        let rate = Self { width: parse_width(width), speed: Speed::from_name(speed) };
+        let (what, word) = match rate {
+            Self { width: None, .. } => ("width", width),
+            Self { speed: None, .. } => ("speed", speed),
+            _ => return rate,
+        };
+        report.note(Topic::UnknownRate, place, || {
+            format!("unknown {what} {word:?}: using the other end's or the default")
         });
         rate
+    }
+
+    /// The same, where the speed may be a lane's Gb/s: nominal in a `.lst`, exact in `iblinkinfo`.
+    pub fn from_lane_rate(width: &str, gbps: &str, place: Place, report: &mut Report) -> Self {
+        let speed = match gbps {
+            "2.5" => "SDR",
+            "5" | "5.0" => "DDR",
+            "10" | "10.0" => "QDR",
+            "14" | "14.0625" => "FDR",
+            "25" | "25.78125" => "EDR",
+            "50" | "53.125" => "HDR",
+            "100" | "106.25" => "NDR",
+            "200" | "212.5" => "XDR",
+            name => name,
+        };
+        Self::from_words(width, speed, place, report)
     }
 
     /// This, with its gaps filled from `fallback`.

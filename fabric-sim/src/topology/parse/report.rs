@@ -85,6 +85,10 @@ pub enum Topic {
     BadLid,
     SharedLid,
     MissingRouter,
+    SilentNeighbor,
+    ListedOnce,
+    NamedTwice,
+    UnusedNames,
     TooManySkips,
 }
 

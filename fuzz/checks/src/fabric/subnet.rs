@@ -32,7 +32,7 @@ pub(super) struct Card {
 }
 
 pub(crate) struct Subnet {
-    pub(super) fabric: Fabric,
+    pub fabric: Fabric,
     pub(super) now: Time,
     pub(super) card: Option<Card>,
     /// The latest MADs that have reached programs, newest first.

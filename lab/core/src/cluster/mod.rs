@@ -6,7 +6,7 @@ mod names;
 mod queue;
 
 use device_model::{Card, Family, Guids, Profile};
-use fabric_sim::{Fabric, NodeId, Topology};
+use fabric_sim::{Fabric, NodeId, Partitions, Topology};
 use ib_protocol::Time;
 use ib_protocol::agent::Agent;
 use rand::{Rng, RngExt};
@@ -155,6 +155,10 @@ impl Cluster {
             Some(card) => self.change(card, |card, now| card.change_agent(change, now)),
             None => self.fabric.change_agent(node, change, self.now),
         }
+    }
+
+    pub(crate) fn set_partitions(&mut self, partitions: Partitions) {
+        self.fabric.set_partitions(partitions, &self.topology);
     }
 
     pub(crate) fn interrupt(&mut self, card: CardId, interrupt: Interrupt) {

@@ -23,7 +23,7 @@ catalogue! {
         }
         /// Lists the faults that have been injected, and how often each has fired.
         Faults = "faults" {}
-        /// Shows the clock, the built-in SM and how much of the fabric is up.
+        /// Shows the clock, the subnet managers and how much of the fabric is up.
         Status = "status" {}
         /// Lists the cards, switches and other nodes.
         Nodes = "nodes" {
@@ -95,7 +95,7 @@ catalogue! {
             /// A node or a LID.
             to: String,
         }
-        /// Lists multicast groups: their members at the built-in SA, and the QPs attached.
+        /// Lists multicast groups: their members at the SA, and the QPs attached.
         Groups = "groups" {}
         /// Judges the forwarding tables: reachability, loops, load, and what a failure would do.
         Check = "check" {
@@ -137,6 +137,13 @@ catalogue! {
         }
         /// Has the built-in SM sweep the subnet now.
         Sweep = "sweep" {}
+        /// Gives the built-in SM other partitions, in the syntax of OpenSM's partitions.conf.
+        LoadPartitions = "load-partitions" {
+            /// The file, which `hcasim ctl` and scripts read and send as `text`.
+            file: Option<String>,
+            /// What the file holds.
+            text: Option<String>,
+        }
         /// Restarts a node that has no card under another GUID, as if it had been replaced.
         SetGuid = "set-guid" {
             /// The node.
@@ -191,6 +198,19 @@ catalogue! {
 }
 
 impl Command {
+    /// The longest text that a command carries, in bytes.
+    pub const MAX_TEXT: usize = 4 << 20;
+
+    /// Puts what a command's `file` holds in place of its name, as a lab reads no files.
+    pub fn read_file<E>(&mut self, read: impl FnOnce(&str) -> Result<Vec<u8>, E>) -> Result<(), E> {
+        if let Self::LoadPartitions { file, text: text @ None } = self
+            && let Some(name) = file.take()
+        {
+            *text = Some(ib_protocol::text::decode(&read(&name)?));
+        }
+        Ok(())
+    }
+
     /// Every command, with its fields. Those of `inject` are in [`Injection::catalogue`].
     pub fn catalogue() -> Vec<Entry> {
         Self::entries()
@@ -225,7 +245,7 @@ impl Command {
             Qps { .. } | Wqes { .. } | Cqs { .. } | Cqes { .. } | Regions { .. } => true,
             Events { .. } | Check { .. } | Guests {} | Console { .. } | Problems {} => true,
             Record { kinds } => kinds.is_none(),
-            Inject(_) | Clear { .. } | Sweep {} | SetGuid { .. } => false,
+            Inject(_) | Clear { .. } | Sweep {} | SetGuid { .. } | LoadPartitions { .. } => false,
             PowerOff { .. } | PowerOn { .. } | Freeze { .. } | Thaw { .. } => false,
         }
     }

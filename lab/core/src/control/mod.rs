@@ -16,6 +16,7 @@
 mod cards;
 mod check;
 mod command;
+mod managers;
 mod subnet;
 
 use serde_json::{Value, json};

@@ -1,9 +1,9 @@
 //! Looking into the subnet: nodes, ports, counters, forwarding tables and groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabric_sim::{NodeId, PortId};
-use ib_protocol::mad::{Counter, PortState};
+use ib_protocol::mad::{Counter, PortState, SmState};
 use ib_protocol::text::number;
 use ib_protocol::{Gid, Guid, Lid};
 use rustc_hash::FxHashMap;
@@ -45,14 +45,24 @@ impl Viewer<'_> {
 
     pub fn show_status(&self, active_faults: usize, lasting_changes: u64) -> Value {
         let ports = self.0.topology().iter().flat_map(|(node, _)| self.0.cabled_ports_of(node));
+        let managers = self.managers();
+        let name = |&(port, _): &(PortId, SmState)| self.0.node_name(port.node);
+        let in_state = |state| managers.iter().filter(move |(_, own)| *own == state);
+        let master = in_state(SmState::MASTER).next();
+        let sm = match self.0.fabric.has_own_sm() {
+            true => managers.first().filter(|_| self.0.fabric.sm_port().is_some()),
+            false => master.or(managers.first()),
+        };
         json!({
             "nanos": self.0.now.as_nanos(),
             "nodes": self.0.topology().nodes().len(),
             "cards": self.0.cards().count(),
             "cabled_ports": ports.count(),
             "active_ports": self.0.fabric.active_ports(),
-            "sm": self.0.fabric.sm_port().map(|port| self.0.node_name(port.node)),
-            "sm_state": self.0.fabric.sm_state().map(|state| state.to_string()),
+            "sm": sm.map(name),
+            "sm_state": sm.map(|(_, state)| state.to_string()),
+            "master": master.map(name),
+            "standbys": Vec::from_iter(in_state(SmState::STANDBY).map(name)),
             "active_faults": active_faults,
             "lasting_changes": lasting_changes,
         })
@@ -193,8 +203,19 @@ impl Viewer<'_> {
         };
         let ports: FxHashMap<_, _> =
             self.0.end_ports().map(|(id, port)| (port.guid(), id)).collect();
-        for (record, members) in self.0.fabric.groups() {
-            let name = |(guid, _): &(Guid, u8)| {
+        let mut known = BTreeMap::new();
+        // A standby has its file's groups, but they are not the subnet's.
+        if self.0.fabric.sm_state() != Some(SmState::STANDBY) {
+            for (record, members) in self.0.fabric.groups() {
+                let members = BTreeSet::from_iter(members.into_iter().map(|(guid, _)| guid));
+                known.insert(record.mgid(), (record, members));
+            }
+        }
+        for (record, member) in self.overheard_members() {
+            known.entry(record.mgid()).or_insert((record, BTreeSet::new())).1.insert(member);
+        }
+        for (record, members) in known.into_values() {
+            let name = |guid: &Guid| {
                 ports.get(guid).map_or(guid.to_string(), |port| self.0.node_name(port.node))
             };
             let row = groups.entry(record.mgid()).or_insert_with(|| blank(record.mgid()));

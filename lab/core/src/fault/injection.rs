@@ -98,7 +98,7 @@ const fn shape(kind: Kind) -> (Nature, Names, Names) {
             let aims = &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"];
             (Trigger, &[], aims)
         }
-        DmaBlocked | HealthStops => (Condition, &["node"], &[]),
+        DmaBlocked | HealthStops | SwitchDown => (Condition, &["node"], &[]),
         LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
         GuestOff | GuestFrozen => (Condition, &["node"], &[]),
         SmDown => (Condition, &[], &[]),

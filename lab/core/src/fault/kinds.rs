@@ -184,6 +184,8 @@ catalogue! {
             /// How long it is down; 1s by default.
             down: Option<Duration>,
         }
+        /// A switch, or another node with no card, is dead until the fault ends, and then starts afresh.
+        SwitchDown = "switch-down" {}
         /// The built-in SM and SA are dead until the fault ends, and then start afresh.
         SmDown = "sm-down" {
             /// Whether the new SM sets ClientReregister, as it does by default.

@@ -48,6 +48,7 @@ pub(super) enum Effect {
     CopyGuids(NodeId, Option<u8>),
     FailSmp(mad::Status, Option<Method>, Option<u32>),
     Reboot(Duration),
+    Dead,
     StopSm {
         reregister: bool,
     },
@@ -102,18 +103,18 @@ impl Effect {
     }
 
     pub fn suits_a_machine(self) -> bool {
-        use Effect::{Flap, GrowCounter, LinkTrap, Reboot, Restrict, SetCounter};
+        use Effect::{Dead, Flap, GrowCounter, LinkTrap, Reboot, Restrict, SetCounter};
         self.occasion().is_some()
-            || matches!(self, Restrict(_) | Flap(_) | LinkTrap(_) | Reboot(_))
+            || matches!(self, Restrict(_) | Flap(_) | LinkTrap(_) | Reboot(_) | Dead)
             || matches!(self, SetCounter(..) | GrowCounter(..))
     }
 
     /// Whether the lab may be another once the fault has ended: the card's own faults can leave a
     /// driver in any state, and some incidents are not undone.
     pub fn outlasts_its_fault(self) -> bool {
-        use Effect::{Flap, Packet, Power, Reboot, Recable, Restrict, Sa, StopSm};
+        use Effect::{Dead, Flap, Packet, Power, Reboot, Recable, Restrict, Sa, StopSm};
         !matches!(self, Restrict(_) | Flap(_) | Recable(..) | Packet(_))
-            && !matches!(self, Reboot(_) | StopSm { .. } | Sa(_) | Power(..))
+            && !matches!(self, Reboot(_) | Dead | StopSm { .. } | Sa(_) | Power(..))
     }
 
     /// What it waits for, if it is a trigger's.

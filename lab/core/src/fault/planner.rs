@@ -209,12 +209,12 @@ impl Planner<'_> {
                 Effect::Packet(Fate::Reorder(delay.unwrap_or(REORDER_WAIT)))
             }
             Fault::PacketCorrupt {} => Effect::Packet(Fate::Corrupt),
-            Fault::CounterSet { ref counter, value } => match vocabulary::counter(counter)? {
+            Fault::CounterSet { ref counter, value } => match self.counter(node()?, counter)? {
                 counter if value <= counter.limit() => Effect::SetCounter(counter, value),
                 counter => refuse!("{} stops at {}", counter.name(), counter.limit()),
             },
             Fault::CounterGrows { ref counter, by } => {
-                Effect::GrowCounter(vocabulary::counter(counter)?, by.unwrap_or(1))
+                Effect::GrowCounter(self.counter(node()?, counter)?, by.unwrap_or(1))
             }
             Fault::LinkTrap { number } => self.link_trap(node()?, TrapNumber(number))?,
             Fault::DuplicateGuid { ref of } => match self.cluster.find_node(of)? {
@@ -231,6 +231,7 @@ impl Planner<'_> {
                 self.cluster.without_card(node()?)?;
                 Effect::Reboot(down.unwrap_or(REBOOT))
             }
+            Fault::SwitchDown {} => self.cluster.without_card(node()?).map(|_| Effect::Dead)?,
             Fault::SmDown { .. } if self.sm_home.is_none() => {
                 refuse!("the built-in SM does not run in this lab")
             }
@@ -248,6 +249,14 @@ impl Planner<'_> {
             Fault::GuestOff {} => Effect::Power(self.cluster.guest_at(node()?)?, Outage::Off),
             Fault::GuestFrozen {} => Effect::Power(self.cluster.guest_at(node()?)?, Outage::Frozen),
         })
+    }
+
+    fn counter(&self, node: NodeId, name: &str) -> Result<mad::Counter, ControlError> {
+        let counter = vocabulary::counter(name)?;
+        if counter.is_optional() && self.cluster.card_at(node).is_some() {
+            refuse!("a card has no {}; a switch's port does", counter.name());
+        }
+        Ok(counter)
     }
 
     fn link_trap(&self, node: NodeId, trap: TrapNumber) -> Result<Effect, ControlError> {
@@ -334,6 +343,6 @@ fn restriction(width: Option<&str>, speed: Option<&str>) -> Result<Restriction, 
     let width = width.map(|lanes| format!("{}x", lanes.trim_end_matches(['x', 'X'])));
     let width = width.map_or(Ok(Width::X12), |word| choose("width", &word, widths))?;
     let speeds = Speed::ALL.iter().map(|&speed| (speed.name(), speed));
-    let speed = speed.map_or(Ok(Speed::Ndr), |word| choose("speed", word, speeds))?;
+    let speed = speed.map_or(Ok(Speed::Xdr), |word| choose("speed", word, speeds))?;
     Ok((Widths::up_to(width), Speeds::up_to(speed)))
 }

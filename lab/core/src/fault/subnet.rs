@@ -60,16 +60,10 @@ impl Subnet {
                 }
             }
             Effect::Reboot(down) => {
-                for node in nodes {
-                    if self.sm_home(cluster) == Some(node) {
-                        self.stop_sm(cluster, id, true);
-                    }
-                    let ports: Vec<_> = cluster.ports_of(node).collect();
-                    self.restrict(cluster, id, &ports, DARK);
-                    let _ = cluster.fabric.power_cycle(node, &cluster.model_of(node), now);
-                }
+                self.power_off(cluster, id, &nodes);
                 cx.later(id, down, Task::Recover);
             }
+            Effect::Dead => self.power_off(cluster, id, &nodes),
             Effect::StopSm { reregister } => self.stop_sm(cluster, id, reregister),
             Effect::MoveSm { to, reregister } => {
                 self.sm_stoppers.clear();
@@ -82,6 +76,18 @@ impl Subnet {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Until the fault is mended, the nodes have no links, and are as they will be at power-on.
+    fn power_off(&mut self, cluster: &mut Cluster, id: FaultId, nodes: &[NodeId]) {
+        for &node in nodes {
+            if self.sm_home(cluster) == Some(node) {
+                self.stop_sm(cluster, id, true);
+            }
+            let ports: Vec<_> = cluster.ports_of(node).collect();
+            self.restrict(cluster, id, &ports, DARK);
+            let _ = cluster.fabric.power_cycle(node, &cluster.model_of(node), cluster.now);
         }
     }
 
@@ -189,6 +195,7 @@ fn describe_effect(cluster: &Cluster, effect: Effect, ports: &[PortId]) -> Strin
         Effect::LinkTrap(trap) => format!("{ports}: trap {}", trap.0),
         Effect::CopyGuids(twin, _) => format!("the GUIDs of {}", cluster.node_name(twin)),
         Effect::Reboot(down) => format!("down for {down:?}"),
+        Effect::Dead => "down until the fault ends".to_owned(),
         Effect::Power(_, Outage::Off) => "the power is cut".to_owned(),
         Effect::Power(_, Outage::Frozen) => "the processors stand still".to_owned(),
         Effect::StopSm { .. } => "the SM stops".to_owned(),

@@ -1,5 +1,6 @@
 //! Carrying commands out.
 
+use fabric_sim::Partitions;
 use ib_protocol::Guid;
 use serde_json::{Value, json};
 
@@ -65,6 +66,10 @@ impl Lab {
             Command::Record { kinds } => self.choose_topics(kinds.as_deref()),
             Command::Sweep {} if self.cx.cluster.fabric.sweep() => Ok(json!({})),
             Command::Sweep {} => refuse!("the built-in SM is not running"),
+            Command::LoadPartitions { file: None, text: Some(text) } => self.load_partitions(&text),
+            Command::LoadPartitions { .. } => {
+                refuse!("load-partitions takes `text`; `hcasim ctl` and scripts also take a `file`")
+            }
             Command::SetGuid { node, guid, port } => self.set_guid(&node, Guid(guid), port),
             // The owner of the guests answers these, before they get here.
             Command::Guests {} | Command::Console { .. } | Command::Problems {} => {
@@ -122,6 +127,22 @@ impl Lab {
             self.collect_changed();
         }
         json!({"cleared": ids})
+    }
+
+    fn load_partitions(&mut self, text: &str) -> Outcome {
+        if !self.fabric().has_own_sm() {
+            refuse!("the built-in SM does not run in this lab");
+        } else if text.len() > Command::MAX_TEXT {
+            refuse!("the partitions have more than {} MiB of text", Command::MAX_TEXT >> 20);
+        }
+        let partitions = match Partitions::parse(text.as_bytes()) {
+            Ok(partitions) => partitions,
+            Err(error) => refuse!("the partitions stay as they were: {error}"),
+        };
+        let warnings = Vec::from_iter(partitions.warnings().iter().map(ToString::to_string));
+        self.cx.cluster.set_partitions(partitions);
+        self.cx.lasting_changes += 1;
+        Ok(json!({"warnings": warnings}))
     }
 
     fn set_guid(&mut self, name: &str, guid: Guid, port: Option<u8>) -> Outcome {

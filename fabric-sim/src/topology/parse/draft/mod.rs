@@ -258,7 +258,8 @@ fn fault_of(error: TopologyError, place: Place, node_places: &[Place]) -> Fault 
 }
 
 fn no_nodes(report: &Report) -> Fault {
-    let cause = "found no nodes: expected the output of ibnetdiscover, or an ibsim net file";
+    let cause = "found no nodes: expected the output of ibnetdiscover or iblinkinfo, \
+        a .lst or db_csv file, or an ibsim net file";
     let skipped = report.first_skip().map(|notice| format!("; {}", notice.message));
     Place::default().fault(format!("{cause}{}", skipped.unwrap_or_default()))
 }
