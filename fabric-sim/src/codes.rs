@@ -5,7 +5,10 @@ ib_protocol::diagnosis_codes! {
     LINK_NOT_TRAINED = Note("link-not-trained", "The two ends of a cable share no width or no speed.");
     NO_ROUTE = Note("no-route", "A switch dropped a packet because it has no usable port for its LID.");
     ROUTING_LOOP = Note("routing-loop", "The forwarding tables sent a packet round a loop.");
-    PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane or address.");
+    PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane, address or lifetime.");
+    STARVED_LANE = Note("starved-lane", "A port has packets for a lane that its arbitration tables give no turn.");
+    CREDIT_DEADLOCK = Note("credit-deadlock", "Ports wait in a cycle for each other's credits, so none of them sends.");
+    CONGESTION_ROOT = Note("congestion-root", "A queue stands at a port for a reason of its own, and holds back the ports before it.");
     PARTITION_ENFORCED = ApplicationError("partition-enforced", "A switch port dropped a packet for its P_Key.");
     NOBODY_HOME = Note("light-node-traffic", "A packet other than a MAD reached a node that has no card.");
     PARTITION_FILE = ApplicationError("partition-file", "Part of the partition file has no effect or an odd one, or OpenSM would misread it.");

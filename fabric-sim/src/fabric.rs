@@ -5,6 +5,7 @@ mod inquiry;
 mod inspect;
 mod programs;
 mod snapshot;
+mod timed;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::link::LinkOffer;
@@ -19,7 +20,7 @@ use crate::network::Network;
 use crate::sm::{Lids, SubnetManager};
 use crate::subnet::Outgoing;
 use crate::topology::{Cable, NodeKind};
-use crate::{FabricOptions, NodeId, Output, PortId, Topology, codes};
+use crate::{Arbitration, FabricOptions, FlowId, Links, NodeId, Output, PortId, Topology, codes};
 
 /// The most MADs that nodes answer in one poll.
 const MADS_PER_POLL: usize = 64;
@@ -44,6 +45,16 @@ pub enum FabricError {
     NoCable { name: String, port: u8 },
     #[error("the {what} is {value}, but can be at most {limit}")]
     OutOfRange { what: &'static str, value: usize, limit: usize },
+    #[error("the {what} is {value}, but must be at least {least}")]
+    TooSmall { what: &'static str, value: usize, least: usize },
+    #[error("this needs timed links, and the lab's are instant")]
+    NotTimed,
+    #[error("port {port} of {name} is not Active")]
+    NotActive { name: String, port: u8 },
+    #[error("a flow of {name} cannot end at the port where it starts")]
+    FlowToItself { name: String },
+    #[error("there is no flow number {}", .0.0)]
+    NoSuchFlow(FlowId),
 }
 
 /// A running subnet.
@@ -67,12 +78,18 @@ impl Fabric {
         let lmc = options.lmc.unwrap_or(0).into();
         check_range("LMC", lmc, 7)?;
         check_range("SM's priority", options.sm_priority.into(), 15)?;
+        timed::check_timing(&options.timing)?;
+        for table in options.arbitration.iter().flat_map(|tables| [&tables.high, &tables.low]) {
+            check_range("number of arbitration entries", table.len(), Arbitration::ENTRIES)?;
+            table.iter().try_for_each(|&(vl, _)| check_range("data lane", vl.into(), 14))?;
+        }
+        let timing = (options.links == Links::Timed).then_some(options.timing);
         if options.sm {
             check_range("number of LIDs", Lids::needed(topology, options.lmc), Lids::COUNT)?;
         }
         let sm_at = options.sm_at.or_else(|| topology.nodes_of(NodeKind::Switch).next());
         let mut fabric = Self {
-            network: Network::new(topology),
+            network: Network::new(topology, timing),
             known_lids: Lids::of(topology, options.lmc),
             options,
             sm: None,
@@ -245,6 +262,10 @@ impl Fabric {
         FabricError::NoSuchPort { name: self.network.node(node).name(), port }
     }
 
+    fn no_cable(&self, PortId { node, port }: PortId) -> FabricError {
+        FabricError::NoCable { name: self.network.node(node).name(), port }
+    }
+
     fn check_end_port(&self, port: PortId) -> Result<(), FabricError> {
         let agent = self.light_agent(port.node)?;
         let is_end_port = agent.has_port(port.port) && agent.end_port(port.port) == port.port;
@@ -274,10 +295,7 @@ impl Fabric {
     /// Pulls a port's cable out, and returns it.
     pub fn unplug(&mut self, port: PortId, now: Time) -> Result<Cable, FabricError> {
         self.peer(port)?;
-        self.network.remove_cable(port, now).ok_or_else(|| FabricError::NoCable {
-            name: self.network.node(port.node).name(),
-            port: port.port,
-        })
+        self.network.remove_cable(port, now).ok_or_else(|| self.no_cable(port))
     }
 
     /// Plugs a cable into two free ports.
@@ -312,6 +330,10 @@ impl Fabric {
             self.show_is_sm(port, false, now);
         }
     }
+}
+
+fn check_least(what: &'static str, value: usize, least: usize) -> Result<(), FabricError> {
+    if value < least { Err(FabricError::TooSmall { what, value, least }) } else { Ok(()) }
 }
 
 fn check_range(what: &'static str, value: usize, limit: usize) -> Result<(), FabricError> {

@@ -17,10 +17,12 @@ mod routing;
 mod sa;
 mod sm;
 mod subnet;
+mod timing;
 pub mod topology;
 
 pub use fabric::{Fabric, FabricError, InquiryStep};
-pub use network::{Output, intercept};
-pub use options::{FabricOptions, Routing};
+pub use network::{Flow, FlowId, FlowStatus, Output, QueueDepth, Sample, intercept};
+pub use options::{Arbitration, FabricOptions, Routing};
 pub use partitions::{PartitionError, Partitions};
+pub use timing::{HostTiming, Links, Timing};
 pub use topology::{NodeId, PortId, Topology};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Partitions;
+use crate::timing::{Links, Timing};
 use crate::topology::NodeId;
 
 /// How the built-in SM chooses paths.
@@ -27,6 +28,24 @@ impl Routing {
     pub const fn name(self) -> &'static str {
         ["min-hop", "up-down", "fat-tree"][self as usize]
     }
+}
+
+/// The arbitration tables that the built-in SM gives every port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Arbitration {
+    /// The high-priority table: each entry is a lane, and its weight in units of 64 bytes.
+    pub high: Vec<(u8, u8)>,
+    /// The low-priority one.
+    pub low: Vec<(u8, u8)>,
+    /// How many 4 KiB the first may send before the second gets a turn. Zero is one packet, and
+    /// 255 no limit.
+    pub high_limit: u8,
+}
+
+impl Arbitration {
+    /// The entries of each table.
+    pub const ENTRIES: usize = 8;
 }
 
 /// The settings of a fabric. Start from `default()` and change fields.
@@ -54,6 +73,14 @@ pub struct FabricOptions {
     pub client_reregister: bool,
     /// Its partitions. With `None`, every port is a full member of the default one.
     pub partitions: Option<Partitions>,
+    /// Its arbitration tables. With `None`, all lanes weigh the same.
+    pub arbitration: Option<Arbitration>,
+    /// Whether it turns congestion control on at every switch and CA.
+    pub congestion_control: bool,
+    /// Whether links take time.
+    pub links: Links,
+    /// How much, if they do.
+    pub timing: Timing,
 }
 
 impl Default for FabricOptions {
@@ -68,6 +95,10 @@ impl Default for FabricOptions {
             suppress_multicast_traps: true,
             client_reregister: true,
             partitions: None,
+            arbitration: None,
+            congestion_control: false,
+            links: Links::default(),
+            timing: Timing::default(),
         }
     }
 }

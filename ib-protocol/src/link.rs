@@ -89,6 +89,15 @@ impl Speed {
         [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000][self as usize]
     }
 
+    /// What is left of that for data, in kb/s: 8b/10b up to QDR, and 64b/66b for both FDRs.
+    const fn lane_data_kbps(self) -> u32 {
+        match self {
+            Self::Sdr | Self::Ddr | Self::Qdr => self.lane_mbps() * 800,
+            Self::Fdr => 14_062_500 * 64 / 66,
+            _ => self.lane_mbps() * 1000,
+        }
+    }
+
     const fn bit(self) -> u16 {
         1 << self as u16
     }
@@ -248,6 +257,18 @@ pub struct Link {
     pub neighbor_mtu: Mtu,
     /// How many data virtual lanes both ends have.
     pub vls: u8,
+}
+
+impl Link {
+    /// The rate at which it carries packets, in Mb/s.
+    pub const fn data_mbps(self) -> u32 {
+        self.speed.lane_data_kbps() * self.width.lanes() as u32 / 1000
+    }
+
+    /// How many picoseconds it takes to send so many bytes.
+    pub const fn picos(self, bytes: usize) -> u64 {
+        bytes as u64 * 8_000_000 / self.data_mbps() as u64
+    }
 }
 
 impl fmt::Display for Width {

@@ -79,10 +79,14 @@ impl Network {
 
     /// Both ends change before either sends its trap.
     fn set_link(&mut self, ends: [(PortId, Option<Link>); 2], now: Time) {
+        self.catch_up(now);
         self.diagnosed.clear();
         self.report_link(ends);
         for (&(end, link), (other, _)) in ends.iter().zip([ends[1], ends[0]]) {
             self.watched_changed |= self.watched == Some(end);
+            if let Some(timed) = &mut self.timed {
+                timed.set_link(&mut self.nodes, end, link.map(|link| (link, other)));
+            }
             let node = &mut self.nodes[end.node.index()];
             node.socket_mut(end.port).neighbor = link.map(|_| other);
             if node.is_card {

@@ -31,6 +31,14 @@ pub(super) enum Discard {
     NoLane,
     #[error("neither arbitration table gives its lane a weight")]
     Starved,
+    #[error("it has waited at the head of its queue for longer than HOQLife")]
+    HeadExpired,
+    #[error("it has been in the switch for longer than the switch's lifetime")]
+    Expired,
+    #[error("its lane has stalled, after VLStallCount packets in a row outlived HOQLife")]
+    Stalled,
+    #[error("the node sends faster than its port can")]
+    Overflow,
     #[error("VL15 is for QP0's packets, and only for those")]
     WrongLane,
     #[error("it is longer than the link's MTU")]
@@ -51,6 +59,7 @@ impl Discard {
             Self::NotActive | Self::NoRoute => codes::NO_ROUTE,
             Self::TurnedBack | Self::Loop => codes::ROUTING_LOOP,
             Self::InboundPKey | Self::OutboundPKey => codes::PARTITION_ENFORCED,
+            Self::Starved => codes::STARVED_LANE,
             Self::NotManagement => codes::NOBODY_HOME,
             _ => codes::PACKET_DISCARDED,
         }
@@ -63,9 +72,12 @@ impl Discard {
             Self::NotActive => &[PortXmitDiscards, PortInactiveDiscards],
             Self::NoRoute => &[PortRcvSwitchRelayErrors, PortDLIDMappingErrors],
             Self::TurnedBack => &[PortRcvSwitchRelayErrors, PortLoopingErrors],
-            Self::Loop => &[PortXmitDiscards, PortSwLifetimeLimitDiscards],
+            Self::Loop | Self::Expired => &[PortXmitDiscards, PortSwLifetimeLimitDiscards],
             Self::NoLane => &[PortRcvSwitchRelayErrors, PortVLMappingErrors],
-            Self::Starved => &[PortXmitDiscards, PortSwHOQLifetimeLimitDiscards],
+            Self::Starved | Self::HeadExpired | Self::Stalled => {
+                &[PortXmitDiscards, PortSwHOQLifetimeLimitDiscards]
+            }
+            Self::Overflow => &[PortXmitDiscards],
             Self::WrongLane => &[VL15Dropped],
             Self::TooLong => &[PortXmitDiscards, PortNeighborMTUDiscards],
             Self::InboundPKey => &[PortRcvConstraintErrors],
@@ -81,8 +93,9 @@ impl Network {
     pub(super) fn discard(&mut self, at: PortId, why: Discard, packet: &Packet, now: Time) {
         let (code, counters) = (why.code(), why.counters());
         let (lrh, pkey) = (packet.lrh(), packet.pkey());
-        let node = self.node_mut(at.node);
-        if !node.is_card {
+        // On timed links, a card's stand-in hands its counts on.
+        let (is_timed, node) = (self.timed.is_some(), self.node_mut(at.node));
+        if !node.is_card || is_timed {
             counters.iter().for_each(|&counter| node.agent.port_mut(at.port).count(counter));
         }
         if code == codes::PARTITION_ENFORCED

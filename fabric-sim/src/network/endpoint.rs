@@ -35,9 +35,19 @@ impl Network {
 
     pub(super) fn send_by_lid(&mut self, from: PortId, mad: &Mad, to: &Address, now: Time) {
         let mut packet = mad.to_packet(to);
-        let node = self.node_mut(from.node);
+        let (is_timed, node) = (self.is_timed(&packet), self.node_mut(from.node));
         if node.agent.port(from.port).owns(to.dlid) || to.dlid == Lid::PERMISSIVE {
             self.take_locally(from, &packet, now);
+        } else if is_timed && node.switch.is_some() {
+            self.launch(from, packet, now);
+        } else if is_timed {
+            match node.admit(0, from.port, &packet) {
+                Ok(vl) => {
+                    packet.set_vl(vl);
+                    self.launch(from, packet, now);
+                }
+                Err(why) => self.discard(from, why, &packet, now),
+            }
         } else if node.switch.is_some() {
             self.carry(from, packet, now);
         } else {
@@ -110,6 +120,9 @@ impl Network {
     /// Gives a MAD to its node's agents, and says whether it is for someone else. Its `at` is turned
     /// into the end port.
     pub fn serve(&mut self, Arrival { at, mad, from }: &mut Arrival, now: Time) -> bool {
+        if self.timed.is_some() && mad.class() == Class::PERFORMANCE {
+            self.update_counters(at.node, now);
+        }
         let (node, input) = (self.node_mut(at.node), at.port);
         if node.is_card {
             return false;
@@ -119,8 +132,7 @@ impl Network {
             Method::TRAP_REPRESS => mad.class().is_subnet(),
             Method::TRAP => false,
             method => {
-                !method.is_response()
-                    && (mad.class().is_subnet() || mad.class() == Class::PERFORMANCE)
+                !method.is_response() && (mad.class().is_subnet() || mad.class().is_for_agent())
             }
         };
         if !for_agents {
@@ -191,6 +203,9 @@ impl Network {
         let deadline = node.agent.next_deadline();
         if deadline != node.deadline {
             self.timers.set(id, &mut node.deadline, deadline);
+        }
+        if self.timed.is_some() {
+            self.follow_settings(id, now);
         }
     }
 }

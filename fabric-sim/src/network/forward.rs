@@ -3,7 +3,7 @@
 use ib_protocol::agent::{PacketClass, Port};
 use ib_protocol::mad::PortState;
 use ib_protocol::packet::{Lrh, Malformed};
-use ib_protocol::{Mtu, PKey, Packet, Time};
+use ib_protocol::{Lid, Mtu, PKey, Packet, Time};
 
 use super::Network;
 use super::discard::Discard;
@@ -40,6 +40,10 @@ impl Network {
     ) -> Option<(PortId, Packet)> {
         let sender = self.get(node).filter(|node| node.is_card)?;
         let first = sender.sockets.get(usize::from(port))?.neighbor?;
+        if self.is_timed(&packet) {
+            self.launch(node.port(port), packet, now);
+            return None;
+        }
         // Damage on an intercepted cable is found at its end, so only the first port need look.
         let is_damaged = packet.is_sealed()
             && !self.node(first.node).is_card
@@ -164,21 +168,70 @@ impl Network {
     }
 }
 
+/// What a switch reads of a packet.
+pub(super) trait Headers {
+    fn vl(&self) -> u8;
+    fn sl(&self) -> u8;
+    fn dlid(&self) -> Lid;
+    fn pkey(&self) -> PKey;
+    fn opcode(&self) -> u8;
+    fn wire_len(&self) -> usize;
+}
+
+impl Headers for Packet {
+    #[inline(always)]
+    fn vl(&self) -> u8 {
+        self.lrh().vl()
+    }
+
+    #[inline(always)]
+    fn sl(&self) -> u8 {
+        self.lrh().sl()
+    }
+
+    #[inline(always)]
+    fn dlid(&self) -> Lid {
+        self.lrh().dlid()
+    }
+
+    #[inline(always)]
+    fn pkey(&self) -> PKey {
+        Packet::pkey(self)
+    }
+
+    #[inline(always)]
+    fn opcode(&self) -> u8 {
+        Packet::opcode(self)
+    }
+
+    #[inline(always)]
+    fn wire_len(&self) -> usize {
+        Packet::wire_len(self)
+    }
+}
+
 impl Node {
     #[inline(always)]
-    fn receive(&mut self, number: u8, packet: &Packet) -> Result<(), Discard> {
-        let (port, lrh) = (self.agent.port_mut(number), packet.lrh());
-        port.expect(PacketClass::new(lrh.vl(), packet.opcode()));
-        port.count_received(packet.wire_len(), lrh.dlid().is_multicast());
-        if lrh.vl() == Lrh::MANAGEMENT_VL {
-            if lrh.dlid().is_multicast() { Err(Discard::WrongLane) } else { Ok(()) }
+    pub(super) fn receive(&mut self, number: u8, packet: &impl Headers) -> Result<(), Discard> {
+        let (port, vl, is_multicast) =
+            (self.agent.port_mut(number), packet.vl(), packet.dlid().is_multicast());
+        port.expect(PacketClass::new(vl, packet.opcode()));
+        port.count_received(packet.wire_len(), is_multicast);
+        if vl == Lrh::MANAGEMENT_VL {
+            if is_multicast { Err(Discard::WrongLane) } else { Ok(()) }
         } else if port.state() < PortState::ARMED && number != 0 {
             Err(Discard::NotArmed)
-        } else if port.info().enforce_inbound() && !is_in_partition(port, packet, true) {
+        } else if port.info().enforce_inbound() && !is_in_partition(port, packet.pkey(), true) {
             Err(Discard::InboundPKey)
         } else {
             Ok(())
         }
+    }
+
+    /// The lane on which a port would send a packet that is not on VL15.
+    #[inline(always)]
+    pub(super) fn admit(&self, input: u8, exit: u8, packet: &impl Headers) -> Result<u8, Discard> {
+        lane_for(self.agent.port(exit), input, packet)
     }
 
     /// Puts a packet on a port's cable, and says where it arrives.
@@ -192,17 +245,9 @@ impl Node {
         let next = self.socket(exit).neighbor.ok_or(Discard::NotActive)?;
         let (port, lrh, len) = (self.agent.port_mut(exit), packet.lrh(), packet.wire_len());
         if lrh.vl() != Lrh::MANAGEMENT_VL {
-            let vl = port.vl_from(input, lrh.sl());
-            if !port.is_active() {
-                return Err(Discard::NotActive);
-            } else if vl == Lrh::MANAGEMENT_VL {
-                return Err(Discard::NoLane);
-            } else if port.starves(vl) {
+            let vl = lane_for(port, input, packet)?;
+            if port.starves(vl) {
                 return Err(Discard::Starved);
-            } else if len > port.active_mtu().bytes() as usize + HEADERS {
-                return Err(Discard::TooLong);
-            } else if port.info().enforce_outbound() && !is_in_partition(port, packet, false) {
-                return Err(Discard::OutboundPKey);
             } else if vl != lrh.vl() {
                 packet.set_vl(vl);
             }
@@ -212,10 +257,25 @@ impl Node {
     }
 }
 
+#[inline(always)]
+fn lane_for(port: &Port, input: u8, packet: &impl Headers) -> Result<u8, Discard> {
+    let vl = port.vl_from(input, packet.sl());
+    if !port.is_active() {
+        Err(Discard::NotActive)
+    } else if vl == Lrh::MANAGEMENT_VL {
+        Err(Discard::NoLane)
+    } else if packet.wire_len() > port.active_mtu().bytes() as usize + HEADERS {
+        Err(Discard::TooLong)
+    } else if port.info().enforce_outbound() && !is_in_partition(port, packet.pkey(), false) {
+        Err(Discard::OutboundPKey)
+    } else {
+        Ok(vl)
+    }
+}
+
 /// A switch port lets its partitions out, and lets in no more membership than its own entry has.
 #[inline(always)]
-fn is_in_partition(port: &Port, packet: &Packet, inbound: bool) -> bool {
-    let pkey = packet.pkey();
+fn is_in_partition(port: &Port, pkey: PKey, inbound: bool) -> bool {
     // Most packets carry the very key that the table starts with.
     pkey.partition() != 0
         && (port.pkeys().first() == Some(&pkey) || has_partition(port.pkeys(), pkey, inbound))

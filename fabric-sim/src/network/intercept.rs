@@ -36,8 +36,8 @@ pub struct Crossing {
     pub to: PortId,
     pub packet: Packet,
     /// How often it has waited. With `flood`, this lets a loop be found across the waits.
-    waits: u8,
-    flood: Option<u64>,
+    pub(super) waits: u8,
+    pub(super) flood: Option<u64>,
 }
 
 /// A MAD that has reached a node with no card.
@@ -78,6 +78,15 @@ pub(crate) struct Interception {
     is_resumed: bool,
 }
 
+impl Interception {
+    /// Whether packets wait at the ends of the cable between two ports.
+    #[inline]
+    pub(super) fn watches(&self, from: PortId, to: PortId) -> bool {
+        let is_watched = |end| self.watchers.contains_key(end);
+        self.any_cable && (self.wanted.all_cables || is_watched(&to) || is_watched(&from))
+    }
+}
+
 impl Crossing {
     /// Makes it a packet of its own, which switches do not take for one that has gone round a loop.
     #[must_use]
@@ -109,10 +118,8 @@ impl Network {
     }
 
     fn intercepted_sender(&self, to: PortId) -> Option<PortId> {
-        let Interception { wanted, watchers, .. } = &self.interception;
         let from = self.node(to.node).socket(to.port).neighbor?;
-        (wanted.all_cables || watchers.contains_key(&to) || watchers.contains_key(&from))
-            .then_some(from)
+        self.interception.watches(from, to).then_some(from)
     }
 
     #[inline]
@@ -139,6 +146,8 @@ impl Network {
             return;
         } else if !node.is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
             return self.discard(to, Discard::BadCrc, &packet, now);
+        } else if self.is_timed(&packet) {
+            return self.land(Crossing { from, to, packet, waits, flood }, now);
         }
         let floods = self.floods;
         self.floods = flood.map_or(floods, |flood| flood.saturating_sub(1));

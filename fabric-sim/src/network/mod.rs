@@ -9,18 +9,22 @@ pub mod intercept;
 mod node;
 mod reach;
 mod switch;
+mod timed;
 
 use std::collections::VecDeque;
 
 use ib_protocol::link::Link;
 use ib_protocol::mad::{Address, Mad};
+use ib_protocol::packet::Lrh;
 use ib_protocol::{Deadlines, Diagnosis, Packet, Time};
 use intercept::Arrival;
 use node::Node;
 use rustc_hash::FxHashSet;
 pub(crate) use switch::{LINEAR_BLOCK, MAX_GROUPS, MULTICAST_BLOCK, MulticastBlock, NO_PORT};
+pub(crate) use timed::Timed;
+pub use timed::{Flow, FlowId, FlowStatus, QueueDepth, Sample};
 
-use crate::{NodeId, PortId, Topology};
+use crate::{NodeId, PortId, Timing, Topology};
 
 /// Something that leaves the fabric.
 #[derive(Debug)]
@@ -30,6 +34,8 @@ pub enum Output {
     Deliver { node: NodeId, port: u8, packet: Packet },
     /// An attached card's link has trained, or is lost.
     Link { node: NodeId, port: u8, link: Option<Link> },
+    /// A lane of an attached card's port is [open](crate::Fabric::open_lanes) again.
+    Ready { node: NodeId, port: u8 },
     /// A MAD has reached a port that is [listened to](crate::Fabric::listen), and is not for the node's
     /// own agents or the built-in SM: an answer, a trap, SMInfo, or another class's request.
     Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
@@ -39,8 +45,8 @@ pub enum Output {
     Activity(crate::intercept::Activity),
 }
 
-/// Packets cross the whole network within the call that sends them. Only MADs for the network's
-/// own nodes wait, so that answering them is done in bounded steps.
+/// Unless links are timed, packets cross the whole network within the call that sends them. Only
+/// MADs for the network's own nodes wait, so that answering them is done in bounded steps.
 #[derive(Default)]
 pub(crate) struct Network {
     nodes: Vec<Node>,
@@ -56,18 +62,20 @@ pub(crate) struct Network {
     pub watched: Option<PortId>,
     pub watched_changed: bool,
     interception: intercept::Interception,
+    pub timed: Option<Box<Timed>>,
 }
 
 impl Network {
-    pub fn new(topology: &Topology) -> Self {
+    pub fn new(topology: &Topology, timing: Option<Timing>) -> Self {
         let nodes = topology.nodes().iter().zip(topology.ratings());
         let nodes = nodes.map(|(node, rating)| Node::new(node, rating)).collect();
         let mut network = Self { nodes, ..Self::default() };
         topology.cables().iter().for_each(|cable| network.insert_cable(cable));
+        network.timed = timing.map(|timing| Timed::new(&network.nodes, timing).into());
         network
     }
 
-    fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
         (0..).map(NodeId).take(self.nodes.len())
     }
 
@@ -91,11 +99,23 @@ impl Network {
         !self.deliveries.is_empty()
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    /// Whether a packet takes time to cross.
+    #[inline(always)]
+    fn is_timed(&self, packet: &Packet) -> bool {
+        self.timed.is_some() && packet.lrh().vl() != Lrh::MANAGEMENT_VL
+    }
+
+    /// When an agent next has something to do.
+    pub fn next_timer(&self) -> Option<Time> {
         self.timers.next()
     }
 
+    pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest(self.next_timer(), self.timed.as_ref().and_then(|it| it.next_deadline()))
+    }
+
     pub fn handle_timeout(&mut self, now: Time) {
+        self.catch_up(now);
         while let Some(id) = self.timers.pop_due(now) {
             self.node_mut(id).deadline = None;
             self.node_mut(id).agent.handle_timeout(now);

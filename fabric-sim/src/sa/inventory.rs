@@ -179,7 +179,8 @@ impl Search<'_> {
         for (number, port) in self.station.numbered_ports() {
             let record = VlArbitrationRecord::default().with_lid(self.lid()).with_port(number);
             for block in 1..=4 {
-                let table = lanes::arbitration(port.lanes, block);
+                let table =
+                    lanes::arbitration(port.lanes, block, self.query.subnet.arbitration.as_ref());
                 self.offer(&record.with_block(block).with_table(table), ARBITRATION)?;
             }
         }

@@ -14,6 +14,9 @@ const ALL_INPUTS: u32 = 1 << 17;
 /// Anyone may read a port, but not its M_Key.
 const HIDE_M_KEY: u8 = 1;
 const M_KEY_LEASE_SECONDS: u16 = 60;
+/// As OpenSM has them: a packet waits a quarter as long for a CA as for a switch.
+const LEAF_LIFETIME: u8 = LIFETIME - 2;
+const STALL_COUNT: u8 = 7;
 
 /// Each is done at every station before the next begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +28,8 @@ pub(super) enum Stage {
     /// Before the end nodes, whose clients start to send at once.
     ActivateSwitches,
     ActivateEndNodes,
-    /// Looks for changes whose traps had no SM to go to, or no route.
+    /// Sets congestion control, which needs Active ports, and looks for changes whose traps had no
+    /// SM to go to, or no route.
     Check,
 }
 
@@ -43,6 +47,9 @@ impl SubnetManager {
 
     /// Queues what one station needs in a stage.
     pub(super) fn plan(&mut self, stage: Stage, at: usize) {
+        if stage == Stage::Check && self.options.congestion_control {
+            self.plan_congestion_control(at);
+        }
         let station = &self.subnet.stations[at];
         let is_switch = station.is_switch();
         match stage {
@@ -135,6 +142,9 @@ impl SubnetManager {
             info.set_neighbor_mtu(info.mtu_cap().min(far.mtu_cap()));
             info.set_operational_vls(info.vl_cap().min(far.vl_cap()));
         }
+        if let Some(tables) = self.options.arbitration.as_ref().filter(|_| place.port != 0) {
+            info.set_vl_high_limit(tables.high_limit);
+        }
         if place.port != station.end_number() {
             let faces_end_node =
                 port.peer.is_some_and(|peer| !self.subnet.stations[peer.station].is_switch());
@@ -142,7 +152,8 @@ impl SubnetManager {
             return info
                 .with_enforce_inbound(enforces)
                 .with_enforce_outbound(enforces)
-                .with_hoq_life(LIFETIME);
+                .with_hoq_life(if faces_end_node { LEAF_LIFETIME } else { LIFETIME })
+                .with_vl_stall_count(STALL_COUNT);
         }
         if info.can(Capabilities::MULTICAST_TRAP_SUPPRESSION) {
             info.set_multicast_trap_suppression(self.options.suppress_multicast_traps.into());
@@ -189,9 +200,14 @@ impl SubnetManager {
                 (Attribute::SL_TO_VL_TABLE, modifier, table_block([table]))
             }
             Write::Arbitration { port, block } => {
-                let data = lanes::arbitration(station.port(port).lanes, block);
+                let data = lanes::arbitration(
+                    station.port(port).lanes,
+                    block,
+                    self.options.arbitration.as_ref(),
+                );
                 (Attribute::VL_ARBITRATION_TABLE, u32::from(block) << 16 | named(port), data)
             }
+            Write::Congestion(block) => return self.congestion_mad(at, block),
             Write::CheckLinks => (Attribute::SWITCH_INFO, 0, [0; 64]),
             Write::CheckName => (Attribute::NODE_DESCRIPTION, 0, [0; 64]),
         };
@@ -235,6 +251,7 @@ impl SubnetManager {
             Write::SlToVl(port) | Write::Arbitration { port, .. } => {
                 station.port_mut(port).lanes = 0
             }
+            Write::Congestion(_) => station.controls_congestion = false,
             _ => {}
         }
     }

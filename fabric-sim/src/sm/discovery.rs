@@ -172,6 +172,7 @@ impl SubnetManager {
         if state < PortState::ARMED {
             port.lanes = 0;
             station.reregister |= is_end_port;
+            station.controls_congestion &= !is_end_port;
         }
         if is_end_port {
             self.look_for_manager(place.station);

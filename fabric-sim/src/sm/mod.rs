@@ -1,6 +1,7 @@
 //! The built-in subnet manager. It learns and changes the subnet through SMPs alone.
 
 mod configure;
+mod congestion;
 mod console;
 mod discovery;
 mod election;
@@ -19,7 +20,7 @@ use configure::Stage;
 use ib_protocol::mad::{Address, Attribute, Class, Mad, Method, SmState, Status};
 use ib_protocol::{Guid, Time};
 pub(crate) use lids::Lids;
-use requests::{Request, Requests};
+use requests::{Request, Requests, Write};
 use routing::Router;
 use rustc_hash::FxHashSet;
 
@@ -116,8 +117,9 @@ impl SubnetManager {
             _ if mad.class() == Class::ADMINISTRATION => {
                 return self.state == SmState::MASTER && self.sa.receive(mad, from, now);
             }
-            _ if !mad.class().is_subnet() => return false,
+            _ if !mad.class().is_subnet() && mad.class() != Class::CONGESTION => return false,
             Method::GET_RESPONSE if is_own => self.take_answer(mad, now),
+            _ if !mad.class().is_subnet() => return false,
             Method::TRAP if mad.attribute() == Attribute::NOTICE => self.take_trap(mad, from, now),
             Method::GET | Method::SET if mad.attribute() == Attribute::SM_INFO => {
                 self.serve_sm_info(mad, from, now)
@@ -188,8 +190,13 @@ impl SubnetManager {
     fn send(&mut self, tid: u64, request: Request) {
         let mut smp = self.smp(request);
         smp.set_tid(tid);
-        smp.set_m_key(self.options.m_key);
-        self.outgoing.push_back(Outgoing::Request(smp, Address::DIRECTED));
+        let to = if let Request::Write(at, Write::Congestion(_)) = request {
+            Address::gmp(self.subnet.own_lid(), self.subnet.stations[at].lid)
+        } else {
+            smp.set_m_key(self.options.m_key);
+            Address::DIRECTED
+        };
+        self.outgoing.push_back(Outgoing::Request(smp, to));
     }
 
     fn take_answer(&mut self, answer: &Mad, now: Time) {

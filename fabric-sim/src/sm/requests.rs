@@ -38,9 +38,17 @@ pub(super) enum Write {
     Linear(u16),
     Multicast(MulticastBlock),
     Port(u8, PortState),
-    PKeys { port: u8, block: u16 },
+    PKeys {
+        port: u8,
+        block: u16,
+    },
     SlToVl(u8),
-    Arbitration { port: u8, block: u8 },
+    Arbitration {
+        port: u8,
+        block: u8,
+    },
+    /// A block of the congestion control table, or else the settings. It goes by LID, to QP1.
+    Congestion(Option<u8>),
     CheckLinks,
     CheckName,
 }

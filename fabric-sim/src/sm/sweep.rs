@@ -69,6 +69,7 @@ impl SubnetManager {
 
     fn start_routing(&mut self, now: Time) {
         let old = self.finish_discovery();
+        self.subnet.arbitration.clone_from(&self.options.arbitration);
         let Some(own) = self.subnet.stations.get(OWN) else { return self.finish_sweep(now) };
         self.guid = own.guid();
         self.retry_wanted |= self.has_silent_manager();
@@ -156,7 +157,11 @@ impl SubnetManager {
             Request::Write(at, _) | Request::Call(at, _) => self.subnet.stations[at].name(),
         };
         let smp = self.smp(request);
-        let what = format!("the SM's {} of {}", smp.method(), smp.attribute());
+        let what = if smp.class().is_subnet() {
+            format!("the SM's {} of {}", smp.method(), smp.attribute())
+        } else {
+            "the SM's settings of congestion control".to_owned()
+        };
         match status {
             Some(status) => {
                 self.complain(codes::NODE_REFUSED, format!("{who} answers {what} with {status}"))

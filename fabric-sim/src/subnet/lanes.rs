@@ -1,4 +1,9 @@
-//! The SM's one policy for virtual lanes: service levels take them in turn, and all weigh the same.
+//! The SM's policy for virtual lanes: service levels take them in turn, and by default all weigh
+//! the same.
+
+use ib_protocol::mad::table_block;
+
+use crate::Arbitration;
 
 /// The first block of the low-priority arbitration table, and of the high-priority one.
 pub(crate) const ARBITRATION_BLOCKS: [u8; 2] = [1, 3];
@@ -8,7 +13,13 @@ pub(crate) fn sl_to_vl(lanes: u8) -> u64 {
     (0..16).fold(0, |table, sl| table << 4 | u64::from(sl % lanes.max(1)))
 }
 
-pub(crate) fn arbitration(lanes: u8, block: u8) -> [u8; 64] {
-    let weighted = if block == ARBITRATION_BLOCKS[0] { lanes } else { 0 };
-    ib_protocol::mad::table_block((0..weighted).map(|lane| [lane, WEIGHT]))
+pub(crate) fn arbitration(lanes: u8, block: u8, chosen: Option<&Arbitration>) -> [u8; 64] {
+    let entries =
+        |table: &[(u8, u8)]| table_block(table.iter().map(|&entry| <[u8; 2]>::from(entry)));
+    match (ARBITRATION_BLOCKS.iter().position(|&it| it == block), chosen) {
+        (Some(0), None) => table_block((0..lanes).map(|lane| [lane, WEIGHT])),
+        (Some(0), Some(chosen)) => entries(&chosen.low),
+        (Some(_), Some(chosen)) => entries(&chosen.high),
+        _ => [0; 64],
+    }
 }

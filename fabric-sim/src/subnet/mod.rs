@@ -78,6 +78,8 @@ pub(crate) struct Station {
     pub failed: bool,
     /// Whether its clients have yet to be told to register with the SA again.
     pub reregister: bool,
+    /// Whether it has been given its settings of congestion control.
+    pub controls_congestion: bool,
 }
 
 #[derive(Default)]
@@ -88,6 +90,8 @@ pub(crate) struct Subnet {
     /// By MLID.
     pub trees: FxHashMap<Lid, Tree>,
     pub by_guid: FxHashMap<Guid, usize>,
+    /// What its ports are given, if that is not the default.
+    pub arbitration: Option<crate::Arbitration>,
     by_lid: Vec<Option<usize>>,
 }
 

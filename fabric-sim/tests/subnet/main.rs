@@ -15,3 +15,4 @@ mod reloading;
 mod routing;
 mod sweeps;
 mod switches;
+mod timed;

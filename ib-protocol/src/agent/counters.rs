@@ -55,6 +55,11 @@ impl Traffic {
         self.packets[0].wrapping_add(self.packets[1])
     }
 
+    pub fn add(&mut self, more: &Self) {
+        self.dwords = self.dwords.wrapping_add(more.dwords);
+        self.packets = [0, 1].map(|kind| self.packets[kind].wrapping_add(more.packets[kind]));
+    }
+
     pub fn count_many(&mut self, unicast: u32, wire_len: usize) {
         self.dwords = self.dwords.wrapping_add(wire_len as u64 / 4 * u64::from(unicast));
         self.packets[0] = self.packets[0].wrapping_add(unicast.into());

@@ -1,24 +1,30 @@
-//! One node's management agents, the SMA and the PMA, with the port state that they guard.
+//! One node's management agents, for the subnet, performance and congestion control, with the
+//! port state that they guard.
 
+mod congestion;
 mod counters;
 mod event;
 mod link_state;
 mod m_key;
 mod memberships;
+mod mirror;
 mod pma;
 mod port;
 mod port_info;
 mod sma;
 mod spec;
 mod tables;
+mod throttle;
 mod traps;
 
 use std::collections::{BTreeMap, VecDeque};
 
+pub use congestion::Marking;
 pub use counters::PacketClass;
 pub use event::{AgentEvent, PortChanges};
 pub use port::Port;
 pub use spec::NodeSpec;
+pub use throttle::{Becn, Throttle};
 
 use crate::mad::{Class, Mad, Method, NodeDescription, NodeInfo, NodeType, PortInfo, Status};
 use crate::{Guid, Lid, Mtu, Time};
@@ -94,7 +100,7 @@ impl Agent {
 
     /// Answers a MAD, keeping its route fields and leaving the direction bit clear.
     ///
-    /// There is no answer to a wrong M_Key, a trap, a TrapRepress or a response.
+    /// There is no answer to a wrong key, a trap, a TrapRepress or a response.
     pub fn handle(&mut self, request: &Mad, arrival: Arrival, now: Time) -> Option<Mad> {
         let mut answer = *request;
         let mut other = |_: &Mad, _: &mut Mad| Err(Status::UNSUPPORTED_ATTRIBUTE);
@@ -125,19 +131,24 @@ impl Agent {
         if class.is_subnet() && !self.admits_m_key(request, arrival, now) {
             return false;
         }
+        if class == Class::CONGESTION && !self.admits_cc_key(request, arrival, now) {
+            return false;
+        }
         if is_repress {
             self.repress(request.tid(), now);
             return false;
         }
         answer.make_answer(Status::OK);
-        let outcome = if !class.is_subnet() && class != Class::PERFORMANCE {
+        let outcome = if !class.is_subnet() && !class.is_for_agent() {
             Err(Status::UNSUPPORTED_ATTRIBUTE)
-        } else if request.base_version() != 1 || request.class_version() != 1 {
+        } else if request.base_version() != 1 || request.class_version() != class.version() {
             Err(Status::BAD_VERSION)
         } else if !matches!(method, Method::GET | Method::SET) {
             Err(Status::UNSUPPORTED_METHOD)
         } else if class == Class::PERFORMANCE {
             self.serve_performance(request, arrival, answer)
+        } else if class == Class::CONGESTION {
+            self.serve_congestion(request, arrival, answer, now)
         } else {
             answer.set_smp_data([0; 64]);
             self.serve_subnet(request, arrival, answer, other)

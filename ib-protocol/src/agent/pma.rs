@@ -1,7 +1,9 @@
 //! The performance management agent (IBA 16.1).
 
 use super::{Agent, Arrival};
-use crate::mad::{Attribute, ClassPortInfo, Counter, CounterSelect, Mad, Method, Status};
+use crate::mad::{
+    Attribute, ClassPortInfo, Counter, CounterSelect, Mad, Method, SamplesControl, Status,
+};
 
 const ALL_PORT_SELECT: u16 = 1 << 8;
 const EXTENDED_WIDTH: u16 = 1 << 9;
@@ -26,6 +28,13 @@ impl Agent {
             answer.set_data(&info);
             return Ok(());
         }
+        if attribute == Attribute::PORT_SAMPLES_CONTROL && request.method() == Method::GET {
+            let asked = request.data::<SamplesControl>().port();
+            let port = self.named_port(asked, arrival)?;
+            let tick = self.port(port).tick_symbols() - 1;
+            answer.set_data(&SamplesControl::default().with_port(asked).with_tick(tick));
+            return Ok(());
+        }
         let has_optional = self.has_optional_counters;
         let is_asked =
             |it: &&Counter| it.attribute() == attribute && (has_optional || !it.is_optional());
@@ -42,9 +51,7 @@ impl Agent {
         answer.set_data(&echo);
         let ports = match asked.port() {
             CounterSelect::ALL_PORTS if self.is_switch() => 1..=self.port_count(),
-            port if self.has_port(port) => port..=port,
-            0 => arrival.port..=arrival.port,
-            _ => return Err(Status::INVALID_VALUE),
+            port => self.named_port(port, arrival).map(|port| port..=port)?,
         };
         let selected = u32::from(echo.select()) | u32::from(echo.select2()) << 16;
         for &counter in counters {

@@ -1,6 +1,7 @@
 //! One port's state, as the data path reads it.
 
 use super::NodeSpec;
+use super::congestion::Congestion;
 use super::counters::{Counters, PacketClass};
 use super::memberships::Memberships;
 use super::tables::Tables;
@@ -18,6 +19,7 @@ pub struct Port {
     pub(super) counters: Counters,
     pub(super) tables: Tables,
     pub(super) memberships: Memberships,
+    pub(super) congestion: Option<Box<Congestion>>,
     pub(super) guid: Guid,
     pub(super) first_capabilities: u32,
     pub(super) link: Option<Link>,
@@ -34,6 +36,23 @@ impl Port {
     #[inline]
     pub fn starves(&self, vl: u8) -> bool {
         self.tables.starved >> (vl & 0xf) & 1 != 0 && self.info.operational_vls() > 1
+    }
+
+    /// The lane and weight of each entry of the low-priority arbitration table, and of the
+    /// high-priority one. With `None`, the lanes take turns.
+    pub fn arbitration(&self) -> Option<[[[u8; 2]; 8]; 2]> {
+        self.tables.arbitration().filter(|_| self.info.operational_vls() > 1)
+    }
+
+    /// How many symbol times a tick of the wait counters has.
+    pub(super) fn tick_symbols(&self) -> u8 {
+        if self.supported_speeds.contains(Speed::Hdr) { 8 } else { 32 }
+    }
+
+    /// The bytes that a link sends in such a tick. From HDR on, they do not depend on its width.
+    pub fn tick_bytes(&self, link: Link) -> usize {
+        let lanes = if self.supported_speeds.contains(Speed::Hdr) { 1 } else { link.width.lanes() };
+        usize::from(self.tick_symbols()) * usize::from(lanes)
     }
 
     pub(super) fn new(spec: &NodeSpec, number: u8) -> Self {
@@ -59,6 +78,7 @@ impl Port {
             counters: Counters::default(),
             tables: Tables::new(if is_end_port { spec.pkeys } else { NodeSpec::SWITCH_PORT_PKEYS }),
             memberships: Memberships::default(),
+            congestion: None,
             guid,
             first_capabilities: info.capabilities(),
             link: None,
@@ -240,7 +260,14 @@ impl Port {
     /// [`Counter::PortXmitDiscards`].
     #[cold]
     pub fn count(&mut self, counter: Counter) {
-        self.set_counter(counter, self.counter(counter).saturating_add(1));
+        self.add(counter, 1);
+    }
+
+    /// Adds to a counter.
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        if amount != 0 {
+            self.set_counter(counter, self.counter(counter).saturating_add(amount));
+        }
     }
 
     /// A counter's value. One that goes by opcode has that of opcode 0, which `perfquery` asks for.

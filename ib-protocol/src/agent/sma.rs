@@ -102,7 +102,7 @@ impl Agent {
     }
 
     /// The port that a modifier names. On an end node, zero is the one that the SMP came through.
-    fn named_port(&self, number: u8, arrival: Arrival) -> Result<u8, Status> {
+    pub(super) fn named_port(&self, number: u8, arrival: Arrival) -> Result<u8, Status> {
         match number {
             _ if self.has_port(number) => Ok(number),
             0 => Ok(arrival.port),

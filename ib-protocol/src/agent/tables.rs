@@ -12,7 +12,7 @@ const GUIDS_PER_BLOCK: usize = 8;
 /// The bytes of the eight entries that each arbitration table has.
 const ARBITRATION_LEN: usize = 16;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Tables {
     pub pkeys: Box<[PKey]>,
     pkey_cap: u16,
@@ -22,7 +22,7 @@ pub(super) struct Tables {
     rare: Option<Box<RareTables>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct RareTables {
     /// By index; entry 0 is unused, as the port GUID cannot change.
     aliases: Vec<Guid>,
@@ -47,6 +47,12 @@ impl Tables {
 
     pub fn has_alias(&self, guid: Guid) -> bool {
         guid.0 != 0 && self.aliases().contains(&guid)
+    }
+
+    /// Low priority, then high, once an SM has written both.
+    pub fn arbitration(&self) -> Option<[[[u8; 2]; ARBITRATION_LEN / 2]; 2]> {
+        let [low, high] = self.rare.as_ref()?.arbitration;
+        Some([low?, high?].map(|table| std::array::from_fn(|entry| table.as_chunks().0[entry])))
     }
 
     #[inline]

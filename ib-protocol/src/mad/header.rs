@@ -48,6 +48,7 @@ crate::wire_enum! {
         ADMINISTRATION = 0x03,
         PERFORMANCE = 0x04,
         CONNECTION = 0x07,
+        CONGESTION = 0x21,
         /// The vendor class of `ibping`.
         PING = 0x32,
         SUBNET_DIRECTED = 0x81,
@@ -115,6 +116,7 @@ crate::wire_enum! {
 /// The attributes of performance management.
 #[allow(missing_docs)]
 impl Attribute {
+    pub const PORT_SAMPLES_CONTROL: Self = Self(0x0010);
     pub const PORT_COUNTERS: Self = Self(0x0012);
     pub const PORT_RCV_ERROR_DETAILS: Self = Self(0x0015);
     pub const PORT_XMIT_DISCARD_DETAILS: Self = Self(0x0016);
@@ -125,12 +127,27 @@ impl Attribute {
     pub const PORT_VL_XMIT_FLOW_CTL_UPDATE_ERRORS: Self = Self(0x001b);
     pub const PORT_VL_XMIT_WAIT_COUNTERS: Self = Self(0x001c);
     pub const PORT_COUNTERS_EXTENDED: Self = Self(0x001d);
+    pub const PORT_RCV_CON_CTRL: Self = Self(0x0031);
+    pub const PORT_SL_RCV_FECN: Self = Self(0x0032);
+    pub const PORT_SL_RCV_BECN: Self = Self(0x0033);
+    pub const PORT_XMIT_CON_CTRL: Self = Self(0x0034);
+    pub const PORT_VL_XMIT_TIME_CONG: Self = Self(0x0035);
 }
 
 impl Class {
     /// Whether its MADs are SMPs, which travel on QP0 and VL15.
     pub const fn is_subnet(self) -> bool {
         matches!(self, Self::SUBNET | Self::SUBNET_DIRECTED)
+    }
+
+    /// Whether it is one of those on QP1 that a node's [`Agent`](crate::agent::Agent) answers.
+    pub const fn is_for_agent(self) -> bool {
+        matches!(self, Self::PERFORMANCE | Self::CONGESTION)
+    }
+
+    /// Its current version.
+    pub const fn version(self) -> u8 {
+        if matches!(self, Self::ADMINISTRATION | Self::CONGESTION) { 2 } else { 1 }
     }
 }
 
@@ -168,7 +185,7 @@ impl Mad {
         let mut mad = Self::default();
         mad.set_base_version(1);
         mad.set_class(class);
-        mad.set_class_version(if class == Class::ADMINISTRATION { 2 } else { 1 });
+        mad.set_class_version(class.version());
         mad.set_method(method);
         mad.set_attribute(attribute);
         mad.set_modifier(modifier);

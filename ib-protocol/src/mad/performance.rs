@@ -14,6 +14,13 @@ crate::layout! {
         /// Eight more bits, in PortCounters only.
         select2: u8 = bytes(18, 1),
     }
+
+    /// How PortSamplesControl starts. The rest is zero, as no counter can be sampled.
+    pub struct SamplesControl[4] {
+        port: u8 = bytes(1, 1),
+        /// One less than the symbol times in a tick of PortXmitWait.
+        tick: u8 = bytes(2, 1),
+    }
 }
 
 impl CounterSelect {
@@ -183,9 +190,75 @@ counters! {
         PortVLXmitWait14 = 14, 256, 16;
         PortVLXmitWait15 = 15, 272, 16;
     }
+    PORT_RCV_CON_CTRL {
+        PortPktRcvFECN = 0, 32, 32;
+        PortPktRcvBECN = 1, 64, 32;
+    }
+    PORT_SL_RCV_FECN {
+        PortSLRcvFECN0 = 0, 32, 32;
+        PortSLRcvFECN1 = 1, 64, 32;
+        PortSLRcvFECN2 = 2, 96, 32;
+        PortSLRcvFECN3 = 3, 128, 32;
+        PortSLRcvFECN4 = 4, 160, 32;
+        PortSLRcvFECN5 = 5, 192, 32;
+        PortSLRcvFECN6 = 6, 224, 32;
+        PortSLRcvFECN7 = 7, 256, 32;
+        PortSLRcvFECN8 = 8, 288, 32;
+        PortSLRcvFECN9 = 9, 320, 32;
+        PortSLRcvFECN10 = 10, 352, 32;
+        PortSLRcvFECN11 = 11, 384, 32;
+        PortSLRcvFECN12 = 12, 416, 32;
+        PortSLRcvFECN13 = 13, 448, 32;
+        PortSLRcvFECN14 = 14, 480, 32;
+        PortSLRcvFECN15 = 15, 512, 32;
+    }
+    PORT_SL_RCV_BECN {
+        PortSLRcvBECN0 = 0, 32, 32;
+        PortSLRcvBECN1 = 1, 64, 32;
+        PortSLRcvBECN2 = 2, 96, 32;
+        PortSLRcvBECN3 = 3, 128, 32;
+        PortSLRcvBECN4 = 4, 160, 32;
+        PortSLRcvBECN5 = 5, 192, 32;
+        PortSLRcvBECN6 = 6, 224, 32;
+        PortSLRcvBECN7 = 7, 256, 32;
+        PortSLRcvBECN8 = 8, 288, 32;
+        PortSLRcvBECN9 = 9, 320, 32;
+        PortSLRcvBECN10 = 10, 352, 32;
+        PortSLRcvBECN11 = 11, 384, 32;
+        PortSLRcvBECN12 = 12, 416, 32;
+        PortSLRcvBECN13 = 13, 448, 32;
+        PortSLRcvBECN14 = 14, 480, 32;
+        PortSLRcvBECN15 = 15, 512, 32;
+    }
+    PORT_XMIT_CON_CTRL {
+        PortXmitTimeCong = 0, 32, 32;
+    }
+    PORT_VL_XMIT_TIME_CONG {
+        PortVLXmitTimeCong0 = 0, 32, 32;
+        PortVLXmitTimeCong1 = 1, 64, 32;
+        PortVLXmitTimeCong2 = 2, 96, 32;
+        PortVLXmitTimeCong3 = 3, 128, 32;
+        PortVLXmitTimeCong4 = 4, 160, 32;
+        PortVLXmitTimeCong5 = 5, 192, 32;
+        PortVLXmitTimeCong6 = 6, 224, 32;
+        PortVLXmitTimeCong7 = 7, 256, 32;
+        PortVLXmitTimeCong8 = 8, 288, 32;
+        PortVLXmitTimeCong9 = 9, 320, 32;
+        PortVLXmitTimeCong10 = 10, 352, 32;
+        PortVLXmitTimeCong11 = 11, 384, 32;
+        PortVLXmitTimeCong12 = 12, 416, 32;
+        PortVLXmitTimeCong13 = 13, 448, 32;
+        PortVLXmitTimeCong14 = 14, 480, 32;
+    }
 }
 
 impl Counter {
+    /// The counter of a lane or service level, given that of number 0.
+    #[must_use]
+    pub fn plus(self, number: u8) -> Self {
+        Self::ALL[self as usize + usize::from(number)]
+    }
+
     /// Whether only switches and nodes with no card have it.
     pub const fn is_optional(self) -> bool {
         self as usize >= Self::PortOpRcvPkts as usize

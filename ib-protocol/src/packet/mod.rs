@@ -2,6 +2,7 @@
 
 mod buffer;
 mod checksum;
+mod congestion;
 mod headers;
 mod opcode;
 mod view;

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::link::Link;
+
 /// A data rate as the SA codes it. The codes are in no order: compare [`Rate::mbps`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Rate(pub u8);
@@ -28,6 +30,15 @@ impl Rate {
     /// The fastest rate that is slower than this.
     pub fn previous(self) -> Option<Self> {
         Self::at_most(self.mbps()? - 1)
+    }
+}
+
+impl Link {
+    /// What is left of [`Self::data_mbps`] under a static rate, unless that is no limit.
+    pub fn static_mbps(self, rate: Rate) -> Option<u32> {
+        let nominal = self.speed.lane_mbps() * u32::from(self.width.lanes());
+        let limit = rate.mbps().filter(|&limit| limit < nominal)?;
+        u32::try_from(u64::from(self.data_mbps()) * u64::from(limit) / u64::from(nominal)).ok()
     }
 }
 
