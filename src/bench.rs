@@ -39,6 +39,9 @@ pub struct BenchArgs {
     /// Only do the all-to-all work, among this many hosts
     #[arg(long, hide = true)]
     load: Option<u32>,
+    /// Only run the permutation, with this many packets from each host
+    #[arg(long, hide = true)]
+    packets: Option<u32>,
 }
 
 /// A lab and its guests as `exec` would make them.
@@ -70,12 +73,16 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         println!("{}", ::bench::run_load(profile, hosts)?);
         return Ok(Status::Success);
     }
+    if let Some(packets) = args.packets {
+        println!("{}", ::bench::run_permutation(packets)?);
+        return Ok(Status::Success);
+    }
     if cfg!(debug_assertions) {
         eprintln!("hcasim: this is a debug build, which is several times slower than a release");
     }
     let (mut report, mut status) = (Report::new(effort), Status::Success);
     for place in
-        [Place::NoGuest, Place::ManyHosts, Place::TwoGuests, Place::OneGuest, Place::RecordedGuests]
+        [Place::NoGuest, Place::ManyHosts, Place::TimedLinks, Place::TwoGuests, Place::OneGuest, Place::RecordedGuests]
     {
         let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
         if rows.is_empty() {
@@ -116,6 +123,9 @@ fn measure(
     };
     if place == Place::ManyHosts {
         return Ok(::bench::measure_load(|hosts| bench(&format!("--load={hosts}")), rows, effort)?);
+    } else if place == Place::TimedLinks {
+        let program = |packets| bench(&format!("--packets={packets}"));
+        return Ok(::bench::measure_permutation(program, rows, effort)?);
     }
     let mut sends = bench("--counted-work");
     sends.args(rows.iter().map(|row| row.name()));

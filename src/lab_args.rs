@@ -17,6 +17,7 @@ use runtime::{PacketRing, Printer, Recording, Runtime, RuntimeOptions, Strictnes
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;
+use crate::link_args::LinkArgs;
 use crate::profile_args::ProfileArgs;
 use crate::sm_args::SmArgs;
 use crate::status::Status;
@@ -72,6 +73,9 @@ pub struct LabArgs {
 
     #[command(flatten)]
     tuning: SmArgs,
+
+    #[command(flatten)]
+    links: LinkArgs,
 
     /// Capture the cards' packets, as ibdump does
     #[arg(long, value_name = "FILE")]
@@ -231,6 +235,9 @@ impl LabArgs {
         options.seed = self.seed;
         options.check_send_buffers = self.check_send_buffers;
         options.profile = profiles.default;
+        if let Some((slowdown, settings)) = self.links.timed()? {
+            options.time_links(slowdown, &settings);
+        }
         Ok(options)
     }
 

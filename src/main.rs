@@ -20,6 +20,7 @@ mod kit;
 mod lab_args;
 mod lab_directory;
 mod launchers;
+mod link_args;
 mod logging;
 mod manual;
 mod profile_args;

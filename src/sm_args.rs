@@ -21,18 +21,23 @@ pub struct SmArgs {
     /// Make it leave McastPkeyTrapSuppressionEnabled off
     #[arg(long)]
     no_trap_suppression: bool,
+
+    /// Make it turn congestion control on, which acts on timed links
+    #[arg(long)]
+    congestion_control: bool,
 }
 
 impl SmArgs {
     pub fn apply(&self, options: &mut FabricOptions) -> anyhow::Result<()> {
         ensure!(
             options.sm || *self == Self::default(),
-            "--sm-priority, --lmc, --m-key and --no-trap-suppression are for the built-in subnet manager, which --sm none turns off"
+            "--sm-priority, --lmc, --m-key, --no-trap-suppression and --congestion-control are for the built-in subnet manager, which --sm none turns off"
         );
         options.sm_priority = self.sm_priority.unwrap_or(options.sm_priority);
         options.lmc = self.lmc;
         options.m_key = self.m_key.unwrap_or(options.m_key);
         options.suppress_multicast_traps = !self.no_trap_suppression;
+        options.congestion_control = self.congestion_control;
         Ok(())
     }
 }

@@ -22,6 +22,13 @@ pub(crate) fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
+/// The most memory that this process has had.
+pub(crate) fn peak_kibibytes() -> std::io::Result<String> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
+    Ok(peak.unwrap_or_default().to_owned())
+}
+
 pub(crate) fn megabytes_a_second(bytes: u32, count: u32, time: Duration) -> f64 {
     f64::from(bytes) * f64::from(count) / 1e6 / time.as_secs_f64()
 }

@@ -12,9 +12,15 @@ use crate::{Effort, Measurement, Row, all_to_all, host};
 /// Does the work in this process, and gives the line that [`measure_load`] reads.
 pub fn run_load(profile: Profile, hosts: u32) -> io::Result<String> {
     all_to_all::run(profile, hosts, Service::Rc).map_err(io::Error::other)?;
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
-    Ok(format!("{} {}", host::processor_time().as_secs_f64(), peak.unwrap_or_default()))
+    Ok(format!("{} {}", host::processor_time().as_secs_f64(), host::peak_kibibytes()?))
+}
+
+/// Runs a program, and reads the numbers that it prints.
+pub(crate) fn numbers_of<const N: usize>(mut program: Command) -> io::Result<[f64; N]> {
+    let output = program.stderr(Stdio::inherit()).output()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let numbers: Vec<f64> = printed.split_whitespace().flat_map(str::parse).collect();
+    numbers.try_into().map_err(|_| io::Error::other(format!("the load failed: {}", output.status)))
 }
 
 /// Measures those of `rows` that run in [`Place::ManyHosts`](crate::Place::ManyHosts). `load` gives
@@ -24,14 +30,7 @@ pub fn measure_load(
     rows: &[Row],
     effort: Effort,
 ) -> io::Result<Vec<Measurement>> {
-    let cost = |messages: u32| -> io::Result<[f64; 2]> {
-        let output = load(messages.isqrt()).stderr(Stdio::inherit()).output()?;
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let numbers: Vec<f64> = printed.split_whitespace().flat_map(str::parse).collect();
-        numbers
-            .try_into()
-            .map_err(|_| io::Error::other(format!("the load failed: {}", output.status)))
-    };
+    let cost = |messages: u32| numbers_of::<2>(load(messages.isqrt()));
     let qps = effort.scale(1_000_000);
     let [mut time, mut tenth, mut memory] =
         ["hcasim", "a tenth of the messages", "hcasim"].map(Series::new);

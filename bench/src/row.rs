@@ -50,6 +50,9 @@ rows! {
     ManyQps = "many-qps", "That send, beside idle QPs", NoGuest, "instructions", AtMost(1.5);
     AllToAll = "all-to-all", "All-to-all over RC, no guest", ManyHosts, "s", AtMost(12.0);
     QpMemory = "qp-memory", "Its memory for each QP", ManyHosts, "KB", AtMost(3.0);
+    Permutation = "permutation", "A permutation of 648 hosts, timed", TimedLinks, "M packets/s", AtLeast(1.0);
+    PermutationTime = "permutation-time", "Its processor time", TimedLinks, "s", AtMost(11.0);
+    PermutationMemory = "permutation-memory", "Its memory", TimedLinks, "MB", AtMost(10.0);
     Idle = "idle", "An idle lab with two guests", TwoGuests, "% of a core", Under(1.0);
 }
 
@@ -60,6 +63,8 @@ pub enum Place {
     NoGuest,
     /// A built-in driver on each of many hosts.
     ManyHosts,
+    /// Flows between CAs with no card.
+    TimedLinks,
     /// One guest with two CPUs.
     OneGuest,
     /// Two default guests on a switch.

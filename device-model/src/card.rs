@@ -3,7 +3,7 @@
 use ib_protocol::agent::{Agent, Port};
 use ib_protocol::packet::View;
 use ib_protocol::{Guid, Packet, Time};
-use transport::Burst;
+use transport::{Burst, Pacing};
 
 use crate::aftermath::Aftermath;
 use crate::dma::BusState;
@@ -352,6 +352,41 @@ impl Card {
             Disturbance::SeemGone if model.hca.outbox.aftermath != Aftermath::None => {}
             Disturbance::SeemGone => model.hca.outbox.aftermath = Aftermath::Vanished,
         });
+    }
+}
+
+/// On timed links.
+impl Card {
+    /// From now on, its packets are taken with [`poll_timed`](Self::poll_timed), and its ACKs carry
+    /// end-to-end credits.
+    pub fn pace(&mut self, slowdown: u32) {
+        either!(&mut self.model, model => model.hca.pacing = Some(Pacing::new(slowdown)));
+    }
+
+    /// As [`poll_transmit`](Self::poll_transmit), among the QPs that may now send on one of the `open`
+    /// [lanes](crate::lane_bit). The others are no longer work: see [`Self::waits_for`]. It also tells
+    /// whether the payload has to be fetched from the host's memory.
+    pub fn poll_timed(&mut self, open: u32, now: Time) -> Option<(u8, Packet, bool)> {
+        if matches!(&self.model, Model::Mlx5(model) if model.has_mad()) {
+            return self.poll_transmit(now).map(|(port, mad)| (port, mad, false));
+        } else if !at!(self, now, model => model.qps.engine.choose(&mut model.hca, open)) {
+            return None;
+        }
+        let (port, packet) = self.poll_transmit(now)?;
+        let is_fetched =
+            at!(self, now, model => model.qps.engine.note_sent(&mut model.hca, port, &packet));
+        Some((port, packet, is_fetched))
+    }
+
+    /// The lanes on which QPs wait, and when the next of the others may go.
+    pub fn waits_for(&self) -> (u32, Option<Time>) {
+        either!(&self.model, model => model.qps.engine.waits_for())
+    }
+
+    /// Acts on the FECN or BECN of a packet that has come to one of its ports, and returns the CNP
+    /// that answers it. Unless it is a CNP itself, it must then be [handled](Self::handle_packet) too.
+    pub fn follow_congestion(&mut self, port: u8, packet: &Packet, now: Time) -> Option<Packet> {
+        at!(self, now, model => model.qps.engine.follow_congestion(&mut model.hca, port, packet))
     }
 }
 

@@ -26,5 +26,5 @@ pub use card::Card;
 pub use dma::{BusAddr, Dma, DmaError, Taker};
 pub use output::Output;
 pub use pci::Region;
-pub use profile::{Capability, Family, Guids, Profile, ProfileError};
-pub use transport::Burst;
+pub use profile::{Capability, CardTiming, Family, Guids, Profile, ProfileError};
+pub use transport::{Burst, lane_bit};

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use ib_protocol::Time;
 use lab::Lab;
@@ -19,6 +19,7 @@ use rustix::io::Errno;
 use crate::alarm::Alarm;
 use crate::clock::Instant;
 use crate::handle::Request;
+use crate::lag::Lag;
 use crate::{
     Capture, Error, FrontEnd, LabHandle, PacketRing, Printer, Recording, RunningLab, Summary,
     Watched, Watcher,
@@ -28,6 +29,10 @@ use crate::{
 const STEPS_A_TURN: usize = 128;
 /// Turns for which a due timer waits on a busy lab. The answer that would stop it may be queued.
 const TIMER_GRACE_TURNS: u32 = 16;
+/// On timed links: the same in rounds, and the shortest sleep. What falls due meanwhile is done in its
+/// turn afterwards, so only interrupts and completions come late.
+const ROUNDS_A_TURN: usize = 256;
+const MIN_TIMED_SLEEP: Duration = Duration::from_micros(50);
 const EVENTS_A_TURN: usize = 64;
 
 /// The owner and keys of the loop's own descriptors.
@@ -58,6 +63,9 @@ pub struct Runtime {
     /// The wall clock's reading when the lab's clock read `started_at`.
     started: Instant,
     started_at: Time,
+    lag: Lag,
+    /// On timed links: whether the lab has yet to come to the time that it last aimed at.
+    is_behind: bool,
     alarm: Alarm,
     overdue_turns: u32,
     wake: Watched<Arc<OwnedFd>>,
@@ -83,6 +91,8 @@ impl Runtime {
             lab,
             front_ends: Vec::new(),
             epoll,
+            lag: Lag::default(),
+            is_behind: false,
             alarm: Alarm::new(&watcher, ALARM)?,
             overdue_turns: 0,
             wake: watcher.watch(Arc::clone(&wake), WAKE).map_err(Error::EventLoop)?,
@@ -180,7 +190,29 @@ impl Runtime {
         }
     }
 
-    fn take_turn(&mut self) {
+    fn wall_time(&self) -> Time {
+        self.started_at + self.started.elapsed()
+    }
+
+    /// Runs timed links towards the wall clock.
+    fn catch_up(&mut self, slowdown: u32) {
+        let wall = self.wall_time();
+        self.is_behind = !self.lab.catch_up(self.lag.target(wall), ROUNDS_A_TURN);
+        let lost = if self.is_behind { self.lag.give_up(wall, self.lab.now()) } else { Duration::ZERO };
+        // An SM's long sweep also holds the clock up, and misleads nobody.
+        if !lost.is_zero()
+            && (self.lab.carries_packets() || self.lab.fabric().unfinished_flows() > 0)
+            && let Some(diagnosis) = self.lag.report(wall, lost, slowdown)
+        {
+            self.lab.diagnose(None, diagnosis);
+        }
+    }
+
+    fn slowdown(&self) -> Option<u32> {
+        self.lab.fabric().timing().map(|timing| timing.slowdown)
+    }
+
+    fn move_packets(&mut self) {
         self.lab.step(STEPS_A_TURN);
         if self.lab.next_deadline().is_some_and(|deadline| deadline <= self.lab.now()) {
             self.overdue_turns += 1;
@@ -188,6 +220,13 @@ impl Runtime {
                 self.overdue_turns = 0;
                 self.lab.handle_timeout();
             }
+        }
+    }
+
+    fn take_turn(&mut self) {
+        match self.slowdown() {
+            Some(slowdown) => self.catch_up(slowdown),
+            None => self.move_packets(),
         }
         while let Some(card) = self.lab.poll_interrupted_card() {
             for front_end in &mut self.front_ends {
@@ -204,14 +243,16 @@ impl Runtime {
     fn prepare_to_wait(&mut self) -> Result<Option<Timespec>, Error> {
         if self.lab.is_frozen() {
             return Ok(None);
-        } else if self.lab.is_busy() || self.lab.has_interrupted_card() {
+        } else if self.lab.is_busy() || self.lab.has_interrupted_card() || self.is_behind {
             return Ok(Some(Timespec::default()));
         }
         self.flush_capture();
         self.check_recording();
         let deadlines = self.front_ends.iter().map(|front_end| front_end.next_deadline());
         if let Some(deadline) = deadlines.fold(self.lab.next_deadline(), Time::earliest) {
-            self.alarm.ring_by(deadline, || self.started_at + self.started.elapsed())?;
+            let soonest = self.slowdown().map_or(Time::ZERO, |_| self.lab.now() + MIN_TIMED_SLEEP);
+            let now = || self.lag.target(self.started_at + self.started.elapsed());
+            self.alarm.ring_by(deadline.max(soonest), now)?;
         }
         Ok(None)
     }
@@ -243,7 +284,10 @@ impl Runtime {
             Err(Errno::INTR) => &mut [],
             Err(errno) => return Err(errno.into()),
         };
-        self.lab.set_time(self.started_at + self.started.elapsed());
+        match self.slowdown() {
+            Some(slowdown) => self.catch_up(slowdown),
+            None => self.lab.set_time(self.wall_time()),
+        }
         let mut flow = ControlFlow::Continue(());
         for event in events {
             match Watcher::decode(event.data) {

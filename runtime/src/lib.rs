@@ -8,6 +8,7 @@
 mod alarm;
 mod capture;
 pub mod clock;
+pub mod codes;
 pub mod control;
 mod entrance;
 mod error;
@@ -15,6 +16,7 @@ mod event_loop;
 pub mod files;
 mod front_end;
 mod handle;
+mod lag;
 mod packet_ring;
 mod recording;
 mod report;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lab::Profile;
+use lab::{Profile, TimingSettings};
 use qemu_glue::guest::GuestOptions;
 use runtime::Strictness;
 use serde_json::Value;
@@ -35,6 +35,8 @@ pub struct RunOptions {
     pub profile: Profile,
     /// Whether the cards check send buffers, unless the script says.
     pub check_send_buffers: bool,
+    /// The slowdown and settings of timed links, for a script that says nothing of its links.
+    pub timed_links: Option<(u32, TimingSettings)>,
     /// What guests are like, unless the script says. Its `cancel` ends any run.
     pub guest: GuestOptions,
     /// More arguments for [`Run::repeat`](crate::Run::repeat), such as those that gave the guests' options.
@@ -60,6 +62,7 @@ impl Default for RunOptions {
             event_log: None,
             profile: Profile::default(),
             check_send_buffers: false,
+            timed_links: None,
             guest: GuestOptions::default(),
             repeat_arguments: Vec::new(),
             on_progress: |_| {},

@@ -1,12 +1,13 @@
 //! What is known of a finished run.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fabric_sim::{NodeId, PortId, Topology};
+use fabric_sim::{FlowId, NodeId, PortId, Sample, Topology};
 use ib_protocol::link::Link;
 use ib_protocol::{Lid, Time};
 use lab::fault::{FaultId, FaultStatus};
-use lab::{Event, EventKind};
+use lab::{Event, EventKind, FlowReport, TrafficReport};
 use serde::{Deserialize, Serialize};
 
 /// How a run ended.
@@ -89,6 +90,24 @@ pub struct LabRecord {
     pub milestones: Vec<Milestone>,
     /// The LIDs that cards had when diagnoses were made, each from an event's sequence number on.
     pub lids: Vec<(u64, Vec<(Lid, NodeId)>)>,
+    /// What crossed its links, if they were timed.
+    pub traffic: Option<TrafficRecord>,
+}
+
+/// The flows and queues of a lab with timed links.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TrafficRecord {
+    /// How many times as slowly as real ones its links ran.
+    pub slowdown: u32,
+    /// Each pattern that was started.
+    pub patterns: Vec<TrafficReport>,
+    /// The first flows of the first patterns.
+    pub flows: BTreeMap<FlowId, FlowReport>,
+    /// How long each flow took that has delivered all its bytes, shortest first.
+    pub completion_seconds: Vec<f64>,
+    /// Flows and queues over time.
+    pub samples: Vec<Sample>,
 }
 
 /// Whether an event says that something has gone wrong.

@@ -24,6 +24,7 @@ use self::summary::Summary;
 use self::supervisor::Supervisor;
 use crate::files::claims::{self, Output};
 use crate::guest_args::{GuestArgs, mebibytes, seconds};
+use crate::link_args::LinkArgs;
 use crate::profile_args::load_profile;
 use crate::signals::catch_signals;
 use crate::status::Status;
@@ -100,6 +101,9 @@ pub struct RunArgs {
     worker: bool,
 
     #[command(flatten)]
+    links: LinkArgs,
+
+    #[command(flatten)]
     strict: StrictArgs,
 
     #[command(flatten)]
@@ -158,6 +162,8 @@ impl RunArgs {
             options.check_send_buffers = true;
             options.repeat_arguments.push("--check-send-buffers".to_owned());
         }
+        options.timed_links = self.links.timed()?;
+        options.repeat_arguments.extend(self.links.words());
         self.strict.check()?;
         options.strictness = self.strict.strictness();
         options.repeat_arguments.extend(self.strict.words());

@@ -4,6 +4,7 @@
 
 mod layouts;
 
+use ib_protocol::mad::sa::Rate;
 pub use layouts::*;
 
 pub(crate) const MELLANOX_OUI: u32 = 0x02c9;
@@ -14,6 +15,19 @@ pub const PAGE: u64 = 1 << LOG_PAGE;
 pub const UNIT: usize = 16;
 /// No inline segment may cross a boundary of this many bytes.
 pub const INLINE_BOUNDARY: usize = 64;
+
+/// A path has the SA's code for its static rate, from 2 to 10, plus this.
+const STATIC_RATE_OFFSET: u8 = 5;
+
+/// The static rate that a path's code stands for. With code 0, there is no limit.
+pub fn static_rate(code: u8) -> Rate {
+    Rate(if code >= 2 + STATIC_RATE_OFFSET { code - STATIC_RATE_OFFSET } else { 0 })
+}
+
+/// Undoes [`static_rate`].
+pub fn static_rate_code(rate: Rate) -> u8 {
+    if (2..=10).contains(&rate.0) { rate.0 + STATIC_RATE_OFFSET } else { 0 }
+}
 
 pub mod subtype {
     pub const PORT_DOWN: u8 = 1;

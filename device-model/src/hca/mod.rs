@@ -21,7 +21,7 @@ use ib_protocol::link::LinkOffer;
 use ib_protocol::{Deadlines, Time};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use transport::{Features, Numbered};
+use transport::{Features, Numbered, Pacing};
 
 pub(crate) use self::cq::Cq;
 pub(crate) use self::entry_ring::EntryRing;
@@ -77,6 +77,7 @@ pub(crate) struct Hca<G: Generation> {
     pub counters: G::Counters,
     pub intercepts: Intercepts,
     pub checks_send_buffers: bool,
+    pub pacing: Option<Pacing>,
     pub freed_keys: FreedKeys,
     sent_requests: SentRequests,
 }
@@ -101,6 +102,7 @@ impl<G: Generation> Hca<G> {
             counters: G::Counters::default(),
             intercepts: Intercepts::default(),
             checks_send_buffers: false,
+            pacing: None,
             freed_keys: FreedKeys::default(),
             sent_requests: SentRequests::default(),
             profile,

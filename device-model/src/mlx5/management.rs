@@ -32,7 +32,7 @@ impl Hca {
         } else {
             let own = port.find_pkey(from.pkey).map(|index| port.pkey(index.into()));
             back.pkey = own.unwrap_or_default();
-            mad.class() == Class::PERFORMANCE
+            matches!(mad.class(), Class::PERFORMANCE | Class::CONGESTION)
                 && is_request
                 && from.qkey == GSI_QKEY
                 && own.is_some()

@@ -106,6 +106,11 @@ impl Mlx5 {
         self.qps.engine.has_work() || !self.hca.setup.mads.is_empty()
     }
 
+    /// Whether the next packet is the firmware's own, and no QP's.
+    pub fn has_mad(&self) -> bool {
+        !self.hca.setup.mads.is_empty()
+    }
+
     #[inline(never)]
     pub fn poll_transmit(&mut self) -> Option<(u8, Packet)> {
         match self.hca.setup.mads.pop_front() {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use toml::Spanned;
 
-use super::settings::{FeatureChanges, IdentityChanges, LimitChanges};
+use super::settings::{FeatureChanges, IdentityChanges, LimitChanges, TimingChanges};
 use super::{Family, Profile, VIRTUAL_FUNCTION, check};
 
 const FORMAT_VERSION: u32 = 1;
@@ -31,6 +31,8 @@ struct File {
     limits: LimitChanges,
     #[serde(default)]
     features: FeatureChanges,
+    #[serde(default)]
+    timing: TimingChanges,
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Profile, ProfileError> {
@@ -73,6 +75,7 @@ pub(super) fn parse(text: &str, base: Profile) -> Result<Profile, ProfileError> 
         .apply(&mut profile.identity, &mut places)
         .and_then(|()| file.limits.apply(&mut profile.limits, &mut places))
         .and_then(|()| file.features.apply(&mut profile.features, &mut places))
+        .and_then(|()| file.timing.apply(&mut profile.timing, &mut places))
         .map_err(|((name, offset), why)| error_at(offset, format!("`{name}` {why}")))?;
 
     let foreign = check::foreign_settings(profile.family);
@@ -109,6 +112,7 @@ fn write(profile: &Profile) -> String {
         ("identity", profile.identity.settings()),
         ("limits", profile.limits.settings()),
         ("features", profile.features.settings()),
+        ("timing", profile.timing.settings()),
     ] {
         text += &format!("[{section}]\n");
         let written = settings.iter().filter(|(name, _)| is_written(name));

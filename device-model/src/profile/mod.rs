@@ -11,6 +11,7 @@ pub(crate) use caps::MAX_READ_ENTRIES;
 pub use file::ProfileError;
 use ib_protocol::link::{LinkOffer, Speed, Speeds, Width, Widths};
 use ib_protocol::{Guid, Mtu, Time};
+pub use settings::CardTiming;
 pub(crate) use settings::{Features, Identity, Limits};
 
 /// The models that differ from the default, as the files that a user would write.
@@ -47,6 +48,8 @@ pub struct Profile {
     pub(crate) identity: Identity,
     pub(crate) limits: Limits,
     pub(crate) features: Features,
+    /// How fast the card is on timed links.
+    pub timing: CardTiming,
     /// Whether a file has asked for BlueFlame, which is otherwise left out where it is slow.
     pub(crate) names_blueflame: bool,
 }

@@ -63,9 +63,10 @@ impl Rule<String> for OneOf {
 }
 
 macro_rules! sections {
-    ($($section:ident / $changes:ident { $($name:ident: $ty:ty = $default:expr, $rule:expr;)* })*) => {$(
+    ($($(#[$meta:meta])* $vis:vis $section:ident / $changes:ident { $($name:ident: $ty:ty = $default:expr, $rule:expr;)* })*) => {$(
+        $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, Eq)]
-        pub(crate) struct $section {
+        $vis struct $section {
             $(pub $name: $ty,)*
         }
 
@@ -107,7 +108,7 @@ macro_rules! sections {
 }
 
 sections! {
-    Identity / IdentityChanges {
+    pub(crate) Identity / IdentityChanges {
         device_id: u16 = 0x1003, Any;
         revision: u8 = 0, Any;
         class_code: u32 = 0x02_0700, 0..=0xff_ffff;
@@ -121,7 +122,7 @@ sections! {
         extra_clock_khz: u16 = 0, 0..=999;
     }
 
-    Limits / LimitChanges {
+    pub(crate) Limits / LimitChanges {
         ports: u8 = 2, 1..=2;
         speed: String = "FDR".into(), OneOf(&["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR"]);
         mtu: u32 = 4096, PowerOfTwo(256..=4096);
@@ -156,7 +157,7 @@ sections! {
         link_training_ms: u16 = 1500, Any;
     }
 
-    Features / FeatureChanges {
+    pub(crate) Features / FeatureChanges {
         uc: bool = true, Any;
         xrc: bool = true, Any;
         dc: bool = false, Any;
@@ -182,6 +183,15 @@ sections! {
         function_level_reset: bool = true, Any;
         in_order_dma: bool = true, Any;
         multicast_pkey_trap_suppression: bool = false, Any;
+    }
+
+    /// How fast a card is on timed links. A rate of 0 is no limit.
+    #[allow(missing_docs, reason = "docs/profiles.md has each")]
+    pub CardTiming / TimingChanges {
+        latency_ns: u32 = 820, 0..=1_000_000;
+        fetch_ns: u32 = 800, 0..=1_000_000;
+        messages_per_s: u32 = 5_400_000, 0..=1_000_000_000;
+        pcie_mbps: u32 = 51_000, 0..=10_000_000;
     }
 }
 

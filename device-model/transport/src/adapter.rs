@@ -8,7 +8,7 @@ use ib_protocol::packet::View;
 use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use rand::Rng;
 
-use crate::{Extent, RecvRequest, SendRequest, Sge, Status, WorkCompletion, WorkError};
+use crate::{Extent, Pacing, RecvRequest, SendRequest, Sge, Status, WorkCompletion, WorkError};
 
 /// A card, apart from its QPs' protocol state.
 ///
@@ -45,6 +45,16 @@ pub trait Adapter: Sized {
     /// Whether to report a send buffer that changes before its completion. That slows sends down.
     fn checks_send_buffers(&self) -> bool {
         false
+    }
+
+    /// `None` unless the card is on timed links.
+    fn pacing(&mut self) -> Option<&mut Pacing> {
+        None
+    }
+
+    /// How many receives wait in the QP's own queue, if it has one.
+    fn receives_posted(&self, _queues: &Self::Queues) -> Option<u16> {
+        None
     }
 
     /// The card's own part of one connection to a DC target. A card with no DC has none.

@@ -1,6 +1,7 @@
 //! A QP's attributes, as the verbs have them.
 
 use ib_protocol::agent::Port;
+use ib_protocol::mad::sa::Rate;
 use ib_protocol::packet::{Bth, Grh, Lrh, Transport, Writer};
 use ib_protocol::{Gid, Lid, Packet, Qpn};
 
@@ -97,6 +98,8 @@ pub struct Route {
     pub dlid: Lid,
     pub sl: u8,
     pub path_bits: u8,
+    /// The static rate. Code 0 is the port's own.
+    pub rate: Rate,
     pub global: Option<GlobalRoute>,
 }
 

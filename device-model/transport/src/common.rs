@@ -77,6 +77,9 @@ impl<A: Adapter> Common<A> {
     pub fn migrate(&mut self, card: &mut A, cause: &str) {
         (self.attributes.path, self.attributes.migration) =
             (self.alternate_path, Migration::Migrated);
+        if let Some(pacing) = card.pacing() {
+            pacing.has_migrated = true;
+        }
         card.raise(&mut self.queues, Event::PathMigrated);
         let (lid, port) = (self.path.route.dlid, self.path.port);
         self.report(

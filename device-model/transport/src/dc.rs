@@ -113,6 +113,7 @@ impl<A: Adapter> Engine<A> {
             dlid: slid,
             sl: view.lrh.sl(),
             path_bits: (view.lrh.dlid().0 & path_mask(card.agent().port(port))).to_be_bytes()[1],
+            rate: attributes.path.route.rate,
             global: own.zip(view.grh).map(|(own, grh)| GlobalRoute { dgid: grh.sgid(), ..own }),
         };
         card.count(&queues, port, Counter::RqDcConnection);

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use ib_protocol::{Deadlines, Packet, Time};
 
 use crate::dc::Connections;
+use crate::pacing::Waiting;
 use crate::{Adapter, Extent, GroupMember, Numbered, Qp, QpAttributes};
 
 /// One timer can flush a whole queue, and a guest can make every QP's due at once.
@@ -19,6 +20,8 @@ pub struct Engine<A: Adapter> {
     pub(crate) qps: Numbered<Qp<A>>,
     pub(crate) ready: ReadyQueues,
     pub(crate) connections: Connections,
+    /// Only on timed links.
+    pub(crate) waiting: Option<Box<Waiting>>,
     /// The slot of the QP that had the latest turn.
     pub(crate) latest: u32,
     /// Kept from one use to the next, so that traffic allocates nothing.
@@ -30,14 +33,14 @@ pub struct Engine<A: Adapter> {
 pub(crate) struct ReadyQueues {
     /// QPs with an acknowledgement to send. It goes first, so that a busy card causes no retry.
     pub urgent: VecDeque<u32>,
-    normal: VecDeque<u32>,
+    pub normal: VecDeque<u32>,
     timers: Deadlines<u32>,
 }
 
 impl<A: Adapter> Default for Engine<A> {
     fn default() -> Self {
         let (qps, ready, connections, members, places) = Default::default();
-        Self { qps, ready, connections, latest: 0, members, places }
+        Self { qps, ready, connections, waiting: None, latest: 0, members, places }
     }
 }
 
@@ -60,6 +63,9 @@ impl<A: Adapter> Engine<A> {
         }
         if qp.in_ready_queue {
             self.ready.normal.retain(|&waiting| waiting != slot);
+        }
+        if let Some(waiting) = &mut self.waiting {
+            waiting.forget(slot, qp.in_urgent_queue || qp.in_ready_queue);
         }
         self.ready.timers.set(slot, &mut qp.timer, None);
         Some(qp)

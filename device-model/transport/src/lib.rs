@@ -15,11 +15,13 @@ mod attributes;
 mod burst;
 pub mod codes;
 mod common;
+mod congestion;
 mod data;
 mod dc;
 mod engine;
 mod numbered;
 mod offload;
+mod pacing;
 mod qp;
 mod requester;
 mod responder;
@@ -35,6 +37,7 @@ pub use dc::FIRST_CONNECTION_SLOT;
 pub use engine::Engine;
 pub use numbered::Numbered;
 pub use offload::Checksums;
+pub use pacing::{Pacing, lane_bit};
 pub use qp::{Modification, Progress, Qp};
 pub use work::{
     Arrival, Datagram, Opcode, Operands, Received, RecvRequest, SendRequest, Status, Target,

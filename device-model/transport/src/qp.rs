@@ -5,7 +5,7 @@ use ib_protocol::{Packet, Psn, Qpn, Time, diagnosis};
 
 use crate::attributes::path_mask;
 use crate::common::Common;
-use crate::requester::{Requester, SendError, Wait};
+use crate::requester::{Credits, Requester, SendError, Wait};
 use crate::responder::{Rejection, Responder};
 use crate::{Adapter, Event, Migration, QpAttributes, QpState, Service, Traffic, WorkError};
 
@@ -118,7 +118,11 @@ impl<A: Adapter> Qp<A> {
         }
         match (old.state, qp.state) {
             (_, QpState::Rtr) => self.responder.expected = change.receive_psn,
-            (QpState::Rtr, _) => requester.start_at(change.send_psn),
+            (QpState::Rtr, _) => {
+                requester.start_at(change.send_psn);
+                let has_credits = qp.service == Service::Rc && card.pacing().is_some();
+                requester.credits = Credits(has_credits.then_some(0));
+            }
             (_, QpState::SqDraining) => {
                 requester.report_drained = change.report_drained;
                 requester.finish_draining(qp, card);

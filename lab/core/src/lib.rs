@@ -17,6 +17,7 @@ mod log;
 mod options;
 mod owners;
 mod schedule;
+mod timed;
 mod training;
 mod vocabulary;
 
@@ -27,4 +28,5 @@ pub use fabric_sim::{Fabric, FabricOptions, NodeId, PortId, Topology};
 pub use lab::{Input, Lab, Reply, journal};
 pub use log::LoggedDiagnosis;
 pub use options::{LabError, LabOptions, Placement};
+pub use timed::{FlowReport, Pattern, TimingSettings, TrafficId, TrafficReport};
 pub use training::LinkGate;

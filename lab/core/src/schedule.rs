@@ -34,7 +34,8 @@ impl Scheduler {
 
     /// Every message puts a retry timer off, so a later deadline leaves the entry as it is: the card
     /// wakes early once, finds nothing due, and is entered again.
-    fn wake_by(&mut self, card: CardId, deadline: Time) {
+    #[inline]
+    pub fn wake_by(&mut self, card: CardId, deadline: Time) {
         let entered = &mut self.entered[card.index()];
         if entered.is_none_or(|entered| deadline < entered) {
             self.wakes.set(card, entered, Some(deadline));

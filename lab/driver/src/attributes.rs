@@ -1,6 +1,7 @@
 //! A QP's states and attributes.
 
 use device_model::connectx::{self, Optional};
+use ib_protocol::mad::sa::Rate;
 use ib_protocol::{Gid, Lid, Mtu, Psn, Qpn};
 
 use crate::Access;
@@ -54,6 +55,8 @@ settings! {
         sl: u8 = 0,
         /// The low bits of the source LID.
         path_bits: u8 = 0,
+        /// The static rate, which paces it on timed links: codes 2 to 10, or 0 for the port's own.
+        rate: Rate = Rate(0),
         /// In a GRH: which of the port's GIDs is the source.
         gid_index: u8 = 0,
         /// In a GRH: the hop limit.

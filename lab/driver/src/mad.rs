@@ -198,7 +198,7 @@ impl Host<'_> {
         }
         let is_request = matches!(mad.method(), Method::GET | Method::SET);
         let for_firmware = match mad.class() {
-            Class::PERFORMANCE => is_request,
+            Class::PERFORMANCE | Class::CONGESTION => is_request,
             _ if !special.is_smi || mad.attribute() == Attribute::SM_INFO => false,
             _ => is_request || mad.method() == Method::TRAP_REPRESS,
         };

@@ -94,7 +94,7 @@ impl Testbed {
     /// Runs until no packet or interrupt is left, only timers.
     pub fn settle(&mut self) -> Result<()> {
         self.patiently("the traffic to end", |bed| {
-            Ok((!bed.lab.is_busy() && !bed.lab.has_interrupted_card()).then_some(()))
+            Ok(bed.lab.is_quiet().then_some(()))
         })
     }
 

@@ -27,7 +27,7 @@ const MAX_FAULTS: usize = 4096;
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The call's fields, after one that holds its name.
-fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<String, Value>> {
+pub(super) fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<String, Value>> {
     let mut map = Map::from_iter([(tag.to_owned(), name.get::<String>()?.into())]);
     for (field, value) in fields.map()?.into_iter().flatten() {
         // A script's integers are signed: one with its top bit set stands for a large one.
@@ -102,6 +102,9 @@ fn ctl(world: &mut World, call: Call<'_>) -> Result<Value> {
     match command {
         Command::Inject(_) => Err(Stop::invalid("a script injects faults with fault()")),
         Command::Record { .. } => Err(Stop::invalid("a script's lab records every kind of event")),
+        Command::StartTraffic { .. } | Command::StopTraffic { .. } => {
+            Err(Stop::invalid("a script has traffic() and stop_traffic() for that"))
+        }
         Command::Check { .. } => check(world, command),
         _ => execute(world, command),
     }

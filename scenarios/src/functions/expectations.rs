@@ -14,6 +14,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     Function { signature: "wait_until(condition, within?)", body: Body::WaitUntil },
     function("at_least(number)", test),
     function("at_most(number)", test),
+    function("near(number, share)", test),
     function("containing(part)", test),
     function("matching(regex)", test),
     function("one_of(patterns)", test),
@@ -27,7 +28,8 @@ const MAX_TEXT: u32 = 16 << 20;
 
 /// The test that has the function's name, with its operand checked.
 fn test(_: &mut World, call: Call<'_>) -> Result<Value> {
-    let value = json!({ format!("${}", call.function.name()): call.values[0] });
+    let operand = if let [only] = call.values { only.clone() } else { call.values.into() };
+    let value = json!({ format!("${}", call.function.name()): operand });
     Pattern::new(&value).map(|_| value)
 }
 

@@ -11,6 +11,7 @@ mod observing;
 mod queue_pairs;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod trial;
 mod vocabulary;
 mod work;
@@ -104,6 +105,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Function> {
         management::FUNCTIONS,
         card::FUNCTIONS,
         commands::FUNCTIONS,
+        traffic::FUNCTIONS,
         trial::FUNCTIONS,
     ]
     .into_iter()

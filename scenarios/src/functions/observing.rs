@@ -213,7 +213,10 @@ fn counters_value(port: &Port) -> Value {
 
 fn look(world: &mut World, call: Call<'_>, view: fn(&Port) -> Value) -> Result<Value> {
     let (name, number): (String, _) = (call.at("node").get()?, call.at("number").get()?);
-    world.bench()?.with(move |lab, _| find_port(lab, &name, number).map(view))
+    world.bench()?.with(move |lab, _| {
+        lab.update_counters();
+        find_port(lab, &name, number).map(view)
+    })
 }
 
 fn wait_for(world: &mut World, call: Call<'_>, view: fn(&Port) -> Value) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! Making, connecting and changing the QPs of built-in hosts.
 
+use ib_protocol::mad::sa::Rate;
 use ib_protocol::{Lid, Mtu, Psn, Qpn};
 use lab::CardId;
 use lab::driver::{
@@ -41,8 +42,9 @@ pub(super) const MIGRATIONS: [(&str, Migration); 3] =
     [("MIGRATED", Migration::Migrated), ("REARM", Migration::Rearm), ("ARMED", Migration::Armed)];
 const RIGHTS: [(&str, Access); 3] =
     [("READ", Access::REMOTE_READ), ("WRITE", Access::REMOTE_WRITE), ("ATOMIC", Access::ATOMIC)];
-const ATTRIBUTES: [&str; 12] = [
+const ATTRIBUTES: [&str; 13] = [
     "mtu",
+    "rate",
     "psn",
     "sl",
     "pkey_index",
@@ -81,7 +83,7 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
         return Err(Stop::invalid(format!("a script can have at most {MAX_QPS} QPs")));
     }
     let known =
-        ["service", "port", "memory", "access", "depth", "cq_entries", "qkey", "pkey_index"];
+        ["service", "port", "memory", "access", "depth", "cq_entries", "qkey", "pkey_index", "inline"];
     let options = call.at("options").options(&known)?;
     let service = options.at("service").choice(&SERVICES)?.unwrap_or(Service::Rc);
     let port = options.at("port").between(1, 2)?.unwrap_or(1);
@@ -89,6 +91,7 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
     let access = rights(options.at("access"))?.unwrap_or(Access::ALL);
     let depth = options.at("depth").between(1, 8192)?.unwrap_or(64);
     let entries = options.at("cq_entries").between(1, 1 << 16)?.unwrap_or(4 * depth);
+    let inline = options.at("inline").between(0, 900)?.unwrap_or(0);
     let (qkey, pkey_index) =
         (options.at("qkey").or(DEFAULT_QKEY)?, options.at("pkey_index").or(0)?);
 
@@ -96,7 +99,7 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
         let (pd, cq) = (host.create_pd()?, host.create_cq(CqSettings::default().entries(entries))?);
         let settings =
             QpSettings::default().service(service).send_depth(depth).receive_depth(depth);
-        let qp = host.create_qp(pd, cq, settings)?;
+        let qp = host.create_qp(pd, cq, settings.inline_bytes(inline))?;
         if service == Service::Ud {
             let attributes = QpAttributes::default().qkey(qkey).pkey_index(pkey_index);
             host.bring_up(qp, QpState::ReadyToSend, attributes.path(Path::default().port(port)))?;
@@ -107,6 +110,7 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
             shared: host.create_region(pd, memory.into(), access)?,
             buffers: host.create_region(pd, memory.into(), Access::LOCAL_WRITE)?,
             memory,
+            inline,
             service,
             port,
             qkey,
@@ -160,9 +164,16 @@ fn alternate_path(world: &mut World, options: Options<'_>, peer: CardId) -> Resu
     Ok(Some(Path::to(lid_of(world, peer, port)?).port(port).sl(sl)))
 }
 
+fn static_rate(given: Argument<'_>) -> Result<Rate> {
+    let gbps = |rate: &Rate| rate.mbps().map(|mbps| f64::from(mbps) / 1000.0);
+    let rate = (2..=10).map(Rate).find(|rate| gbps(rate) == given.value.as_f64());
+    Ok(rate.ok_or_else(|| given.must_be("2.5, 5, 10, 20, 30, 40, 60, 80 or 120"))?)
+}
+
 fn connect(world: &mut World, call: Call<'_>) -> Result<Value> {
     let options = call.at("attributes").options(&ATTRIBUTES)?;
     let (common, sl) = (attributes(options)?, options.at("sl").between(0, 15)?.unwrap_or(0));
+    let rate = options.at("rate").given().map(static_rate).transpose()?.unwrap_or_default();
     for [own, other] in [["qp", "peer"], ["peer", "qp"]] {
         let ((peer_card, peer_number), peer) = find(world, call.at(other))?;
         let (peer_port, peer_memory) = (peer.port, peer.shared);
@@ -175,7 +186,7 @@ fn connect(world: &mut World, call: Call<'_>) -> Result<Value> {
         if own.service == Service::Ud {
             return Err(Stop::invalid("a UD QP is not connected: give each request its `to`"));
         }
-        attributes.path = Some(Path::to(dlid).port(own.port).sl(sl));
+        attributes.path = Some(Path::to(dlid).port(own.port).sl(sl).rate(rate));
         attributes.pkey_index.get_or_insert(own.pkey_index);
         own.peer = Some((peer_card, peer_number, peer_memory));
         own.requests.clear();
@@ -189,7 +200,7 @@ fn connect(world: &mut World, call: Call<'_>) -> Result<Value> {
 }
 
 fn modify(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let known = ATTRIBUTES.into_iter().filter(|name| !["mtu", "psn"].contains(name));
+    let known = ATTRIBUTES.into_iter().filter(|name| !["mtu", "psn", "rate"].contains(name));
     let known: Vec<_> = known.chain(["state", "migration"]).collect();
     let options = call.at("attributes").options(&known)?;
     let (state, mut attributes) = (options.at("state").choice(&STATES)?, attributes(options)?);

@@ -116,7 +116,11 @@ fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (id, offset) = own.requests.admit(request.at("id").value, true, length, position)?;
     let (qp, buffers) = (own.qp, own.buffers);
     let local = buffers.slice(offset, length).with_key(request.at("lkey").or(buffers.key)?);
+    let data = data.unwrap_or_else(|| vec![0; length as usize]);
+    let is_inline = (1..=own.inline).contains(&length);
     let mut work = match kind {
+        Kind::Send if is_inline => Work::send(&[]).inline(&data),
+        Kind::Write if is_inline => Work::write(&[], remote()?).inline(&data),
         Kind::Send => Work::send(&[local]),
         Kind::Write => Work::write(&[local], remote()?),
         Kind::Read => Work::read(&[local], remote()?),
@@ -137,7 +141,7 @@ fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
         work = work.unsignaled();
     }
     world.drive(card, move |host| {
-        host.write(buffers, offset, &data.unwrap_or_else(|| vec![0; length as usize]))?;
+        host.write(buffers, offset, &data)?;
         host.post_send(qp, &work).map(|()| Value::Null)
     })
 }

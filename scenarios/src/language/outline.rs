@@ -9,8 +9,8 @@ use crate::stop::{Result, Stop};
 
 const COMPARISONS: [&str; 8] = ["==", "!=", "<", "<=", ">", ">=", "!", "contains"];
 /// The functions, ours and Rhai's, that do nothing but give a value.
-const QUERIES: &str = "at_least at_most containing matching one_of other_than counters events \
-    faults_on fired log_lines now port query read_memory seed all curry ends_with filter find get \
+const QUERIES: &str = "at_least at_most near containing matching one_of other_than counters events \
+    faults_on fired flows log_lines now port query read_memory seed all curry ends_with filter find get \
     index_of is_empty keys len some starts_with type_of values";
 /// Stands for the code outside any function.
 const SCRIPT: &str = "";

@@ -4,11 +4,13 @@ mod folder;
 mod links;
 mod names;
 mod page;
+mod plot;
 mod rows;
 mod sequence;
 mod story;
 mod timeline;
 mod topology;
+mod traffic;
 
 use std::fmt::{self, Display, Formatter, Write};
 use std::io;

@@ -9,6 +9,7 @@ use super::rows::{opening, rows};
 use super::sequence::sequence;
 use super::timeline::timeline;
 use super::topology::topology;
+use super::traffic::traffic;
 use super::{Text, badge, story};
 use crate::{LabRecord, Run};
 
@@ -39,6 +40,7 @@ fn course(lab: &LabRecord) -> Markup {
     let kinds: Vec<_> = counts.keys().copied().collect();
     html! {
         @if !lines.is_empty() { h2 { "What happened" } (story::story(lab, &lines, opening)) }
+        (traffic(lab))
         h2 { "Events" }
         @if lab.events_left_out > 0 {
             p { (lab.events_left_out) " are left out; " code { "--events" } " keeps all." }

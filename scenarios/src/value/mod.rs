@@ -52,6 +52,7 @@ pub(crate) fn show_as(name: &str, value: &Value) -> String {
             format!("[{text}]")
         }
         Value::Object(map) => match as_test(value) {
+            Some(("near", both)) => format!("near({}, {})", show(&both[0]), show(&both[1])),
             Some((test, operand)) => format!("{test}({})", show(operand)),
             None if map.is_empty() => "#{}".to_owned(),
             None => {

@@ -9,8 +9,11 @@ use super::hosts::Host;
 use super::job::Job;
 use super::{MAX_PRINTED, PATIENCE, World};
 use crate::stop::{Result, Stop};
-use crate::{Card, LabRecord, LinkState, Run};
+use crate::{Card, LabRecord, LinkState, Run, TrafficRecord};
 
+/// How many flows of each pattern it keeps, and how many in all.
+const FLOWS_OF_EACH: usize = 32;
+const RECORDED_FLOWS: usize = 256;
 const CONSOLE_LINES: usize = 10;
 /// A shell's statuses for a program that it cannot execute, or cannot find.
 const NOT_STARTED: [i32; 2] = [126, 127];
@@ -159,5 +162,19 @@ pub(super) fn record(lab: &Lab) -> LabRecord {
         programs: Vec::new(),
         milestones: Vec::new(),
         lids: Vec::new(),
+        traffic: traffic(lab),
     }
+}
+
+fn traffic(lab: &Lab) -> Option<TrafficRecord> {
+    let (fabric, patterns) = (lab.fabric(), Vec::from_iter(lab.traffic_reports()));
+    let slowdown = fabric.timing()?.slowdown;
+    let firsts = patterns.iter().flat_map(|it| lab.flows_of(Some(it.id))).flat_map(|it| it.take(FLOWS_OF_EACH));
+    let report = |id| Some((id, lab.flow_report(&fabric.flow(id)?)));
+    let flows = firsts.take(RECORDED_FLOWS).filter_map(report).collect();
+    let all = lab.flows_of(None).ok()?.filter_map(|id| fabric.flow(id));
+    let times = all.filter(|it| it.delivered == it.bytes).filter_map(|it| Some(it.ended? - it.started?));
+    let mut completion_seconds = Vec::from_iter(times.map(|time| lab.modelled_seconds(time)));
+    completion_seconds.sort_by(f64::total_cmp);
+    Some(TrafficRecord { slowdown, patterns, flows, completion_seconds, samples: fabric.samples().to_vec() })
 }

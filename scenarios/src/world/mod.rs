@@ -13,7 +13,7 @@ pub(crate) mod replayed;
 pub(crate) mod stream;
 mod unpolled;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,6 +98,8 @@ pub(crate) struct World {
     bench: Option<Bench>,
     pub queue_pairs: BTreeMap<(CardId, Qpn), QueuePair>,
     pub faults: Vec<Injected>,
+    /// The ids of the traffic that the script has stopped.
+    pub stopped: BTreeSet<u32>,
     pub last_tid: u64,
     /// How many expectations and waits the script has had.
     pub expectations: u64,
@@ -131,6 +133,7 @@ impl World {
             bench: None,
             queue_pairs: BTreeMap::new(),
             faults: Vec::new(),
+            stopped: BTreeSet::new(),
             last_tid: 0,
             expectations: 0,
             skipped_lines: Vec::new(),
@@ -209,7 +212,7 @@ impl World {
     /// on the wall clock this waits a moment at most.
     pub fn settle(&mut self) -> Result<()> {
         let within = if self.bench()?.is_virtual() { PATIENCE } else { Duration::from_secs(1) };
-        let quiet = |lab: &Lab| (!lab.is_busy() && !lab.has_interrupted_card()).then_some(());
+        let quiet = |lab: &Lab| lab.is_quiet().then_some(());
         self.wait(within, |world| world.bench()?.with(move |lab, _| Ok(quiet(lab)))).map(drop)
     }
 

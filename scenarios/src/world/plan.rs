@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use fabric_sim::{FabricOptions, Partitions, Routing, Topology};
-use lab::{Family, Lab, LabOptions, Placement, Profile};
+use fabric_sim::{Arbitration, FabricOptions, Partitions, Routing, Topology};
+use lab::{Family, Lab, LabOptions, Placement, Profile, TimingSettings};
 use runtime::Recording;
 
 use super::hosts::Host;
@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     profile: Option<Profile>,
     sm_at: Option<String>,
     check_send_buffers: Option<bool>,
+    /// If the script chooses its links: the slowdown and the settings of timed ones.
+    links: Option<Option<(u32, TimingSettings)>>,
     pub fabric: FabricOptions,
     /// What was skipped in the topology's file.
     pub notices: Vec<String>,
@@ -48,6 +50,11 @@ impl Plan {
         "m_key",
         "suppress_multicast_traps",
         "check_send_buffers",
+        "links",
+        "slowdown",
+        "timing",
+        "arbitration",
+        "congestion_control",
     ];
 
     /// Files are looked for from `folder`.
@@ -60,6 +67,11 @@ impl Plan {
         fabric.lmc = options.at("lmc").between(0, 7)?;
         fabric.m_key = options.at("m_key").or(0)?;
         fabric.suppress_multicast_traps = options.at("suppress_multicast_traps").or(true)?;
+        fabric.arbitration = options.at("arbitration").given().map(arbitration).transpose()?;
+        fabric.congestion_control = options.at("congestion_control").or(false)?;
+        if !fabric.sm && (fabric.arbitration.is_some() || fabric.congestion_control) {
+            return Err(Stop::invalid("`arbitration` and `congestion_control` are for the built-in SM"));
+        }
         if let Some(source) = source(options, ["partitions", "partitions_text"], folder)? {
             fabric.partitions = Some(source.parse(Partitions::parse)?);
         }
@@ -85,6 +97,7 @@ impl Plan {
             profile,
             sm_at: options.at("sm_at").get()?,
             check_send_buffers,
+            links: links(options)?,
             fabric,
             notices,
         })
@@ -110,6 +123,9 @@ impl Plan {
         (options.profile, options.seed) =
             (self.profile.as_ref().unwrap_or(&run.profile).clone(), run.seed);
         options.check_send_buffers = self.check_send_buffers.unwrap_or(run.check_send_buffers);
+        if let Some((slowdown, settings)) = self.links.unwrap_or(run.timed_links) {
+            options.time_links(slowdown, &settings);
+        }
         let families =
             BTreeSet::from_iter(options.cards.iter().map(|card| options.profile_of(card).family()));
         if ports > 1 && families == [Family::Mlx5].into() {
@@ -119,6 +135,33 @@ impl Plan {
         }
         Recording::build(&options, run.record.as_deref()).map_err(Stop::invalid)
     }
+}
+
+fn links(options: Options<'_>) -> Result<Option<Option<(u32, TimingSettings)>>> {
+    let is_timed = options.at("links").choice(&[("instant", false), ("timed", true)])?;
+    let slowdown = options.at("slowdown").between(1, 1_000_000)?;
+    let settings: Option<TimingSettings> = options.at("timing").get()?;
+    match (is_timed, slowdown.is_some() || settings.is_some()) {
+        (None, false) => Ok(None),
+        (Some(false), false) => Ok(Some(None)),
+        (Some(false), true) => Err(Stop::invalid("`slowdown` and `timing` are for timed links")),
+        _ => Ok(Some(Some((slowdown.unwrap_or(1), settings.unwrap_or_default())))),
+    }
+}
+
+fn arbitration(given: Argument<'_>) -> Result<Arbitration> {
+    let options = given.options(&["high", "low", "high_limit"])?;
+    let table = |name| {
+        let entries = options.at(name).get::<Option<Vec<Vec<u8>>>>().ok().map(Option::unwrap_or_default);
+        let entry = |pair: Vec<u8>| match pair[..] {
+            [vl @ ..15, weight] => Some((vl, weight)),
+            _ => None,
+        };
+        let entries = entries.filter(|it| it.len() <= 8).and_then(|it| it.into_iter().map(entry).collect());
+        entries.ok_or_else(|| options.at(name).must_be("a list of up to 8 pairs of a VL and a weight"))
+    };
+    let high_limit = options.at("high_limit").or(0)?;
+    Ok(Arbitration { high: table("high")?, low: table("low")?, high_limit })
 }
 
 /// Settings that are in a file, or in the script itself.

@@ -19,6 +19,8 @@ pub(crate) struct QueuePair {
     /// Holds the data of the requests that are under way.
     pub buffers: Region,
     pub memory: u32,
+    /// Sends and writes of up to this many bytes have their data in the WQE.
+    pub inline: u32,
     pub service: Service,
     pub port: u8,
     pub qkey: u32,

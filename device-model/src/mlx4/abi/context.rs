@@ -181,7 +181,8 @@ impl Route {
             hop_limit: self.hop_limit(),
             flow_label: self.flow_label(),
         });
-        transport::Route { dlid: self.dlid(), sl, path_bits: self.path_bits(), global }
+        let rate = crate::connectx::static_rate(self.static_rate());
+        transport::Route { dlid: self.dlid(), sl, path_bits: self.path_bits(), rate, global }
     }
 }
 

@@ -71,6 +71,15 @@ impl Adapter for Hca {
         self.follow_connection_manager(traffic, packet);
     }
 
+    #[inline]
+    fn pacing(&mut self) -> Option<&mut transport::Pacing> {
+        self.pacing.as_mut()
+    }
+
+    fn receives_posted(&self, queues: &Queues) -> Option<u16> {
+        Self::receive_queue(queues).map(|queue| queue.peek_waiting(&self.memory))
+    }
+
     fn checks_send_buffers(&self) -> bool {
         self.checks_send_buffers
     }

@@ -1,5 +1,6 @@
 //! A QP context as the engine's attributes, and back. A DC target is kept as a QP context too.
 
+use ib_protocol::mad::sa::Rate;
 use ib_protocol::{Mtu, Qpn};
 use transport::{GlobalRoute, Qp, QpAttributes, Route};
 
@@ -14,6 +15,15 @@ use crate::profile::log2;
 
 const DCT_DRAINED: u8 = 2;
 
+/// The rates past 120 Gb/s in the SA's order have codes of their own, from 1.
+pub(super) fn static_rate(code: u8) -> Rate {
+    let mbps = match code {
+        1..=6 => [56_000, 25_000, 100_000, 200_000, 50_000, 400_000][usize::from(code - 1)],
+        _ => return crate::connectx::static_rate(code),
+    };
+    Rate::at_most(mbps).unwrap_or_default()
+}
+
 fn path(path: &Path) -> transport::Path {
     let global = path.global().then(|| GlobalRoute {
         dgid: path.dgid(),
@@ -22,11 +32,12 @@ fn path(path: &Path) -> transport::Path {
         hop_limit: path.hop_limit(),
         flow_label: path.flow_label(),
     });
+    let rate = static_rate(path.static_rate());
     transport::Path {
         port: PORT,
         pkey_index: path.pkey_index(),
         ack_timeout: path.ack_timeout(),
-        route: Route { dlid: path.dlid(), sl: path.sl(), path_bits: path.path_bits(), global },
+        route: Route { dlid: path.dlid(), sl: path.sl(), path_bits: path.path_bits(), rate, global },
     }
 }
 

@@ -131,7 +131,8 @@ impl Queues {
             hop_limit: to.hop_limit(),
             flow_label: to.flow_label(),
         });
-        let route = Route { dlid: to.dlid(), sl: to.sl(), path_bits: to.path_bits(), global };
+        let rate = super::attributes::static_rate(to.static_rate());
+        let route = Route { dlid: to.dlid(), sl: to.sl(), path_bits: to.path_bits(), rate, global };
         if self.context.service() == Service::DCI {
             **out.target.get_or_insert_default() =
                 Target { route, number: to.dest_qp(), key: to.dc_key() };

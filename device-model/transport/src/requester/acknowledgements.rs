@@ -6,7 +6,7 @@ use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::{AckKind, NakCode, Operation, View};
 use ib_protocol::{Psn, Time, diagnosis, fail};
 
-use super::{InFlight, Requester, Wait, ack_wait, reload};
+use super::{Credits, InFlight, Requester, Wait, ack_wait, reload};
 use crate::common::Common;
 use crate::transfer::operand_bytes;
 use crate::{Adapter, Counter, Migration, Opcode, Operands, QpAttributes, Status, WorkError};
@@ -55,6 +55,9 @@ impl Requester {
             return Ok(());
         }
         let is_positive_ack = is_ack && view.aeth.kind() == AckKind::ACK;
+        if self.credits.0.is_some() && is_positive_ack {
+            self.credits = Credits::of_code(view.aeth.value());
+        }
         // Every response vouches for all that came before it, which exposes lost read responses.
         if !self.acknowledge_until(qp, card, psn.plus(is_positive_ack.into())) {
             return self.retry_for_gap(qp, card);
@@ -218,6 +221,7 @@ impl Requester {
         }
         // The peer is alive, so lost packets start their count again.
         self.retries_used = 0;
+        self.credits.0 = self.credits.0.map(|_| 0);
         self.rewind();
         self.wait = Wait::ForReceiver(card.now() + rnr_delay(timer));
         Ok(())
@@ -281,6 +285,10 @@ impl Requester {
             );
         }
         self.rewind();
+        // A lane that never opens must use the retries up too.
+        if card.pacing().is_some() {
+            self.wait = ack_wait(qp, card.now());
+        }
         Ok(())
     }
 

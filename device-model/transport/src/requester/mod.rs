@@ -3,6 +3,7 @@
 mod acknowledgements;
 mod buffer_check;
 mod bursts;
+mod credits;
 mod errors;
 mod packets;
 
@@ -15,6 +16,8 @@ use ib_protocol::{Diagnosis, Packet, Psn, Time, bail};
 
 use self::acknowledgements::RnrWait;
 use self::buffer_check::BufferCheck;
+use self::credits::Allowance;
+pub(crate) use self::credits::Credits;
 use crate::common::Common;
 use crate::{
     Adapter, Event, Opcode, Operands, QpAttributes, QpState, SendRequest, Service, Status, Target,
@@ -77,7 +80,7 @@ pub(crate) struct Requester {
     /// The next WQE to start.
     pub next_index: u32,
     /// The WQE being sent.
-    request: SendRequest,
+    pub request: SendRequest,
     /// The read or atomic being answered. Many QPs never have one.
     answered: Option<Box<SendRequest>>,
     /// What the packets of a DC initiator carry, while it is turned to one target.
@@ -97,6 +100,7 @@ pub(crate) struct Requester {
     /// Just past the furthest packet ever sent.
     pub sent_end: Psn,
 
+    pub credits: Credits,
     pub wait: Wait,
     pub retries_used: u8,
     pub rnr_retries_used: u8,
@@ -167,7 +171,17 @@ impl Requester {
         reload(&mut self.request, qp, card, &work)?;
         let number = psn.since(work.first_psn);
         let last = work.opcode.fetches() || number + 1 == work.packets;
-        let wants_ack = qp.is_reliable() && (last || (number + 1) & (qp.ack_interval - 1) == 0);
+        let mut wants_ack = qp.is_reliable() && (last || (number + 1) & (qp.ack_interval - 1) == 0);
+        if let Credits(Some(credits)) = self.credits {
+            match self.allowance(credits, &work, number) {
+                Allowance::Free => {}
+                Allowance::Probe => wants_ack = true,
+                Allowance::Wait => {
+                    self.stalled = true;
+                    return Ok(None);
+                }
+            }
+        }
         let packet = match &self.request.operands {
             Operands::Datagram(to) => {
                 packets::datagram(&self.request, qp, card, (&work, number), to)

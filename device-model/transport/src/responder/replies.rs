@@ -8,7 +8,8 @@ use ib_protocol::{Packet, Psn, fail};
 
 use super::{Outcome, Responder, Verdict, atomic, pd_for, sge};
 use crate::common::Common;
-use crate::{Access, Adapter, QpAttributes, Sge};
+use crate::requester::Credits;
+use crate::{Access, Adapter, QpAttributes, Service, Sge};
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
@@ -165,10 +166,21 @@ impl Responder {
         if let Some(reply) = self.replies.waiting.pop_front() {
             return self.fetched_data(qp, card, reply);
         }
-        let Some((psn, aeth)) = self.replies.last.take() else { return Ok(None) };
+        let Some((psn, mut aeth)) = self.replies.last.take() else { return Ok(None) };
+        if card.pacing().is_some() && aeth.kind() == AckKind::ACK {
+            aeth.set_value(self.credits(qp, card).code());
+        }
         let mut writer = qp.begin_packet(card, qp.bth(card, Operation::ACKNOWLEDGE, psn));
         writer.put(&aeth.0);
         Ok(Some(writer.finish()))
+    }
+
+    /// A shared queue promises nothing to any one QP.
+    #[inline(never)]
+    fn credits<A: Adapter>(&self, qp: &Common<A>, card: &A) -> Credits {
+        let has_own = qp.service == Service::Rc && qp.srq.is_none();
+        let posted = has_own.then(|| card.receives_posted(&qp.queues)).flatten();
+        Credits(posted.map(|count| count.saturating_add(self.holds_request.into())))
     }
 
     /// Answers an atomic, or one packet's worth of a read, whose rest goes back in line.

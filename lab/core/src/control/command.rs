@@ -1,7 +1,10 @@
 //! Every command.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
+use crate::Pattern;
 use crate::args::catalogue::{Fields, catalogue, json_and_text_forms, object};
 use crate::args::error::refuse;
 use crate::args::{ControlError, Entry};
@@ -135,6 +138,55 @@ catalogue! {
             /// The kinds, or `all` or `none`.
             kinds: Option<Vec<String>>,
         }
+        /// Starts a pattern of flows on timed links, and answers with its id.
+        StartTraffic = "start-traffic" {
+            /// flow, incast, permutation, pairs, bisection, shift, all-to-all or all-reduce.
+            pattern: Pattern,
+            /// The senders of `flow` or `incast`, in Slurm's host-list syntax.
+            from: Option<Vec<String>>,
+            /// Their receivers.
+            to: Option<Vec<String>>,
+            /// The hosts of any other pattern; by default all that have an active port.
+            hosts: Option<Vec<String>>,
+            /// What each flow carries, or what an all-reduce sums. By default flows do not end, but
+            /// all-to-all and all-reduce take 1 MiB.
+            bytes: Option<u64>,
+            /// How far ahead each host of `shift` writes; 1 by default.
+            distance: Option<u32>,
+            /// The service level; 0 by default.
+            sl: Option<u8>,
+            /// The payload of a packet; by default the most that both ports take.
+            mtu: Option<u32>,
+            /// The bytes of a message; 1 MiB by default.
+            message: Option<u32>,
+            /// A limit on each flow's rate on the wire.
+            mbps: Option<u32>,
+            /// The wait before it starts.
+            after: Option<Duration>,
+        }
+        /// Has flows send no more. Each ends when its packets have arrived.
+        StopTraffic = "stop-traffic" {
+            /// Only those of the traffic with this id.
+            id: Option<u32>,
+        }
+        /// Lists the traffic that has been started, with its time and rate so far.
+        Traffic = "traffic" {}
+        /// Lists flows, each with its time and rate so far.
+        Flows = "flows" {
+            /// Only those of the traffic with this id.
+            id: Option<u32>,
+            /// At most this many; 64 by default.
+            count: Option<u16>,
+        }
+        /// Gives one cable of timed links another length.
+        SetCable = "set-cable" {
+            /// The node at either end.
+            node: String,
+            /// Its port.
+            port: u8,
+            /// The length.
+            metres: u32,
+        }
         /// Has the built-in SM sweep the subnet now.
         Sweep = "sweep" {}
         /// Gives the built-in SM other partitions, in the syntax of OpenSM's partitions.conf.
@@ -244,8 +296,10 @@ impl Command {
             Nodes { .. } | Ports { .. } | Counters { .. } | Routes { .. } | Trace { .. } => true,
             Qps { .. } | Wqes { .. } | Cqs { .. } | Cqes { .. } | Regions { .. } => true,
             Events { .. } | Check { .. } | Guests {} | Console { .. } | Problems {} => true,
+            Traffic {} | Flows { .. } => true,
             Record { kinds } => kinds.is_none(),
             Inject(_) | Clear { .. } | Sweep {} | SetGuid { .. } | LoadPartitions { .. } => false,
+            StartTraffic { .. } | StopTraffic { .. } | SetCable { .. } => false,
             PowerOff { .. } | PowerOn { .. } | Freeze { .. } | Thaw { .. } => false,
         }
     }

@@ -10,6 +10,7 @@ use crate::args::error::refuse;
 use crate::args::{ControlError, Word, choose};
 use crate::control::{Answer, Command, EventCursor, Outcome, USUAL_COUNT, Viewer, help};
 use crate::fault::{Aim, Fault, FaultId, FaultState, FaultStatus, Injection, Outage, Timing};
+use crate::timed::Request;
 
 impl Lab {
     /// The events that an `events` command with these fields lists, to be read a few at a time.
@@ -33,6 +34,7 @@ impl Lab {
     }
 
     pub(super) fn carry_out(&mut self, command: Command) -> Result<Answer, ControlError> {
+        self.update_counters();
         let viewer = Viewer(&self.cx.cluster);
         let most = |count: Option<u16>| count.unwrap_or(USUAL_COUNT);
         match command {
@@ -64,6 +66,13 @@ impl Lab {
                 Ok(json!(cursor.read(self.event_log(), usize::MAX)))
             }
             Command::Record { kinds } => self.choose_topics(kinds.as_deref()),
+            Command::StartTraffic { pattern, from, to, hosts, bytes, distance, sl, mtu, message, mbps, after } => {
+                self.start_flows(&Request { pattern, from, to, hosts, bytes, distance, sl, mtu, message, mbps, after })
+            }
+            Command::StopTraffic { id } => self.stop_flows(id),
+            Command::Traffic {} => Ok(self.traffic_reports().map(|it| json!(it)).collect()),
+            Command::Flows { id, count } => self.show_flows(id, most(count)),
+            Command::SetCable { node, port, metres } => self.set_cable(&node, port, metres),
             Command::Sweep {} if self.cx.cluster.fabric.sweep() => Ok(json!({})),
             Command::Sweep {} => refuse!("the built-in SM is not running"),
             Command::LoadPartitions { file: None, text: Some(text) } => self.load_partitions(&text),

@@ -69,7 +69,7 @@ pub enum Input<'a> {
     TellsOwners(CardId, bool),
     /// Who owns a QP, such as `rping (pid 312)`. Diagnoses then say so.
     Owner(CardId, Qpn, &'a str),
-    /// The clock moves on, never back. That fires no timer.
+    /// The clock moves on, never back. That fires no timer, but packets on timed links move with it.
     SetTime(Time),
     /// At most this many steps. Each carries one packet from the next busy card to its end.
     Step(usize),
@@ -97,10 +97,21 @@ impl Lab {
         let (mut reply, now, cx) = (Reply::default(), self.now, &mut self.cx);
         match input {
             Input::Write(card, ..) if self.faults.is_off_bus(card) => {}
+            // A firmware command may read the ports' counters, or change their settings.
+            Input::Write(card, region, offset, from) if self.timed.is_some() => {
+                self.sync(card);
+                self.with_card(card, |card, now| card.write(region, offset, from, now));
+                self.sync(card);
+            }
             Input::Write(card, region, offset, from) => {
                 self.with_card(card, |card, now| card.write(region, offset, from, now));
             }
-            Input::SetTime(time) => cx.cluster.now = now.max(time),
+            Input::SetTime(time) => {
+                cx.cluster.now = now.max(time);
+                if self.timed.is_some() {
+                    cx.cluster.fabric.catch_up(cx.cluster.now);
+                }
+            }
             Input::Step(budget) => self.take_steps(budget),
             Input::Read(card, region, offset, into) => {
                 match self.faults.hides_read(cx, card, (region, offset)) {

@@ -2,8 +2,10 @@
 
 mod burst;
 mod execute;
+mod flows;
 mod input;
 pub mod journal;
+mod timed;
 mod traffic;
 mod virtual_time;
 
@@ -25,6 +27,7 @@ use crate::fault::{Context, FaultId, FaultInjector, FaultStatus, Power};
 use crate::hold::Held;
 use crate::log::{Log, LoggedDiagnosis};
 use crate::schedule::Scheduler;
+use crate::timed::Timed;
 use crate::training::LinkTrainer;
 use crate::{CardId, Cluster, Event, GuestId, Interrupt, LabError, LabOptions};
 
@@ -40,6 +43,7 @@ pub struct Lab {
     faults: FaultInjector,
     trainer: LinkTrainer,
     checks: Checks,
+    timed: Option<Box<Timed>>,
     rng: ChaCha8Rng,
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
@@ -70,7 +74,8 @@ impl Lab {
     /// Builds a lab at time zero. Its cards have no memory until [`Self::set_memory`].
     pub fn new(options: &LabOptions) -> Result<Self, LabError> {
         let mut rng = ChaCha8Rng::seed_from_u64(options.seed);
-        let cluster = Cluster::new(options, &mut rng)?;
+        let mut cluster = Cluster::new(options, &mut rng)?;
+        let timed = Timed::new(&mut cluster)?;
         let (scheduler, faults) =
             (Scheduler::new(cluster.slots.len()), FaultInjector::new(&cluster));
         let (trainer, log, mads, diverted, tap, journal, burst) = Default::default();
@@ -81,6 +86,7 @@ impl Lab {
             faults,
             trainer,
             checks: Checks::default(),
+            timed,
             rng,
             log,
             mads,

@@ -1,6 +1,6 @@
 //! Carrying packets, link state and interrupts between the cards, the fabric and the hosts.
 //!
-//! A card's packet is pulled only when the fabric can carry it to its end at once. So no queue
+//! On instant links, a card's packet is pulled only when the fabric can carry it to its end at once. So no queue
 //! grows, and traffic in opposite directions cannot deadlock.
 
 use device_model::intercept::Activity;
@@ -35,12 +35,22 @@ impl Lab {
         !self.scheduler.busy.is_empty() || self.fabric.is_busy()
     }
 
+    /// Whether no packet or interrupt is left, only timers and flows.
+    pub fn is_quiet(&self) -> bool {
+        !self.is_busy() && !self.has_interrupted_card() && !self.carries_packets()
+    }
+
     /// When to call [`Self::handle_timeout`]. It may be early, never late.
     pub fn next_deadline(&self) -> Option<Time> {
+        Time::earliest(self.fabric.next_deadline(), self.own_deadline())
+    }
+
+    /// The next deadline but for the fabric's.
+    #[inline]
+    pub(super) fn own_deadline(&self) -> Option<Time> {
         let faults = Time::earliest(self.cx.next_task(), self.cx.holds.agenda.next());
         let cards = Time::earliest(self.scheduler.next_deadline(), self.trainer.deadlines.next());
-        let others = Time::earliest(self.fabric.next_deadline(), self.log.next_deadline());
-        Time::earliest(Time::earliest(faults, cards), others)
+        Time::earliest(Time::earliest(faults, cards), self.log.next_deadline())
     }
 
     pub(super) fn handle_timers(&mut self) {
@@ -55,6 +65,7 @@ impl Lab {
         // A card that is at once due again must not keep us here.
         for card in Vec::from_iter(std::iter::from_fn(|| self.scheduler.pop_due(now))) {
             self.with_card(card, Card::handle_timeout);
+            self.wake_sender(self.node(card));
         }
         if self.fabric.next_deadline().is_some_and(|deadline| deadline <= now) {
             self.cx.cluster.fabric.handle_timeout(now);
@@ -72,6 +83,7 @@ impl Lab {
                 self.run_fabric();
             }
             match self.scheduler.busy.pop() {
+                Some(card) if self.is_timed() => self.transmit_timed(card),
                 Some(card) => budget -= self.transmit(card, budget),
                 None if self.fabric.is_busy() => {}
                 None => break,
@@ -116,14 +128,19 @@ impl Lab {
 
     #[inline(never)]
     fn run_fabric(&mut self) {
-        use fabric_sim::Output::{Activity, Deliver, Diagnosis, Link, Mad};
+        use fabric_sim::Output::{Activity, Deliver, Diagnosis, Link, Mad, Ready};
         while let Some(output) = self.cx.cluster.fabric.poll(self.cx.cluster.now) {
             match output {
+                Deliver { node, port, packet } if self.is_timed() => {
+                    self.deliver_timed(node.port(port), packet);
+                }
+                Ready { node, .. } => self.wake_sender(node),
                 Deliver { node, port, packet } => self.deliver(node, port, packet),
                 Link { node, port, link }
                     if self.card_at(node).is_some() && self.port(node.port(port)).is_some() =>
                 {
                     self.cx.cluster.change_agent(node, |agent| agent.set_link(port, link));
+                    self.wake_sender(node);
                 }
                 Mad { port, mad, from } if self.mads.len() < MAX_MADS => {
                     self.show_mad(Seen::Entering(port), &mad, &from);
@@ -171,7 +188,7 @@ impl Lab {
         self.log.record((card, origin), cluster.now, diagnosis, parties);
     }
 
-    fn watches_packets(&self) -> bool {
+    pub(super) fn watches_packets(&self) -> bool {
         self.is_tapped || self.cx.events.wants(Topic::Packet)
     }
 
@@ -187,7 +204,7 @@ impl Lab {
     }
 
     #[inline(never)]
-    fn watch_packet(&mut self, seen: Seen, packet: &mut Packet) {
+    pub(super) fn watch_packet(&mut self, seen: Seen, packet: &mut Packet) {
         if let Some(tape) = &self.tape {
             let (Seen::Leaving(port) | Seen::Entering(port)) = seen;
             tape.observe(Aspect::Packets, word_of(port), packet.contents());
@@ -197,7 +214,7 @@ impl Lab {
     }
 
     #[inline(never)]
-    fn watch_arrival(&mut self, port: PortId, packet: &mut Packet) {
+    pub(super) fn watch_arrival(&mut self, port: PortId, packet: &mut Packet) {
         if let Some(tape) = &self.tape {
             let contents = packet.contents();
             let start = &contents[..contents.len().min(DIGESTED_ON_ARRIVAL)];

@@ -1,5 +1,6 @@
 //! How a QP's context holds its attributes.
 
+use device_model::connectx::{static_rate, static_rate_code};
 use device_model::mlx4::abi::context::{self, Optional, QpContext, QpMailbox, Route};
 use ib_protocol::{Lid, Mtu};
 
@@ -12,6 +13,7 @@ const DEFAULT_SCHEDULE: u8 = 0x83;
 impl Path {
     pub(super) fn route(&self) -> Route {
         let route = Route::default().with_dlid(self.dlid).with_path_bits(self.path_bits);
+        let route = route.with_static_rate(static_rate_code(self.rate));
         let Some(dgid) = self.dgid else { return route };
         route
             .with_global(true)
@@ -30,7 +32,7 @@ impl Path {
     fn decode(path: &context::Path) -> Self {
         let route = path.route();
         let local = Self::to(route.dlid()).port(path.port()).sl(path.sl());
-        let local = local.path_bits(route.path_bits());
+        let local = local.path_bits(route.path_bits()).rate(static_rate(route.static_rate()));
         if !route.global() {
             return local;
         }

@@ -1,6 +1,6 @@
 //! The commands on QPs and DC targets, and how a context holds their attributes.
 
-use device_model::connectx::UNIT;
+use device_model::connectx::{UNIT, static_rate, static_rate_code};
 use device_model::mlx5::abi::command::{CONTEXT, Opcode, QP_CONTEXT};
 use device_model::mlx5::abi::context::{
     self, DctContext, NO_USER_INDEX, QpChanges, QpContext, Receives,
@@ -168,6 +168,7 @@ fn encode(given: &QpAttributes) -> Result<QpContext> {
             .with_dlid(path.dlid)
             .with_sl(path.sl)
             .with_path_bits(path.path_bits)
+            .with_static_rate(static_rate_code(path.rate))
             .with_global(path.dgid.is_some())
             .with_dgid(path.dgid.unwrap_or_default())
             .with_gid_index(path.gid_index)
@@ -202,6 +203,7 @@ fn decode(context: &QpContext) -> QpAttributes {
     let path = |path: context::Path| {
         let local =
             Path::to(path.dlid()).port(path.port()).sl(path.sl()).path_bits(path.path_bits());
+        let local = local.rate(static_rate(path.static_rate()));
         match path.global() {
             false => local,
             true => local

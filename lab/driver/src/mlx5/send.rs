@@ -39,6 +39,7 @@ fn address_vector(Destination { path, qp, qkey, dc_key }: Destination) -> Addres
         .with_dlid(path.dlid)
         .with_sl(path.sl)
         .with_path_bits(path.path_bits)
+        .with_static_rate(device_model::connectx::static_rate_code(path.rate))
         .with_global(path.dgid.is_some())
         .with_dgid(path.dgid.unwrap_or_default())
         .with_gid_index(path.gid_index)

@@ -12,7 +12,7 @@ use super::{Argument, last_lines, show, show_as, unknown};
 use crate::stop::{Result, Stop};
 
 /// The comparisons other than equality. Scripts hold each as a map with one field, `$NAME`.
-const TESTS: [&str; 6] = ["at_least", "at_most", "containing", "matching", "one_of", "other_than"];
+const TESTS: [&str; 7] = ["at_least", "at_most", "near", "containing", "matching", "one_of", "other_than"];
 
 /// The name and the operand of the test that a value holds, if it holds one.
 pub(crate) fn as_test(value: &Value) -> Option<(&str, &Value)> {
@@ -27,6 +27,8 @@ pub(crate) enum Pattern {
     Items(Vec<Pattern>),
     /// A number that is not on this side of the bound.
     Bound(Value, Ordering),
+    /// A number that differs from the first by at most the second.
+    Near(f64, f64),
     Containing(Box<Pattern>),
     Matching(Regex),
     OneOf(Vec<Pattern>),
@@ -51,6 +53,10 @@ impl Pattern {
             ("at_least", Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Less),
             ("at_most", Value::Number(_)) => Self::Bound(operand.clone(), Ordering::Greater),
             ("at_least" | "at_most", _) => return Err(argument.must_be("given a number").into()),
+            ("near", _) => match (operand[0].as_f64(), operand[1].as_f64()) {
+                (Some(number), Some(share @ 0.0..1.0)) => Self::Near(number, number.abs() * share),
+                _ => return Err(argument.must_be("given a number, and a share below 1").into()),
+            },
             ("containing", _) => Self::Containing(Box::new(Self::new(operand)?)),
             ("matching", Value::String(text)) => {
                 Self::Matching(Regex::new(text).map_err(|error| {
@@ -81,6 +87,7 @@ impl Pattern {
             Self::Equal(Value::Bool(_) | Value::Number(_))
             | Self::Fields(_)
             | Self::Items(_)
+            | Self::Near(..)
             | Self::Bound(..) => Err(argument.must_be("text, or matching(…)").into()),
             pattern => {
                 Shape::Text.check("a line", &pattern)?;
@@ -182,6 +189,7 @@ impl Pattern {
                 patterns.len() == items.len() && patterns.iter().zip(items).all(|(p, i)| p.fits(i))
             }
             (Self::Bound(bound, wrong), _) => compare(actual, bound).is_some_and(|o| o != *wrong),
+            (Self::Near(number, room), _) => actual.as_f64().is_some_and(|it| (it - number).abs() <= *room),
             (Self::Containing(pattern), Value::Array(items)) => {
                 items.iter().any(|i| pattern.fits(i))
             }

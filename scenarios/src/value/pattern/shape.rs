@@ -77,7 +77,7 @@ impl Shape {
         for choice in pattern.choices() {
             let is_text = matches!(self, Self::Text | Self::Name(_));
             let (suits, wanted) = match choice {
-                Pattern::Equal(Value::Number(_)) | Pattern::Bound(..) => {
+                Pattern::Equal(Value::Number(_)) | Pattern::Bound(..) | Pattern::Near(..) => {
                     (matches!(self, Self::Number), "a number")
                 }
                 Pattern::Equal(Value::Bool(_)) => (matches!(self, Self::Flag), "true or false"),
