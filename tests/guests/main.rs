@@ -41,6 +41,7 @@ mod replay;
 mod scenarios;
 mod storage;
 mod subnet;
+mod timed;
 mod traffic;
 mod transports;
 mod up;

@@ -45,6 +45,7 @@ mod shared_queues;
 mod stalls;
 mod states;
 mod syndromes;
+mod timed;
 mod training;
 mod uc;
 mod unreliable_errors;

@@ -13,16 +13,17 @@ mod world;
 use std::ops::Range;
 use std::panic::catch_unwind;
 
+use fabric_sim::Links;
 use world::{Tally, World};
 
 const ROUNDS: usize = 3;
 const MODELS: [&str; 2] = ["connectx3", "connectx5"];
 
-fn soak(model: &str, seeds: Range<u64>) -> Tally {
+fn soak(model: &str, links: Links, seeds: Range<u64>) -> Tally {
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds {
         let run = || {
-            let mut world = World::new(model, seed);
+            let mut world = World::new(model, links, seed);
             (0..ROUNDS).for_each(|_| world.weather_a_storm());
             world.check_calm();
             std::mem::take(&mut world.tally)
@@ -35,13 +36,20 @@ fn soak(model: &str, seeds: Range<u64>) -> Tally {
 
 #[test]
 fn hundreds_of_seeds() {
-    check_breadth(&soak(MODELS[0], 0..200), &[]);
+    check_breadth(&soak(MODELS[0], Links::Instant, 0..200), &[]);
 }
 
 #[test]
 fn hundreds_of_seeds_on_mlx5() {
     // The card answers its SM by itself, so a storm has no command to hold.
-    check_breadth(&soak(MODELS[1], 0..200), &["command-late", "command-hangs"]);
+    check_breadth(&soak(MODELS[1], Links::Instant, 0..200), &["command-late", "command-hangs"]);
+}
+
+#[test]
+fn a_hundred_seeds_on_timed_links() {
+    let mut tally = soak(MODELS[0], Links::Timed, 0..60);
+    tally.add(soak(MODELS[1], Links::Timed, 60..100));
+    check_breadth(&tally, &[]);
 }
 
 fn check_breadth(tally: &Tally, unfired: &[&str]) {
@@ -53,7 +61,7 @@ fn check_breadth(tally: &Tally, unfired: &[&str]) {
 
 #[test]
 fn a_recabling_that_restores_a_cable_does_not_lose_it() {
-    soak(MODELS[0], 4847..4848);
+    soak(MODELS[0], Links::Instant, 4847..4848);
 }
 
 /// `HCASIM_SOAK=17..18` repeats one seed.
@@ -64,14 +72,16 @@ fn thousands_of_seeds() {
     let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..5000".to_owned());
     let (first, end) = seeds.split_once("..").expect("HCASIM_SOAK is FIRST..END");
     for model in MODELS {
-        println!("{:?}", soak(model, first.parse().unwrap()..end.parse().unwrap()));
+        for &links in Links::ALL {
+            println!("{:?}", soak(model, links, first.parse().unwrap()..end.parse().unwrap()));
+        }
     }
 }
 
 #[test]
 fn memory_stays_flat() {
     for (seed, model) in (0..).zip(MODELS) {
-        let mut world = World::new(model, seed);
+        let mut world = World::new(model, Links::Instant, seed);
         world.reach_bounds();
         let mut live_after = |rounds| {
             (0..rounds).for_each(|_| world.weather_a_storm());

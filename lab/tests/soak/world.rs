@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use fabric_sim::Links;
 use ib_protocol::{Packet, Severity};
 use lab::driver::*;
 use lab::fault::FaultId;
-use lab::{CardId, LabOptions, Profile, Topic, Topology};
+use lab::{CardId, LabOptions, Profile, TimingSettings, Topic, Topology};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -61,7 +62,7 @@ fn endpoint(bed: &mut Testbed, card: CardId, service: Service) -> Endpoint {
 }
 
 impl World {
-    pub fn new(model: &str, seed: u64) -> Self {
+    pub fn new(model: &str, links: Links, seed: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let (topology, hosts) = (pick(&mut rng, TOPOLOGIES), rng.random_range(2..=4_u32));
         let has_two_ports = Profile::named(model).unwrap().ports() == 2;
@@ -72,6 +73,15 @@ impl World {
         let profile =
             format!("extends = '{model}'\nfeatures.in_order_dma = {}", rng.random_ratio(4, 5));
         options.profile = Profile::from_toml(profile.as_bytes()).unwrap();
+        if links == Links::Timed {
+            let settings = [
+                format!("buffer_bytes={}", pick(&mut rng, &[4224, 16_384, 65_536])),
+                format!("cable_m={}", pick(&mut rng, &[2, 2, 1000])),
+            ];
+            options.fabric.congestion_control = rng.random();
+            let slowdown = pick(&mut rng, &[1, 1, 10]);
+            options.time_links(slowdown, &TimingSettings::from_words(&settings).unwrap());
+        }
         let driver = Options::default().msix(rng.random()).command_events(rng.random());
         let mut bed = Testbed::with(&options, driver).unwrap();
         bed.lab().record(&[Topic::Link, Topic::Trap, Topic::Diagnosis]);
@@ -82,7 +92,7 @@ impl World {
         };
         let connections =
             [Service::Rc, Service::Rc, Service::Rc, Service::Uc, Service::Ud].map(connect);
-        let story = vec![format!("seed {seed}: {hosts} {model} hosts on {topology}")];
+        let story = vec![format!("seed {seed}: {hosts} {model} hosts on {topology}, {links:?}")];
         let (connections, tally) = (connections.into(), Tally::default());
         Self { bed, rng, connections, faults: Vec::new(), story, tally }
     }

@@ -12,6 +12,7 @@ mod repeating;
 mod simultaneous;
 mod story;
 mod subnet;
+mod timed;
 
 use scenarios::{Junit, Run, RunOptions, Script, Verdict};
 
