@@ -53,3 +53,13 @@ fn measures_all_to_all_traffic_in_processes_of_its_own() {
     assert!(report["rows"][0]["ratio"].as_f64().unwrap() > 1.0, "{report}");
     assert!((0.5..50.0).contains(&report["rows"][1]["median"].as_f64().unwrap()), "{report}");
 }
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn measures_a_permutation_on_timed_links() {
+    let mut bench = hcasim(&["bench", "permutation", "permutation-time", "--quick", "--json"]);
+    let report: Value = serde_json::from_str(&expect_status(&mut bench, 0).0).unwrap();
+    let [rate, seconds] = [0, 1].map(|row| report["rows"][row]["median"].as_f64().unwrap());
+    assert!((rate * 1e6 * seconds - 648.0 * 512.0).abs() < 1.0, "{report}");
+    assert!(report["rows"][1]["ratio"].as_f64().unwrap() > 1.0, "{report}");
+}

@@ -254,6 +254,38 @@ fn a_diagnosis_that_waits_for_a_name_when_the_recording_ends_is_still_told() {
     assert!(is_told(play_whole(&file_of(&options, &taken(&entries)), &[]).replay.lab()));
 }
 
+#[test]
+fn a_run_on_timed_links_replays_with_its_flows() {
+    for mut options in CARDS.map(lab_with) {
+        let settings = lab::TimingSettings::from_words(&["fetch_ns=3000".to_owned()]).unwrap();
+        options.time_links(3, &settings);
+        options.fabric.congestion_control = true;
+        let ((mut lab, entries), (capture, tap)) = (recorded(&options), tap());
+        lab.set_tap(tap);
+        lab.record(Topic::ALL);
+        let (mut bed, [a, b]) = connected(lab, LONG, QpAttributes::default());
+        for line in ["set-cable node1 1 300", "start-traffic permutation bytes=300000", "start-traffic incast to=node2"] {
+            bed.lab().execute(line.parse().unwrap()).unwrap();
+        }
+        let write = Work::write(&[a.region.slice(0, LONG)], b.region.slice(0, LONG));
+        bed.host(0).unwrap().post_send(a.qp, &write).unwrap();
+        // Looking is no input, and must not matter.
+        let look = |bed: &mut Testbed| {
+            bed.lab().update_counters();
+            bed.host(0)?.poll(a.cq)
+        };
+        assert_eq!(bed.run_until(ms(1000), look).unwrap().unwrap().status, Status::Success);
+
+        let mut played = play_whole(&file_of(&options, &taken(&entries)), Topic::ALL);
+        assert!(played.packets.len() > 300 && played.packets == taken(&capture));
+        assert_eq!(events(played.replay.lab()), events(bed.lab()));
+        let mut replayed = played.replay.into_lab();
+        assert_eq!(views(&mut replayed), views(bed.lab()));
+        let flows = [&mut replayed, bed.lab()].map(|lab| lab.execute("flows".parse().unwrap()).unwrap());
+        assert!(flows[0] == flows[1] && flows[0][0]["delivered"].as_u64() > Some(0));
+    }
+}
+
 /// Long messages of each kind, from buffers that change under the card's hands.
 fn long_messages(lab: Lab, attributes: QpAttributes) -> Testbed {
     let (mut bed, [a, b]) = connected(lab, LONG, attributes);

@@ -8,6 +8,7 @@ mod files;
 mod long_message;
 mod report;
 mod socket;
+mod timed;
 
 fn driver_mistakes(summary: &runtime::Summary) -> u64 {
     let all = summary.diagnoses.iter();

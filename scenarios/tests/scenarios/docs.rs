@@ -25,6 +25,14 @@ fn the_examples_pass() {
 }
 
 #[test]
+fn the_examples_of_timed_links_pass() {
+    let mut examples = blocks(include_str!("../../../docs/timed-links.md"));
+    examples.retain(|(label, _)| *label == "rhai");
+    assert!(!examples.is_empty());
+    examples.iter().for_each(|(_, text)| assert_passes(&run(text)));
+}
+
+#[test]
 fn the_tutorial_fails_as_it_shows() {
     let blocks = blocks(TUTORIAL);
     let at = blocks.iter().position(|(label, _)| *label == "rhai,fails").unwrap();
