@@ -2,6 +2,7 @@
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use fabric_sim::Timing;
 use lab::TimingSettings;
 
 #[derive(Args, Clone, Debug)]
@@ -12,7 +13,7 @@ pub struct LinkArgs {
     links: Option<Links>,
 
     /// Run timed links this many times as slowly, so that guests can fill them [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(Timing::MAX_SLOWDOWN)))]
     slowdown: Option<u32>,
 
     /// Settings of timed links: cable_m, switch_ns, buffer_bytes, latency_ns, fetch_ns,

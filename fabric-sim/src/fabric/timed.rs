@@ -34,6 +34,11 @@ impl Fabric {
         self.network.timed.as_ref().map(|timed| &timed.settings)
     }
 
+    /// Whether a card's packet or a MAD is on its way. Flows do not count.
+    pub fn carries_packets(&self) -> bool {
+        self.timed().is_ok_and(|timed| timed.packet_count != 0)
+    }
+
     /// Runs what is due on the links. Each call that takes the time does so too.
     #[inline]
     pub fn catch_up(&mut self, now: Time) {

@@ -1,5 +1,6 @@
 //! Every fault and control command, through the built-in driver.
 
+mod backpressure;
 mod bench;
 mod commands;
 mod cost;

@@ -43,10 +43,12 @@ fn every_fault_has_an_example_and_every_example_is_accepted() {
     let (faults, examples) = (Injection::catalogue(), examples_of_faults());
     let mut lab = lab_of("star:3");
     lab.cards[0].profile = lab::Profile::named("connectx5");
-    let (mut mlx4, mut mlx5) = (Bench::new(), Bench::with(&lab, Options::default()));
+    lab.time_links(1, &Default::default());
+    let (mut mlx4, mut timed_mlx5) = (Bench::new(), Bench::with(&lab, Options::default()));
     mlx4.bed.lab().give(lab::Input::InGuest(lab::CardId(1), lab::GuestId(1)));
     for example in &examples {
-        let bench = if example.starts_with("health-stops") { &mut mlx5 } else { &mut mlx4 };
+        let is_special = ["health-", "credits-", "slow-"].iter().any(|it| example.starts_with(it));
+        let bench = if is_special { &mut timed_mlx5 } else { &mut mlx4 };
         bench.inject(example);
         bench.pass(ms(10));
         bench.ctl("clear");

@@ -37,6 +37,9 @@ pub const FAULTS: &[&str] = &[
     "catastrophic-error",
 ];
 
+/// Those that only timed links have.
+pub const TIMED_FAULTS: &[&str] = &["credits-withheld", "slow-receiver"];
+
 pub fn pick<T: Clone>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
     choices[rng.random_range(0..choices.len())].clone()
 }
@@ -53,7 +56,8 @@ pub fn micros(rng: &mut ChaCha8Rng) -> u64 {
 
 /// One fault as a user would write it. `qps` are the cards' names with a QP of each.
 pub fn fault(lab: &mut Lab, rng: &mut ChaCha8Rng, qps: &[(String, u32)]) -> String {
-    let (name, (card, qp)) = (pick(rng, FAULTS), pick(rng, qps));
+    let names = [FAULTS, if lab.is_timed() { TIMED_FAULTS } else { &[] }].concat();
+    let (name, (card, qp)) = (pick(rng, &names), pick(rng, qps));
     let port = pick(rng, &ask(lab, "ports"));
     let cable = format!("{} {}", port["node"], port["port"]);
     let mut switches = ask(lab, "nodes");
@@ -76,7 +80,8 @@ pub fn fault(lab: &mut Lab, rng: &mut ChaCha8Rng, qps: &[(String, u32)]) -> Stri
     let repeats = format!("every={}us times={}", delay + 10 + micros(rng), rng.random_range(1..5));
     let fields = match name {
         "packet-delay" => format!("{packets} delay={delay}us"),
-        "link-down" => format!("{cable} {lasting}"),
+        "slow-receiver" => format!("{card} mbps={} {lasting}", pick(rng, &[10, 1000])),
+        "link-down" | "credits-withheld" => format!("{cable} {lasting}"),
         "link-flap" => format!("{cable} down={delay}us {repeats}"),
         "link-retrain" => format!("{cable} {} {lasting}", pick(rng, &["width=1x", "speed=SDR"])),
         "recable" => format!("{cable} to={switch} to_port={far_port}"),

@@ -139,7 +139,7 @@ impl Plan {
 
 fn links(options: Options<'_>) -> Result<Option<Option<(u32, TimingSettings)>>> {
     let is_timed = options.at("links").choice(&[("instant", false), ("timed", true)])?;
-    let slowdown = options.at("slowdown").between(1, 1_000_000)?;
+    let slowdown = options.at("slowdown").between(1, fabric_sim::Timing::MAX_SLOWDOWN)?;
     let settings: Option<TimingSettings> = options.at("timing").get()?;
     match (is_timed, slowdown.is_some() || settings.is_some()) {
         (None, false) => Ok(None),

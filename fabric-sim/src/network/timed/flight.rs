@@ -156,6 +156,7 @@ impl Timed {
             self.packets.resize_with(id as usize + 1, || None);
         }
         self.packets[id as usize] = Some(packet);
+        self.packet_count += 1;
         id
     }
 
@@ -179,6 +180,7 @@ impl Timed {
             self.count_lost(FlowId(flight.owner), flight.payload);
         }
         let bytes = self.packets.get_mut(id as usize).and_then(Option::take);
+        self.packet_count -= usize::from(bytes.is_some());
         bytes.unwrap_or_else(|| flight.stand_in())
     }
 

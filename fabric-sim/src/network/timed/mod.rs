@@ -97,6 +97,8 @@ pub(crate) struct Timed {
     flights: Pool<Flight>,
     /// By flight, for those that have bytes.
     packets: Vec<Option<Packet>>,
+    /// How many do.
+    pub packet_count: usize,
     pub flows: Flows,
     pub sampler: Sampler,
     floods: Floods,
@@ -129,6 +131,7 @@ impl Timed {
             hosts,
             flights: Pool::default(),
             packets: Vec::new(),
+            packet_count: 0,
             flows: Flows::default(),
             sampler: Sampler::default(),
             floods: Floods::default(),

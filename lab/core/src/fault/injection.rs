@@ -100,6 +100,7 @@ const fn shape(kind: Kind) -> (Nature, Names, Names) {
         }
         DmaBlocked | HealthStops | SwitchDown => (Condition, &["node"], &[]),
         LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
+        CreditsWithheld | SlowReceiver => (Condition, &["node"], &["port"]),
         GuestOff | GuestFrozen => (Condition, &["node"], &[]),
         SmDown => (Condition, &[], &[]),
         CatastrophicError | SpuriousInterrupt | SwitchReboot => (Incident, &["node"], &[]),

@@ -6,6 +6,7 @@ use ib_protocol::Diagnosis;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::backpressure::Backpressure;
 use super::cables::Cables;
 use super::card::CardFaults;
 use super::completions::CompletionFaults;
@@ -29,6 +30,7 @@ pub(crate) struct FaultInjector {
     completions: Vec<CompletionFaults>,
     cables: Cables,
     subnet: Subnet,
+    backpressure: Backpressure,
     duplicates: Duplicates,
     pub power: PowerFaults,
     /// The card whose messages, interrupts and MADs the lab's owner judges after the faults.
@@ -102,6 +104,7 @@ impl FaultInjector {
             Some(card) => self.cards[card.index()].disturb(cx, id, effect),
             None => self.subnet.disturb(cx, id),
         }
+        self.backpressure.set(cx, id, true);
         if let Effect::Power(guest, outage) = effect {
             self.power.begin(id, guest, outage);
         }
@@ -133,6 +136,9 @@ impl FaultInjector {
             self.duplicates.restore(&mut self.subnet, &mut cx.cluster, id, node);
         }
         self.subnet.mend(cx, id);
+        if cx.ledger.entries[&id].status.fired != 0 {
+            self.backpressure.set(cx, id, false);
+        }
         self.power.end(id);
         cx.ledger.hooks_are_stale = true;
     }

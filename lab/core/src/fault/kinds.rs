@@ -146,6 +146,16 @@ catalogue! {
         }
         /// One bit of a packet flips. The port at the cable's end finds it by the CRC, and counts it.
         PacketCorrupt = "packet-corrupt" {}
+        /// On timed links, a port returns no credits, so its neighbour soon has to stop sending.
+        CreditsWithheld = "credits-withheld" {
+            /// Only those of this virtual lane.
+            vl: Option<u8>,
+        }
+        /// On timed links, a CA's port takes packets in more slowly than its link brings them.
+        SlowReceiver = "slow-receiver" {
+            /// The rate at which it empties its buffers, in Mb/s.
+            mbps: u32,
+        }
         /// A port counter goes on from a value.
         CounterSet = "counter-set" {
             /// The counter, by the name that perfquery prints.

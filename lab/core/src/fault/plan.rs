@@ -41,6 +41,9 @@ pub(super) enum Effect {
     Flap(Duration),
     Recable(PortId, PortId),
     Packet(Fate),
+    /// Of the lanes in a mask.
+    WithholdCredits(u16),
+    SlowReceiver(u32),
     SetCounter(Counter, u64),
     GrowCounter(Counter, u64),
     LinkTrap(TrapNumber),
@@ -107,6 +110,11 @@ impl Effect {
         self.occasion().is_some()
             || matches!(self, Restrict(_) | Flap(_) | LinkTrap(_) | Reboot(_) | Dead)
             || matches!(self, SetCounter(..) | GrowCounter(..))
+            || self.is_backpressure()
+    }
+
+    pub fn is_backpressure(self) -> bool {
+        matches!(self, Self::WithholdCredits(_) | Self::SlowReceiver(_))
     }
 
     /// Whether the lab may be another once the fault has ended: the card's own faults can leave a
@@ -115,6 +123,7 @@ impl Effect {
         use Effect::{Dead, Flap, Packet, Power, Reboot, Recable, Restrict, Sa, StopSm};
         !matches!(self, Restrict(_) | Flap(_) | Recable(..) | Packet(_))
             && !matches!(self, Reboot(_) | Dead | StopSm { .. } | Sa(_) | Power(..))
+            && !self.is_backpressure()
     }
 
     /// What it waits for, if it is a trigger's.

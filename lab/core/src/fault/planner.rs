@@ -117,7 +117,7 @@ impl Planner<'_> {
         let is_on_cable = matches!(
             effect,
             Effect::Restrict(_) | Effect::Flap(_) | Effect::Packet(_) | Effect::LinkTrap(_)
-        );
+        ) || effect.is_backpressure();
         let is_on_port = matches!(effect, Effect::SetCounter(..) | Effect::GrowCounter(..));
         match ports {
             [] if is_on_cable || is_on_port => {
@@ -209,6 +209,24 @@ impl Planner<'_> {
                 Effect::Packet(Fate::Reorder(delay.unwrap_or(REORDER_WAIT)))
             }
             Fault::PacketCorrupt {} => Effect::Packet(Fate::Corrupt),
+            Fault::CreditsWithheld { .. } | Fault::SlowReceiver { .. }
+                if self.cluster.fabric().timing().is_none() =>
+            {
+                refuse!("only timed links have credits; give the lab `--links timed`")
+            }
+            Fault::CreditsWithheld { vl: Some(15..) } => {
+                refuse!("`vl` is from 0 to 14, as VL15 has no credits")
+            }
+            Fault::CreditsWithheld { vl } => {
+                Effect::WithholdCredits(vl.map_or(u16::MAX, |vl| 1 << vl))
+            }
+            Fault::SlowReceiver { mbps: 0 } => {
+                refuse!("`mbps` is at least 1; `credits-withheld` stops a receiver")
+            }
+            Fault::SlowReceiver { .. } if !self.cluster.topology().node(node()?).is_ca() => {
+                refuse!("only a CA is a receiver; `link-retrain` slows a switch's link")
+            }
+            Fault::SlowReceiver { mbps } => Effect::SlowReceiver(mbps),
             Fault::CounterSet { ref counter, value } => match self.counter(node()?, counter)? {
                 counter if value <= counter.limit() => Effect::SetCounter(counter, value),
                 counter => refuse!("{} stops at {}", counter.name(), counter.limit()),

@@ -192,6 +192,9 @@ fn describe_effect(cluster: &Cluster, effect: Effect, ports: &[PortId]) -> Strin
         Effect::GrowCounter(counter, by) => {
             format!("{ports}: {} grows by {by}", counter.name())
         }
+        Effect::WithholdCredits(u16::MAX) => format!("{ports}: no credits"),
+        Effect::WithholdCredits(lanes) => format!("{ports}: no credits for VL{}", lanes.ilog2()),
+        Effect::SlowReceiver(mbps) => format!("{ports}: at most {mbps} Mb/s"),
         Effect::LinkTrap(trap) => format!("{ports}: trap {}", trap.0),
         Effect::CopyGuids(twin, _) => format!("the GUIDs of {}", cluster.node_name(twin)),
         Effect::Reboot(down) => format!("down for {down:?}"),
