@@ -50,6 +50,7 @@ fn a_hundred_seeds_on_timed_links() {
     let mut tally = soak(MODELS[0], Links::Timed, 0..60);
     tally.add(soak(MODELS[1], Links::Timed, 60..100));
     check_breadth(&tally, &[]);
+    assert!(storm::TIMED_FAULTS.iter().all(|it| tally.fired.contains_key(*it)), "{tally:?}");
 }
 
 fn check_breadth(tally: &Tally, unfired: &[&str]) {

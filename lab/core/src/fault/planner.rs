@@ -7,6 +7,7 @@ use device_model::connectx::Syndrome;
 use device_model::intercept::Edit;
 use device_model::{Family, Region};
 use fabric_sim::intercept::Restriction;
+use fabric_sim::topology::NodeKind;
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::Lid;
 use ib_protocol::link::{Speed, Speeds, Width, Widths};
@@ -223,7 +224,7 @@ impl Planner<'_> {
             Fault::SlowReceiver { mbps: 0 } => {
                 refuse!("`mbps` is at least 1; `credits-withheld` stops a receiver")
             }
-            Fault::SlowReceiver { .. } if !self.cluster.topology().node(node()?).is_ca() => {
+            Fault::SlowReceiver { .. } if self.cluster.topology().node(node()?).kind != NodeKind::Ca => {
                 refuse!("only a CA is a receiver; `link-retrain` slows a switch's link")
             }
             Fault::SlowReceiver { mbps } => Effect::SlowReceiver(mbps),
