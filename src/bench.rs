@@ -81,9 +81,14 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         eprintln!("hcasim: this is a debug build, which is several times slower than a release");
     }
     let (mut report, mut status) = (Report::new(effort), Status::Success);
-    for place in
-        [Place::NoGuest, Place::ManyHosts, Place::TimedLinks, Place::TwoGuests, Place::OneGuest, Place::RecordedGuests]
-    {
+    for place in [
+        Place::NoGuest,
+        Place::ManyHosts,
+        Place::TimedLinks,
+        Place::TwoGuests,
+        Place::OneGuest,
+        Place::RecordedGuests,
+    ] {
         let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
         if rows.is_empty() {
             continue;

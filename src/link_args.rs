@@ -45,6 +45,9 @@ impl LinkArgs {
     pub fn words(&self) -> impl Iterator<Item = String> {
         let links = (self.links == Some(Links::Timed)).then(|| "--links=timed".to_owned());
         let slowdown = self.slowdown.map(|factor| format!("--slowdown={factor}"));
-        links.into_iter().chain(slowdown).chain(self.timing.iter().map(|it| format!("--timing={it}")))
+        links
+            .into_iter()
+            .chain(slowdown)
+            .chain(self.timing.iter().map(|it| format!("--timing={it}")))
     }
 }

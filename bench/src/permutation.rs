@@ -24,7 +24,8 @@ pub fn run_permutation(packets: u32) -> io::Result<String> {
     lab.run_until_idle();
 
     let started = host::processor_time();
-    let command = format!("start-traffic permutation mtu={PACKET} bytes={}", PACKET * u64::from(packets));
+    let command =
+        format!("start-traffic permutation mtu={PACKET} bytes={}", PACKET * u64::from(packets));
     command.parse().and_then(|command| lab.execute(command)).map_err(io::Error::other)?;
     let deadline = lab.now() + Duration::from_secs(60);
     let has_ended = lab.run_until(|lab| lab.fabric().unfinished_flows() == 0, deadline);

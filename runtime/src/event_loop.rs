@@ -198,7 +198,8 @@ impl Runtime {
     fn catch_up(&mut self, slowdown: u32) {
         let wall = self.wall_time();
         self.is_behind = !self.lab.catch_up(self.lag.target(wall), ROUNDS_A_TURN);
-        let lost = if self.is_behind { self.lag.give_up(wall, self.lab.now()) } else { Duration::ZERO };
+        let lost =
+            if self.is_behind { self.lag.give_up(wall, self.lab.now()) } else { Duration::ZERO };
         // An SM's long sweep also holds the clock up, and misleads nobody.
         if !lost.is_zero()
             && (self.lab.carries_packets() || self.lab.fabric().unfinished_flows() > 0)

@@ -59,6 +59,7 @@ fn a_short_delay_is_made_up_and_a_long_one_is_lost_and_reported_once() {
     assert_eq!(lag.give_up(at(2009), at(2000)), ms(0));
     assert_eq!(lag.give_up(at(2040), at(2000)), ms(30));
     assert_eq!(lag.target(at(2100)), at(2070));
-    let reports = [2040, 2100, 2200, 3100, 3200].map(|now| lag.report(at(now), ms(30), 1).is_some());
+    let reports =
+        [2040, 2100, 2200, 3100, 3200].map(|now| lag.report(at(now), ms(30), 1).is_some());
     assert_eq!(reports, [false, true, false, false, true]);
 }

@@ -30,7 +30,9 @@ pub use functions::diagnosis_codes;
 pub use inputs::guest_inputs;
 pub use junit::Junit;
 pub use options::{RunOptions, Trials};
-pub use record::{Card, Happening, LabRecord, LinkState, Milestone, Program, Run, TrafficRecord, Verdict};
+pub use record::{
+    Card, Happening, LabRecord, LinkState, Milestone, Program, Run, TrafficRecord, Verdict,
+};
 pub use report::Report;
 pub use runner::run;
 pub use script::{Script, ScriptError, library};

@@ -42,7 +42,8 @@ fn perftest_and_ibqueryerrors_see_the_modelled_links() {
 
         let shares = std::thread::scope(|scope| {
             let senders = [(one, 18516), (two, 18517)];
-            let runs = senders.map(|(node, port)| scope.spawn(move || write_bw(node, three, port, 1200)));
+            let runs =
+                senders.map(|(node, port)| scope.spawn(move || write_bw(node, three, port, 1200)));
             runs.map(|run| run.join().unwrap())
         });
         shares.into_iter().for_each(|share| assert_near(share, LINK / 2.0));

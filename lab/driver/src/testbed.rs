@@ -93,9 +93,7 @@ impl Testbed {
 
     /// Runs until no packet or interrupt is left, only timers.
     pub fn settle(&mut self) -> Result<()> {
-        self.patiently("the traffic to end", |bed| {
-            Ok(bed.lab.is_quiet().then_some(()))
-        })
+        self.patiently("the traffic to end", |bed| Ok(bed.lab.is_quiet().then_some(())))
     }
 
     /// Runs until a CQ has a completion, for a minute of virtual time at most.

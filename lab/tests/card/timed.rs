@@ -39,7 +39,7 @@ fn rates(rig: &mut Rig, connections: &[[Endpoint; 2]], length: u32, micros: u64)
         (0..32).for_each(|_| rig.post(from, write(from, to, length)));
     }
     let mut counts = vec![0; connections.len()];
-    let mut run = |rig: &mut Rig, counts: &mut [u32]| {
+    let run = |rig: &mut Rig, counts: &mut [u32]| {
         let end = rig.now() + Duration::from_micros(micros);
         while rig.now() < end {
             rig.pass(Duration::from_micros(1));
@@ -54,7 +54,10 @@ fn rates(rig: &mut Rig, connections: &[[Endpoint; 2]], length: u32, micros: u64)
     };
     run(rig, &mut counts.clone());
     run(rig, &mut counts);
-    counts.iter().map(|&count| f64::from(count) * f64::from(length) * 8e-3 / micros as f64).collect()
+    counts
+        .iter()
+        .map(|&count| f64::from(count) * f64::from(length) * 8e-3 / micros as f64)
+        .collect()
 }
 
 #[track_caller]
@@ -84,8 +87,11 @@ fn only_data_that_is_not_inline_waits_for_a_fetch() {
         let mut rig = rig(model, 2, &["latency_ns=10000", "fetch_ns=3000"]);
         let (a, b) = rig.pair(rc().inline_bytes(8), usual());
         let remote = b.region.slice(0, 8);
-        let works =
-            [Work::write(&[], remote).inline(&[1; 8]), write(a, b, 8), Work::read(&first(a, 8), remote)];
+        let works = [
+            Work::write(&[], remote).inline(&[1; 8]),
+            write(a, b, 8),
+            Work::read(&first(a, 8), remote),
+        ];
         let times = works.map(|work| {
             let posted = rig.now();
             rig.run(a, work);
@@ -114,7 +120,8 @@ fn two_senders_get_half_each_and_wait_for_the_rest() {
         assert_near(&rates(&mut rig, &both, 8192, 500), &[15.75; 2], 0.03);
         let lab = rig.bed.lab();
         lab.update_counters();
-        let waits = [0, 1, 2].map(|it| lab.card(CardId(it)).port(1).unwrap().counter(Counter::PortXmitWait));
+        let waits = [0, 1, 2]
+            .map(|it| lab.card(CardId(it)).port(1).unwrap().counter(Counter::PortXmitWait));
         assert!(waits[0] > 0 && waits[1] > 0 && waits[2] == 0, "{waits:?}");
     }
 }
@@ -189,7 +196,8 @@ fn a_shared_receive_queue_and_instant_links_give_no_credits() {
 
 #[test]
 fn settings_are_checked() {
-    let refusal = |word: &str| TimingSettings::from_words(&[word.to_owned()]).unwrap_err().to_string();
+    let refusal =
+        |word: &str| TimingSettings::from_words(&[word.to_owned()]).unwrap_err().to_string();
     assert!(refusal("cable_m").contains("NAME=NUMBER"));
     assert!(refusal("buffer_bytes=64").contains("from 4224 to 131072"));
     assert!(refusal("latency_ns=1us").contains("`latency_ns` must be a number"));

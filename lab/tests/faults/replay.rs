@@ -264,7 +264,11 @@ fn a_run_on_timed_links_replays_with_its_flows() {
         lab.set_tap(tap);
         lab.record(Topic::ALL);
         let (mut bed, [a, b]) = connected(lab, LONG, QpAttributes::default());
-        for line in ["set-cable node1 1 300", "start-traffic permutation bytes=300000", "start-traffic incast to=node2"] {
+        for line in [
+            "set-cable node1 1 300",
+            "start-traffic permutation bytes=300000",
+            "start-traffic incast to=node2",
+        ] {
             bed.lab().execute(line.parse().unwrap()).unwrap();
         }
         let write = Work::write(&[a.region.slice(0, LONG)], b.region.slice(0, LONG));
@@ -281,7 +285,8 @@ fn a_run_on_timed_links_replays_with_its_flows() {
         assert_eq!(events(played.replay.lab()), events(bed.lab()));
         let mut replayed = played.replay.into_lab();
         assert_eq!(views(&mut replayed), views(bed.lab()));
-        let flows = [&mut replayed, bed.lab()].map(|lab| lab.execute("flows".parse().unwrap()).unwrap());
+        let flows =
+            [&mut replayed, bed.lab()].map(|lab| lab.execute("flows".parse().unwrap()).unwrap());
         assert!(flows[0] == flows[1] && flows[0][0]["delivered"].as_u64() > Some(0));
     }
 }

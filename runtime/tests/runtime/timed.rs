@@ -20,7 +20,12 @@ impl FrontEnd for Stall {
 
 /// Writes with no second try, on the wall clock. Gives the time that took on the lab's clock and on
 /// the wall clock, and the codes of the diagnoses.
-fn write(bytes: u32, slowdown: u32, ack_timeout: u8, stall: Duration) -> ([Duration; 2], Vec<&'static str>) {
+fn write(
+    bytes: u32,
+    slowdown: u32,
+    ack_timeout: u8,
+    stall: Duration,
+) -> ([Duration; 2], Vec<&'static str>) {
     let mut options = LabOptions::star(2).unwrap();
     options.time_links(slowdown, &TimingSettings::default());
     let mut bed = Testbed::with(&options, Default::default()).unwrap();
@@ -34,7 +39,8 @@ fn write(bytes: u32, slowdown: u32, ack_timeout: u8, stall: Duration) -> ([Durat
     let spare = || Lab::new(&LabOptions::star(1).unwrap()).unwrap();
     let (lab, started) = (std::mem::replace(bed.lab(), spare()), Instant::now());
     let posted = lab.now();
-    let options = RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
+    let options =
+        RuntimeOptions { printer: Printer::new(std::io::sink(), false), ..Default::default() };
     let mut runtime = Runtime::new(lab, options).unwrap();
     runtime.add(|_, _| Ok(Stall(stall))).unwrap();
     while !runtime.lab().is_quiet() {

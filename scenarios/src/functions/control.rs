@@ -27,7 +27,11 @@ const MAX_FAULTS: usize = 4096;
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The call's fields, after one that holds its name.
-pub(super) fn tagged(tag: &str, name: Argument<'_>, fields: Argument<'_>) -> Result<Map<String, Value>> {
+pub(super) fn tagged(
+    tag: &str,
+    name: Argument<'_>,
+    fields: Argument<'_>,
+) -> Result<Map<String, Value>> {
     let mut map = Map::from_iter([(tag.to_owned(), name.get::<String>()?.into())]);
     for (field, value) in fields.map()?.into_iter().flatten() {
         // A script's integers are signed: one with its top bit set stands for a large one.

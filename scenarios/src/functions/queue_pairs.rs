@@ -82,8 +82,17 @@ fn create(world: &mut World, call: Call<'_>) -> Result<Value> {
     if world.queue_pairs.len() >= MAX_QPS {
         return Err(Stop::invalid(format!("a script can have at most {MAX_QPS} QPs")));
     }
-    let known =
-        ["service", "port", "memory", "access", "depth", "cq_entries", "qkey", "pkey_index", "inline"];
+    let known = [
+        "service",
+        "port",
+        "memory",
+        "access",
+        "depth",
+        "cq_entries",
+        "qkey",
+        "pkey_index",
+        "inline",
+    ];
     let options = call.at("options").options(&known)?;
     let service = options.at("service").choice(&SERVICES)?.unwrap_or(Service::Rc);
     let port = options.at("port").between(1, 2)?.unwrap_or(1);

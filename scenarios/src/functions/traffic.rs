@@ -39,7 +39,8 @@ fn start(world: &mut World, call: Call<'_>) -> Result<Value> {
         return Err(Stop::invalid("traffic has no field `command`"));
     }
     let command = Command::from_json(fields.into()).map_err(Stop::invalid)?;
-    world.uses_seed |= matches!(command, Command::StartTraffic { pattern, .. } if pattern.is_random());
+    world.uses_seed |=
+        matches!(command, Command::StartTraffic { pattern, .. } if pattern.is_random());
     Ok(execute(world, command)?["id"].clone())
 }
 
@@ -58,17 +59,25 @@ fn summary(world: &mut World, id: TrafficId) -> Result<Value> {
 fn wait_traffic(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (id, within) = (id_of(call.at("traffic"))?, call.within()?);
     let flows = flows_of(world, id)?;
-    let (mut next, end) = (flows.first().map_or(0, |it| it.0), flows.last().map_or(0, |it| it.0 + 1));
+    let (mut next, end) =
+        (flows.first().map_or(0, |it| it.0), flows.last().map_or(0, |it| it.0 + 1));
     let is_endless = move |lab: &Lab, flow| {
         lab.fabric().flow(FlowId(flow)).is_some_and(|it| it.bytes == u64::MAX && it.ended.is_none())
     };
-    if world.bench()?.with(move |lab, _| Ok(is_endless(lab, next)))? && !world.stopped.contains(&id.0) {
-        return Err(Stop::invalid("this traffic has no end: give it `bytes`, or call stop_traffic()"));
+    if world.bench()?.with(move |lab, _| Ok(is_endless(lab, next)))?
+        && !world.stopped.contains(&id.0)
+    {
+        return Err(Stop::invalid(
+            "this traffic has no end: give it `bytes`, or call stop_traffic()",
+        ));
     }
     world.expectations += 1;
     let found = world.wait(within, |world| {
-        let has_ended = |lab: &Lab, flow| lab.fabric().flow(FlowId(flow)).and_then(|it| it.ended).is_some();
-        next = world.bench()?.with(move |lab, _| Ok((next..end).find(|&it| !has_ended(lab, it)).unwrap_or(end)))?;
+        let has_ended =
+            |lab: &Lab, flow| lab.fabric().flow(FlowId(flow)).and_then(|it| it.ended).is_some();
+        next = world
+            .bench()?
+            .with(move |lab, _| Ok((next..end).find(|&it| !has_ended(lab, it)).unwrap_or(end)))?;
         Ok((next == end).then_some(()))
     })?;
     let summary = summary(world, id)?;
@@ -105,7 +114,11 @@ fn rates(world: &mut World, call: Call<'_>) -> Result<Value> {
     let (start, before) = look(world)?;
     world.sleep(time)?;
     let (end, after) = look(world)?;
-    Ok(before.iter().zip(after).map(|(old, new)| (new - old) as f64 * 8e-9 / (end - start)).collect())
+    Ok(before
+        .iter()
+        .zip(after)
+        .map(|(old, new)| (new - old) as f64 * 8e-9 / (end - start))
+        .collect())
 }
 
 fn flows(world: &mut World, call: Call<'_>, rows: Rows<'_>) -> Result<Value> {

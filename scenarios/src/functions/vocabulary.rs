@@ -138,7 +138,12 @@ fn attributes() -> impl Iterator<Item = &'static str> {
 
 /// The code of every diagnosis that a lab can make.
 pub fn diagnosis_codes() -> impl Iterator<Item = Code> {
-    let lists = [fabric_sim::codes::ALL, qemu_glue::codes::ALL, runtime::codes::ALL, runtime::umad::codes::ALL];
+    let lists = [
+        fabric_sim::codes::ALL,
+        qemu_glue::codes::ALL,
+        runtime::codes::ALL,
+        runtime::umad::codes::ALL,
+    ];
     device_model::codes::all().chain(lists.into_iter().flatten().copied())
 }
 

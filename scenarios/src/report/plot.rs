@@ -32,7 +32,11 @@ pub struct Plot<'a> {
 /// A round step that cuts `span` into three to six pieces.
 fn step(span: f64) -> f64 {
     let power = 10_f64.powf((span / 6.0).log10().floor());
-    [1.0, 2.0, 5.0].map(|it| it * power).into_iter().find(|it| span / it <= 6.0).unwrap_or(10.0 * power)
+    [1.0, 2.0, 5.0]
+        .map(|it| it * power)
+        .into_iter()
+        .find(|it| span / it <= 6.0)
+        .unwrap_or(10.0 * power)
 }
 
 /// To three digits, with no zeros after the point.

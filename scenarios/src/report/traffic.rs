@@ -127,7 +127,9 @@ pub fn traffic(lab: &LabRecord) -> Markup {
     let Some(record) = &lab.traffic else { return html! {} };
     let axis = Axis::new(record);
     let each = record.flows.iter().map(|(&id, flow): (&FlowId, _)| {
-        axis.rate(flow_name(flow), |sample| sample.flows.iter().find(|it| it.0 == id).map(|it| it.1))
+        axis.rate(flow_name(flow), |sample| {
+            sample.flows.iter().find(|it| it.0 == id).map(|it| it.1)
+        })
     });
     let total = axis.rate("all flows".to_owned(), |sample| Some(sample.delivered));
     let plots = html! {

@@ -169,12 +169,22 @@ pub(super) fn record(lab: &Lab) -> LabRecord {
 fn traffic(lab: &Lab) -> Option<TrafficRecord> {
     let (fabric, patterns) = (lab.fabric(), Vec::from_iter(lab.traffic_reports()));
     let slowdown = fabric.timing()?.slowdown;
-    let firsts = patterns.iter().flat_map(|it| lab.flows_of(Some(it.id))).flat_map(|it| it.take(FLOWS_OF_EACH));
+    let firsts = patterns
+        .iter()
+        .flat_map(|it| lab.flows_of(Some(it.id)))
+        .flat_map(|it| it.take(FLOWS_OF_EACH));
     let report = |id| Some((id, lab.flow_report(&fabric.flow(id)?)));
     let flows = firsts.take(RECORDED_FLOWS).filter_map(report).collect();
     let all = lab.flows_of(None).ok()?.filter_map(|id| fabric.flow(id));
-    let times = all.filter(|it| it.delivered == it.bytes).filter_map(|it| Some(it.ended? - it.started?));
+    let times =
+        all.filter(|it| it.delivered == it.bytes).filter_map(|it| Some(it.ended? - it.started?));
     let mut completion_seconds = Vec::from_iter(times.map(|time| lab.modelled_seconds(time)));
     completion_seconds.sort_by(f64::total_cmp);
-    Some(TrafficRecord { slowdown, patterns, flows, completion_seconds, samples: fabric.samples().to_vec() })
+    Some(TrafficRecord {
+        slowdown,
+        patterns,
+        flows,
+        completion_seconds,
+        samples: fabric.samples().to_vec(),
+    })
 }

@@ -70,7 +70,9 @@ impl Plan {
         fabric.arbitration = options.at("arbitration").given().map(arbitration).transpose()?;
         fabric.congestion_control = options.at("congestion_control").or(false)?;
         if !fabric.sm && (fabric.arbitration.is_some() || fabric.congestion_control) {
-            return Err(Stop::invalid("`arbitration` and `congestion_control` are for the built-in SM"));
+            return Err(Stop::invalid(
+                "`arbitration` and `congestion_control` are for the built-in SM",
+            ));
         }
         if let Some(source) = source(options, ["partitions", "partitions_text"], folder)? {
             fabric.partitions = Some(source.parse(Partitions::parse)?);
@@ -152,13 +154,16 @@ fn links(options: Options<'_>) -> Result<Option<Option<(u32, TimingSettings)>>> 
 fn arbitration(given: Argument<'_>) -> Result<Arbitration> {
     let options = given.options(&["high", "low", "high_limit"])?;
     let table = |name| {
-        let entries = options.at(name).get::<Option<Vec<Vec<u8>>>>().ok().map(Option::unwrap_or_default);
+        let entries =
+            options.at(name).get::<Option<Vec<Vec<u8>>>>().ok().map(Option::unwrap_or_default);
         let entry = |pair: Vec<u8>| match pair[..] {
             [vl @ ..15, weight] => Some((vl, weight)),
             _ => None,
         };
-        let entries = entries.filter(|it| it.len() <= 8).and_then(|it| it.into_iter().map(entry).collect());
-        entries.ok_or_else(|| options.at(name).must_be("a list of up to 8 pairs of a VL and a weight"))
+        let entries =
+            entries.filter(|it| it.len() <= 8).and_then(|it| it.into_iter().map(entry).collect());
+        entries
+            .ok_or_else(|| options.at(name).must_be("a list of up to 8 pairs of a VL and a weight"))
     };
     let high_limit = options.at("high_limit").or(0)?;
     Ok(Arbitration { high: table("high")?, low: table("low")?, high_limit })

@@ -85,7 +85,10 @@ fn mistakes_about_traffic_are_named() {
         (r#"traffic("incats")"#, "did you mean `incast`"),
         (r#"traffic("flow", #{ from: "node1" })"#, "takes `from` and `to`"),
         (r#"traffic("flow", #{ from: "node1", to: "node1" })"#, "node1 would write to itself"),
-        (r#"traffic("flow", #{ from: "node[1-2]", to: "node3" })"#, "`from` has 2 hosts, and `to` has 1"),
+        (
+            r#"traffic("flow", #{ from: "node[1-2]", to: "node3" })"#,
+            "`from` has 2 hosts, and `to` has 1",
+        ),
         (r#"traffic("incast", #{ to: "switch1" })"#, "switch1 is a switch"),
         (r#"traffic("shift", #{ hosts: "node[1-3],node2" })"#, "node2 is in `hosts` twice"),
         (r#"traffic("shift", #{ distance: 6 })"#, "from 1 to 5"),
@@ -95,7 +98,11 @@ fn mistakes_about_traffic_are_named() {
         (r#"wait_traffic(7)"#, "there is no traffic 7"),
         (r#"expect(1, near(1, 5))"#, "a share below 1"),
     ] {
-        assert_stops(&timed(&format!("start(); {call}; expect(true);")), Verdict::Invalid, &[words]);
+        assert_stops(
+            &timed(&format!("start(); {call}; expect(true);")),
+            Verdict::Invalid,
+            &[words],
+        );
     }
     for (text, words) in [
         (r#"start(); traffic("pairs")"#, "needs timed links"),
@@ -112,7 +119,8 @@ fn mistakes_about_traffic_are_named() {
 
 #[test]
 fn the_report_plots_rates_queues_and_completion_times() {
-    let run = timed(r#"start(); wait_traffic(traffic("incast", #{ to: "node1", bytes: 1 << 20 }));"#);
+    let run =
+        timed(r#"start(); wait_traffic(traffic("incast", #{ to: "node1", bytes: 1 << 20 }));"#);
     let page = Report::page(&run);
     assert_eq!(page.matches("<figure").count(), 4);
     for words in ["node2 → node1", "switch1 port 1, VL0", "5 flows: median", "1: incast"] {

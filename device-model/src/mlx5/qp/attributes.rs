@@ -37,7 +37,13 @@ fn path(path: &Path) -> transport::Path {
         port: PORT,
         pkey_index: path.pkey_index(),
         ack_timeout: path.ack_timeout(),
-        route: Route { dlid: path.dlid(), sl: path.sl(), path_bits: path.path_bits(), rate, global },
+        route: Route {
+            dlid: path.dlid(),
+            sl: path.sl(),
+            path_bits: path.path_bits(),
+            rate,
+            global,
+        },
     }
 }
 

@@ -15,6 +15,11 @@ use crate::network::discard::Discard;
 use crate::network::node::Node;
 use crate::timing::{NEVER, NONE, Pace, Picos};
 
+#[allow(clippy::cast_possible_truncation, reason = "a header is short")]
+const RETH_LEN: u16 = Reth::SIZE as u16;
+#[allow(clippy::cast_possible_truncation, reason = "a notice has no payload")]
+const NOTICE_LEN: u16 = Packet::CNP_LEN as u16;
+
 /// A stream of RDMA writes. Its packets have the size of RC's, but nothing acknowledges them, and
 /// what the fabric drops is not sent again. Start from [`Flow::new`] and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,7 +163,7 @@ impl Stream {
             (false, false) => Operation::WRITE_MIDDLE,
             (false, true) => Operation::WRITE_LAST,
         };
-        let reth = if is_first { (Reth::SIZE & 0xff) as u16 } else { 0 };
+        let reth = if is_first { RETH_LEN } else { 0 };
         Flight {
             slid: self.slid,
             dlid: self.dlid,
@@ -365,7 +370,7 @@ impl Timed {
             slid: marked.dlid,
             dlid: marked.slid,
             pkey: marked.pkey,
-            len: (Packet::CNP_LEN & 0xff) as u16,
+            len: NOTICE_LEN,
             opcode: Packet::CNP_OPCODE,
             sl: marked.sl,
             vl: agent.port(at.port).vl_for(marked.sl),

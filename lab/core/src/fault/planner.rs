@@ -224,7 +224,9 @@ impl Planner<'_> {
             Fault::SlowReceiver { mbps: 0 } => {
                 refuse!("`mbps` is at least 1; `credits-withheld` stops a receiver")
             }
-            Fault::SlowReceiver { .. } if self.cluster.topology().node(node()?).kind != NodeKind::Ca => {
+            Fault::SlowReceiver { .. }
+                if self.cluster.topology().node(node()?).kind != NodeKind::Ca =>
+            {
                 refuse!("only a CA is a receiver; `link-retrain` slows a switch's link")
             }
             Fault::SlowReceiver { mbps } => Effect::SlowReceiver(mbps),

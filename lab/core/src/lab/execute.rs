@@ -66,9 +66,31 @@ impl Lab {
                 Ok(json!(cursor.read(self.event_log(), usize::MAX)))
             }
             Command::Record { kinds } => self.choose_topics(kinds.as_deref()),
-            Command::StartTraffic { pattern, from, to, hosts, bytes, distance, sl, mtu, message, mbps, after } => {
-                self.start_flows(&Request { pattern, from, to, hosts, bytes, distance, sl, mtu, message, mbps, after })
-            }
+            Command::StartTraffic {
+                pattern,
+                from,
+                to,
+                hosts,
+                bytes,
+                distance,
+                sl,
+                mtu,
+                message,
+                mbps,
+                after,
+            } => self.start_flows(&Request {
+                pattern,
+                from,
+                to,
+                hosts,
+                bytes,
+                distance,
+                sl,
+                mtu,
+                message,
+                mbps,
+                after,
+            }),
             Command::StopTraffic { id } => self.stop_flows(id),
             Command::Traffic {} => Ok(self.traffic_reports().map(|it| json!(it)).collect()),
             Command::Flows { id, count } => self.show_flows(id, most(count)),

@@ -13,8 +13,8 @@ use fabric_sim::FabricError;
 pub(crate) use self::outlet::Outlet;
 pub use self::patterns::Pattern;
 pub use self::settings::TimingSettings;
-pub(crate) use self::traffic::{Request, Started};
 pub use self::traffic::{FlowReport, TrafficId, TrafficReport};
+pub(crate) use self::traffic::{Request, Started};
 use crate::Cluster;
 
 /// How often rates and queues are sampled at first, before any slowdown.

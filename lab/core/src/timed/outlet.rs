@@ -69,7 +69,8 @@ impl Outlet {
     /// Takes a packet whose data is there, and whose VL is among those that `open` gives for its port.
     pub fn pop(&mut self, now: Time, open: impl Fn(u8) -> u16) -> Option<(u8, Packet)> {
         let lane = self.lanes.iter_mut().find(|lane| {
-            lane.packets.front().is_some_and(|it| it.0 <= now) && open(lane.port) >> lane.vl & 1 != 0
+            lane.packets.front().is_some_and(|it| it.0 <= now)
+                && open(lane.port) >> lane.vl & 1 != 0
         })?;
         let (_, packet) = lane.packets.pop_front()?;
         lane.bytes -= packet.wire_len();

@@ -185,14 +185,19 @@ impl Cluster {
             }
             _ => {}
         }
-        if let Some((port, _)) = senders.iter().zip(receivers.iter().cycle()).find(|it| it.0 == it.1)
+        if let Some((port, _)) =
+            senders.iter().zip(receivers.iter().cycle()).find(|it| it.0 == it.1)
         {
             refuse!("{} would write to itself", self.node_name(port.node));
         }
         Ok([senders, receivers].concat())
     }
 
-    pub(crate) fn start_traffic(&mut self, request: &Request, rng: &mut impl Rng) -> Result<Started> {
+    pub(crate) fn start_traffic(
+        &mut self,
+        request: &Request,
+        rng: &mut impl Rng,
+    ) -> Result<Started> {
         let (pattern, hosts) = (request.pattern, self.hosts_of(request)?);
         let [one, other, ..] = hosts[..] else {
             refuse!(state: "traffic needs two hosts with active ports, and has {}", hosts.len());
@@ -204,7 +209,10 @@ impl Cluster {
         } else if !(1..hosts.len()).contains(&distance) {
             refuse!("`distance` must be from 1 to {}", hosts.len() - 1);
         } else if first + count > MAX_FLOWS {
-            refuse!("this makes {count} flows, and the lab has room for {} more", MAX_FLOWS - first);
+            refuse!(
+                "this makes {count} flows, and the lab has room for {} more",
+                MAX_FLOWS - first
+            );
         }
         let mut flow = request.model([one, other], hosts.len())?;
         let id = |index: usize| FlowId((first + index).try_into().unwrap_or(u32::MAX));

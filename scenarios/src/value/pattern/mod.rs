@@ -12,7 +12,8 @@ use super::{Argument, last_lines, show, show_as, unknown};
 use crate::stop::{Result, Stop};
 
 /// The comparisons other than equality. Scripts hold each as a map with one field, `$NAME`.
-const TESTS: [&str; 7] = ["at_least", "at_most", "near", "containing", "matching", "one_of", "other_than"];
+const TESTS: [&str; 7] =
+    ["at_least", "at_most", "near", "containing", "matching", "one_of", "other_than"];
 
 /// The name and the operand of the test that a value holds, if it holds one.
 pub(crate) fn as_test(value: &Value) -> Option<(&str, &Value)> {
@@ -189,7 +190,9 @@ impl Pattern {
                 patterns.len() == items.len() && patterns.iter().zip(items).all(|(p, i)| p.fits(i))
             }
             (Self::Bound(bound, wrong), _) => compare(actual, bound).is_some_and(|o| o != *wrong),
-            (Self::Near(number, room), _) => actual.as_f64().is_some_and(|it| (it - number).abs() <= *room),
+            (Self::Near(number, room), _) => {
+                actual.as_f64().is_some_and(|it| (it - number).abs() <= *room)
+            }
             (Self::Containing(pattern), Value::Array(items)) => {
                 items.iter().any(|i| pattern.fits(i))
             }
