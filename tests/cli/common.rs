@@ -51,6 +51,14 @@ impl Background {
         started
     }
 
+    /// Starts `serve`, which prints nothing for a lab with no hosts, and waits until it listens.
+    pub fn once_it_serves(command: &mut Command) -> Self {
+        let mut started = Self(command.stderr(Stdio::piped()).spawn().unwrap());
+        let mut log = BufReader::new(started.0.stderr.as_mut().unwrap()).lines();
+        assert!(log.any(|line| line.unwrap().contains("serving in")), "{command:?} has ended");
+        started
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.0), signal).unwrap();
     }

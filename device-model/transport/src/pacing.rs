@@ -38,10 +38,10 @@ impl Spacing {
         Time::from_nanos(self.0.div_ceil(PICOS_PER_NANO).try_into().unwrap_or(u64::MAX))
     }
 
-    /// A packet starts now. If it has waited, the rounding of that wait is made up.
+    /// A packet starts now. A short wait for its turn is made up, but idle time is not saved.
     fn charge(&mut self, now: Time, picos: u128) {
         let start = u128::from(now.as_nanos()) * PICOS_PER_NANO;
-        self.0 = if self.ready_at() < now { start } else { self.0 } + picos;
+        self.0 = if self.0 + picos <= start { start } else { self.0 } + picos;
     }
 }
 

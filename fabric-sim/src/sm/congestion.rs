@@ -15,8 +15,8 @@ const PACKET_SIZE: u8 = 8;
 const MARKING_RATE: u16 = 10;
 const TIMER: u16 = 75;
 const INCREASE: u8 = 1;
-/// Each step of the table adds a quarter of a packet's time.
-const SHIFT: u8 = 2;
+/// The table counts in eighths of a packet's time.
+const SHIFT: u8 = 3;
 
 impl SubnetManager {
     pub(super) fn plan_congestion_control(&mut self, at: usize) {
@@ -68,7 +68,9 @@ fn table(block: u8) -> CongestionControlTable {
     let limit = BLOCK * u16::from(CongestionControlTable::BLOCKS) - 1;
     let mut table = CongestionControlTable::default().with_limit(limit);
     for index in (u16::from(block) * BLOCK..).take(BLOCK.into()) {
-        table.set_entry(index, TableEntry::default().with_shift(SHIFT).with_multiplier(index));
+        // Its steps widen, so the first spare a victim and the last hold 80 senders back.
+        let multiplier = index + index * index / 32;
+        table.set_entry(index, TableEntry::default().with_shift(SHIFT).with_multiplier(multiplier));
     }
     table
 }

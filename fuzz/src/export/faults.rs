@@ -24,6 +24,11 @@ pub(super) struct Trigger {
     pub nth: u32,
 }
 
+/// A script's integers are signed, so a greater one goes as text.
+fn unsigned(value: u64) -> Value {
+    i64::try_from(value).map_or_else(|_| format!("{value:#x}").into(), Value::from)
+}
+
 impl Fault {
     pub fn call(&self) -> String {
         let fields = self.fields.as_object().into_iter().flatten();
@@ -73,13 +78,14 @@ impl Trigger {
                 }
                 Change::Lose => ("command-hangs", json!({})),
                 Change::DelayUs(micros) => ("command-late", delay(micros)),
-                Change::Output(value) => {
-                    ("command-altered", json!({ "field": "immediate", "value": value }))
-                }
+                Change::Output(value) => (
+                    "command-altered",
+                    json!({ "field": "immediate", "value": unsigned(value.cast_unsigned()) }),
+                ),
                 Change::Set { bit, width, value } => {
                     let field = output_field(family, opcode, bit, width)?;
                     let value = value.cast_unsigned() & (u64::MAX >> (64 - width));
-                    ("command-altered", json!({ "field": field, "value": value.cast_signed() }))
+                    ("command-altered", json!({ "field": field, "value": unsigned(value) }))
                 }
                 _ => return None,
             };

@@ -150,10 +150,10 @@ fn a_lane_with_no_credits_holds_up_no_other_and_uses_up_its_retries() {
         let [stuck, peer] = link(&mut rig, [0, 1], usual().ack_timeout(8));
         let free = link(&mut rig, [0, 1], usual().path(Path::default().sl(1)));
         rig.control("inject credits-withheld node=switch1 port=1 vl=0");
-        (0..8).for_each(|_| rig.post(stuck, write(stuck, peer, 4096)));
-        (0..8).for_each(|_| rig.post(stuck, write(stuck, peer, BYTES)));
+        // Each asks for an ACK, which starts the timer.
+        (0..32).for_each(|_| rig.post(stuck, write(stuck, peer, 4096)));
         assert_near(&rates(&mut rig, &[free], 16384, 200), &[31.5], 0.03);
-        let statuses = Vec::from_iter((0..16).map(|_| rig.next(stuck).status));
+        let statuses = Vec::from_iter((0..32).map(|_| rig.next(stuck).status));
         assert!(statuses.contains(&Status::RetriesExceeded), "{statuses:?}");
     }
 }

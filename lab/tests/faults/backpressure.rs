@@ -40,7 +40,7 @@ fn withheld_credits_stop_their_lane_until_the_last_fault_ends_and_lose_nothing()
     assert_near(rate(&mut bench, 1), 31.8);
     assert_eq!(column(&bench.ctl("traffic"), "lost"), json!([0, 0, 0, 0, 0]));
     let told = bench.ctl("diagnoses code=congestion-root").to_string();
-    assert!(told.contains("node2 port 1 returns no credits"), "{told}");
+    assert!(told.contains(r#"node2\" port 1 returns no credits"#), "{told}");
 }
 
 #[test]

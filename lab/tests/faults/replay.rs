@@ -84,7 +84,10 @@ fn events(lab: &Lab) -> Vec<Event> {
 
 fn views(lab: &mut Lab) -> Vec<Value> {
     let views = ["qps", "counters", "diagnoses", "faults", "ports", "regions"];
-    views.map(|view| lab.execute(view.parse().unwrap()).unwrap().into()).into()
+    let mut views = views.map(|view| Value::from(lab.execute(view.parse().unwrap()).unwrap()));
+    // This count is in the host's memory, of which a replay has only what the card has read.
+    views[0].as_array_mut().unwrap().iter_mut().for_each(|qp| qp["receives"] = Value::Null);
+    views.into()
 }
 
 fn connected(lab: Lab, bytes: u32, attributes: QpAttributes) -> (Testbed, [Endpoint; 2]) {
@@ -106,6 +109,7 @@ fn fill(bed: &mut Testbed, end: Endpoint, bytes: u32, seed: u64) {
 
 /// Writes under faults, with a gate and a filter that no replay could guess, until the cable goes.
 fn troubled(mut lab: Lab) -> Testbed {
+    lab.read(CardId(1), Region::Config, 0, &mut [0; 4]);
     let mut asked = 0;
     let gate = move |_, _| {
         asked += 1;

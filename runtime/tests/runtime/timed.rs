@@ -64,7 +64,7 @@ fn the_labs_clock_never_passes_the_wall_clock() {
 #[test]
 fn a_host_that_cannot_keep_up_says_so_and_causes_no_retry() {
     // Each stall is a thousand times as long as the wait for an ACK.
-    let ([lab, wall], codes) = write(1 << 20, 1, 3, Duration::from_millis(33));
+    let ([lab, wall], codes) = write(8 << 20, 1, 3, Duration::from_millis(33));
     assert!(lab < wall / 2, "{lab:?} in {wall:?}");
     assert_eq!(codes, ["host-too-slow"]);
 }

@@ -5,6 +5,7 @@ start();
 let lanes = [0, 1, 2].map(|sl| traffic("flow", #{ from: `node${sl + 1}`, to: "node4", sl: sl, mtu: 4096 }));
 sleep("100us");
 let gbps = rates(lanes, "3ms");
-let shares = gbps.map(|own| own / (gbps[0] + gbps[1] + gbps[2]));
+let all = gbps[0] + gbps[1] + gbps[2];
+let shares = gbps.map(|own| own / all);
 print(shares);
 expect(shares, [near(1.0 / 6, 0.01), near(2.0 / 6, 0.01), near(3.0 / 6, 0.01)]);

@@ -9,9 +9,9 @@ launch("node3", `printf 'qos_vlarb_high 0:200\nqos_vlarb_low 1:100,2:50\n' >opti
 a.wait_ports();
 b.wait_ports();
 
-for case in [[2, "OK"], [3, "RETRIES_EXCEEDED"]] {
+for lane in [[2, "OK"], [3, "RETRIES_EXCEEDED"]] {
     let client = a.qp();
-    connect(client, b.qp(), #{ sl: case[0], timeout: 12, retry: 1 });
+    connect(client, b.qp(), #{ sl: lane[0], ack_timeout: 12, retries: 1 });
     client.post_send(#{ op: "WRITE", data: "x" });
-    client.wait_completion(#{ status: case[1] });
+    client.wait_completion(#{ status: lane[1] });
 }

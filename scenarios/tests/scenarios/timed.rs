@@ -75,7 +75,8 @@ fn a_static_rate_holds_a_connection_back() {
         let posted = now();
         client.post_send(#{ op: "WRITE", length: 1 << 20 });
         client.wait_completion();
-        expect((1 << 20) * 8e-9 / (now() - posted), near(7.9, 0.01));"#,
+        // Ten of FDR's nominal 56 Gb/s, of which 53.9 are payload.
+        expect((1 << 20) * 8e-9 / (now() - posted), near(53.9 * 10 / 56, 0.01));"#,
     ));
 }
 

@@ -25,7 +25,8 @@ pub fn under_opensm(folder: &Path, topology: &str, options: &str, script: &str) 
         {script}"
     );
     let mut tool = Command::new(HCASIM);
-    tool.args(["tool", "--topology", topology, "--sm", "none", "--", "sh", "-ec", &script]);
+    tool.args(["tool", "--topology", topology, "--sm", "none", "--control", "lab"]);
+    tool.args(["--", "sh", "-ec", &script]);
     let output = tool.current_dir(folder).env_remove("SIM_HOST").output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }

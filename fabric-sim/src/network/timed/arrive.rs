@@ -162,7 +162,8 @@ impl Timed {
         let drained = port.rare.drained_at.max(self.now) + port.rare.drain.time(flight.len.into());
         let done = flight.tail.max(drained).max(host.receive(&flight, self.now));
         port.rare.drained_at = done;
-        let latency = host.latency;
+        // A card checks a packet's CRC before it writes the payload to memory.
+        let written = done.max(flight.tail + host.bus_time(&flight)) + host.latency;
         self.return_credit(id, done);
         // The moment of a flow's middle packet matters to nobody, which saves its event.
         if flight.kind == Kind::Data
@@ -172,7 +173,7 @@ impl Timed {
         {
             self.deliver(nodes, id, input);
         } else {
-            self.calendar.push(done + latency, Event::Deliver { flight: id, port: input });
+            self.calendar.push(written, Event::Deliver { flight: id, port: input });
         }
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Lane {
     pub expired: u8,
     /// Whether a deadlock that holds it has been found since it last sent.
     pub is_explained: bool,
+    /// Whether its queue has passed the threshold for marking, and has yet to drain.
+    pub is_congested: bool,
     pub withheld: i32,
     /// Since when it has always had a packet.
     pub busy_since: Picos,
@@ -194,7 +196,7 @@ impl Host {
 
     #[inline(always)]
     pub fn count_sent(&mut self, flight: &Flight, start: Picos) {
-        self.send_at = start + self.bus.time(flight.payload.into());
+        self.send_at = start + self.bus_time(flight);
         let operation = flight.operation();
         if self.message_gap != 0
             && !operation.is_response()
@@ -209,10 +211,15 @@ impl Host {
         }
     }
 
-    /// When a flight whose head arrives now has crossed the bus.
+    #[inline(always)]
+    pub fn bus_time(&self, flight: &Flight) -> Picos {
+        self.bus.time(flight.payload.into())
+    }
+
+    /// When the bus has had the time for a flight whose head arrives now.
     #[inline(always)]
     pub fn receive(&mut self, flight: &Flight, now: Picos) -> Picos {
-        self.received_at = self.received_at.max(now) + self.bus.time(flight.payload.into());
+        self.received_at = self.received_at.max(now) + self.bus_time(flight);
         self.received_at
     }
 

@@ -59,7 +59,7 @@ impl Timed {
         port.backlog |= 1 << vl;
         let lane = &mut port.lanes[usize::from(vl)];
         if lane.queues.is_empty() {
-            (lane.sent_at, lane.busy_since) = (now, now);
+            (lane.sent_at, lane.busy_since, lane.is_congested) = (now, now, false);
         }
         let input = if is_flows_own { NONE } else { flight.input.into() };
         lane.queues.push(&mut self.flights, input, id);
@@ -181,17 +181,20 @@ impl Timed {
     /// credit is only a victim of congestion further on.
     #[inline(never)]
     fn mark(&mut self, node: &mut Node, id: u32, number: u32, duration: Picos) {
-        let (flight, port) = (&mut self.flights[id], &mut self.ports[number as usize]);
+        let (flight, port) = (&self.flights[id], &mut self.ports[number as usize]);
         let (Some(marking), lane) = (port.marking, &mut port.lanes[usize::from(flight.vl)]) else {
             return;
         };
         let (setting, blocks) = (marking.setting, flight.blocks());
-        let sixteenths = u32::from(16 - setting.threshold());
-        if lane.queued * 16 <= sixteenths * self.capacity.cast_unsigned()
-            || lane.credits < blocks.into() && !marking.as_victim
-        {
+        let limit = u32::from(16 - setting.threshold()) * self.capacity.cast_unsigned() / 16;
+        // Two packets from each input may meet by chance, and hold nobody back.
+        let heads = lane.queues.heads().map(|head| 2 * u32::from(self.flights[head].blocks()));
+        // It ends only with the queue. Otherwise marks would spare the input that hovers at the limit.
+        lane.is_congested = lane.is_congested || lane.queued > limit + heads.sum::<u32>();
+        if !lane.is_congested || lane.credits < blocks.into() && !marking.as_victim {
             return;
         }
+        let flight = &mut self.flights[id];
         lane.congested += duration;
         port.rare.congested += duration;
         if blocks >= setting.packet_size()

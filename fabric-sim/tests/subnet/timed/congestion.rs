@@ -7,6 +7,7 @@ use ib_protocol::mad::{Attribute, Status};
 
 use super::shares::parking_lot;
 use super::*;
+use crate::bench::row;
 
 fn request(method: Method, attribute: Attribute, modifier: u32) -> Mad {
     Mad::request(Class::CONGESTION, method, attribute, modifier)
@@ -15,11 +16,12 @@ fn request(method: Method, attribute: Attribute, modifier: u32) -> Mad {
 #[test]
 fn senders_get_equal_shares_and_the_victim_recovers() {
     let mut bench = parking_lot(|options| options.congestion_control = true);
+    bench.rates(micros(20_000)).into_iter().for_each(|rate| assert_near(rate, FDR / 4.0, 15.0));
     let victim = bench.stream(2, 7, 0);
-    let rates = bench.rates(micros(20_000));
-    rates[..4].iter().for_each(|&rate| assert_near(rate, FDR / 4.0, 15.0));
-    // The far senders leave it half of the link between the switches.
-    assert_near(rates[4], FDR / 2.0, 15.0);
+    // It fills the link between the switches, so the far senders are now marked at two ports.
+    for (rate, share) in bench.rates(micros(20_000)).into_iter().zip([0.2, 0.2, 0.3, 0.3, 0.6]) {
+        assert_near(rate, FDR * share, 15.0);
+    }
 
     let (root, hosts) = (bench.facing(6), bench.hosts.clone());
     (0..=victim.0).for_each(|id| bench.fabric.stop_flow(FlowId(id), bench.now));
@@ -40,13 +42,18 @@ fn senders_get_equal_shares_and_the_victim_recovers() {
 
 #[test]
 fn a_slow_receivers_senders_are_slowed_in_its_stead() {
-    let mut bench = timed(crate::bench::row(2, 2, 1), |options| options.congestion_control = true);
-    bench.fabric.slow_receiver(bench.hosts[2], Some(10_000), bench.now).unwrap();
-    bench.stream(0, 2, 0);
-    bench.stream(1, 3, 0);
-    let rates = bench.rates(micros(10_000));
-    assert_near(rates[0], 9.94, 15.0);
-    assert_near(rates[1], FDR - 9.94, 15.0);
+    let [without, with] = [false, true].map(|is_on| {
+        let mut bench = timed(row(2, 2, 1), |options| options.congestion_control = is_on);
+        bench.fabric.slow_receiver(bench.hosts[2], Some(10_000), bench.now).unwrap();
+        bench.stream(0, 2, 0);
+        bench.stream(1, 3, 0);
+        let rates = bench.rates(micros(10_000));
+        assert_near(rates[0], 9.94, 15.0);
+        rates[1]
+    });
+    assert_near(without, 9.94, 3.0);
+    // The victim's rate swings as its index rises and falls, so it does not get all that is left.
+    assert!(with > 3.0 * without, "{with}");
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn a_host_adds_its_latency_and_its_limits() {
     let mut bench = timed(generate("star:8"), |options| options.timing.host = host);
     let packet = bench.flow(0, 1, 4, |_| {});
     bench.settle();
-    assert_eq!(bench.duration(packet).as_nanos(), 7 + 2 * 10 + 130 + 700);
+    assert_eq!(bench.duration(packet).as_nanos(), 7 + 2 * 10 + 130 + 1 + 700);
     for fast in [3, 4] {
         bench.fabric.set_host_timing(bench.hosts[fast].node, HostTiming::default()).unwrap();
     }

@@ -64,7 +64,9 @@ fn a_lane_with_no_turn_carries_nothing_and_harms_no_other() {
 fn withheld_credits_stop_one_lane_and_lose_nothing_if_they_come_back_in_time() {
     let mut bench = plain("star:3");
     bench.fabric.withhold_credits(bench.hosts[2], 1 << 1, bench.now).unwrap();
-    let flows = [0, 1].map(|sl| bench.flow(sl.into(), 2, 1 << 20, |flow| flow.sl = sl));
+    let held = bench.flow(1, 2, 1 << 20, |flow| flow.sl = 1);
+    bench.pass(micros(50));
+    let flows = [bench.flow(0, 2, 1 << 20, |_| {}), held];
     bench.pass(micros(200_000));
     let delivered = |bench: &Bench| flows.map(|id| bench.fabric.flow(id).unwrap().delivered);
     assert_eq!(delivered(&bench), [1 << 20, 15 * 4096]);

@@ -247,7 +247,7 @@ mod tests {
         // The questions, the shadow and the digests are part of the stored format.
         let notes = digest_of(&first.lock().notes.entry);
         let memory = u32::from_be_bytes(first.lock().digests()[Aspect::Memory as usize]);
-        assert_eq!((notes, memory), (0, 0));
+        assert_eq!((notes, memory), (8_645_775_657_008_532, 152_020_458));
 
         second.lock().notes.entry = first.lock().notes.entry.clone();
         second.lock().notes.begin(Some(0));
