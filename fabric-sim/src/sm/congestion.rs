@@ -68,7 +68,7 @@ fn table(block: u8) -> CongestionControlTable {
     let limit = BLOCK * u16::from(CongestionControlTable::BLOCKS) - 1;
     let mut table = CongestionControlTable::default().with_limit(limit);
     for index in (u16::from(block) * BLOCK..).take(BLOCK.into()) {
-        // Its steps widen, so the first spare a victim and the last hold 80 senders back.
+        // Its steps widen, so the first spare a victim and the last slow a sender 80-fold.
         let multiplier = index + index * index / 32;
         table.set_entry(index, TableEntry::default().with_shift(SHIFT).with_multiplier(multiplier));
     }
