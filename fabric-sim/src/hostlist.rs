@@ -66,6 +66,18 @@ fn number(digits: &str) -> Option<u64> {
     digits.parse().ok().filter(|_| is_plain)
 }
 
+/// Sorted numbers as they stand between brackets, such as `01-16,20`.
+pub(crate) fn ranges(numbers: &[&str]) -> String {
+    let follows = |a: &&str, b: &&str| {
+        number(a).is_some_and(|number| format!("{:0width$}", number + 1, width = a.len()) == *b)
+    };
+    let ranges = numbers.chunk_by(follows).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.concat(),
+    });
+    Vec::from_iter(ranges).join(",")
+}
+
 /// Names as one short list. Only the last number of a name's first word is folded.
 pub fn fold(names: &[String]) -> String {
     let mut alike = BTreeMap::<(&str, &str), Vec<&str>>::new();
@@ -84,16 +96,9 @@ pub fn fold(names: &[String]) -> String {
     for ((prefix, suffix), mut numbers) in alike {
         numbers.sort_unstable_by_key(|digits| (digits.len(), *digits));
         numbers.dedup();
-        let follows = |a: &&str, b: &&str| {
-            number(a).is_some_and(|number| format!("{:0width$}", number + 1, width = a.len()) == *b)
-        };
-        let ranges = numbers.chunk_by(follows).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run.concat(),
-        });
         words.push(match numbers[..] {
             [only] => format!("{prefix}{only}{suffix}"),
-            _ => format!("{prefix}[{}]{suffix}", Vec::from_iter(ranges).join(",")),
+            _ => format!("{prefix}[{}]{suffix}", ranges(&numbers)),
         });
     }
     words.join(",")

@@ -34,6 +34,9 @@ class LabFailed(Error):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (str(self), self.status)
+
 
 class CommandFailed(Error):
     """A command in a guest has ended with another `status` than 0, or too early."""
@@ -42,6 +45,9 @@ class CommandFailed(Error):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (str(self), self.status)
+
 
 class CommandLost(Error):
     """A command did not get to its end. `cause` says why, such as `powered-off`."""
@@ -49,3 +55,6 @@ class CommandLost(Error):
     def __init__(self, message: str, cause: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (str(self), self.cause)

@@ -73,11 +73,13 @@ def _lists(loan: Loan) -> Iterator[tuple[str, list[str], bool]]:
 
 
 def _save_capture(loan: Loan, path: Path) -> str:
+    path.unlink(missing_ok=True)
     try:
         capture = loan.lab.capture()
     except Refused as refusal:
-        path.unlink(missing_ok=True)
         return f"no capture: {refusal}"
+    # It holds the guests' data.
+    path.touch(0o600, exist_ok=False)
     path.write_bytes(capture.pcap)
     return (
         f"{path}: {'all' if capture.complete else 'the last'} {capture.packets} packets"

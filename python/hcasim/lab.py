@@ -45,6 +45,14 @@ def flags(options: Mapping[str, object]) -> list[str]:
     return words
 
 
+def _clear_away(directory: Path, error: BaseException) -> None:
+    """Removes a failed lab's folder, unless it has a recording of the failure."""
+    if (directory / RECORDING).exists():
+        error.add_note(f"The lab's recording is {directory / RECORDING}")
+    else:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
 class Lab:
     """A lab whose guests are up. As a context manager, it ends a lab that `up` has started."""
 
@@ -89,8 +97,8 @@ class Lab:
                 raise LabFailed(
                     f"the lab did not start:\n{ended.stderr}", ended.returncode
                 )
-        except BaseException:
-            shutil.rmtree(directory)
+        except BaseException as error:
+            _clear_away(Path(directory), error)
             raise
         lab = cls(directory)
         lab._is_own = True
@@ -100,17 +108,20 @@ class Lab:
     def down(self) -> None:
         """Ends the lab. It is an error if `hcasim down` would fail, as after a kernel's report."""
         __tracebackhide__ = True
+        is_own, self._is_own = self._is_own, False
         try:
             with self._control.connect() as connection:
                 conclusion = connection.ask({"command": "down"}, timeout=None)
-        finally:
-            if self._is_own:
-                self._is_own = False
-                shutil.rmtree(self.directory, ignore_errors=True)
-        if conclusion["status"] != 0:
-            raise LabFailed(
-                f"the lab has failed:\n{conclusion['report']}", conclusion["status"]
-            )
+            if conclusion["status"] != 0:
+                raise LabFailed(
+                    f"the lab has failed:\n{conclusion['report']}", conclusion["status"]
+                )
+        except BaseException as error:
+            if is_own:
+                _clear_away(Path(self.directory), error)
+            raise
+        if is_own:
+            shutil.rmtree(self.directory, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self

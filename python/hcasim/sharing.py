@@ -1,5 +1,6 @@
 """Lends labs to tests, and keeps those that a test has left as it found them."""
 
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from operator import itemgetter
@@ -97,6 +98,8 @@ def discard(lab: Lab) -> None:
     """Ends a lab whose problems a test has been told of."""
     with suppress(Error):
         lab.down()
+    # The test has its own copy of any recording.
+    shutil.rmtree(lab.directory, ignore_errors=True)
 
 
 def _without(problems: list[Row], known: list[Row]) -> list[Row]:

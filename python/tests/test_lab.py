@@ -1,5 +1,6 @@
 """The package against real guests: node1 has an mlx4 card, and node2 an mlx5 card."""
 
+import pickle
 import signal
 
 import hcasim
@@ -108,3 +109,9 @@ def test_a_guest_that_loses_its_power_boots_afresh(lab):
     two.wait_console("Linux version")
     two.run("test ! -e /tmp/before")
     one.run("ping -c 1 -w 30 node2")
+
+
+def test_errors_cross_between_processes():
+    for error in [hcasim.CommandFailed("x", 1), hcasim.CommandLost("x", "powered-off")]:
+        again = pickle.loads(pickle.dumps(error))
+        assert (type(again), str(again), vars(again)) == (type(error), "x", vars(error))

@@ -33,6 +33,8 @@ const TIMER_GRACE_TURNS: u32 = 16;
 /// turn afterwards, so only interrupts and completions come late.
 const ROUNDS_A_TURN: usize = 256;
 const MIN_TIMED_SLEEP: Duration = Duration::from_micros(50);
+/// A round can hold thousands of events, and guests and clients wait meanwhile.
+const MAX_TIMED_TURN: Duration = Duration::from_millis(1);
 const EVENTS_A_TURN: usize = 64;
 
 /// The owner and keys of the loop's own descriptors.
@@ -196,8 +198,15 @@ impl Runtime {
 
     /// Runs timed links towards the wall clock.
     fn catch_up(&mut self, slowdown: u32) {
-        let wall = self.wall_time();
-        self.is_behind = !self.lab.catch_up(self.lag.target(wall), ROUNDS_A_TURN);
+        let begun = self.wall_time();
+        let (target, mut wall) = (self.lag.target(begun), begun);
+        for _ in 0..ROUNDS_A_TURN {
+            self.is_behind = !self.lab.catch_up(target, 1);
+            wall = self.wall_time();
+            if !self.is_behind || wall - begun >= MAX_TIMED_TURN {
+                break;
+            }
+        }
         let lost =
             if self.is_behind { self.lag.give_up(wall, self.lab.now()) } else { Duration::ZERO };
         // An SM's long sweep also holds the clock up, and misleads nobody.

@@ -11,7 +11,12 @@ const ROWS: usize = 100;
 /// `picture` is an SVG document, in which all of the user's text is escaped.
 pub fn render(title: &str, report: &Report, picture: &str) -> String {
     let title = format!("Routing of {}", printable(title));
+    let is_mended = report.without.is_some() && report.rerouting.as_deref() == Some("mend");
     let (class, verdict) = match report.is_sound() {
+        true if report.multicast_trees.iter().any(|tree| !tree.cut_members.is_empty()) => {
+            ("bad", "a multicast member is cut off")
+        }
+        true if is_mended => ("good", "every pair is joined, with no loop among the kept routes"),
         true => ("good", "every pair is joined, with no loop"),
         false if report.unreachable_pairs > 0 => ("bad", "unreachable pairs"),
         false => ("bad", "a loop"),

@@ -102,6 +102,8 @@ pub fn summary(report: &Report) -> Vec<Vec<String>> {
             "Most routes on a link",
             format!("{most}{before}; a host's link has {host}")
         ));
+        let before = was(&|it| format!("{:.2}", it.max_load_before));
+        rows.push(row!("Highest load", format!("{:.2}{before}", report.max_load)));
         rows.push(row!("Oversubscribed links", report.oversubscribed_links));
     }
     let before = was(&|it| percent(it.effective_bisection_before));
@@ -110,6 +112,7 @@ pub fn summary(report: &Report) -> Vec<Vec<String>> {
     let trees = &report.multicast_trees;
     let broken = trees.iter().filter(|tree| tree.has_loop || !tree.cut_members.is_empty()).count();
     rows.push(match trees.len() {
+        0 if !report.has_multicast_tables => row!("Multicast trees", "none in these dumps"),
         0 => row!("Multicast trees", "none"),
         trees => row!("Multicast trees", format!("{trees}, of which {broken} broken")),
     });
@@ -199,7 +202,7 @@ fn failure_section(failures: &[FailureOutcome], most: usize) -> Section {
     let mut places = std::collections::HashMap::new();
     for failure in failures {
         // The loads tell apart those that cut nothing.
-        let load = (failure.cut_pairs == 0).then_some(failure.max_routes_per_link);
+        let load = (failure.cut_pairs == 0).then_some(failure.max_load.to_bits());
         let key = (&failure.kind, failure.cut_pairs, failure.credit_loop, load);
         let place = *places.entry(key).or_insert(alike.len());
         match alike.get_mut(place) {
@@ -207,12 +210,20 @@ fn failure_section(failures: &[FailureOutcome], most: usize) -> Section {
             None => alike.push((failure, 0)),
         }
     }
-    let heading =
-        &["Kind", "Failure", "Cut", "Hit", "Moved", "Most routes", "Credit loop", "Others like it"];
+    let heading = &[
+        "Kind",
+        "Failure",
+        "Cut",
+        "Hit",
+        "Moved",
+        "Highest load",
+        "Credit loop",
+        "Others like it",
+    ];
     section(("Single failures, worst first", heading), &alike, most, |(it, others)| {
         let name =
             it.peer.as_ref().map_or(it.name.clone(), |peer| format!("{} to {peer}", it.name));
-        let (routes, has_loop) = (it.max_routes_per_link, yes_or_no(it.credit_loop));
-        row!(it.kind, name, it.cut_pairs, it.hit_pairs, it.moved_pairs, routes, has_loop, others)
+        let (load, has_loop) = (format!("{:.2}", it.max_load), yes_or_no(it.credit_loop));
+        row!(it.kind, name, it.cut_pairs, it.hit_pairs, it.moved_pairs, load, has_loop, others)
     })
 }

@@ -63,6 +63,11 @@ pub fn run(args: &ExportArgs) -> anyhow::Result<Status> {
         println!("{}", printable(&path.to_string_lossy()));
     }
     if let Err(why) = &export.scenario {
+        // An earlier export's would not be of this report.
+        if scenario.is_file() {
+            std::fs::remove_file(&scenario)
+                .with_context(|| format!("cannot remove {}", scenario.display()))?;
+        }
         eprintln!("hcasim: there is no scenario for a stock kernel, because {why}");
     }
     Ok(Status::Success)

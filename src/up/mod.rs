@@ -63,7 +63,8 @@ pub fn run(mut args: UpArgs) -> anyhow::Result<Status> {
 fn start(directory: &Path) -> anyhow::Result<Status> {
     let (mut log, errors) = Log::create(directory)?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).arg("--daemon").stdout(Stdio::piped()).stderr(errors);
+    let words = std::env::args_os().skip(1).filter(|word| word != "--");
+    command.args(words).arg("--daemon").stdout(Stdio::piped()).stderr(errors);
     // So Ctrl-C ends a lab that is still booting.
     qemu_glue::end_with_this_thread(&mut command, Signal::TERM);
     let mut daemon = command.spawn().context("cannot start the lab's process")?;

@@ -145,7 +145,13 @@ fn bad_files_and_clashing_names_are_refused_and_nothing_is_lost() {
     let good = folder.read("r.rec");
     let mut flipped = good.clone();
     flipped[good.len() - 40] ^= 1;
+    // The second block's length, after the first line, the frame's header and the first block.
+    let first = u32::from_le_bytes(good[26..30].try_into().unwrap()) & !(1 << 31);
+    let mut stretched = good.clone();
+    stretched[34 + first as usize + 2] = 3;
     for (bytes, cause) in [
+        (&stretched[..], "a block runs past its end"),
+        (&good.repeat(2), "other data follows its end"),
         (&b""[..], "it is not a recording of hcasim"),
         (b"hcasim recording 2\n", "format 2, and this hcasim reads only format 1"),
         (&good[..100], "it ends within its header"),
@@ -177,4 +183,13 @@ fn a_replay_that_diverges_says_so_and_fails() {
     let (_, said) = folder.run("replay r.rec --report page", 1);
     assert_has(&said, "in input 1 (a read of config at 0x2 of node1): the lab's replies differ");
     assert_has(&String::from_utf8(folder.read("page/index.html")).unwrap(), "diverges");
+}
+
+#[test]
+fn a_recording_that_is_still_written_is_not_replaced() {
+    let folder = Folder::with_run("connectx3", "--record r.rec");
+    let _lab =
+        Background::once_it_serves(&mut folder.command("serve --socket-dir lab --record r.rec"));
+    let refusal = folder.run("serve --socket-dir other --record r.rec", 2).1;
+    assert_has(&refusal, "another hcasim is still writing it");
 }

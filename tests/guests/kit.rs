@@ -54,7 +54,9 @@ fn gdbserver_holds_a_program_for_a_debugger_and_then_runs_it() {
         let debugger = "exec 3<>/dev/tcp/node2/2345
             for request in '$?#3f' '+$c#63'; do
                 printf %s \"$request\" >&3; read -r -d '#' answer <&3; echo \"$answer\"
-            done";
+                read -r -N 2 checksum <&3
+            done
+            printf + >&3";
         let server = "gdbserver --once --no-startup-with-shell :2345 /usr/bin/ibv_devices";
         let [answers, printed] =
             client_and_server((one, debugger), (two, server), Listener::Tcp(2345));

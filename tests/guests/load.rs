@@ -13,7 +13,7 @@ use crate::pingpong::pingpong;
 
 const GUESTS: usize = 8;
 /// A starved guest's kernel says so.
-const SLOW_HOST: &[&str] = &["hrtimer: interrupt took", "clocksource", "sched: "];
+const SLOW_HOST: &[&str] = &["clocksource", "sched: "];
 
 /// They boot at once, so on few cores their drivers are slow to start, and must still get links.
 #[test]

@@ -2,7 +2,7 @@
 
 use ib_protocol::link::Speed;
 
-use super::{Family, Profile};
+use super::{CardTiming, Family, Profile};
 use crate::connectx::UNIT;
 
 /// The settings that disagree, and how.
@@ -11,6 +11,10 @@ pub(super) type Contradiction = (&'static [&'static str], &'static str);
 pub(super) fn contradiction(profile: &Profile) -> Option<Contradiction> {
     let Profile { limits, features, .. } = profile;
     let rules: [(bool, Contradiction); _] = [
+        (
+            (1..CardTiming::MIN_MESSAGES_PER_S).contains(&profile.timing.messages_per_s),
+            (&["messages_per_s"], "`messages_per_s` must be 0, or at least 100,000"),
+        ),
         (features.xrc && !features.srq, (&["xrc", "srq"], "`xrc` needs `srq`")),
         (
             features.large_send && !features.ipoib_checksum,

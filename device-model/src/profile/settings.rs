@@ -195,6 +195,11 @@ sections! {
     }
 }
 
+impl CardTiming {
+    /// ACKs wait behind a card's own requests, so a slower card would make its peers retry.
+    pub const MIN_MESSAGES_PER_S: u32 = 100_000;
+}
+
 impl Limits {
     /// The longest region or window.
     pub fn region_bytes(&self) -> u64 {

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 
 use super::failure::{self, Aftermath};
 use super::lanes::bits;
+use super::load::Scale;
 use super::report::*;
-use super::snapshot::{Forwarding, Peer, Rate, Wire, mbps};
+use super::snapshot::{Forwarding, Peer, Rate, Wire};
 use super::traffic::{Dependency, Traffic};
 use super::walk::{Cause, hops};
 use super::{Check, Snapshot, bisection, credits, multicast};
@@ -16,31 +17,6 @@ const MAX_CREDIT_LOOPS: usize = 8;
 
 fn show((width, speed): Rate) -> String {
     format!("{width} {speed}")
-}
-
-/// Turns the routes on a link into its load.
-struct Scale {
-    routes_per_host_link: u64,
-    /// That of the median host.
-    host_mbps: u32,
-}
-
-impl Scale {
-    fn new(snapshot: &Snapshot, links: &Forwarding, traffic: &Traffic) -> Self {
-        let hosts = traffic.senders.groups.iter().flatten().map(|&host| links.host_slot(host));
-        let mut rates = Vec::from_iter(hosts.clone().filter_map(|slot| snapshot.rates[slot]));
-        rates.sort_by_key(|&rate| mbps(rate));
-        let routes = hosts.filter_map(|slot| traffic.routes.get(links.far_slot(slot)?));
-        Self {
-            routes_per_host_link: routes.copied().max().unwrap_or(0),
-            host_mbps: rates.get(rates.len() / 2).copied().map_or(0, mbps),
-        }
-    }
-
-    fn load(&self, routes: u64, rate: Rate) -> f64 {
-        let share = routes as f64 / self.routes_per_host_link.max(1) as f64;
-        (100.0 * share * f64::from(self.host_mbps) / f64::from(mbps(rate))).round() / 100.0
-    }
 }
 
 impl Check {
@@ -58,13 +34,15 @@ impl Check {
         }
         let loops = credits::witnesses(snapshot, judged, chosen, &loops);
         let scale = Scale::new(snapshot, links, &traffic);
-        let load = |slot: usize| Some(scale.load(traffic.routes[slot], snapshot.rates[slot]?));
+        let load = |slot: usize| Some(scale.load(&traffic, slot, snapshot.rates[slot]?));
         let is_loop = |(cause, _): &(&Cause, _)| matches!(cause, Cause::Loop(_));
         let hops = traffic.hops.iter().enumerate().filter(|&(_, &routes)| routes > 0);
         let hosts = || snapshot.hosts.iter().zip(chosen).filter(|it| *it.1).map(|it| it.0);
         let mut multicast_trees = multicast::trees(snapshot, chosen);
         multicast_trees.truncate(most);
         let mut notes = notes(snapshot, &traffic, !loops.is_empty());
+        notes
+            .extend(kept.map(|_| "the mended routes are not searched for credit loops".to_owned()));
         notes.extend(self.blame_inner_cas([links, judged], &traffic, !loops.is_empty()));
         Report {
             switches: snapshot.switches.len(),
@@ -80,12 +58,14 @@ impl Check {
             sls: bits(traffic.sls).collect(),
             hops: hops.map(|(links, &routes)| HopCount { links, routes }).collect(),
             max_routes_per_link: traffic.max_routes(links),
+            max_load: scale.max_load(snapshot, links, &traffic),
             routes_per_host_link: scale.routes_per_host_link,
             oversubscribed_links: links.trunks().filter(|&slot| load(slot) > Some(1.0)).count(),
             links: link_loads(snapshot, links, &traffic, &scale, most),
             effective_bisection: bisection::estimate(snapshot, links, chosen),
             degraded_links: self.degraded_links(&traffic).take(most).collect(),
             multicast_trees,
+            has_multicast_tables: snapshot.has_multicast_tables,
             rerouting: None,
             without: None,
             failures: None,
@@ -108,6 +88,8 @@ impl Check {
             cut_pairs: change.cut.count,
             cut: change.cut.blocks(snapshot, &change.senders, most),
             max_routes_per_link_before: traffic.max_routes(before),
+            max_load_before: Scale::new(snapshot, before, &traffic)
+                .max_load(snapshot, before, &traffic),
             effective_bisection_before: bisection::estimate(snapshot, before, chosen),
         }
     }
@@ -232,7 +214,7 @@ fn link_loads(
 ) -> Vec<LinkLoad> {
     let mut trunks = Vec::from_iter(links.trunks().filter_map(|slot| {
         let (rate, routes) = (snapshot.rates[slot]?, traffic.routes[slot]);
-        Some((scale.load(routes, rate), routes, rate, [slot, links.far_slot(slot)?]))
+        Some((scale.load(traffic, slot, rate), routes, rate, [slot, links.far_slot(slot)?]))
     }));
     trunks.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
     let describe = |(load, routes, rate, slots): (f64, u64, Rate, [usize; 2])| {
@@ -268,7 +250,8 @@ fn draw(snapshot: &Snapshot, links: &Forwarding, traffic: &Traffic, scale: &Scal
         let rate = wire.rate.unwrap_or(wire.best);
         let routes = slots.iter().filter_map(|&slot| traffic.routes.get(slot)).copied().max();
         let routes = routes.unwrap_or(0);
-        let load = CableLoad { routes, load: scale.load(routes, rate) };
+        let [near, far] = slots.map(|slot| scale.load(traffic, slot, rate));
+        let load = CableLoad { routes, load: near.max(far) };
         let cable = Cable { ends: wire.ends, width: Some(rate.0), speed: Some(rate.1) };
         (cable, links.far_slot(slots[0]).map(|_| load))
     };

@@ -76,8 +76,9 @@ impl Failure {
 }
 
 pub(super) fn sort_worst_first(outcomes: &mut [FailureOutcome]) {
+    // No load is negative, so their bits sort as they do.
     outcomes.sort_by_key(|it| {
-        Reverse((it.cut_pairs, it.credit_loop, it.max_routes_per_link, it.hit_pairs))
+        Reverse((it.cut_pairs, it.credit_loop, it.max_load.to_bits(), it.hit_pairs))
     });
 }
 

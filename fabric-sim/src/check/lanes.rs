@@ -44,6 +44,10 @@ impl Lanes {
         (0..16).filter(|&sl| table[sl] == DROP).for_each(|sl| self.dropped |= 1 << sl);
     }
 
+    pub fn has_table(&self, slot: usize) -> bool {
+        !self.tables[slot].is_empty()
+    }
+
     #[inline]
     pub fn vl(&self, slot: usize, input: u8, sl: u8) -> u8 {
         let tables = self.tables.get(slot).map_or(&[][..], Vec::as_slice);

@@ -11,6 +11,7 @@ mod describe;
 mod dumps;
 mod failure;
 mod lanes;
+mod load;
 mod multicast;
 mod names;
 mod pairs;
@@ -24,6 +25,7 @@ pub use self::dumps::DumpReader;
 use self::failure::{Aftermath, Failure};
 pub use self::lanes::PortPaths;
 pub(crate) use self::lanes::{DROP, SlToVl};
+use self::load::Scale;
 pub use self::report::*;
 pub use self::snapshot::Snapshot;
 pub(crate) use self::snapshot::{Forwarding, Wire};
@@ -180,6 +182,10 @@ impl Check {
             report.notes.extend(aftermath.fallback);
             (report, aftermath.forwarding)
         };
+        if let Some(why) = snapshot.fallback.as_ref().filter(|_| removed.is_empty()) {
+            report.routing = Some(crate::Routing::UpDown.name().to_owned());
+            report.notes.push(why.clone());
+        }
         report.rerouting = reroutes.then(|| author.map_or("mend", |it| it.name()).to_owned());
         let mut untried = match options.each_failure {
             true => Failure::all(snapshot, &forwarding),
@@ -211,6 +217,7 @@ impl Check {
             moved_pairs: change.moved.count,
             credit_loop,
             max_routes_per_link: traffic.max_routes(after),
+            max_load: Scale::new(snapshot, after, &traffic).max_load(snapshot, after, &traffic),
         }
     }
 }

@@ -22,12 +22,14 @@ pub struct Report {
     pub sls: Vec<u8>,
     pub hops: Vec<HopCount>,
     pub max_routes_per_link: u64,
+    pub max_load: f64,
     pub routes_per_host_link: u64,
     pub oversubscribed_links: usize,
     pub links: Vec<LinkLoad>,
     pub effective_bisection: Option<f64>,
     pub degraded_links: Vec<DegradedLink>,
     pub multicast_trees: Vec<MulticastTree>,
+    pub has_multicast_tables: bool,
     /// A routing's name, or `mend`.
     pub rerouting: Option<String>,
     pub without: Option<Removal>,
@@ -96,7 +98,7 @@ pub struct LinkLoad {
     pub peer_port: u8,
     pub rate: String,
     pub routes: u64,
-    /// Its routes for its rate, as a multiple of those of a host's link.
+    /// Its pairs for its rate, as a multiple of those of a host's link.
     pub load: f64,
 }
 
@@ -129,6 +131,7 @@ pub struct Removal {
     pub cut_pairs: u64,
     pub cut: Vec<PairBlock>,
     pub max_routes_per_link_before: u64,
+    pub max_load_before: f64,
     pub effective_bisection_before: Option<f64>,
 }
 
@@ -145,4 +148,5 @@ pub struct FailureOutcome {
     /// `None` for mended tables.
     pub credit_loop: Option<bool>,
     pub max_routes_per_link: u64,
+    pub max_load: f64,
 }

@@ -142,6 +142,10 @@ pub struct Snapshot {
     rails: FxHashSet<(usize, usize)>,
     /// How the built-in SM routes, if it is the master.
     pub(crate) routing: Option<Routing>,
+    /// Why that SM has routed up-down instead.
+    pub(crate) fallback: Option<String>,
+    /// False for dumps among which is none of multicast.
+    pub(super) has_multicast_tables: bool,
     pub(crate) notes: Vec<String>,
 }
 
@@ -181,6 +185,8 @@ impl Snapshot {
             groups: BTreeMap::new(),
             rails: FxHashSet::default(),
             routing: None,
+            fallback: None,
+            has_multicast_tables: true,
             notes: Vec::new(),
         };
         for wire in wires.iter().filter(|wire| wire.rate.is_some()) {

@@ -33,6 +33,8 @@ pub(super) struct Traffic {
     pub loops: BTreeSet<(usize, usize, u16)>,
     /// By the slot of a switch's port: the routes that leave there and arrive.
     pub routes: Vec<u64>,
+    /// The same in pairs: a route counts for its share of its destination's LIDs.
+    pub pairs_on: Vec<f64>,
     /// How many routes cross each number of links.
     pub hops: Vec<u64>,
     /// A bit for each SL in use.
@@ -74,6 +76,7 @@ impl Traffic {
             causes: BTreeMap::new(),
             loops: BTreeSet::new(),
             routes: vec![0; links.host_slot(0)],
+            pairs_on: vec![0.0; links.host_slot(0)],
             hops: vec![0; links.switches + 2],
             sls: 0,
             lacking_sls: 0,
@@ -171,6 +174,7 @@ impl Traffic {
         let (flow, column) = (std::mem::take(&mut flows[at]), links.column(goal.column));
         let slot = links.slot(at, column[at]);
         self.routes[slot] += flow.routes;
+        self.pairs_on[slot] += flow.routes as f64 / snapshot.hosts[goal.host].columns.len() as f64;
         let Peer::Switch { index, port: input } = links.peers[slot] else { return };
         let (next, next_port) = (usize::from(index), column[usize::from(index)]);
         let next_slot = links.slot(next, next_port);

@@ -24,6 +24,11 @@ impl Fabric {
         self.sm.as_ref().map(|(_, sm)| sm.state)
     }
 
+    /// Why its last sweep has routed up-down, if that was not asked for.
+    pub(super) fn sm_fallback(&self) -> Option<String> {
+        self.sm.as_ref()?.1.fallback.clone()
+    }
+
     /// The agent of a switch or light node, which has its ports' state, tables and counters.
     pub fn agent(&self, node: NodeId) -> Option<&Agent> {
         self.light_agent(node).ok()

@@ -42,6 +42,7 @@ impl Fabric {
         let mut snapshot = Snapshot::new(topology, labels, wires);
         snapshot.routing =
             (self.sm_state() == Some(SmState::MASTER)).then_some(self.options.routing);
+        snapshot.fallback = snapshot.routing.and(self.sm_fallback());
 
         let lids_of = |port: &Port| {
             let lids = (0..1 << port.lmc()).map(|path| Lid(port.lid().0 | path));

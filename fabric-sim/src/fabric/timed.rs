@@ -200,6 +200,11 @@ impl Fabric {
         self.network.sample_every(interval, now);
     }
 
+    /// Seeds the choice of the packets that congested switches mark.
+    pub fn seed_marks(&mut self, seed: u64, now: Time) {
+        self.network.with_timed(now, |timed, _| timed.seed_marks(seed));
+    }
+
     /// The samples, oldest first. Past 1,024, every other one goes and the interval doubles.
     pub fn samples(&self) -> &[Sample] {
         self.timed().map_or(&[], |timed| &timed.sampler.samples)

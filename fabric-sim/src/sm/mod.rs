@@ -49,6 +49,8 @@ pub(crate) struct SubnetManager {
     next_partitions: Option<Partitions>,
     lids: Lids,
     pub state: SmState,
+    /// Why the routing of the last sweep is not the one asked for.
+    pub fallback: Option<String>,
     /// Its port's GUID, once it has asked.
     guid: Guid,
     election: election::Election,

@@ -86,7 +86,8 @@ impl SubnetManager {
         self.sa.follow(&old, &self.subnet, now);
         self.health.mark(&mut self.subnet, now);
         let router = Router::new(&mut self.subnet, self.options.routing);
-        if let Some(why) = router.fallback(&self.subnet) {
+        self.fallback = router.fallback(&self.subnet);
+        if let Some(why) = self.fallback.clone() {
             self.complain(codes::ROUTING_FALLBACK, why);
         }
         self.phase = Phase::Routing(router.into());

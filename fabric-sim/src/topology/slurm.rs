@@ -144,17 +144,11 @@ fn host_list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     };
     let mut names = Vec::from_iter(names.map(split));
     names.sort_by_key(|&(stem, digits)| (stem, digits.len(), digits));
-    let follows = |(_, a): &(&str, &str), (_, b): &(&str, &str)| {
-        a.parse().is_ok_and(|number: u32| *b == format!("{:01$}", number + 1, a.len()))
-    };
     let families = names.chunk_by(|a, b| a.0 == b.0 && !a.1.is_empty()).map(|family| {
-        let ranges = family.chunk_by(follows).map(|run| match run {
-            [(_, first), .., (_, last)] => format!("{first}-{last}"),
-            _ => run[0].1.to_owned(),
-        });
+        let numbers = Vec::from_iter(family.iter().map(|&(_, digits)| digits));
         match family {
             [(stem, digits)] => format!("{stem}{digits}"),
-            _ => format!("{}[{}]", family[0].0, Vec::from_iter(ranges).join(",")),
+            _ => format!("{}[{}]", family[0].0, crate::hostlist::ranges(&numbers)),
         }
     });
     Vec::from_iter(families).join(",")

@@ -84,7 +84,11 @@ impl Store {
     pub fn findings(&self) -> Vec<FindingSummary> {
         let files = files(&self.findings, "rhai").unwrap_or_default();
         let mut findings: Vec<_> = files.into_iter().filter_map(describe).collect();
-        findings.sort_by_cached_key(|it| (it.mode == Mode::AnyValue, it.cause.clone()));
+        let plausible = findings.iter().filter(|it| it.mode != Mode::AnyValue);
+        let plausible = Vec::from_iter(plausible.map(|it| it.cause.clone()));
+        findings.sort_by_cached_key(|it| {
+            (!plausible.contains(&it.cause), it.cause.clone(), it.mode == Mode::AnyValue)
+        });
         findings
     }
 }

@@ -200,6 +200,7 @@ fn settings_are_checked() {
         |word: &str| TimingSettings::from_words(&[word.to_owned()]).unwrap_err().to_string();
     assert!(refusal("cable_m").contains("NAME=NUMBER"));
     assert!(refusal("buffer_bytes=64").contains("from 4224 to 131072"));
+    assert!(refusal("messages_per_s=10").contains("from 100000 to"));
     assert!(refusal("latency_ns=1us").contains("`latency_ns` must be a number"));
     assert!(refusal("latency=1").contains("did you mean `latency_ns`"));
 }

@@ -69,3 +69,57 @@ fn what_cannot_work_is_refused() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+fn first_flow(bench: &mut Bench, id: u32) -> Value {
+    bench.ctl(&format!("flows id={id}"))[0].clone()
+}
+
+const MEBIBYTE: &str = "start-traffic flow from=node3 to=node2 bytes=1048576";
+
+#[test]
+fn a_slow_receiver_lets_go_of_its_buffer_when_the_fault_ends() {
+    let mut bench = timed();
+    bench.inject("slow-receiver node2 mbps=1");
+    bench.ctl(MEBIBYTE);
+    bench.pass(ms(1));
+    assert_eq!(first_flow(&mut bench, 1)["delivered"], 0);
+    bench.ctl("clear");
+    bench.pass(ms(1));
+    assert_eq!(first_flow(&mut bench, 1)["delivered"], 1 << 20);
+}
+
+#[test]
+fn a_stall_ends_with_its_link() {
+    let mut bench = timed();
+    bench.inject("credits-withheld node2");
+    bench.ctl(MEBIBYTE);
+    bench.pass(ms(2500));
+    assert_ne!(first_flow(&mut bench, 1)["lost"], 0);
+    bench.ctl("clear");
+    bench.inject("link-down node2 for=10ms");
+    bench.pass(ms(200));
+    bench.ctl(MEBIBYTE);
+    bench.pass(ms(1));
+    assert_eq!(first_flow(&mut bench, 2)["delivered"], 1 << 20);
+}
+
+#[test]
+fn a_flow_finds_its_lid_and_its_partition_when_it_starts() {
+    let mut bench = timed();
+    bench.ctl(&format!("{MEBIBYTE} after=1s"));
+    bench.ctl(&format!("{MEBIBYTE} after=1s pkey=0x7fff"));
+    bench.inject("lid-change node2 lid=99");
+    bench.ctl("load-partitions text=Default=0x7fff:ALL=limited,SELF=full;blue=0x10:ALL=full;");
+    bench.pass(ms(1100));
+    assert_eq!(column(&bench.ctl("traffic"), "delivered"), json!([1 << 20, 0]));
+}
+
+#[test]
+fn a_long_cable_is_named_at_the_sender_too() {
+    let mut bench = timed();
+    bench.ctl("set-cable node=node3 port=1 metres=10000");
+    bench.ctl(MEBIBYTE);
+    bench.pass(ms(5));
+    let told = bench.ctl("diagnoses code=congestion-root").to_string();
+    assert!(told.contains("does not cover the round trip"), "{told}");
+}

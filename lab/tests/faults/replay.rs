@@ -548,3 +548,17 @@ fn what_cannot_be_recorded_ends_the_recording_and_not_the_lab() {
     lab.read(CardId(0), Region::Config, 0, &mut vendor);
     assert_eq!((taken(&outcomes), vendor), (vec![true, false], [0xb3, 0x15]));
 }
+
+#[test]
+fn a_step_of_the_clock_over_endless_traffic_is_damage() {
+    let mut options = lab_with(CARDS[0]);
+    options.time_links(1, &Default::default());
+    let (lab, entries) = recorded(&options);
+    let (mut bed, _) = connected(lab, BYTES, QpAttributes::default());
+    bed.lab().execute("start-traffic incast to=node2".parse().unwrap()).unwrap();
+    let mut entries = taken(&entries);
+    // Its length, its kind, and 2⁴² nanoseconds.
+    entries.push(vec![8, 0, 0, 0, 0, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 1]);
+    let error = play(&file_of(&options, &entries), &[], None).unwrap().ending.unwrap_err();
+    assert!(error.to_string().contains("more traffic than a lab runs at once"), "{error}");
+}

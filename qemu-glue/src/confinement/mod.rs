@@ -117,6 +117,10 @@ impl Confinement {
         }
         drop_capabilities(&mut command, CapabilitySet::from_bits_retain(!FILE_CAPABILITIES.bits()));
         if has_landlock {
+            // It needs no mount, but opening it again is checked like any path.
+            if let Some(file) = self.inherited {
+                self.grant(format!("/proc/self/fd/{file}").into(), false)?;
+            }
             landlock::restrict(&mut command, &self.grants)?;
         }
         let strictness = if has_namespace { Strictness::Kernel } else { Strictness::Attributes };

@@ -1,6 +1,6 @@
 //! Replacing a regular file in one step.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
@@ -67,6 +67,11 @@ pub(super) fn aside(path: &Path, readers: Readers) -> io::Result<Option<NamedTem
     let exists = path.exists();
     if exists {
         check_access(path)?;
+        // A stream holds its file's lock, and would go on writing to a file with no name.
+        let lock = File::open(path).map(|old| old.try_lock_shared());
+        if let Ok(Err(TryLockError::WouldBlock)) = lock {
+            return Err(io::Error::other("another hcasim is still writing it"));
+        }
     }
     let folder = path.parent().unwrap_or(path);
     let mut options = File::options();

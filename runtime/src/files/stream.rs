@@ -75,6 +75,8 @@ impl Stream {
         match &mut self.target {
             Target::Unwritten(path, readers) => {
                 let file = replace::replace(path, *readers, |file| file.write_all(bytes))?;
+                // Not every file system has locks.
+                let _ = file.try_lock();
                 self.target = Target::File { file, len: bytes.len() as u64 };
             }
             Target::File { file, len } => {

@@ -54,6 +54,8 @@ fn a_stream_replaces_a_file_only_once_it_has_something() {
     assert_eq!(content(), "old");
     stream.write_all(b"a").and_then(|()| stream.write_all(b"b")).unwrap();
     assert_eq!(content(), "ab");
+    assert!(Stream::create(&path).is_err(), "the first stream would lose its file");
+    drop(stream);
     Stream::create(&path).unwrap().finish().unwrap();
     assert_eq!(content(), "");
 }

@@ -68,3 +68,18 @@ fn a_host_that_cannot_keep_up_says_so_and_causes_no_retry() {
     assert!(lab < wall / 2, "{lab:?} in {wall:?}");
     assert_eq!(codes, ["host-too-slow"]);
 }
+
+#[test]
+fn a_lab_that_is_far_behind_looks_at_its_sockets_between_events() {
+    let mut options = LabOptions::new(lab::Topology::generate("star:32").unwrap(), 0);
+    options.time_links(1, &TimingSettings::default());
+    let mut lab = Lab::new(&options).unwrap();
+    lab.run_until_idle();
+    lab.execute("start-traffic permutation".parse().unwrap()).unwrap();
+    let started = lab.now();
+    let mut runtime = Runtime::new(lab, RuntimeOptions::default()).unwrap();
+    std::thread::sleep(Duration::from_millis(20));
+    runtime.step().unwrap();
+    // Five milliseconds of these links are over a million events.
+    assert!(runtime.lab().now() - started < Duration::from_millis(5));
+}

@@ -34,7 +34,7 @@ let alone = traffic("flow", #{ from: "victim", to: "idle", bytes: 4 << 20 });
 let link = wait_traffic(alone).gbps;
 let incast = traffic("incast", #{ from: "far[1-2],near[1-2]", to: "busy" });
 sleep("10ms");
-let shares = incast.rates("40ms").map(|gbps| gbps / link);
+let shares = incast.rates("100ms").map(|gbps| gbps / link);
 print(shares);
 let quarter = near(0.25, 0.15);
 expect(shares, [quarter, quarter, quarter, quarter]);
@@ -44,6 +44,6 @@ expect(incast.flows()[0].becns, at_least(1));
 // one mark for each tick of its timer, which leaves 1/5 to a far sender, 3/10 to a near one and 3/5 to the victim.
 let victim = traffic("flow", #{ from: "victim", to: "idle" });
 sleep("10ms");
-let shares = rates([incast, victim], "40ms").map(|gbps| gbps / link);
+let shares = rates([incast, victim], "100ms").map(|gbps| gbps / link);
 print(shares);
 expect(shares, [0.2, 0.2, 0.3, 0.3, 0.6].map(|share| near(share, 0.15)));

@@ -182,3 +182,77 @@ fn a_lab_under_opensm_is_asked_for_its_path_sls() {
     // The same tables, without their SLs.
     assert!(check(folder.path(), &["fts"])["credit_loops"][0].is_array());
 }
+
+#[test]
+fn load_goes_by_pairs_and_rates() {
+    let folder = TempDir::new().unwrap();
+    under_opensm(folder.path(), "fat-tree:8,levels=2", "", "ibnetdiscover >topo; dump_fts >fts");
+    let text = fs::read_to_string(folder.path().join("topo")).unwrap();
+    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+
+    // A host with four LIDs takes no more traffic than any other.
+    let (start, rest) = text.rsplit_once("# lid ").unwrap();
+    let rest = rest.split_once(" lmc 0").unwrap().1;
+    write("lmc", &format!("{start}# lid 256 lmc 2{rest}"));
+    let [even, uneven] = ["topo", "lmc"].map(|name| {
+        json(&folder, &format!("check --json --routing fat-tree --topology {name}"), 0)
+    });
+    assert_eq!(even["max_load"], 0.9);
+    assert!((0.9..1.6).contains(&uneven["max_load"].as_f64().unwrap()), "{uneven}");
+    assert_eq!(uneven["routes_per_host_link"], 31);
+
+    // Only the loss of the spine with the slow cable takes that cable out of use.
+    let is_slow =
+        |line: &str, port: &str, peer: &str| line.starts_with(port) && line.contains(peer);
+    let mut node = "";
+    let lines = text.lines().map(|line| {
+        node = if line.starts_with("Switch") || line.starts_with("Ca") { line } else { node };
+        let is_slow = node.contains("\"leaf1\"") && is_slow(line, "[5]", "\"spine1\"")
+            || node.contains("\"spine1\"") && is_slow(line, "[1]", "\"leaf1\"");
+        if is_slow { line.replace("4xFDR", "1xFDR") + "\n" } else { format!("{line}\n") }
+    });
+    write("slow", &String::from_iter(lines));
+    let report = json(&folder, "check --json --topology slow --tables fts --each-failure", 0);
+    let failures = report["failures"].as_array().unwrap().iter();
+    let mut spines = failures.filter(|it| it["kind"] == "switch" && it["cut_pairs"] == 0);
+    let (worst, mildest) = (spines.next().unwrap(), spines.next_back().unwrap());
+    assert_eq!(mildest["name"], "spine1");
+    assert!(worst["max_load"].as_f64().unwrap() > 3.0 * mildest["max_load"].as_f64().unwrap());
+}
+
+#[test]
+fn the_report_says_what_it_could_not_judge() {
+    let folder = TempDir::new().unwrap();
+    let fallen = json(&folder, "check --json --topology torus:3x3 --routing fat-tree", 0);
+    assert!(fallen["routing"] == "up-down" && fallen["notes"][0].is_string(), "{fallen}");
+
+    under_opensm(folder.path(), "torus:5", "-Q", "ibnetdiscover >topo; dump_fts >fts");
+    let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
+    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    let line = "check --topology topo --tables";
+    assert_eq!(json(&folder, &format!("{line} fts --json"), 1)["has_multicast_tables"], false);
+
+    let (tables, lanes) = (read("fts"), read("opensm-sl2vl.dump"));
+    write("middle", &tables.replacen("10 valid lids dumped", "", 1));
+    write("end", &tables[..tables.find("\n0x0005").unwrap()]);
+    let second_switch = lanes.match_indices("Switch 0x").nth(1).unwrap().0;
+    write("lanes", &lanes[..second_switch]);
+    for (files, cause) in [
+        ("middle", "the table before this one is cut off"),
+        ("end", "the file is cut off"),
+        ("fts lanes", "lack the SL-to-VL tables of 8 of the switches' ports"),
+    ] {
+        let refusal = expect_status(&mut command(&folder, &format!("{line} {files}")), 2).1;
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+
+    let topology = read("topo");
+    let is_other = |block: &&str| !(block.contains("\nCa\t") && block.contains("\"node5\""));
+    let others = Vec::from_iter(topology.split("\n\n").filter(is_other)).join("\n\n");
+    write(
+        "topo",
+        &String::from_iter(others.split_inclusive('\n').filter(|it| !it.contains("\"node5\""))),
+    );
+    let notes = json(&folder, &format!("{line} fts --json"), 0)["notes"].to_string();
+    assert!(notes.contains("ports that the tables route to and the topology lacks"), "{notes}");
+}

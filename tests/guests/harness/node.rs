@@ -56,7 +56,10 @@ impl Node {
             after_init &= !line.message().starts_with("Linux version");
             after_init |= line.message().starts_with("Run /init");
             let is_bad = line.level.is_some_and(|level| level <= WARNING);
-            if after_init && is_bad && index >= seen && !line.message().starts_with("reboot:") {
+            // The second says only that the host has kept the guest from its processor.
+            let is_usual =
+                ["reboot:", "hrtimer: interrupt took"].map(|it| line.message().starts_with(it));
+            if after_init && is_bad && index >= seen && !is_usual.contains(&true) {
                 complaints.push(line.text.clone());
             }
         }

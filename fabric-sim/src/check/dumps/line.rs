@@ -130,6 +130,11 @@ fn parse_words(line: &str) -> Option<Line<'_>> {
     })
 }
 
+/// Whether a heading is of a format whose tables end with a count.
+pub(super) fn promises_footer(heading: &str) -> bool {
+    matches!(heading.split_ascii_whitespace().next(), Some("Unicast" | "Multicast"))
+}
+
 fn first_value(row: &str) -> Option<&str> {
     let row = row.trim_ascii_start();
     row.strip_prefix(':').unwrap_or(row).split_ascii_whitespace().next()

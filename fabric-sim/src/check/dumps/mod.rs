@@ -4,6 +4,8 @@ mod lids;
 mod line;
 mod text;
 
+use std::collections::BTreeSet;
+
 use ib_protocol::text::printable;
 use ib_protocol::{Guid, Lid};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -36,6 +38,8 @@ pub struct DumpReader {
     owners: lids::Owners,
     /// By LID: the subnet in which `owners` last took it, which saves reading most rows to the end.
     last_named: Vec<Option<usize>>,
+    /// The ports that rows name and the topology lacks.
+    absent: BTreeSet<Guid>,
     /// By host.
     paths: Vec<Vec<(u16, Option<u8>)>>,
     path_count: usize,
@@ -58,6 +62,8 @@ struct File {
     fewest_rows: Option<u64>,
     all_rows: u64,
     has_footers: bool,
+    /// Whether the table in hand is of a format that ends each with a count.
+    needs_footer: bool,
     ends_in_row: bool,
     /// The source and DLID of the PathRecord that is being read.
     record: (Option<Guid>, Option<u16>),
@@ -78,6 +84,7 @@ impl File {
             fewest_rows: None,
             all_rows: 0,
             has_footers: false,
+            needs_footer: false,
             ends_in_row: false,
             record: (None, None),
             unknown: (0, 0),
@@ -105,7 +112,8 @@ impl DumpReader {
             Wire { ends: cable.ends, rate: Some(cable.rate()), best }
         };
         let wires = topology.cables().iter().map(wire).collect();
-        let snapshot = Snapshot::new(topology, topology.labels(&[]), wires);
+        let mut snapshot = Snapshot::new(topology, topology.labels(&[]), wires);
+        snapshot.has_multicast_tables = false;
         let switches = snapshot.switches.iter().map(|node| node.port(0));
         let ports = switches.chain(snapshot.hosts.iter().map(|host| host.port));
         Self {
@@ -115,6 +123,7 @@ impl DumpReader {
             owners: lids::Owners::default(),
             last_named: vec![None; Lid::FIRST_MULTICAST.0.into()],
             paths: vec![Vec::new(); snapshot.hosts.len()],
+            absent: BTreeSet::new(),
             path_count: 0,
             multicast_rows: 0,
             lines: 0,
@@ -141,7 +150,7 @@ impl DumpReader {
         let notes = &mut self.snapshot.notes;
         if section.is_none() && self.file.all_rows == 0 && unknown.0 > 0 {
             return Err(CheckError::Refused(format!("{name}: it holds no tables; {FORMATS}")));
-        } else if self.file.ends_in_row && self.file.has_footers {
+        } else if self.file.needs_footer || self.file.ends_in_row && self.file.has_footers {
             return Err(CheckError::Refused(format!("{name}:{line}: the file is cut off")));
         } else if self.file.ends_in_row
             && matches!(section, Some((Section::Unicast, ..)))
@@ -165,7 +174,7 @@ impl DumpReader {
 
     /// The snapshot, unless a switch has no table though others of its subnet have.
     pub fn finish(self) -> Result<Snapshot, CheckError> {
-        let Self { mut snapshot, tables, owners, paths, skipped, .. } = self;
+        let Self { mut snapshot, tables, owners, absent, paths, skipped, .. } = self;
         snapshot.notes.extend(skipped.map(|(place, count)| {
             format!("{place}: lines like this, which are no part of a table, are skipped: {count}")
         }));
@@ -191,6 +200,13 @@ impl DumpReader {
                 "host ports in a subnet that the files have no table of are left out: {count}"
             ));
         }
+        if let Some(first) = absent.first().filter(|_| owners.values().any(Option::is_some)) {
+            snapshot.notes.push(format!(
+                "ports that the tables route to and the topology lacks, such as {first}, are left out: {}",
+                absent.len()
+            ));
+        }
+        check_lanes(&snapshot, &tables)?;
         let lids = lids::assign(&snapshot, &tables, &owners);
         snapshot.set_tables(lids, &Vec::from_iter(tables.iter().map(Vec::as_slice)))?;
         let sources = snapshot.hosts.iter().zip(paths).filter(|(_, paths)| !paths.is_empty());
@@ -225,12 +241,18 @@ impl DumpReader {
         }
         match line {
             Line::Row(lid, row) => return self.take_row(lid, row).ok_or_else(damaged)?,
-            Line::Heading(section, guid) => self.begin_section(section, guid),
+            Line::Heading(..) if file.needs_footer => {
+                return Err("the table before this one is cut off".into());
+            }
+            Line::Heading(section, guid) => {
+                file.needs_footer = line::promises_footer(text);
+                self.begin_section(section, guid);
+            }
             Line::Footer(Some(count)) if count != file.rows && file.section.is_some() => {
                 let rows = file.rows;
                 return Err(format!("the table has {rows} rows, but says that it has {count}"));
             }
-            Line::Footer(_) => file.has_footers = true,
+            Line::Footer(_) => (file.has_footers, file.needs_footer) = (true, false),
             Line::Lanes(guid, ports, table) => {
                 let port = match (guid, file.section) {
                     (Some(guid), _) => {
@@ -278,6 +300,8 @@ impl DumpReader {
         if let Some((Section::Unicast, ..)) = file.section {
             file.fewest_rows = Some(file.fewest_rows.map_or(file.rows, |it| it.min(file.rows)));
         }
+        self.snapshot.has_multicast_tables |=
+            matches!(section, Section::MulticastMarks | Section::MulticastList);
         let switch = port.and_then(|port| self.snapshot.switch_at(port.node));
         (file.section, file.rows) = (Some((section, port, switch)), 0);
     }
@@ -331,6 +355,8 @@ impl DumpReader {
             // Some formats of topology leave port GUIDs out, and then this says nothing.
             if let Some(&port) = self.ports.get(&guid) {
                 self.owners.insert((subnet, lid), self.snapshot.host_at(port));
+            } else if self.absent.len() < self.last_named.len() {
+                self.absent.insert(guid);
             }
         }
         Ok(())
@@ -358,5 +384,25 @@ impl DumpReader {
         }
         host.into_iter().for_each(|host| self.paths[host].push((lid, sl)));
         Ok(())
+    }
+}
+
+/// SL-to-VL tables for only some of the links between switches could hide a credit loop.
+fn check_lanes(snapshot: &Snapshot, tables: &[Vec<u8>]) -> Result<(), CheckError> {
+    let links = &snapshot.forwarding;
+    let carries_routes = |&slot: &usize| {
+        let switch = slot / links.stride;
+        let inputs = links.ports(switch).filter(|&(_, peer)| peer != Peer::None);
+        !tables[switch].is_empty() && inputs.count() > 1
+    };
+    let (known, missing): (Vec<_>, Vec<_>) =
+        links.trunks().filter(carries_routes).partition(|&slot| snapshot.lanes.has_table(slot));
+    match missing.first() {
+        Some(&first) if !known.is_empty() => Err(CheckError::Refused(format!(
+            "the files lack the SL-to-VL tables of {} of the switches' ports, such as {}; one may be cut off",
+            missing.len(),
+            snapshot.port_name(snapshot.port(first))
+        ))),
+        _ => Ok(()),
     }
 }

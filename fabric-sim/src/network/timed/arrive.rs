@@ -10,7 +10,7 @@ use super::{Event, Exit, FlowId, Timed};
 use crate::network::discard::Discard;
 use crate::network::intercept::Interception;
 use crate::network::node::Node;
-use crate::timing::{NANO, NONE};
+use crate::timing::{NANO, NONE, Pace};
 use crate::{NodeId, PortId};
 
 /// How many passages of multicast packets through switches are remembered.
@@ -157,13 +157,42 @@ impl Timed {
     /// An end port empties its buffer as fast as its bus, or a fault, lets it.
     #[inline(always)]
     fn take_in(&mut self, nodes: &mut [Node], id: u32, input: u32) {
-        let (flight, port) = (self.flights[id], &mut self.ports[input as usize]);
+        let rare = &mut self.ports[input as usize].rare;
+        if rare.drain == Pace::default() && rare.undrained.is_empty() {
+            return self.write_to_host(nodes, id, input);
+        }
+        rare.undrained.push_back(id);
+        if rare.undrained.len() == 1 {
+            self.plan_drain(input);
+        }
+    }
+
+    /// One flight at a time, so that a new pace holds for those that already wait.
+    pub(super) fn plan_drain(&mut self, number: u32) {
+        let rare = &mut self.ports[number as usize].rare;
+        if let Some(&id) = rare.undrained.front() {
+            rare.drained_at = self.now + rare.drain.time(self.flights[id].len.into());
+            self.calendar.push(rare.drained_at, Event::Drain(number));
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn drain(&mut self, nodes: &mut [Node], number: u32) {
+        let rare = &mut self.ports[number as usize].rare;
+        if rare.drained_at == self.now
+            && let Some(id) = rare.undrained.pop_front()
+        {
+            self.plan_drain(number);
+            self.write_to_host(nodes, id, number);
+        }
+    }
+
+    #[inline(always)]
+    fn write_to_host(&mut self, nodes: &mut [Node], id: u32, input: u32) {
+        let (flight, port) = (self.flights[id], &self.ports[input as usize]);
         let host = &mut self.hosts[port.id.node.index()];
-        let drained = port.rare.drained_at.max(self.now) + port.rare.drain.time(flight.len.into());
-        let done = flight.tail.max(drained).max(host.receive(&flight, self.now));
-        port.rare.drained_at = done;
-        // A card checks a packet's CRC before it writes the payload to memory.
-        let written = done.max(flight.tail + host.bus_time(&flight)) + host.latency;
+        let done = flight.tail.max(host.receive(&flight, self.now));
+        let written = host.write(&flight, done);
         self.return_credit(id, done);
         // The moment of a flow's middle packet matters to nobody, which saves its event.
         if flight.kind == Kind::Data

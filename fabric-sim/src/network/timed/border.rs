@@ -13,7 +13,7 @@ use crate::network::node::Node;
 use crate::{NodeId, Output, PortId};
 
 /// The events after which running ahead lets its caller look round.
-const EVENTS_AT_ONCE: usize = 65_536;
+const EVENTS_AT_ONCE: usize = 8192;
 
 impl Timed {
     fn add_packet(&mut self, packet: Packet, flood: Option<u32>) -> u32 {

@@ -37,7 +37,7 @@ pub struct Flow {
     pub mtu: Option<Mtu>,
     /// Its service level.
     pub sl: u8,
-    /// By default, the first in the sender's table.
+    /// Its partition. By default, the first in the sender's table in which it reaches the receiver.
     pub pkey: Option<PKey>,
     /// The most that it puts on the wire, in Mb/s.
     pub mbps: Option<u32>,
@@ -105,6 +105,7 @@ struct Stream {
     left: u64,
     left_of_message: u32,
     message_bytes: u32,
+    /// Until it starts, these are as it was given them, or zero.
     mtu: u16,
     slid: Lid,
     dlid: Lid,
@@ -150,7 +151,27 @@ impl Flows {
     }
 }
 
+fn bytes_of(mtu: Mtu) -> u16 {
+    u16::try_from(mtu.bytes()).unwrap_or(u16::MAX)
+}
+
 impl Stream {
+    /// Takes its path from the ports as they are now.
+    fn find_path(&mut self, nodes: &[Node]) {
+        let ends = [self.status.from, self.status.to];
+        let [from, to] = ends.map(|end| nodes[end.node.index()].agent.port(end.port));
+        (self.slid, self.dlid) = (from.lid(), to.lid());
+        if self.mtu == 0 {
+            self.mtu = bytes_of(from.active_mtu().min(to.active_mtu()));
+        }
+        let wanted = self.pkey.partition();
+        let is_wanted = |key: &PKey| key.partition() != 0 && [0, key.partition()].contains(&wanted);
+        let mut keys = from.pkeys().iter().copied().filter(is_wanted);
+        let shared = keys.clone().find(|&key| to.find_pkey(key).is_some());
+        // A sender outside the partition has no key that any port admits.
+        self.pkey = shared.or(keys.next()).unwrap_or_default();
+    }
+
     #[inline(always)]
     fn next_packet(&self, id: FlowId, now: Picos) -> Flight {
         let is_first = self.left_of_message == 0;
@@ -191,8 +212,6 @@ impl Timed {
     /// The flow must have been checked.
     pub(super) fn add_flow(&mut self, nodes: &mut [Node], flow: &Flow) -> FlowId {
         let id = FlowId(u32::try_from(self.flows.count()).unwrap_or(NONE));
-        let [from, to] =
-            [flow.from, flow.to].map(|end| nodes[end.node.index()].agent.port(end.port));
         let mut waits_for = 0;
         for earlier in &flow.after {
             let earlier = &mut self.flows.streams[earlier.0 as usize];
@@ -202,7 +221,6 @@ impl Timed {
                 waits_for += 1;
             }
         }
-        let mtu = flow.mtu.unwrap_or(from.active_mtu().min(to.active_mtu()));
         let delay = self.clock.picos(flow.delay);
         self.flows.streams.push(Stream {
             status: FlowStatus {
@@ -221,10 +239,10 @@ impl Timed {
             left: flow.bytes,
             left_of_message: 0,
             message_bytes: flow.message_bytes,
-            mtu: u16::try_from(mtu.bytes()).unwrap_or(u16::MAX),
-            slid: from.lid(),
-            dlid: to.lid(),
-            pkey: flow.pkey.unwrap_or(from.pkey(0)),
+            mtu: flow.mtu.map_or(0, bytes_of),
+            slid: Lid(0),
+            dlid: Lid(0),
+            pkey: flow.pkey.unwrap_or_default(),
             pace: Pace::of_mbps(flow.mbps.unwrap_or(0)),
             throttle: Throttle::new(self.settings.slowdown),
             delay,
@@ -262,6 +280,7 @@ impl Timed {
     fn begin_flow(&mut self, nodes: &mut [Node], id: FlowId) {
         let stream = &mut self.flows.streams[id.0 as usize];
         stream.status.started = Some(self.clock.time(self.now));
+        stream.find_path(nodes);
         if stream.is_sampled {
             self.sampler.follow(id);
         }

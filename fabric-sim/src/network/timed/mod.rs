@@ -59,6 +59,8 @@ enum Event {
         vl: u8,
         blocks: u8,
     },
+    /// A slow receiver has taken its oldest flight in.
+    Drain(u32),
     /// A flight is whole at its end.
     Deliver {
         flight: u32,
@@ -143,6 +145,10 @@ impl Timed {
         }
     }
 
+    pub fn seed_marks(&mut self, seed: u64) {
+        self.marks = ChaCha8Rng::seed_from_u64(seed);
+    }
+
     #[inline(always)]
     fn number(&self, port: PortId) -> u32 {
         self.hosts[port.node.index()].first_port + u32::from(port.port)
@@ -193,6 +199,7 @@ impl Timed {
                 self.serve(nodes, port);
             }
             Event::Credit { port, vl, blocks } => self.take_credit(nodes, port, vl, blocks),
+            Event::Drain(port) => self.drain(nodes, port),
             Event::Deliver { flight, port } => self.deliver(nodes, flight, port),
             Event::Flow(flow) => self.resume_flow(nodes, flow),
             Event::Review { port, vl } => self.review(nodes, port, vl),

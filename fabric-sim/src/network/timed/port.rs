@@ -1,5 +1,7 @@
 //! Ports, their lanes, and what an end node's ports share.
 
+use std::collections::VecDeque;
+
 use ib_protocol::agent::Marking;
 use ib_protocol::link::Link;
 
@@ -95,6 +97,8 @@ pub(super) struct Rare {
     pub withholds: u16,
     /// How slowly a fault has an end port empty its buffer.
     pub drain: Pace,
+    /// What waits for that, and the time of the one [event](super::Event::Drain) that counts.
+    pub undrained: VecDeque<u32>,
     pub drained_at: Picos,
 }
 
@@ -170,7 +174,7 @@ pub(super) struct Host {
     /// The number of the node's port 0.
     pub first_port: u32,
     pub is_stale: bool,
-    pub latency: Picos,
+    latency: Picos,
     message_gap: Picos,
     bus: Pace,
     /// When it can start its next packet, and its next message.
@@ -178,6 +182,7 @@ pub(super) struct Host {
     message_at: Picos,
     /// When its bus has taken in what has arrived.
     received_at: Picos,
+    written_at: Picos,
 }
 
 impl Host {
@@ -211,8 +216,15 @@ impl Host {
         }
     }
 
+    /// When a flight is in memory. Its CRC is checked first, and it passes no earlier one.
     #[inline(always)]
-    pub fn bus_time(&self, flight: &Flight) -> Picos {
+    pub fn write(&mut self, flight: &Flight, received: Picos) -> Picos {
+        self.written_at = self.written_at.max(received).max(flight.tail + self.bus_time(flight));
+        self.written_at + self.latency
+    }
+
+    #[inline(always)]
+    fn bus_time(&self, flight: &Flight) -> Picos {
         self.bus.time(flight.payload.into())
     }
 
@@ -224,6 +236,6 @@ impl Host {
     }
 
     pub fn forget_times(&mut self) {
-        (self.send_at, self.message_at, self.received_at) = (0, 0, 0);
+        (self.send_at, self.message_at, self.received_at, self.written_at) = (0, 0, 0, 0);
     }
 }

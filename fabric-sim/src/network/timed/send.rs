@@ -59,7 +59,11 @@ impl Timed {
         port.backlog |= 1 << vl;
         let lane = &mut port.lanes[usize::from(vl)];
         if lane.queues.is_empty() {
-            (lane.sent_at, lane.busy_since, lane.is_congested) = (now, now, false);
+            // A flow queues its next packet as its last one starts.
+            if lane.sent_at < now {
+                lane.busy_since = now;
+            }
+            (lane.sent_at, lane.is_congested) = (now, false);
         }
         let input = if is_flows_own { NONE } else { flight.input.into() };
         lane.queues.push(&mut self.flights, input, id);

@@ -45,6 +45,7 @@ impl Timed {
     pub fn set_drain(&mut self, port: PortId, mbps: u32) {
         let number = self.number(port);
         self.ports[number as usize].rare.drain = Pace::of_mbps(mbps);
+        self.plan_drain(number);
     }
 
     /// Credits stay with a port across a change of link: each packet still gives its own back.
@@ -58,6 +59,7 @@ impl Timed {
         port.line.pace = Pace::of_mbps(link.map_or(0, |(link, _)| link.data_mbps()));
         port.onward = if to_switch { Picos::from(self.settings.switch_nanos) * NANO } else { 0 };
         port.is_open = false;
+        port.lanes.iter_mut().for_each(|lane| (lane.stalled_until, lane.expired) = (0, 0));
         self.told.clear();
     }
 

@@ -155,6 +155,8 @@ catalogue! {
             distance: Option<u32>,
             /// The service level; 0 by default.
             sl: Option<u8>,
+            /// The partition; by default the sender's first in which it reaches the receiver.
+            pkey: Option<u16>,
             /// The payload of a packet; by default the most that both ports take.
             mtu: Option<u32>,
             /// The bytes of a message; 1 MiB by default.

@@ -75,7 +75,7 @@ impl Lab {
     pub fn new(options: &LabOptions) -> Result<Self, LabError> {
         let mut rng = ChaCha8Rng::seed_from_u64(options.seed);
         let mut cluster = Cluster::new(options, &mut rng)?;
-        let timed = Timed::new(&mut cluster)?;
+        let timed = Timed::new(&mut cluster, options.seed)?;
         let (scheduler, faults) =
             (Scheduler::new(cluster.slots.len()), FaultInjector::new(&cluster));
         let (trainer, log, mads, diverted, tap, journal, burst) = Default::default();

@@ -30,7 +30,7 @@ pub(crate) struct Timed {
 
 impl Timed {
     /// Puts the cards on timed links, if the fabric has those.
-    pub fn new(cluster: &mut Cluster) -> Result<Option<Box<Self>>, FabricError> {
+    pub fn new(cluster: &mut Cluster, seed: u64) -> Result<Option<Box<Self>>, FabricError> {
         let Some(slowdown) = cluster.fabric.timing().map(|it| it.slowdown) else { return Ok(None) };
         let mut outlets = Vec::new();
         for slot in &mut cluster.slots {
@@ -39,6 +39,7 @@ impl Timed {
             slot.card.pace(slowdown);
             outlets.push(Outlet::new(timing, slowdown));
         }
+        cluster.fabric.seed_marks(seed, cluster.now);
         cluster.fabric.sample_every(Some(SAMPLE_INTERVAL * slowdown), cluster.now);
         Ok(Some(Box::new(Self { outlets, traffic: Vec::new(), busy_rounds: 0 })))
     }

@@ -64,7 +64,10 @@ impl FromArgument for TimingSettings {
             buffer_bytes: given.at("buffer_bytes").between(4224, 131_072)?,
             latency_ns: given.at("latency_ns").between(0, 1_000_000)?,
             fetch_ns: given.at("fetch_ns").between(0, 1_000_000)?,
-            messages_per_s: given.at("messages_per_s").between(0, 1_000_000_000)?,
+            messages_per_s: match given.at("messages_per_s") {
+                rate if rate.value.as_u64() == Some(0) => Some(0),
+                rate => rate.between(CardTiming::MIN_MESSAGES_PER_S, 1_000_000_000)?,
+            },
             pcie_mbps: given.at("pcie_mbps").between(0, 10_000_000)?,
         })
     }

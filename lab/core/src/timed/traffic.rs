@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fabric_sim::{Flow, FlowId, FlowStatus, PortId, hostlist};
-use ib_protocol::{Mtu, Time};
+use ib_protocol::{Mtu, PKey, Time};
 use rand::Rng;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -38,6 +38,7 @@ pub(crate) struct Request {
     pub bytes: Option<u64>,
     pub distance: Option<u32>,
     pub sl: Option<u8>,
+    pub pkey: Option<u16>,
     pub mtu: Option<u32>,
     pub message: Option<u32>,
     pub mbps: Option<u32>,
@@ -115,6 +116,7 @@ impl Request {
         let mut flow = Flow::new(ends[0], ends[1], bytes);
         flow.mtu = (1..=5).filter_map(Mtu::from_code).find(|it| Some(it.bytes()) == self.mtu);
         (flow.sl, flow.mbps) = (self.sl.unwrap_or(0), self.mbps);
+        flow.pkey = self.pkey.map(PKey);
         flow.message_bytes = self.message.unwrap_or(flow.message_bytes);
         if flow.mtu.is_none() && self.mtu.is_some() {
             refuse!("`mtu` must be 256, 512, 1024, 2048 or 4096");
@@ -122,6 +124,8 @@ impl Request {
             refuse!("`sl` must be from 0 to 15");
         } else if !(1..=MAX_MESSAGE).contains(&flow.message_bytes) {
             refuse!("`message` must be from 1 to {MAX_MESSAGE}");
+        } else if flow.pkey.is_some_and(|key| key.partition() == 0) {
+            refuse!("`pkey` must name a partition");
         } else if flow.mbps == Some(0) {
             refuse!("`mbps` must be at least 1");
         }

@@ -148,8 +148,31 @@ impl Packer {
 /// A recording that is being read. It trusts nothing in it, and holds one entry at a time.
 pub struct Reader {
     header: Header,
-    frame: FrameDecoder<Box<dyn BufRead + Send>>,
+    frame: FrameDecoder<Source>,
     inputs: u64,
+}
+
+/// A file, with the last bytes that were read of it.
+struct Source {
+    file: Box<dyn BufRead + Send>,
+    last: [u8; 16],
+}
+
+impl Source {
+    /// Whether those are the block of the empty entry, its checksum, and the frame's end.
+    fn is_closed(&self) -> bool {
+        self.last.starts_with(&[4, 0, 0, 0x80, 0, 0, 0, 0]) && self.last.ends_with(&[0; 4])
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read(into)?;
+        let new = len.min(self.last.len());
+        self.last.rotate_left(new);
+        self.last[16 - new..].copy_from_slice(&into[len - new..len]);
+        Ok(len)
+    }
 }
 
 /// An entry whose form has been checked.
@@ -172,7 +195,7 @@ impl Reader {
             Some(other) => return Err(ReadError::Version(other)),
             None => return Err(ReadError::NotARecording),
         }
-        let mut frame = FrameDecoder::new(source);
+        let mut frame = FrameDecoder::new(Source { file: source, last: [0; 16] });
         if read_entry(&mut frame, &mut bytes).map_err(unreadable)?.is_some() {
             return Err(ReadError::NoHeader);
         }
@@ -216,10 +239,24 @@ impl Reader {
 
     /// Reads the next entry, or else says why there is none.
     pub(super) fn read(&mut self, entry: &mut Vec<u8>) -> Result<Option<Ending>, ReadError> {
-        let ending = read_entry(&mut self.frame, entry)
-            .map_err(|cause| ReadError::Unreadable { input: self.inputs, cause })?;
-        self.inputs += u64::from(ending.is_none());
-        Ok(ending)
+        let input = self.inputs;
+        let unreadable = |cause| ReadError::Unreadable { input, cause };
+        let ending = read_entry(&mut self.frame, entry).map_err(unreadable)?;
+        let damage = match ending {
+            // No checksum covers a block's length.
+            Some(Ending::Cut) if self.frame.get_ref().is_closed() => "a block runs past its end",
+            Some(Ending::Finished) if self.has_more() => "other data follows its end",
+            _ => {
+                self.inputs += u64::from(ending.is_none());
+                return Ok(ending);
+            }
+        };
+        Err(unreadable(io::Error::other(damage)))
+    }
+
+    fn has_more(&mut self) -> bool {
+        let is_some = |read: io::Result<usize>| read.is_ok_and(|len| len > 0);
+        is_some(self.frame.read(&mut [0])) || is_some(self.frame.get_mut().read(&mut [0]))
     }
 
     /// Checks the form of the entry that was read last, and takes over the digests that it gives.

@@ -22,6 +22,9 @@ use crate::{CardId, GuestId, Input, Lab, LabError, PortId, Topic};
 /// The log and the events keep copies of a message, so a longer one is cut.
 const MAX_MESSAGE: usize = 4096;
 
+/// A running lab sets its clock after each run of its links, so it never needs more than two.
+const MAX_LINK_RUNS: usize = 256;
+
 type Packets = mpsc::Receiver<(Time, Vec<u8>)>;
 
 /// Why a replay cannot go on.
@@ -165,8 +168,21 @@ impl Replay {
         })
     }
 
+    /// Does what setting the clock would do to timed links, but within a bound.
+    fn run_links(&mut self, until: Time) -> Result<(), String> {
+        let fabric = &mut self.lab.cx.cluster.fabric;
+        if fabric.timing().is_none() || (0..MAX_LINK_RUNS).any(|_| fabric.run_ahead(until) >= until)
+        {
+            return Ok(());
+        }
+        Err("one step of the clock holds more traffic than a lab runs at once".into())
+    }
+
     /// The error says why no lab can take the input.
     fn apply(&mut self, stored: &Stored<'_>) -> Result<(), String> {
+        if let Stored::Advance(nanos) = *stored {
+            self.run_links(self.lab.now() + Duration::from_nanos(nanos))?;
+        }
         let (cards, nodes) = (self.lab.slots.len(), self.lab.topology().nodes().len());
         let card = |index: u32| match CardId(index) {
             card if card.index() < cards => Ok(card),
