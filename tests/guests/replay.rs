@@ -47,7 +47,7 @@ fn two_guests_under_faults_replay_to_the_same_capture_ten_times() {
 #[ignore = "slow; make test-full runs it"]
 fn bursts_both_ways_take_little_room_and_replay_to_a_whole_capture() {
     let folder = tempfile::tempdir().unwrap();
-    record(folder.path(), &["--uml=2"], "ib_write_bw -F -b -q 2 -s 1048576 -n 16");
+    record(folder.path(), &[], "ib_write_bw -F -b -q 2 -s 1048576 -n 16");
     let (capture, _) = replay(folder.path());
     let stored = fs::metadata(folder.path().join("run.rec")).unwrap().len();
     assert!(capture.len() > 64 << 20 && stored < 16 << 20, "{} and {stored}", capture.len());
