@@ -31,8 +31,8 @@ struct Host(Arc<Mutex<File>>);
 impl Host {
     fn send(&self, message: &Message) {
         let frame = message.encode();
-        let sent = self.0.lock().expect("a panic aborts").write_all(&frame);
-        sent.expect("the port to the host stays open");
+        // It fails only once the kernel has shut its devices down, and QPs still change then.
+        let _ = self.0.lock().expect("a panic aborts").write_all(&frame);
     }
 }
 

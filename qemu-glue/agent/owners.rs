@@ -14,7 +14,7 @@ use std::thread;
 use crate::protocol::Message;
 use crate::{Host, system};
 
-const TRACING: &str = "/sys/kernel/debug/tracing";
+const TRACING: &str = "/sys/kernel/tracing";
 const ENABLE: &str = "events/hcasim/qp/enable";
 /// Each new QP of a process passes the first, and only the kernel's own pass the second.
 const FUNCTIONS: [&str; 2] = ["ib_qp_usecnt_inc", "ib_modify_qp"];

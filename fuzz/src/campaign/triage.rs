@@ -6,11 +6,13 @@ use super::Plan;
 use super::store::Store;
 use crate::error::Result;
 use crate::finding::Finding;
-use crate::machine::Rig;
-use crate::trial::{Case, Mode, Trial};
+use crate::machine::{Rig, Step};
+use crate::trial::{Case, Change, Deviation, Mode, Site, Trial};
 
 /// A report may need more of its kernel's past than the history has.
 const MAX_ATTEMPTS: u32 = 4;
+/// Of a trial, at which an unbind is tried.
+const MAX_RESETS: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Triage {
@@ -68,10 +70,21 @@ fn minimise_and_save(plan: &Plan, rig: &mut Rig, first: Finding) -> Result<bool>
     if plan.store.has_finding(&first.report, first.case.mode()) {
         return Ok(true);
     }
+    let was_unbound = !first.case.last.workload.binds()
+        && rig.run_afresh(&first.case)?.last().is_some_and(|it| it.steps.contains(&Step::Unbind));
     let mut repeat = |case: &Case| -> Result<Option<Finding>> {
         Ok(reproduce(rig, case)?.filter(|it| it.report.title == first.report.title))
     };
-    let least = minimise(first.case.clone(), |case| Ok(repeat(case)?.is_some()))?;
+    let mut least = minimise(first.case.clone(), |case| Ok(repeat(case)?.is_some()))?;
+    // The rig unbinds a broken driver at a moment that no other kernel would hit. A reset marks one.
+    for nth in (1..=MAX_RESETS).filter(|_| was_unbound) {
+        let mut timed = least.clone();
+        timed.last.deviations.insert(0, Deviation { at: Site::Reset, nth, change: Change::Unbind });
+        if timed.last.check().is_ok() && repeat(&timed)?.is_some() {
+            least = minimise(timed, |case| Ok(repeat(case)?.is_some()))?;
+            break;
+        }
+    }
     let Some(mut finding) = repeat(&least)? else { return Ok(false) };
     finding.report.symbolise(&rig.image);
     plan.store.keep_finding(&finding, &plan.kernel).map(|()| true)
@@ -108,7 +121,7 @@ fn minimise(mut least: Case, mut repeats: impl FnMut(&Case) -> Result<bool>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trial::{Change, Deviation, Site, Workload};
+    use crate::trial::Workload;
 
     fn trial(occasions: &[u32]) -> Trial {
         let deviation = |&nth| Deviation { at: Site::Step, nth, change: Change::Catastrophe };
