@@ -7,12 +7,10 @@ use super::store::Store;
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::machine::{Rig, Step};
-use crate::trial::{Case, Change, Deviation, Mode, Site, Trial};
+use crate::trial::{Case, Change, Deviation, Mode, Site, Trial, Workload};
 
 /// A report may need more of its kernel's past than the history has.
 const MAX_ATTEMPTS: u32 = 4;
-/// Of a trial, at which an unbind is tried.
-const MAX_RESETS: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Triage {
@@ -70,24 +68,36 @@ fn minimise_and_save(plan: &Plan, rig: &mut Rig, first: Finding) -> Result<bool>
     if plan.store.has_finding(&first.report, first.case.mode()) {
         return Ok(true);
     }
+    let is_unbind = |it: &Deviation| it.change == Change::Unbind;
     let was_unbound = !first.case.last.workload.binds()
-        && rig.run_afresh(&first.case)?.last().is_some_and(|it| it.steps.contains(&Step::Unbind));
+        && (first.case.last.deviations.iter().any(is_unbind)
+            || rig.run_afresh(&first.case)?.iter().any(|it| it.steps.contains(&Step::Unbind)));
     let mut repeat = |case: &Case| -> Result<Option<Finding>> {
         Ok(reproduce(rig, case)?.filter(|it| it.report.title == first.report.title))
     };
-    let mut least = minimise(first.case.clone(), |case| Ok(repeat(case)?.is_some()))?;
-    // The rig unbinds a broken driver at a moment that no other kernel would hit. A reset marks one.
-    for nth in (1..=MAX_RESETS).filter(|_| was_unbound) {
-        let mut timed = least.clone();
-        timed.last.deviations.insert(0, Deviation { at: Site::Reset, nth, change: Change::Unbind });
-        if timed.last.check().is_ok() && repeat(&timed)?.is_some() {
-            least = minimise(timed, |case| Ok(repeat(case)?.is_some()))?;
+    let mut least = first.case.clone();
+    for case in unbinds_at_a_reset(&first.case).into_iter().filter(|_| was_unbound) {
+        if case.last.check().is_ok() && repeat(&case)?.is_some() {
+            least = case;
             break;
         }
     }
+    let least = minimise(least, |case| Ok(repeat(case)?.is_some()))?;
     let Some(mut finding) = repeat(&least)? else { return Ok(false) };
     finding.report.symbolise(&rig.image);
     plan.store.keep_finding(&finding, &plan.kernel).map(|()| true)
+}
+
+/// Cases that may give the same report as one in which the driver is unbound, the simplest first.
+/// Another kernel counts its commands and passes its time otherwise, but logs its resets.
+fn unbinds_at_a_reset(case: &Case) -> [Case; 2] {
+    let unbind = Deviation { at: Site::Reset, nth: 1, change: Change::Unbind };
+    let plain = Trial::clean(&case.last.profile, Workload::Recovery);
+    [Case { history: Vec::new(), last: plain }, case.clone()].map(|mut case| {
+        case.last.deviations.retain(|it| it.change != Change::Unbind);
+        case.last.deviations.insert(0, unbind);
+        case
+    })
 }
 
 /// Takes out ever shorter runs of earlier trials, and then single deviations.
@@ -121,7 +131,6 @@ fn minimise(mut least: Case, mut repeats: impl FnMut(&Case) -> Result<bool>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trial::Workload;
 
     fn trial(occasions: &[u32]) -> Trial {
         let deviation = |&nth| Deviation { at: Site::Step, nth, change: Change::Catastrophe };
