@@ -1,6 +1,7 @@
 //! `hcasim bench`: hcasim's speed on this machine, beside baselines from the same run.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 
 use ::bench::{Effort, Measurement, Place, Report, Row};
@@ -8,7 +9,7 @@ use anyhow::Context;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser};
 use lab::Profile;
-use qemu_glue::guest::Guest;
+use qemu_glue::guest::{Guest, GuestOptions, Launcher};
 
 use crate::guest_args::GuestArgs;
 use crate::lab_args::LabArgs;
@@ -88,6 +89,7 @@ pub fn run(args: &BenchArgs) -> anyhow::Result<Status> {
         Place::TwoGuests,
         Place::OneGuest,
         Place::RecordedGuests,
+        Place::EthernetGuests,
     ] {
         let rows: Vec<_> = chosen.clone().filter(|row| row.place() == place).collect();
         if rows.is_empty() {
@@ -119,6 +121,8 @@ fn measure(
         return in_guests(profile, place, rows, effort);
     } else if place == Place::RecordedGuests {
         return recorded(profile, effort);
+    } else if place == Place::EthernetGuests {
+        return on_ethernet(profile, rows, effort);
     }
     let program = std::env::current_exe().context("cannot find this program")?;
     let bench = |option: &str| {
@@ -172,6 +176,38 @@ fn recorded(profile: &str, effort: Effort) -> anyhow::Result<Vec<Measurement>> {
     drop(folder);
     signal.die_if_any()?;
     Ok(vec![measurement?])
+}
+
+fn on_ethernet(profile: &str, rows: &[Row], effort: Effort) -> anyhow::Result<Vec<Measurement>> {
+    let signal = crate::signals::catch_signals(&Default::default())?;
+    let found = with_guests(profile, 2, &["--link-layer=ethernet".as_ref()], |own| {
+        let (own, mut found) = ([own[0], own[1]], Vec::new());
+        if rows.contains(&Row::Tcp) {
+            let folder = runtime::files::private_folder()?;
+            let [one, two] =
+                [boot_with_virtio(1, folder.path())?, boot_with_virtio(2, folder.path())?];
+            found.push(::bench::measure_tcp([own, [&one, &two]], effort)?);
+        }
+        if rows.contains(&Row::Roce) {
+            found.push(with_guests(profile, 2, &[], |others| {
+                Ok(::bench::measure_roce([own, [others[0], others[1]]], &card_of(profile), effort)?)
+            })?);
+        }
+        Ok(found)
+    });
+    signal.die_if_any()?;
+    found
+}
+
+/// One of two guests whose only cards are virtio's, joined by a socket in `folder`.
+fn boot_with_virtio(node: usize, folder: &Path) -> anyhow::Result<Guest> {
+    let path = folder.join("cable").display().to_string().replace(',', ",,");
+    let netdev = format!("stream,id=cable,server={},addr.type=unix,addr.path={path}", node == 1);
+    let device = format!("virtio-net-pci,netdev=cable,romfile=,mac=02:00:00:00:00:0{node}");
+    let mut options = GuestOptions::default();
+    options.qemu_arguments = ["-netdev", &netdev, "-device", &device].map(Into::into).into();
+    let guest = Launcher::new(crate::kit::open()?, options)?.start(node, 2, &[])?;
+    Ok(guest.wait_until_ready().map(|()| guest)?)
 }
 
 fn card_of(profile: &str) -> String {

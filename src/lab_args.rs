@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum, value_parser};
 use fabric_sim::topology::NodeKind;
 use fabric_sim::{FabricOptions, Partitions, Topology};
 use lab::fault::Injection;
-use lab::{Family, LabOptions, Placement};
+use lab::{Family, LabOptions, LinkLayers, Placement};
 use qemu_glue::{GuestServer, ServedLab, Transport};
 use runtime::control::ControlServer;
 use runtime::files::Stream;
@@ -17,7 +17,9 @@ use runtime::{PacketRing, Printer, Recording, Runtime, RuntimeOptions, Strictnes
 
 use crate::files::claims::{self, Output};
 use crate::files::read_at_most;
+use crate::layer_args::LayerArgs;
 use crate::link_args::LinkArgs;
+use crate::outside::Outside;
 use crate::profile_args::ProfileArgs;
 use crate::sm_args::SmArgs;
 use crate::status::Status;
@@ -44,6 +46,14 @@ pub struct LabArgs {
 
     #[command(flatten)]
     pub profiles: ProfileArgs,
+
+    #[command(flatten)]
+    pub layers: LayerArgs,
+
+    /// Lead an Ethernet port out of the lab: to a socket for QEMU's `-netdev stream`, or to a tap
+    /// that exists; may be repeated
+    #[arg(long, value_name = "socket:PATH|tap:NAME")]
+    outside: Vec<Outside>,
 
     /// Cards in each host
     #[arg(long, value_name = "1|2", default_value_t = 1, value_parser = value_parser!(u8).range(1..=2))]
@@ -77,7 +87,7 @@ pub struct LabArgs {
     #[command(flatten)]
     links: LinkArgs,
 
-    /// Capture the cards' packets, as ibdump does
+    /// Capture the cards' packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
 
@@ -158,6 +168,9 @@ impl LabArgs {
                 Ok(server.with_owner(owner).with_packets(packets))
             })?;
         }
+        for (outside, node) in self.outside.iter().zip(runtime.lab().outside().to_vec()) {
+            outside.attach(&mut runtime, node).context("--outside")?;
+        }
         for fault in &self.fault {
             runtime.lab().inject(fault.clone()).context("--fault")?;
         }
@@ -191,6 +204,11 @@ impl LabArgs {
 
     fn options(&self, hosts: usize) -> anyhow::Result<LabOptions> {
         let profiles = self.profiles.load(hosts)?;
+        self.layers.check(hosts)?;
+        ensure!(
+            self.outside.is_empty() || self.layers.has_ethernet(),
+            "--outside is for Ethernet, so it needs --link-layer ethernet"
+        );
         let families = profiles.families();
         let is_split = self.ports > 1 && families.contains(&Family::Mlx5);
         ensure!(
@@ -206,11 +224,21 @@ impl LabArgs {
                 if place == 1 { format!("node{host}") } else { format!("node{host}-{place}") };
             let mut card = Placement::named(name);
             card.profile = profiles.of_hosts.get(&host).cloned();
+            let LinkLayers(layers) = self.layers.of(Some(host));
+            let function = usize::from((place - 1) % functions);
+            card.link_layers =
+                Some(LinkLayers(if is_split { [layers[function]; 2] } else { layers }));
             cards.push(card);
         }
         let cas = if cards.is_empty() { CAS_WITH_NO_HOSTS } else { cards.len() };
-        let mut options = LabOptions::new(self.load_topology(cas, ports)?, 0);
-        let cas = Vec::from_iter(options.topology.host_cas().filter(|_| is_split));
+        let mut options = LabOptions::new(self.load_topology(cas + self.outside.len(), ports)?, 0);
+        let cas = Vec::from_iter(
+            options.topology.host_cas().filter(|_| is_split).take(if self.outside.is_empty() {
+                usize::MAX
+            } else {
+                cas
+            }),
+        );
         cas.as_chunks()
             .0
             .iter()
@@ -232,6 +260,9 @@ impl LabArgs {
             let first = options.topology.nodes_of(NodeKind::Ca).next();
             options.fabric.sm_at = options.fabric.sm_at.or(first);
         }
+        options.set_link_layers(self.layers.of(None));
+        options.outside =
+            self.outside.len().try_into().ok().context("--outside is given more than 255 times")?;
         options.seed = self.seed;
         options.check_send_buffers = self.check_send_buffers;
         options.profile = profiles.default;

@@ -17,7 +17,8 @@ pub struct LinkArgs {
     slowdown: Option<u32>,
 
     /// Settings of timed links: cable_m, switch_ns, buffer_bytes, latency_ns, fetch_ns,
-    /// messages_per_s and pcie_mbps
+    /// messages_per_s and pcie_mbps; for Ethernet also pfc, watchdog_us, ecn_min_bytes, ecn_max_bytes
+    /// and ecn_percent
     #[arg(long, value_name = "NAME=NUMBER", value_delimiter = ',')]
     timing: Vec<String>,
 }

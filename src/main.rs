@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod output;
+mod outside;
 
 mod bench;
 mod caps;
@@ -20,6 +21,7 @@ mod kit;
 mod lab_args;
 mod lab_directory;
 mod launchers;
+mod layer_args;
 mod link_args;
 mod logging;
 mod manual;

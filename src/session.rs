@@ -62,6 +62,7 @@ impl Session {
     ) -> anyhow::Result<Status> {
         let mut options = guest_args.options();
         options.families = lab_args.profiles.load(hosts)?.families();
+        options.has_ethernet = lab_args.layers.has_ethernet();
         claims::guest_files(&options)?;
         if guest_args.fetches_symbols() && (1..=hosts).any(|node| !uml.contains(&node)) {
             crate::kit::fetch_symbols()?;

@@ -22,7 +22,8 @@ pub struct SmArgs {
     #[arg(long)]
     no_trap_suppression: bool,
 
-    /// Make it turn congestion control on, which acts on timed links
+    /// Make it turn congestion control on, and Ethernet switches mark for DCQCN. This acts on timed
+    /// links
     #[arg(long)]
     congestion_control: bool,
 }

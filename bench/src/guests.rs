@@ -16,8 +16,8 @@ ip address add 192.0.2.1/32 dev roce0
 ip link set roce0 up
 rdma link add rxe0 type rxe netdev roce0";
 
-const LARGE_BYTES: u32 = 1 << 20;
-const LARGE_COUNT: u32 = 4000;
+pub(crate) const LARGE_BYTES: u32 = 1 << 20;
+pub(crate) const LARGE_COUNT: u32 = 4000;
 const SMALL_BYTES: u32 = 4096;
 const SMALL_COUNT: u32 = 50_000;
 const LATENCY_BYTES: u32 = 64;

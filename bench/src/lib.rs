@@ -3,6 +3,7 @@
 //! This crate serves that command alone, and is not a stable API.
 
 mod all_to_all;
+mod ethernet;
 mod guests;
 mod host;
 mod instructions;
@@ -13,6 +14,7 @@ mod report;
 mod row;
 mod sends;
 
+pub use ethernet::{measure_roce, measure_tcp};
 pub use guests::{measure_in_one_guest, measure_in_two_guests, measure_recorded};
 pub use instructions::{CountError, count_instructions};
 pub use load::{measure_load, run_load};

@@ -6,7 +6,7 @@ use qemu_glue::guest::{Command, Guest, GuestError, Output};
 
 const LIMIT: Duration = Duration::from_secs(120);
 /// The tools meet on this TCP port.
-const AWAIT_SERVER: &str = "until [ -n \"$(ss -Hltn sport = :18515)\" ]; do sleep 0.05; done";
+const PORT: u16 = 18515;
 const MEGABYTES_A_MEBIBYTE: f64 = 1.048_576;
 
 /// The columns of a result, after the size and the count.
@@ -39,7 +39,7 @@ impl Perftest<'_> {
         let line = format!("{tool} -F -d {device} -s {bytes} -n {count}");
         let command = |line: &str| Command::new(line.split_whitespace()).timeout(LIMIT);
         let serving = server.spawn(command(&line))?;
-        shell(server, AWAIT_SERVER)?;
+        await_server(server, PORT)?;
         let peer = match server.node() {
             node if node == client.node() => "127.0.0.1".to_owned(),
             node => format!("node{node}"),
@@ -52,8 +52,13 @@ impl Perftest<'_> {
 }
 
 /// Runs a script that must succeed.
-pub(crate) fn shell(guest: &Guest, script: &str) -> Result<(), GuestError> {
-    succeeded(guest, script, guest.run(Command::shell(script).timeout(LIMIT))?).map(drop)
+pub(crate) fn shell(guest: &Guest, script: &str) -> Result<Output, GuestError> {
+    succeeded(guest, script, guest.run(Command::shell(script).timeout(LIMIT))?)
+}
+
+pub(crate) fn await_server(guest: &Guest, port: u16) -> Result<(), GuestError> {
+    shell(guest, &format!("until [ -n \"$(ss -Hltn sport = :{port})\" ]; do sleep 0.05; done"))
+        .map(drop)
 }
 
 fn succeeded(guest: &Guest, line: &str, output: Output) -> Result<Output, GuestError> {
@@ -64,7 +69,7 @@ fn succeeded(guest: &Guest, line: &str, output: Output) -> Result<Output, GuestE
     }
 }
 
-fn failure(guest: &Guest, reason: String) -> GuestError {
+pub(crate) fn failure(guest: &Guest, reason: String) -> GuestError {
     GuestError::Failed { node: guest.node(), reason, console: Vec::new() }
 }
 

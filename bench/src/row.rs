@@ -46,6 +46,8 @@ rows! {
     SmallWrite = "small-write", "ib_write_bw, 4 KiB, in one guest", OneGuest, "MB/s", AtLeast(5.0);
     Latency = "latency", "ib_send_lat, 64 B, in one guest", OneGuest, "µs", AtMost(0.5);
     Recorded = "recorded", "ib_write_bw, 1 MiB, with --record", RecordedGuests, "MB/s", AtLeast(0.5);
+    Roce = "roce", "ib_write_bw, 1 MiB, on RoCE", EthernetGuests, "MB/s", AtLeast(0.7);
+    Tcp = "tcp", "iperf3 on Ethernet, guest to guest", EthernetGuests, "MB/s", AtLeast(1.0);
     Instructions = "instructions", "A 64-byte RC send, no guest", NoGuest, "instructions", AtMost(4000.0);
     ManyQps = "many-qps", "That send, beside idle QPs", NoGuest, "instructions", AtMost(1.5);
     AllToAll = "all-to-all", "All-to-all over RC, no guest", ManyHosts, "s", AtMost(12.0);
@@ -71,6 +73,8 @@ pub enum Place {
     TwoGuests,
     /// Two such labs, of which one is recorded.
     RecordedGuests,
+    /// Two default guests on Ethernet, beside two others.
+    EthernetGuests,
 }
 
 /// A bound on a row's ratio, or on its median if it has no baseline.

@@ -14,7 +14,10 @@ fn property(profile: &Profile, name: &str) -> Capability {
 fn every_built_in_profile_loads_and_differs() {
     let profiles: Vec<_> = Profile::names().map(|name| Profile::named(name).unwrap()).collect();
     let ids = profiles.iter().map(|profile| property(profile, "DeviceId").to_string());
-    assert_eq!(ids.collect::<Vec<_>>(), ["25418", "26428", "4099", "4099", "4119", "4123", "4124"]);
+    assert_eq!(
+        ids.collect::<Vec<_>>(),
+        ["25418", "26428", "4099", "4099", "4103", "4119", "4123", "4124"]
+    );
     assert_eq!(profiles[2], Profile::default());
     assert_ne!(profiles[3], Profile::default());
     assert_eq!(Profile::named("connectx4"), None);

@@ -2,13 +2,15 @@
 
 ib_protocol::diagnosis_codes! {
     NO_SM = ApplicationError("no-sm", "The built-in SM has no switch to run on.");
-    LINK_NOT_TRAINED = Note("link-not-trained", "The two ends of a cable share no width or no speed.");
-    NO_ROUTE = Note("no-route", "A switch dropped a packet because it has no usable port for its LID.");
+    LINK_NOT_TRAINED = Note("link-not-trained", "The two ends of a cable share no width, no speed or no link layer.");
+    NO_ROUTE = Note("no-route", "A switch dropped a packet because it has no usable port for its LID or MAC.");
     ROUTING_LOOP = Note("routing-loop", "The forwarding tables sent a packet round a loop.");
-    PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane, address or lifetime.");
+    PACKET_DISCARDED = Note("packet-discarded", "A port dropped a packet for its state, CRC, length, lane, address or lifetime, or for want of room.");
     STARVED_LANE = Note("starved-lane", "A port has packets for a lane that its arbitration tables give no turn.");
-    CREDIT_DEADLOCK = Note("credit-deadlock", "Ports wait in a cycle for each other's credits, so none of them sends.");
+    CREDIT_DEADLOCK = Note("credit-deadlock", "Ports wait in a cycle for each other's credits or pauses, so none of them sends.");
     CONGESTION_ROOT = Note("congestion-root", "A queue stands at a port for a reason of its own, and holds back the ports before it.");
+    PAUSE_STORM = Note("pause-storm", "A port sends pause frames without end, or a switch's watchdog has given a paused priority up.");
+    WRONG_VLAN = ApplicationError("wrong-vlan", "A switch port dropped a frame of a VLAN that it is not in.");
     PARTITION_ENFORCED = ApplicationError("partition-enforced", "A switch port dropped a packet for its P_Key.");
     NOBODY_HOME = Note("light-node-traffic", "A packet other than a MAD reached a node that has no card.");
     PARTITION_FILE = ApplicationError("partition-file", "Part of the partition file has no effect or an odd one, or OpenSM would misread it.");

@@ -1,6 +1,7 @@
 //! The fabric as its owner drives it.
 
 mod access;
+mod ethernet;
 mod inquiry;
 mod inspect;
 mod programs;
@@ -8,7 +9,7 @@ mod snapshot;
 mod timed;
 
 use ib_protocol::agent::Agent;
-use ib_protocol::link::LinkOffer;
+use ib_protocol::link::{LinkLayer, LinkOffer};
 use ib_protocol::mad::Capabilities;
 use ib_protocol::{Diagnosis, Packet, Time};
 use rustc_hash::FxHashSet;
@@ -20,7 +21,7 @@ use crate::network::Network;
 use crate::sm::{Lids, SubnetManager};
 use crate::subnet::Outgoing;
 use crate::topology::{Cable, NodeKind};
-use crate::{Arbitration, FabricOptions, FlowId, Links, NodeId, Output, PortId, Topology, codes};
+use crate::{Arbitration, FabricOptions, FlowId, NodeId, Output, PortId, Topology, codes};
 
 /// The most MADs that nodes answer in one poll.
 const MADS_PER_POLL: usize = 64;
@@ -55,6 +56,14 @@ pub enum FabricError {
     FlowToItself { name: String },
     #[error("there is no flow number {}", .0.0)]
     NoSuchFlow(FlowId),
+    #[error("port {port} of {name} does not run Ethernet")]
+    NotEthernet { name: String, port: u8 },
+    #[error("port {port} of {name} leads to another switch, so it carries every VLAN")]
+    Trunk { name: String, port: u8 },
+    #[error(
+        "{a} and {b} have {layer} hosts, but the cables between switches run the lab's link layer"
+    )]
+    LayersApart { layer: LinkLayer, a: String, b: String },
 }
 
 /// A running subnet.
@@ -74,7 +83,7 @@ pub struct Fabric {
 
 impl Fabric {
     /// Powers every node on. Links train, and the SM starts, as the fabric is polled.
-    pub fn new(topology: &Topology, options: FabricOptions) -> Result<Self, FabricError> {
+    pub fn new(topology: &Topology, mut options: FabricOptions) -> Result<Self, FabricError> {
         let lmc = options.lmc.unwrap_or(0).into();
         check_range("LMC", lmc, 7)?;
         check_range("SM's priority", options.sm_priority.into(), 15)?;
@@ -83,13 +92,17 @@ impl Fabric {
             check_range("number of arbitration entries", table.len(), Arbitration::ENTRIES)?;
             table.iter().try_for_each(|&(vl, _)| check_range("data lane", vl.into(), 14))?;
         }
-        let timing = (options.links == Links::Timed).then_some(options.timing);
+        let network = Network::new(topology, &options)?;
+        let mut switches = topology.nodes_of(NodeKind::Switch);
+        let sm_at =
+            options.sm_at.or_else(|| switches.find(|&id| network.node(id).runs_infiniband()));
+        options.sm &= network.ids().next().is_none()
+            || network.ids().any(|id| network.node(id).runs_infiniband());
         if options.sm {
             check_range("number of LIDs", Lids::needed(topology, options.lmc), Lids::COUNT)?;
         }
-        let sm_at = options.sm_at.or_else(|| topology.nodes_of(NodeKind::Switch).next());
         let mut fabric = Self {
-            network: Network::new(topology, timing),
+            network,
             known_lids: Lids::of(topology, options.lmc),
             options,
             sm: None,
@@ -213,14 +226,15 @@ impl Fabric {
     fn work(&mut self, now: Time) {
         self.power_on(now);
         for _ in 0..MADS_PER_POLL {
-            // A MAD is lent from here on: copying it would be much of a large sweep's time.
-            let Some(delivery) = &mut self.network.next_delivery() else { break };
+            let Some(mut arrival) = self.network.next_delivery() else { break };
+            let delivery = &mut *arrival;
             if !self.network.holds_smp(delivery)
                 && self.network.serve(delivery, now)
                 && !self.network.holds_mad(delivery)
             {
                 self.dispatch(delivery, now);
             }
+            self.network.recycle(arrival);
         }
         let link_changed = std::mem::take(&mut self.network.watched_changed);
         let Some((port, sm)) = &mut self.sm else { return };

@@ -1,4 +1,5 @@
-//! An InfiniBand subnet: topologies, links, switches, a subnet manager and a subnet administrator.
+//! A network of InfiniBand and Ethernet: topologies, links, switches, a subnet manager and a subnet
+//! administrator.
 //!
 //! A [`Fabric`] does no I/O and reads no clock. Packets and the time go in; [`Output`]s and the
 //! next deadline come out.
@@ -21,8 +22,8 @@ mod timing;
 pub mod topology;
 
 pub use fabric::{Fabric, FabricError, InquiryStep};
-pub use network::{Flow, FlowId, FlowStatus, Output, QueueDepth, Sample, intercept};
+pub use network::{Flow, FlowId, FlowStatus, Output, QueueDepth, Sample, Vlans, intercept};
 pub use options::{Arbitration, FabricOptions, Routing};
 pub use partitions::{PartitionError, Partitions};
-pub use timing::{HostTiming, Links, Timing};
+pub use timing::{Ecn, HostTiming, Links, Timing};
 pub use topology::{NodeId, PortId, Topology};

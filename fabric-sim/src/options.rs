@@ -1,10 +1,11 @@
 //! How a fabric is set up.
 
+use ib_protocol::link::LinkLayer;
 use serde::{Deserialize, Serialize};
 
 use crate::Partitions;
 use crate::timing::{Links, Timing};
-use crate::topology::NodeId;
+use crate::topology::{NodeId, PortId};
 
 /// How the built-in SM chooses paths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,12 +76,17 @@ pub struct FabricOptions {
     pub partitions: Option<Partitions>,
     /// Its arbitration tables. With `None`, all lanes weigh the same.
     pub arbitration: Option<Arbitration>,
-    /// Whether it turns congestion control on at every switch and CA.
+    /// Whether it turns congestion control on at every switch and CA, and Ethernet switches mark.
     pub congestion_control: bool,
     /// Whether links take time.
     pub links: Links,
     /// How much, if they do.
     pub timing: Timing,
+    /// What the ports run, unless the hosts around them all run the other.
+    pub link_layer: LinkLayer,
+    /// The ports of CAs that have a layer of their own. A lab fills it in from its cards.
+    #[serde(skip)]
+    pub port_layers: Vec<(PortId, LinkLayer)>,
 }
 
 impl Default for FabricOptions {
@@ -99,6 +105,8 @@ impl Default for FabricOptions {
             congestion_control: false,
             links: Links::default(),
             timing: Timing::default(),
+            link_layer: LinkLayer::default(),
+            port_layers: Vec::new(),
         }
     }
 }

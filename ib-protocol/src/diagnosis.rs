@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Guid, Lid, Qpn};
+use crate::{Gid, Guid, Lid, Qpn};
 
 /// Whose fault a diagnosis is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -126,6 +126,8 @@ pub enum Object {
 pub struct Peer {
     /// Its port.
     pub lid: Lid,
+    /// That port's GID, on RoCE, where it has no LID.
+    pub gid: Option<Gid>,
     /// Its QP, if it has one yet.
     pub qpn: Option<Qpn>,
 }

@@ -1,4 +1,4 @@
-//! What cards and switches share: InfiniBand packets, MADs, CRCs and the port agents.
+//! What cards and switches share: InfiniBand packets, Ethernet frames, MADs, CRCs and the port agents.
 //!
 //! "IBA" in these pages is the InfiniBand Architecture Specification, volume 1.
 
@@ -7,6 +7,7 @@
 pub mod agent;
 mod deadlines;
 pub mod diagnosis;
+pub mod ethernet;
 pub mod layout;
 pub mod link;
 pub mod mad;

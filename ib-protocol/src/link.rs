@@ -6,6 +6,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::Mtu;
 
+/// What a link carries.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum LinkLayer {
+    #[default]
+    InfiniBand,
+    Ethernet,
+}
+
+impl LinkLayer {
+    /// Both.
+    pub const ALL: &[Self] = &[Self::InfiniBand, Self::Ethernet];
+
+    /// Its name, as users write it.
+    pub const fn name(self) -> &'static str {
+        ["infiniband", "ethernet"][self as usize]
+    }
+}
+
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["InfiniBand", "Ethernet"][*self as usize])
+    }
+}
+
 /// How many lanes a link has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -242,6 +270,7 @@ impl LinkOffer {
             speed: self.speeds.intersection(neighbor.speeds).best()?,
             neighbor_mtu: neighbor.mtu,
             vls: self.vls.min(neighbor.vls),
+            layer: LinkLayer::InfiniBand,
         })
     }
 }
@@ -257,12 +286,20 @@ pub struct Link {
     pub neighbor_mtu: Mtu,
     /// How many data virtual lanes both ends have.
     pub vls: u8,
+    /// What it carries.
+    pub layer: LinkLayer,
 }
 
 impl Link {
     /// The rate at which it carries packets, in Mb/s.
     pub const fn data_mbps(self) -> u32 {
-        self.speed.lane_data_kbps() * self.width.lanes() as u32 / 1000
+        let kbps = match (self.layer, self.speed) {
+            (LinkLayer::InfiniBand, speed) => speed.lane_data_kbps(),
+            // The cables and cards of 56 Gb/s InfiniBand are those of 40 Gb/s Ethernet.
+            (LinkLayer::Ethernet, Speed::Fdr) => 10_000_000,
+            (LinkLayer::Ethernet, speed) => speed.lane_mbps() * 1000,
+        };
+        kbps * self.width.lanes() as u32 / 1000
     }
 
     /// How many picoseconds it takes to send so many bytes.
@@ -285,6 +322,9 @@ impl fmt::Display for Speed {
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.width, self.speed)
+        match self.layer {
+            LinkLayer::InfiniBand => write!(f, "{} {}", self.width, self.speed),
+            LinkLayer::Ethernet => write!(f, "{}GbE", f64::from(self.data_mbps()) / 1000.0),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 /// A local identifier: a port's or multicast group's address within a subnet.
 #[derive(
@@ -136,6 +136,11 @@ impl Gid {
     /// Whether this names a multicast group.
     pub const fn is_multicast(self) -> bool {
         self.0[0] == 0xff
+    }
+
+    /// The IPv4 address that it stands for on RoCE, if it does.
+    pub const fn ipv4(self) -> Option<Ipv4Addr> {
+        Ipv6Addr::from_octets(self.0).to_ipv4_mapped()
     }
 }
 

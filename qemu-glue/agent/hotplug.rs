@@ -35,7 +35,8 @@ pub fn watch(host: Host) -> io::Result<()> {
 }
 
 fn configure(subsystem: &str, name: &str) {
-    if (subsystem == "infiniband" || (subsystem == "net" && name.starts_with("ib")))
+    if (subsystem == "infiniband"
+        || (subsystem == "net" && (name.starts_with("ib") || name.starts_with("eth"))))
         && let Err(error) =
             Command::new("/usr/lib/hcasim/configure-device").args([subsystem, name]).status()
     {

@@ -50,9 +50,7 @@ impl ServedLab {
         let lab = runtime.lab();
         let sockets: Vec<_> =
             lab.cards().map(|card| absolute.join(format!("{}.sock", lab.name(card)))).collect();
-        let has_sm = lab.fabric().sm_port().is_some();
-        let managed_ports =
-            lab.cards().map(|card| if has_sm { lab.cabled_ports(card) } else { 0 }).collect();
+        let managed_ports = lab.cards().map(|card| lab.managed_ports(card)).collect();
         let transport = |card: CardId| transport_of(card.index() / cards_a_host.max(1));
         let cards =
             lab.cards().zip(&sockets).map(|(card, path)| (card, transport(card), path.clone()));
@@ -65,7 +63,7 @@ impl ServedLab {
         self.sockets.chunks(self.cards_a_host.max(1)).nth(host).unwrap_or_default()
     }
 
-    /// How many of a host's ports the built-in SM will bring up.
+    /// How many of a host's ports become active with no SM of the user's.
     pub fn managed_ports(&self, host: usize) -> usize {
         self.managed_ports.iter().skip(host * self.cards_a_host).take(self.cards_a_host).sum()
     }

@@ -21,8 +21,8 @@ use crate::clock::Instant;
 use crate::handle::Request;
 use crate::lag::Lag;
 use crate::{
-    Capture, Error, FrontEnd, LabHandle, PacketRing, Printer, Recording, RunningLab, Summary,
-    Watched, Watcher,
+    Capture, CaptureFormat, Error, FrontEnd, LabHandle, PacketRing, Printer, Recording, RunningLab,
+    Summary, Watched, Watcher,
 };
 
 /// Packets moved between two looks at the sockets: tens of microseconds of work.
@@ -142,17 +142,17 @@ impl Runtime {
         let start = start.saturating_sub(self.started.elapsed());
         self.recording.iter_mut().try_for_each(|recording| recording.open(start))?;
         if let Some(path) = &self.options.pcap {
-            let capture = Capture::create(path, start)?;
+            let capture = Capture::create(path, CaptureFormat::of(&self.lab), start)?;
             capture.tap(&mut self.lab);
             self.capture = Some(capture);
         }
         if let Some(ring) = self.options.packets.clone() {
-            ring.set_start(start);
+            ring.set_up(CaptureFormat::of(&self.lab), start);
             // A lab has one tap.
             let capture = self.capture.clone();
-            self.lab.set_tap(move |now, packet| {
-                ring.record(now, packet);
-                capture.iter().for_each(|capture| capture.record(now, packet));
+            self.lab.set_tap(move |now, layer, packet| {
+                ring.record(now, layer, packet);
+                capture.iter().for_each(|capture| capture.record(now, layer, packet));
             });
         }
         let (handle, on_failure) = (self.handle.clone(), self.options.on_failure.take());
@@ -222,7 +222,16 @@ impl Runtime {
         self.lab.fabric().timing().map(|timing| timing.slowdown)
     }
 
+    /// On instant links, the cards wait for a front end that is full.
+    fn held_until(&self) -> Option<Time> {
+        let until = self.front_ends.iter().filter_map(|front_end| front_end.holds_up_until()).max();
+        until.filter(|&until| until > self.lab.now() && !self.lab.is_timed())
+    }
+
     fn move_packets(&mut self) {
+        if self.held_until().is_some() {
+            return;
+        }
         self.lab.step(STEPS_A_TURN);
         if self.lab.next_deadline().is_some_and(|deadline| deadline <= self.lab.now()) {
             self.overdue_turns += 1;
@@ -252,6 +261,9 @@ impl Runtime {
     /// Returns the time-out for epoll: zero while there is work, else none, with the alarm set.
     fn prepare_to_wait(&mut self) -> Result<Option<Timespec>, Error> {
         if self.lab.is_frozen() {
+            return Ok(None);
+        } else if let Some(until) = self.held_until() {
+            self.alarm.ring_by(until, || self.started_at + self.started.elapsed())?;
             return Ok(None);
         } else if self.lab.is_busy() || self.lab.has_interrupted_card() || self.is_behind {
             return Ok(Some(Timespec::default()));

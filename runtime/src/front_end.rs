@@ -28,6 +28,11 @@ pub trait FrontEnd: Send {
     fn next_deadline(&self) -> Option<Time> {
         None
     }
+
+    /// Until when the cards should send nothing, because it has no room for what they send.
+    fn holds_up_until(&self) -> Option<Time> {
+        None
+    }
 }
 
 /// What to wait for on a descriptor. A hang-up or an error always counts as ready.

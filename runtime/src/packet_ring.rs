@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ib_protocol::Time;
+use lab::LinkLayer;
 
-use crate::capture::{append_header, append_record};
+use crate::capture::{CaptureFormat, append_header, append_record};
 
 /// What a packet takes in a capture file besides itself, and here too at most.
 const OVERHEAD: usize = 32;
@@ -18,10 +19,11 @@ pub struct PacketRing(Arc<Mutex<Ring>>);
 #[derive(Debug, Default)]
 struct Ring {
     capacity: usize,
+    format: CaptureFormat,
     /// When the lab's clock read zero, counted from 1970.
     start: Duration,
-    /// The time and length of each packet in `bytes`.
-    packets: VecDeque<(Time, usize)>,
+    /// The time, layer and length of each packet in `bytes`.
+    packets: VecDeque<(Time, LinkLayer, usize)>,
     bytes: VecDeque<u8>,
     last_dropped: Option<Time>,
 }
@@ -40,16 +42,17 @@ impl PacketRing {
         Self(Arc::new(Mutex::new(Ring { capacity, ..Ring::default() })))
     }
 
-    pub(crate) fn set_start(&self, start: Duration) {
-        self.lock().start = start;
+    pub(crate) fn set_up(&self, format: CaptureFormat, start: Duration) {
+        let ring = &mut *self.lock();
+        (ring.format, ring.start) = (format, start);
     }
 
-    pub(crate) fn record(&self, now: Time, packet: &[u8]) {
+    pub(crate) fn record(&self, now: Time, layer: LinkLayer, packet: &[u8]) {
         let ring = &mut *self.lock();
-        ring.packets.push_back((now, packet.len()));
+        ring.packets.push_back((now, layer, packet.len()));
         ring.bytes.extend(packet);
         while ring.bytes.len() + OVERHEAD * ring.packets.len() > ring.capacity
-            && let Some((time, length)) = ring.packets.pop_front()
+            && let Some((time, _, length)) = ring.packets.pop_front()
         {
             ring.bytes.drain(..length);
             ring.last_dropped = Some(time);
@@ -61,13 +64,15 @@ impl PacketRing {
         let ring = &mut *self.lock();
         let is_complete = ring.last_dropped.is_none_or(|time| time < first);
         let mut excerpt = Excerpt { pcap: Vec::new(), packets: 0, is_complete };
-        let _ = append_header(&mut excerpt.pcap);
+        let _ = append_header(&mut excerpt.pcap, ring.format);
         let mut rest = &*ring.bytes.make_contiguous();
-        for &(time, length) in &ring.packets {
+        for &(time, layer, length) in &ring.packets {
             let packet;
             (packet, rest) = rest.split_at(length);
             let stamp = ring.start + (time - Time::ZERO);
-            if time >= first && append_record(&mut excerpt.pcap, stamp, packet).is_ok() {
+            if time >= first
+                && append_record(&mut excerpt.pcap, ring.format, stamp, (layer, packet)).is_ok()
+            {
                 excerpt.packets += 1;
             }
         }
@@ -82,7 +87,9 @@ impl PacketRing {
 #[test]
 fn it_keeps_the_latest_packets_and_says_whether_any_is_missing() {
     let ring = PacketRing::new(3 * (100 + OVERHEAD));
-    (1..=5).for_each(|number| ring.record(Time::from_nanos(number.into()), &[number; 100]));
+    (1..=5).for_each(|number| {
+        ring.record(Time::from_nanos(number.into()), LinkLayer::InfiniBand, &[number; 100])
+    });
     let read = |since| {
         let Excerpt { pcap, packets, is_complete } = ring.since(Time::from_nanos(since));
         let mut file = pcap_file::pcap::PcapReader::new(&pcap[..]).unwrap();

@@ -17,7 +17,8 @@ const PRINTED_OF_EACH: u64 = 3;
 /// Each of these is another mistake in a file, which its author will want to mend at one go.
 const PRINTED_OF_PARTITIONS: u64 = 50;
 /// The notes that explain an error or a figure that a program gets, so they are always printed.
-const EXPLANATIONS: [&str; 3] = ["retries-exceeded", "connection-rejected", "host-too-slow"];
+const EXPLANATIONS: [&str; 5] =
+    ["mtu-mismatch", "no-neighbour", "retries-exceeded", "connection-rejected", "host-too-slow"];
 
 fn is_shown(code: &str, is_note: bool, with_notes: bool) -> bool {
     !is_note || with_notes || EXPLANATIONS.contains(&code)

@@ -33,10 +33,12 @@ impl Outputs {
         });
         let report = report.transpose()?;
         let start = replay.reader().header().start();
-        let capture = args.pcap.as_ref().map(|path| Capture::create(path, start).map(Arc::new));
+        let format = runtime::CaptureFormat::of(replay.lab());
+        let capture =
+            args.pcap.as_ref().map(|path| Capture::create(path, format, start).map(Arc::new));
         let capture = capture.transpose()?;
         if let Some(capture) = capture.clone() {
-            replay.set_tap(move |now, packet| capture.record(now, packet));
+            replay.set_tap(move |now, layer, packet| capture.record(now, layer, packet));
         }
         let events = Replayed::new(args.events.as_deref()).map_err(Error::msg)?;
         let printer = Printer::new(crate::output::Stderr, tracing::enabled!(tracing::Level::INFO));

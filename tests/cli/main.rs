@@ -6,6 +6,7 @@ mod check;
 mod common;
 mod ctl;
 mod diagnoses;
+mod ethernet;
 mod fuzz;
 mod kit;
 mod released;

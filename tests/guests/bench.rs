@@ -17,6 +17,8 @@ fn every_guest_row_has_a_figure_and_its_baseline() {
         ("small-write", Some("Soft-RoCE"), 0),
         ("latency", Some("Soft-RoCE"), 0),
         ("recorded", Some("not recorded"), 0),
+        ("roce", Some("InfiniBand"), 0),
+        ("tcp", Some("virtio-net"), 0),
         ("idle", None, 0),
     ];
     let mut bench = hcasim(&["bench", "--quick", "--json"]);

@@ -206,3 +206,22 @@ fn bad_images_scripts_and_options_are_refused() {
     refused(files.exec("stock", LINK_UP).args(["--hosts=2", "--on=node2"]), "runs iPXE");
     refused(&mut hcasim(&["exec", "--until=x"]), "--until needs --ipxe");
 }
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn ipxe_boots_linux_over_ethernet() {
+    with_spare_card(crate::ethernet::setup(&["connectx3"; 2]), |rig| {
+        let server = &rig.nodes[0];
+        rig.launcher.put_boot_files(&server.guest, 2, 2).unwrap();
+        server.sh("serve-boot");
+        let script = IpxeScript::new("#!ipxe\ndhcp\nchain ${filename}").unwrap();
+        let ipxe = Ipxe::new(IpxeImage::stock(&kit()).unwrap()).script(script);
+        let machine = rig.launcher.start_ipxe(2, rig.lab.sockets(1), ipxe).unwrap();
+        let ending = machine.wait(Some(Duration::from_secs(180)));
+        assert_eq!(ending.map_err(|error| eprintln!("{error}")), Ok(IpxeEnding::LinuxBooted));
+
+        rig.adopt(machine.into_guest());
+        assert_has(&rig.nodes[0].sh("cat /run/dnsmasq.log"), &["DHCPACK(eth0) 10.11.0.2"]);
+        rig.nodes[1].sh("ping -c 1 -w 60 node1");
+    });
+}

@@ -15,6 +15,7 @@ mod corpus;
 mod counters;
 mod demo;
 mod diagnoses;
+mod ethernet;
 mod exec;
 mod field;
 mod iommu;

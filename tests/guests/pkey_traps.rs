@@ -15,7 +15,7 @@ const BROADCAST_LID: u16 = 0xc000;
 fn traps_for_one_packet(rig: &Rig, from: &Node, to: &Node, multicast: bool) -> usize {
     let (traps, lid) = (Arc::new(Mutex::new(Vec::new())), own_lid(to));
     let seen = traps.clone();
-    let tap = move |_, bytes: &[u8]| {
+    let tap = move |_, _, bytes: &[u8]| {
         let packet = Packet::from_wire(bytes).unwrap();
         let mad = Mad::from_packet(&packet.parse().unwrap());
         if let Some(mad) = mad.filter(|mad| mad.method() == Method::TRAP)

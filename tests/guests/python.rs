@@ -35,8 +35,9 @@ pub fn pytest(arguments: &[&str]) -> String {
 
 #[test]
 #[ignore = "slow; make test-full runs it"]
-fn the_readmes_test_passes_on_each_family_of_card() {
-    for arguments in [&[][..], &["--hcasim-option=profile=connectx5"]] {
+fn the_readmes_test_passes_on_each_family_of_card_and_on_ethernet() {
+    let mlx5 = "--hcasim-option=profile=connectx5";
+    for arguments in [&[][..], &[mlx5], &[mlx5, "--hcasim-option=link_layer=ethernet"]] {
         assert_has(&alone(|| pytest(arguments)), &["1 passed"]);
     }
 }

@@ -44,13 +44,12 @@ const SKIPS: &[(&str, &str)] = &[
 
 #[test]
 fn no_test_fails_and_a_real_card_would_skip_the_same() {
-    assert_eq!(run_suite("connectx3", PASSING, SKIPS), [""; 0]);
+    assert_eq!(run_suite(Setup::of(&["connectx3"]), PASSING, SKIPS), [""; 0]);
 }
 
 /// Returns the tests that fail, or are skipped for another reason, each with its outcome and reason.
-pub fn run_suite(profile: &str, passing: usize, skips: &[(&str, &str)]) -> Vec<String> {
+pub fn run_suite(mut setup: Setup, passing: usize, skips: &[(&str, &str)]) -> Vec<String> {
     let mut wrong = Vec::new();
-    let mut setup = Setup::of(&[profile]);
     // test_resize_cq takes it for granted that its sends have completed, and never waits for them.
     // With posted doorbells, a guest on a busy host gets ahead of its card.
     let wait_for_doorbells = ["-global", "vfio-user-pci.x-no-posted-writes=on"];
@@ -59,8 +58,10 @@ pub fn run_suite(profile: &str, passing: usize, skips: &[(&str, &str)]) -> Vec<S
         let node = &rig.nodes[0];
         node.put("/tmp/suite.py", include_str!("programs/rdma_core_suite.py"));
         node.sh("echo 8 >/proc/sys/vm/nr_hugepages");
-        let output =
-            node.run(Command::shell("python3 /tmp/suite.py 2>&1")).stdout_text().into_owned();
+        // On Ethernet, each test starts by reading the whole GID table.
+        let suite = Command::shell("python3 /tmp/suite.py 2>&1")
+            .timeout(std::time::Duration::from_secs(900));
+        let output = node.guest.run(suite).unwrap().stdout_text().into_owned();
         node.sh("echo 0 >/proc/sys/vm/nr_hugepages");
 
         // One test shrinks a CQ below what it holds, and mlx5 logs each command that fails.

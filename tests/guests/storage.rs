@@ -44,7 +44,7 @@ struct Traffic {
 impl Traffic {
     fn of(node: &Node) -> Self {
         let counts = node.sh("cd /sys/class
-            cat infiniband/*/ports/1/counters/port_{xmit,rcv}_data net/ib0/statistics/?x_bytes");
+            cat infiniband/*/ports/1/counters/port_{xmit,rcv}_data net/[ie]*0/statistics/?x_bytes");
         let counts: Vec<u64> = counts.lines().map(|count| count.parse().unwrap()).collect();
         // A port counts words of four bytes.
         Self { sent: counts[0] * 4, received: counts[1] * 4, over_ip: counts[2] + counts[3] }

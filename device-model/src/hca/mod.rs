@@ -12,6 +12,7 @@ mod receive;
 mod rejections;
 mod reports;
 mod ring;
+pub mod rss;
 pub mod work;
 
 use std::mem::take;
@@ -124,6 +125,9 @@ impl<G: Generation> Hca<G> {
         take(&mut self.counters);
         for port in 1..=self.agent.port_count() {
             self.set_open(port, false);
+            if let Some(port) = self.agent.port_mut(port).ethernet_mut() {
+                (port.roce, port.gids, port.macs) = Default::default();
+            }
         }
     }
 

@@ -1,9 +1,11 @@
 //! Joins the ports' management agent to the card: its events become EQEs and offers.
 
-use ib_protocol::Lid;
 use ib_protocol::agent::{Agent, AgentEvent, NodeSpec};
+use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::{EthernetPort, Mac};
 use ib_protocol::link::LinkOffer;
 use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
+use ib_protocol::{Lid, diagnosis};
 
 use super::{Generation, Hca};
 use crate::connectx::MELLANOX_OUI;
@@ -13,6 +15,8 @@ use crate::{Family, Guids, Output, Profile};
 /// The capability mask of an mlx5 port, before its link's bits and the driver's own.
 const MLX5_CAPABILITIES: u32 = 0x0650_0848;
 const SM_DISABLED: u32 = 1 << 10;
+/// That of an Ethernet port, until its driver sets another.
+const FIRST_MTU: u16 = 1500;
 
 pub(super) fn new_agent(profile: &Profile, guids: Guids) -> Agent {
     let mut spec = NodeSpec::new(NodeType::CA, guids.node, profile.limits.ports);
@@ -32,7 +36,15 @@ pub(super) fn new_agent(profile: &Profile, guids: Guids) -> Agent {
     if profile.features.multicast_pkey_trap_suppression {
         spec.capabilities |= Capabilities::MULTICAST_TRAP_SUPPRESSION;
     }
-    Agent::new(spec)
+    let mut agent = Agent::new(spec);
+    for number in profile.ethernet_ports() {
+        let port = agent.port_mut(number);
+        port.run_ethernet(EthernetPort {
+            mtu: FIRST_MTU,
+            ..EthernetPort::new(Mac::of(port.guid()), profile.lossless)
+        });
+    }
+    agent
 }
 
 impl<G: Generation> Hca<G> {
@@ -42,6 +54,13 @@ impl<G: Generation> Hca<G> {
             self.outbox.tell(Activity::Port { port, is_open });
         }
         self.agent.set_enabled(port, is_open);
+    }
+
+    /// A port that the card has, for a command that only Ethernet ports take.
+    pub fn ethernet(&mut self, port: u8) -> Result<&mut EthernetPort> {
+        let missing =
+            || diagnosis!(UNKNOWN_COMMAND, "this is for Ethernet, and port {port} runs InfiniBand");
+        self.agent.port_mut(port).ethernet_mut().ok_or_else(missing)
     }
 
     pub fn pass_on(&mut self, event: &AgentEvent) {

@@ -83,19 +83,24 @@ fn refusal_in(mad: &Mad) -> Option<(u32, &'static str, String)> {
 impl<G: Generation> Hca<G> {
     #[cold]
     pub fn follow_connection_manager(&mut self, traffic: Traffic, packet: &Packet) {
-        let mad = packet.parse().ok().and_then(|view| Mad::from_packet(&view));
+        let Ok(view) = packet.parse() else { return };
+        let mad = Mad::from_packet(&view);
         let Some(mad) = mad.filter(|mad| mad.class() == Class::CONNECTION) else { return };
         if traffic == Traffic::Sent {
             return self.sent_requests.remember(&mad);
         }
         let Some((id, what, why)) = refusal_in(&mad) else { return };
-        let (lid, sent) = (packet.lrh().slid(), self.sent_requests.0.iter().find(|it| it.id == id));
+        let (peer, sent) = (view.sender(), self.sent_requests.0.iter().find(|it| it.id == id));
         let service = sent.and_then(|sent| sent.service).map(|service| format!(" for {service}"));
         let service = service.unwrap_or_default();
         let mut diagnosis =
-            diagnosis!(CONNECTION_REJECTED, "LID {lid} rejects {what}{service} with {why}");
+            diagnosis!(CONNECTION_REJECTED, "{peer} rejects {what}{service} with {why}");
         diagnosis.objects.extend(sent.and_then(|sent| sent.qpn).map(Object::Qp));
-        diagnosis.peer = Some(Peer { lid, qpn: None });
+        diagnosis.peer = Some(Peer {
+            lid: view.lrh.slid(),
+            gid: view.roce.map(|roce| roce.headers.grh.sgid()),
+            qpn: None,
+        });
         self.outbox.report(diagnosis);
     }
 }

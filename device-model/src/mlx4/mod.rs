@@ -10,6 +10,7 @@ mod intercept;
 mod memory;
 mod port_events;
 mod qp;
+mod steering;
 
 use ib_protocol::agent::AgentEvent;
 use ib_protocol::mad::Address;
@@ -24,6 +25,7 @@ use self::counters::{Counters, WHOLE_CARD, count};
 use self::firmware::Firmware;
 use self::memory::{Groups, Icm, Memory, Table};
 use self::qp::Qps;
+use self::steering::Steering;
 use crate::hca::Generation;
 use crate::pci::Bars;
 use crate::{Guids, Profile};
@@ -46,6 +48,7 @@ pub(crate) struct Setup {
     eqs: Table,
     srqs: Table,
     groups: Groups,
+    steering: Steering,
     /// The first of the numbers that stand for QP0 and QP1; zero before CONF_SPECIAL_QP.
     special_qps: u32,
 }

@@ -11,22 +11,25 @@ mod health;
 mod management;
 mod memory;
 mod qp;
+mod steering;
 
 use std::collections::VecDeque;
 
 use ib_protocol::agent::AgentEvent;
 use ib_protocol::{Gid, Packet, Qpn};
 use rustc_hash::FxHashMap;
-use transport::GroupMember;
+use transport::{GroupMember, Numbered};
 
 use self::abi::context::XrcSrqContext;
 use self::abi::entry::{Cqe, Eqe};
+use self::abi::ethernet::WorkQueue;
 use self::abi::register::bar as offsets;
 use self::bar::Registers;
 use self::counters::Counters;
 use self::firmware::Firmware;
 use self::memory::Memory;
 use self::qp::Qps;
+use self::steering::Steering;
 use crate::hca::Generation;
 use crate::inspect::KeyView;
 use crate::pci::Bars;
@@ -57,6 +60,11 @@ pub(crate) struct Setup {
     attachments: usize,
     /// What the card's own agents have yet to send, each as QP0 or QP1.
     mads: VecDeque<(Qpn, Packet)>,
+    steering: Steering,
+    /// The SQs and RQs, as their commands have set them.
+    work_queues: Numbered<WorkQueue>,
+    /// The link modes that the driver has enabled, unless all are.
+    link_modes: Option<u32>,
 }
 
 /// All that is behind the card's BAR.

@@ -9,23 +9,28 @@ mod settings;
 pub use caps::Capability;
 pub(crate) use caps::MAX_READ_ENTRIES;
 pub use file::ProfileError;
-use ib_protocol::link::{LinkOffer, Speed, Speeds, Width, Widths};
+use ib_protocol::ethernet::RoceVersion;
+use ib_protocol::link::{LinkLayer, LinkOffer, Speed, Speeds, Width, Widths};
 use ib_protocol::{Guid, Mtu, Time};
 pub use settings::CardTiming;
 pub(crate) use settings::{Features, Identity, Limits};
 
 /// The models that differ from the default, as the files that a user would write.
-const BUILT_IN: [(&str, Family, &str); 7] = [
+const BUILT_IN: [(&str, Family, &str); 8] = [
     ("connectx", Family::Mlx4, include_str!("connectx.toml")),
     ("connectx2", Family::Mlx4, include_str!("connectx2.toml")),
     (Profile::DEFAULT_NAME, Family::Mlx4, ""),
     ("connectx3-modern", Family::Mlx4, include_str!("connectx3-modern.toml")),
+    ("connectx3-pro", Family::Mlx4, include_str!("connectx3-pro.toml")),
     ("connectx5", Family::Mlx5, include_str!("connectx5.toml")),
     ("connectx6", Family::Mlx5, include_str!("connectx6.toml")),
     (VIRTUAL_FUNCTION, Family::Mlx5, include_str!("connectx6-vf.toml")),
 ];
 /// Its PCI device ID.
 pub(crate) const CONNECTX_6: u16 = 0x101b;
+const ETHERNET_CLASS: u32 = 0x02_0000;
+/// The entries of an mlx5 card's GID table on Ethernet.
+const ROCE_GIDS: u8 = 128;
 const VIRTUAL_FUNCTION: &str = "connectx6-vf";
 
 /// The cards that share a programming interface, by the name of their Linux driver.
@@ -52,6 +57,10 @@ pub struct Profile {
     pub timing: CardTiming,
     /// Whether a file has asked for BlueFlame, which is otherwise left out where it is slow.
     pub(crate) names_blueflame: bool,
+    /// What each port runs. It is the lab's choice, and no file's.
+    link_layers: [LinkLayer; 2],
+    /// The priorities for which an Ethernet port starts with PFC, as if it had asked its switch.
+    pub(crate) lossless: u8,
 }
 
 impl Profile {
@@ -104,6 +113,38 @@ impl Profile {
     /// How many ports the card has.
     pub fn ports(&self) -> u8 {
         self.limits.ports
+    }
+
+    /// The same card, with these link layers on its ports and PFC on these priorities.
+    #[must_use]
+    pub fn with_link_layers(mut self, link_layers: [LinkLayer; 2], lossless: u8) -> Self {
+        (self.link_layers, self.lossless) = (link_layers, lossless);
+        if self.ethernet_ports().count() == self.ports().into() {
+            self.identity.class_code = ETHERNET_CLASS;
+        }
+        if self.family == Family::Mlx5 && self.has_ethernet() {
+            (self.features.dc, self.features.path_migration) = (false, false);
+            self.limits.gids = ROCE_GIDS;
+        }
+        self
+    }
+
+    /// What a port runs. Ports count from 1.
+    pub fn link_layer(&self, port: u8) -> LinkLayer {
+        self.link_layers[usize::from(port == 2)]
+    }
+
+    pub(crate) fn ethernet_ports(&self) -> impl Iterator<Item = u8> {
+        (1..=self.ports()).filter(|&port| self.link_layer(port) == LinkLayer::Ethernet)
+    }
+
+    pub(crate) fn has_ethernet(&self) -> bool {
+        self.ethernet_ports().next().is_some()
+    }
+
+    /// The latest version of RoCE that the card has.
+    pub fn roce_version(&self) -> RoceVersion {
+        if self.features.roce_v2 { RoceVersion::V2 } else { RoceVersion::V1 }
     }
 
     /// How long a link trains once the driver has opened its port.

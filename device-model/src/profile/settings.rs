@@ -161,6 +161,7 @@ sections! {
         uc: bool = true, Any;
         xrc: bool = true, Any;
         dc: bool = false, Any;
+        roce_v2: bool = false, Any;
         split_links: bool = false, Any;
         srq: bool = true, Any;
         atomics: bool = true, Any;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::Frame;
 use ib_protocol::packet::View;
 use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use rand::Rng;
@@ -33,6 +34,17 @@ pub trait Adapter: Sized {
     fn special_qp(&self, wire_number: Qpn, port: u8) -> Option<Qpn>;
     /// Appends the QPs that are attached to a multicast group.
     fn group_members(&self, mgid: Gid, members: &mut Vec<GroupMember>) -> Result<()>;
+
+    /// Appends the raw packet QPs that get a frame. `sender` is set if it is one of the card's.
+    fn steer(
+        &self,
+        _port: u8,
+        _frame: &Frame<'_>,
+        _sender: Option<Qpn>,
+        _out: &mut Vec<Recipient>,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes a MAD that the card's own agents answer, so that it never reaches QP0 or QP1.
     fn takes_mad(&mut self, _port: u8, _packet: &View<'_>) -> bool {
@@ -142,6 +154,16 @@ pub struct GroupMember {
     pub qpn: Qpn,
     /// Whether it is spared its own packets.
     pub blocks_loopback: bool,
+}
+
+/// A queue that steering has chosen for a frame.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recipient {
+    pub qpn: Qpn,
+    /// What receive-side scaling chose it by, and whether that covers the frame's ports.
+    pub hash: Option<(u32, bool)>,
+    /// What the rule that matched has the completion say.
+    pub flow_tag: u32,
 }
 
 /// An asynchronous event about a QP.

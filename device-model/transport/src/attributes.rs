@@ -1,6 +1,7 @@
 //! A QP's attributes, as the verbs have them.
 
 use ib_protocol::agent::Port;
+use ib_protocol::ethernet::{Ip, Mac, RoceFormat, RoceHeaders, RoceVersion, Tag};
 use ib_protocol::mad::sa::Rate;
 use ib_protocol::packet::{Bth, Grh, Lrh, Transport, Writer};
 use ib_protocol::{Gid, Lid, Packet, Qpn};
@@ -20,6 +21,8 @@ pub struct QpAttributes {
     pub has_receive_queue: bool,
     pub srq: Option<u32>,
     pub qkey: u32,
+    /// Whether a frame's VLAN tag goes into its completion, and not into its buffer.
+    pub strips_tag: bool,
     /// What a DC target's initiators must know.
     pub dc_key: u64,
 
@@ -57,6 +60,8 @@ pub enum Service {
     Dci,
     /// A DC target, or one connection to it.
     Dct,
+    /// It sends and receives whole Ethernet frames.
+    Raw,
 }
 
 /// A QP in RESET is not in the engine.
@@ -110,11 +115,27 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
     pub hop_limit: u8,
     pub flow_label: u32,
+    /// Every route of an Ethernet port has it.
+    pub ethernet: Option<EthernetRoute>,
 }
+
+/// What stands for the LIDs on RoCE. The service level is the priority in a VLAN's tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EthernetRoute {
+    pub destination: Mac,
+    pub source: Mac,
+    pub vlan: Option<u16>,
+    pub udp_source: u16,
+}
+
+/// No BTH can hold it.
+const NO_TRANSPORT: Transport = Transport(0xff);
+/// RoCE v2 takes its source ports from here on.
+const FIRST_UDP_SOURCE: u16 = 0xc000;
 
 impl QpAttributes {
     pub(crate) fn is_reliable(&self) -> bool {
-        !matches!(self.service, Service::Uc | Service::Ud)
+        !matches!(self.service, Service::Uc | Service::Ud | Service::Raw)
     }
 
     pub(crate) fn transport(&self) -> Transport {
@@ -124,6 +145,7 @@ impl QpAttributes {
             Service::Ud => Transport::UD,
             Service::Xrc => Transport::XRC,
             Service::Dci | Service::Dct => Transport::DC,
+            Service::Raw => NO_TRANSPORT,
         }
     }
 
@@ -139,6 +161,50 @@ pub(crate) fn path_mask(port: &Port) -> u16 {
 }
 
 impl Route {
+    /// The part that only RoCE has, with the rest.
+    #[inline(always)]
+    pub fn roce(&self) -> Option<(&GlobalRoute, EthernetRoute)> {
+        self.global.as_ref().and_then(|global| Some((global, global.ethernet?)))
+    }
+
+    /// Where it leads, for a diagnosis.
+    pub fn destination(&self) -> String {
+        self.roce()
+            .map_or(format!("LID {}", self.dlid), |(global, _)| format!("GID {}", global.dgid))
+    }
+
+    /// The virtual lane or the priority of its packets.
+    pub(crate) fn lane(&self, port: &Port) -> u8 {
+        match self.roce() {
+            Some((global, EthernetRoute { vlan: None, .. })) => global.traffic_class >> 5,
+            _ if port.ethernet().is_some() => self.sl & 7,
+            _ => port.vl_for(self.sl),
+        }
+    }
+
+    /// With a GID entry that is empty or does not suit, the packet is made but not sent.
+    #[inline(never)]
+    fn begin_roce(
+        &self,
+        port: &Port,
+        (global, link): (&GlobalRoute, EthernetRoute),
+        bth: Bth,
+    ) -> Writer {
+        let entry = port.ethernet().and_then(|port| port.gid(global.gid_index));
+        let (format, class) = match entry.map(|entry| (entry.version, entry.gid.ipv4())) {
+            Some((RoceVersion::V2, ipv4)) => {
+                let format = ipv4.map_or(RoceFormat::Ipv6, |_| RoceFormat::Ipv4);
+                (format, global.traffic_class & !Ip::ECN_MARKED | Ip::ECN_CAPABLE)
+            }
+            _ => (RoceFormat::Grh, global.traffic_class),
+        };
+        let grh = global.grh(entry.map(|entry| entry.gid)).with_traffic_class(class);
+        let (tag, udp_source) =
+            (link.vlan.map(|vlan| Tag::new(vlan, self.sl)), link.udp_source | FIRST_UDP_SOURCE);
+        let EthernetRoute { destination, source, .. } = link;
+        Packet::begin_roce(&RoceHeaders { destination, source, tag, format, grh, udp_source }, bth)
+    }
+
     /// Starts an SMP. One that is routed by its own path comes from the permissive LID too.
     pub(crate) fn begin_smp(&self, port: &Port, bth: Bth) -> Writer {
         let slid = if self.dlid == Lid::PERMISSIVE { self.dlid } else { port.lid() };
@@ -149,19 +215,27 @@ impl Route {
     /// Starts a packet that leaves `port` this way.
     #[inline(always)]
     pub(crate) fn begin_packet(&self, port: &Port, bth: Bth) -> Writer {
+        if let Some(roce) = self.roce() {
+            return self.begin_roce(port, roce, bth);
+        }
         let lrh = Lrh::default()
             .with_vl(port.vl_for(self.sl))
             .with_sl(self.sl)
             .with_dlid(self.dlid)
             .with_slid(Lid(port.lid().0 | u16::from(self.path_bits) & path_mask(port)));
-        let grh = self.global.as_ref().map(|global| {
-            Grh::default()
-                .with_traffic_class(global.traffic_class)
-                .with_flow_label(global.flow_label)
-                .with_hop_limit(global.hop_limit)
-                .with_sgid(port.gid(global.gid_index.into()).unwrap_or_default())
-                .with_dgid(global.dgid)
-        });
+        let grh = self.global.as_ref().map(|global| global.grh(port.gid(global.gid_index.into())));
         Packet::begin(lrh, grh, bth)
+    }
+}
+
+impl GlobalRoute {
+    #[inline(always)]
+    fn grh(&self, sgid: Option<Gid>) -> Grh {
+        Grh::default()
+            .with_traffic_class(self.traffic_class)
+            .with_flow_label(self.flow_label)
+            .with_hop_limit(self.hop_limit)
+            .with_sgid(sgid.unwrap_or_default())
+            .with_dgid(self.dgid)
     }
 }

@@ -5,6 +5,7 @@
 //! as it would have taken, and the sender then counts those as sent. Neither sees the other's QP.
 //! A burst ends before any packet that would fail, which then goes alone and gets its error.
 
+use ib_protocol::agent::Port;
 use ib_protocol::packet::View;
 use ib_protocol::{Packet, Psn};
 
@@ -81,7 +82,7 @@ impl<A: Adapter> Engine<A> {
                 false => qp.responder.accept_burst(qp.common.mtu, packets),
             }
             card.count_traffic(&qp.common.queues, Traffic::Received, packets, packet.wire_len());
-            card.agent_mut().port_mut(port).count_unicast(0, packets, packet.wire_len());
+            count(card.agent_mut().port_mut(port), Traffic::Received, packet, packets);
             packets
         });
         self.places = places;
@@ -101,12 +102,17 @@ impl<A: Adapter> Engine<A> {
                 false => qp.requester.commit_burst(packets),
             }
             card.count_traffic(&qp.common.queues, Traffic::Sent, packets, packet.wire_len());
-            card.agent_mut().port_mut(qp.common.path.port).count_unicast(
-                packets,
-                0,
-                packet.wire_len(),
-            );
+            count(card.agent_mut().port_mut(qp.common.path.port), Traffic::Sent, packet, packets);
         });
+    }
+}
+
+/// Counts packets like this one at a port.
+fn count(port: &mut Port, traffic: Traffic, packet: &Packet, packets: u32) {
+    match packet.frame() {
+        Some(frame) => crate::frames::count(port, traffic, &frame, (true, packets)),
+        _ if traffic == Traffic::Sent => port.count_unicast(packets, 0, packet.wire_len()),
+        _ => port.count_unicast(0, packets, packet.wire_len()),
     }
 }
 

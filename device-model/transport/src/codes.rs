@@ -16,6 +16,10 @@ ib_protocol::diagnosis_codes! {
     FLUSHED = Note("flushed", "Work requests were flushed from a QP in an error state.");
     PATH_MIGRATED = Note("path-migrated", "A QP moved to its alternate path.");
     PACKET_DROPPED = Note("packet-dropped", "A packet was dropped silently, as the architecture says.");
+    WRONG_GID = ApplicationError("wrong-gid-index", "A RoCE packet names a GID entry that is empty, or that does not suit its destination.");
+    ROCE_VERSION = ApplicationError("roce-version-mismatch", "One end of a connection uses RoCE v1, and the other v2.");
+    MTU_MISMATCH = Note("mtu-mismatch", "A frame is longer than the MTU of the port that should send or take it.");
+    NO_NEIGHBOR = Note("no-neighbour", "Nobody answers a host that asks for the MAC of an address.");
     BAD_PKEY = Note("bad-pkey", "A packet was dropped for its P_Key.");
     BAD_QKEY = Note("bad-qkey", "A packet was dropped for its Q_Key.");
 }

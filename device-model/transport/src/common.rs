@@ -46,7 +46,8 @@ impl<A: Adapter> Common<A> {
     /// The other end, if the QP is connected.
     pub fn peer(&self) -> Option<Peer> {
         let (lid, qpn) = (self.path.route.dlid, Some(self.remote_qpn));
-        (self.service != Service::Ud).then_some(Peer { lid, qpn })
+        let gid = self.path.route.roce().map(|(global, _)| global.dgid);
+        (!matches!(self.service, Service::Ud | Service::Raw)).then_some(Peer { lid, gid, qpn })
     }
 
     #[inline(always)]

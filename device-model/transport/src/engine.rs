@@ -5,8 +5,9 @@ use std::collections::VecDeque;
 use ib_protocol::{Deadlines, Packet, Time};
 
 use crate::dc::Connections;
+use crate::neighbors::Neighbors;
 use crate::pacing::Waiting;
-use crate::{Adapter, Extent, GroupMember, Numbered, Qp, QpAttributes};
+use crate::{Adapter, Extent, GroupMember, Numbered, Qp, QpAttributes, Recipient};
 
 /// One timer can flush a whole queue, and a guest can make every QP's due at once.
 const TIMERS_PER_CALL: usize = 64;
@@ -27,6 +28,8 @@ pub struct Engine<A: Adapter> {
     /// Kept from one use to the next, so that traffic allocates nothing.
     pub(crate) members: Vec<GroupMember>,
     pub(crate) places: Vec<Extent>,
+    pub(crate) recipients: Vec<Recipient>,
+    pub(crate) neighbors: Neighbors,
 }
 
 #[derive(Default)]
@@ -39,8 +42,18 @@ pub(crate) struct ReadyQueues {
 
 impl<A: Adapter> Default for Engine<A> {
     fn default() -> Self {
-        let (qps, ready, connections, members, places) = Default::default();
-        Self { qps, ready, connections, waiting: None, latest: 0, members, places }
+        let (qps, ready, connections, members, places, recipients, neighbors) = Default::default();
+        Self {
+            qps,
+            ready,
+            connections,
+            waiting: None,
+            latest: 0,
+            members,
+            places,
+            recipients,
+            neighbors,
+        }
     }
 }
 

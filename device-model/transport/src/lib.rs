@@ -19,6 +19,8 @@ mod congestion;
 mod data;
 mod dc;
 mod engine;
+mod frames;
+mod neighbors;
 mod numbered;
 mod offload;
 mod pacing;
@@ -29,8 +31,10 @@ mod transfer;
 mod wire;
 mod work;
 
-pub use adapter::{Access, Adapter, Counter, Event, Features, GroupMember, Traffic};
-pub use attributes::{GlobalRoute, Migration, Path, QpAttributes, QpState, Route, Service};
+pub use adapter::{Access, Adapter, Counter, Event, Features, GroupMember, Recipient, Traffic};
+pub use attributes::{
+    EthernetRoute, GlobalRoute, Migration, Path, QpAttributes, QpState, Route, Service,
+};
 pub use burst::Burst;
 pub use data::{DataList, Extent, Segment, Sge};
 pub use dc::FIRST_CONNECTION_SLOT;
@@ -40,8 +44,8 @@ pub use offload::Checksums;
 pub use pacing::{Pacing, lane_bit};
 pub use qp::{Modification, Progress, Qp};
 pub use work::{
-    Arrival, Datagram, Opcode, Operands, Received, RecvRequest, SendRequest, Status, Target,
-    WorkCompletion, WorkError,
+    Arrival, Datagram, FrameOptions, Loopback, Opcode, Operands, Origin, Received, ReceivedFrame,
+    RecvRequest, SendRequest, Status, Target, WorkCompletion, WorkError,
 };
 
 /// The log target of packets and WQEs.

@@ -1,129 +1,94 @@
-//! IPoIB offloads: checksums in both directions, and TCP segmentation.
+//! Offloads for IPoIB and Ethernet: checksums in both directions, and segmentation.
 //!
-//! A frame is a datagram's payload: the IPoIB header (RFC 4391), then an IP packet. A frame that
-//! is anything else goes through untouched.
+//! A frame that holds no IP packet goes through untouched.
 
-use std::ops::Range;
+use ib_protocol::ethernet::{Frame, Ip, Ipv4, TCP, Udp, ether_type};
+use ib_protocol::layout::Layout;
+use ib_protocol::packet::Grh;
 
-use etherparse::checksum::Sum16BitWords;
-use etherparse::{EtherType, IpNumber, Ipv4Header, Ipv6Header, TcpHeader, UdpHeader};
-
-const IP_START: usize = 4;
-/// Where each header has its checksum.
-const IPV4_CHECKSUM: usize = 10;
-const TCP_CHECKSUM: usize = 16;
-const UDP_CHECKSUM: usize = 6;
-
-fn ether_type(frame: &[u8]) -> Option<EtherType> {
-    frame.first_chunk::<IP_START>().map(|&[high, low, ..]| u16::from_be_bytes([high, low]).into())
+ib_protocol::layout! {
+    /// The part of a TCP header that differs between segments (RFC 9293).
+    struct Tcp[20] {
+        sequence: u32 = bytes(4, 4),
+        window_reduced: bool = byte(13, 7, 7),
+        push: bool = byte(13, 3, 3),
+        finish: bool = byte(13, 0, 0),
+        checksum: u16 = bytes(16, 2),
+    }
 }
 
-/// Where the parts of a frame lie.
-struct Parts {
-    is_ipv4: bool,
-    /// The TCP or UDP header and data; the IP header ends where it starts.
-    transport: Range<usize>,
-    /// It is `None` for a fragment, and for other protocols.
-    protocol: Option<IpNumber>,
-    pseudo_header: Sum16BitWords,
+/// What a frame carries, and where that starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Carried(u16, usize);
+
+impl Carried {
+    /// A datagram's payload starts with the IPoIB header (RFC 4391).
+    pub fn by_ipoib(frame: &[u8]) -> Self {
+        Self(frame.first_chunk().copied().map_or(0, u16::from_be_bytes), 4)
+    }
+
+    pub fn by_ethernet(frame: &[u8]) -> Self {
+        let Frame { ether_type, payload, .. } = Frame::new(frame);
+        Self(ether_type, payload)
+    }
+
+    fn ip(self, frame: &[u8]) -> Option<Ip> {
+        Ip::parse(frame, self.0, self.1)
+    }
 }
 
-fn parts(frame: &[u8]) -> Option<Parts> {
-    let (kind, sum) = (ether_type(frame)?, Sum16BitWords::new());
-    let (header, carried, protocol, sum) = match kind {
-        EtherType::IPV4 => {
-            let (ip, _) = Ipv4Header::from_slice(&frame[IP_START..]).ok()?;
-            let protocol = (!ip.is_fragmenting_payload()).then_some(ip.protocol);
-            (
-                ip.header_len(),
-                ip.payload_len().ok()?,
-                protocol,
-                sum.add_slice(&ip.source).add_slice(&ip.destination),
-            )
-        }
-        EtherType::IPV6 => {
-            let (ip, _) = Ipv6Header::from_slice(&frame[IP_START..]).ok()?;
-            (
-                Ipv6Header::LEN,
-                ip.payload_length,
-                Some(ip.next_header),
-                sum.add_slice(&ip.source).add_slice(&ip.destination),
-            )
-        }
-        _ => return None,
+/// Rewrites the header at an offset, if all of it is there.
+fn change<H: Layout>(frame: &mut [u8], at: usize, change: impl FnOnce(H) -> H) {
+    if let Some(header) = frame.get(at..).and_then(H::read) {
+        frame[at..][..H::SIZE].copy_from_slice(change(header).as_bytes());
+    }
+}
+
+pub(crate) fn insert_checksums(frame: &mut [u8], carried: Carried, header: bool, transport: bool) {
+    let Some(ip) = (header || transport).then(|| carried.ip(frame)).flatten() else { return };
+    if header {
+        ip.write_header_checksum(frame);
+    }
+    let store = |frame: &mut [u8], sum: u16| match ip.protocol {
+        TCP => change(frame, ip.payload.start, |tcp: Tcp| tcp.with_checksum(sum)),
+        _ => change(frame, ip.payload.start, |udp: Udp| udp.with_checksum(sum)),
     };
-    let transport = IP_START + header..IP_START + header + usize::from(carried);
-    frame.get(transport.clone())?;
-    let protocol = protocol.filter(|&protocol| match protocol {
-        IpNumber::TCP => transport.len() >= TcpHeader::MIN_LEN,
-        _ => protocol == IpNumber::UDP && transport.len() >= UdpHeader::LEN,
-    });
-    let pseudo_header =
-        sum.add_2bytes([0, protocol.map_or(0, u8::from)]).add_2bytes(carried.to_be_bytes());
-    Some(Parts { is_ipv4: kind == EtherType::IPV4, transport, protocol, pseudo_header })
-}
-
-/// Each checksum is zero over a header that is right.
-impl Parts {
-    fn ip_checksum(&self, frame: &[u8]) -> u16 {
-        Sum16BitWords::new()
-            .add_slice(&frame[IP_START..self.transport.start])
-            .ones_complement()
-            .to_be()
-    }
-
-    fn transport_checksum(&self, frame: &[u8]) -> u16 {
-        self.pseudo_header
-            .clone()
-            .add_slice(&frame[self.transport.clone()])
-            .ones_complement()
-            .to_be()
-    }
-}
-
-fn store(frame: &mut [u8], at: usize, checksum: impl FnOnce(&[u8]) -> u16) {
-    frame[at..at + 2].fill(0);
-    let checksum = checksum(frame);
-    frame[at..at + 2].copy_from_slice(&checksum.to_be_bytes());
-}
-
-pub(crate) fn insert_checksums(frame: &mut [u8], ip: bool, transport: bool) {
-    let Some(parts) = (ip || transport).then(|| parts(frame)).flatten() else { return };
-    if ip && parts.is_ipv4 {
-        store(frame, IP_START + IPV4_CHECKSUM, |frame| parts.ip_checksum(frame));
-    }
-    let (start, checksum) = (parts.transport.start, |frame: &[u8]| parts.transport_checksum(frame));
-    match parts.protocol.filter(|_| transport) {
-        Some(IpNumber::TCP) => store(frame, start + TCP_CHECKSUM, checksum),
+    if transport && ip.ports(frame).is_some() {
+        store(frame, 0);
+        let sum = !ip.transport_sum(frame);
         // To UDP, zero means that there is no checksum.
-        Some(_) => store(frame, start + UDP_CHECKSUM, |it| {
-            Some(checksum(it)).filter(|&sum| sum != 0).unwrap_or(0xffff)
-        }),
-        None => {}
+        store(frame, if sum == 0 && ip.protocol != TCP { 0xffff } else { sum });
     }
 }
 
 /// Turns a copy of a large send's headers, and the data `offset` bytes in, into segment `index`.
 #[expect(clippy::cast_possible_truncation, reason = "a frame fits an MTU, and IDs wrap")]
-pub(crate) fn finish_segment(frame: &mut [u8], index: u32, offset: u32, last: bool) {
-    let Some(kind) = ether_type(frame) else { return };
-    let ip = &mut frame[IP_START..];
-    if let (EtherType::IPV4, Ok((mut header, _))) = (kind, Ipv4Header::from_slice(ip)) {
-        header.total_len = ip.len() as u16;
-        header.identification = header.identification.wrapping_add(index as u16);
-        ip[..header.header_len()].copy_from_slice(&header.to_bytes());
-    } else if let (EtherType::IPV6, Ok((mut header, rest))) = (kind, Ipv6Header::from_slice(ip)) {
-        header.payload_length = rest.len() as u16;
-        ip[..Ipv6Header::LEN].copy_from_slice(&header.to_bytes());
+pub(crate) fn finish_segment(
+    frame: &mut [u8],
+    carried: Carried,
+    (index, offset): (u32, u32),
+    last: bool,
+) {
+    let (Carried(kind, start), length) = (carried, frame.len().saturating_sub(carried.1) as u16);
+    if kind == ether_type::IPV4 {
+        let id = |ip: Ipv4| ip.identification().wrapping_add(index as u16);
+        change(frame, start, |ip: Ipv4| ip.with_length(length).with_identification(id(ip)));
+    } else if kind == ether_type::IPV6 {
+        change(frame, start, |ip: Grh| ip.with_payload_len(length - Grh::SIZE as u16));
     }
-    if let Some(Parts { transport, protocol: Some(IpNumber::TCP), .. }) = parts(frame)
-        && let Ok((mut tcp, _)) = TcpHeader::from_slice(&frame[transport.clone()])
-    {
-        tcp.sequence_number = tcp.sequence_number.wrapping_add(offset);
-        (tcp.cwr, tcp.psh, tcp.fin) = (tcp.cwr && index == 0, tcp.psh && last, tcp.fin && last);
-        frame[transport][..tcp.header_len()].copy_from_slice(&tcp.to_bytes());
+    match carried.ip(frame).filter(|ip| ip.ports(frame).is_some()) {
+        Some(Ip { protocol: TCP, payload, .. }) => change(frame, payload.start, |tcp: Tcp| {
+            tcp.with_sequence(tcp.sequence().wrapping_add(offset))
+                .with_window_reduced(tcp.window_reduced() && index == 0)
+                .with_push(tcp.push() && last)
+                .with_finish(tcp.finish() && last)
+        }),
+        Some(Ip { payload, .. }) => {
+            change(frame, payload.start, |udp: Udp| udp.with_length(payload.len() as u16));
+        }
+        None => {}
     }
-    insert_checksums(frame, true, true);
+    insert_checksums(frame, carried, true, true);
 }
 
 /// What a received frame's checksums say. A bad frame is delivered all the same.
@@ -136,12 +101,13 @@ pub struct Checksums {
     pub transport_sum: Option<u16>,
 }
 
-pub(crate) fn verify_checksums(frame: &[u8]) -> Option<Checksums> {
-    let parts = parts(frame)?;
+pub(crate) fn verify_checksums(frame: &[u8], carried: Carried) -> Option<Checksums> {
+    let ip = carried.ip(frame)?;
+    let transport_sum = ip.ports(frame).map(|_| ip.transport_sum(frame));
     Some(Checksums {
-        is_ipv4: parts.is_ipv4,
-        ip_ok: !parts.is_ipv4 || parts.ip_checksum(frame) == 0,
-        is_tcp: parts.protocol == Some(IpNumber::TCP),
-        transport_sum: parts.protocol.map(|_| !parts.transport_checksum(frame)),
+        is_ipv4: ip.is_ipv4,
+        ip_ok: ip.is_header_intact(frame),
+        is_tcp: ip.protocol == TCP && transport_sum.is_some(),
+        transport_sum,
     })
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use ib_protocol::agent::Throttle;
+use ib_protocol::ethernet::Dcqcn;
 use ib_protocol::packet::{Lrh, Operation};
 use ib_protocol::{Deadlines, Packet, Qpn, Time};
 
-use crate::{Adapter, Engine, Operands, Qp, Segment};
+use crate::{Adapter, Engine, Operands, Qp, Segment, Service};
 
 const PICOS_PER_NANO: u128 = 1000;
 
@@ -61,6 +62,8 @@ pub(crate) struct Waiting {
     spacings: BTreeMap<u32, Spacing>,
     /// Of the QPs that have been told of congestion.
     pub throttles: BTreeMap<u32, Throttle>,
+    /// Of the RoCE QPs that have sent or got a CNP.
+    pub dcqcn: BTreeMap<u32, Dcqcn>,
     latest_was_urgent: bool,
 }
 
@@ -75,6 +78,7 @@ impl Waiting {
 
     pub fn forget(&mut self, slot: u32, is_queued: bool) {
         self.throttles.remove(&slot);
+        self.dcqcn.remove(&slot);
         if let Some(spacing) = self.spacings.remove(&slot) {
             self.paused.remove(spacing.ready_at(), slot);
         }
@@ -86,13 +90,14 @@ impl Waiting {
 }
 
 impl<A: Adapter> Qp<A> {
-    /// A datagram's lane is not known before its WQE is read, so that of the last one stands for it.
+    /// The lane of a datagram or a frame is not known before its WQE is read, so that of the last one
+    /// stands for it.
     fn lane(&self, card: &A) -> u32 {
         let qp = &self.common;
         let vl = match &self.requester.request.operands {
             _ if qp.special == Some(Qpn::SMI) => Lrh::MANAGEMENT_VL,
-            Operands::Datagram(to) => qp.port(card).vl_for(to.route.sl),
-            _ => qp.port(card).vl_for(qp.path.route.sl),
+            Operands::Datagram(to) => to.route.lane(qp.port(card)),
+            _ => qp.path.route.lane(qp.port(card)),
         };
         lane_bit(qp.path.port, vl)
     }
@@ -157,6 +162,10 @@ impl<A: Adapter> Engine<A> {
     pub fn note_sent(&mut self, card: &mut A, port: u8, packet: &Packet) -> bool {
         let (slot, now, link) = (self.latest, card.now(), card.agent().port(port).link());
         let slowdown = card.pacing().map_or(1, |pacing| pacing.slowdown);
+        if let Some(qp) = self.qps.get_mut(slot).filter(|qp| qp.common.service == Service::Raw) {
+            qp.common.attributes.path.route.sl = packet.lane();
+            return true;
+        }
         let (Some(qp), Some(waiting), Some(link), Ok(view)) =
             (self.qps.get(slot), &mut self.waiting, link, packet.parse())
         else {
@@ -173,7 +182,9 @@ impl<A: Adapter> Engine<A> {
             let mut unmarked = Throttle::new(slowdown);
             let throttle = waiting.throttles.get_mut(&slot).unwrap_or(&mut unmarked);
             let delay = card.agent_mut().injection_delay(port, throttle, view.lrh.sl(), own, now);
-            let picos = link.static_mbps(rate).map_or(0, at_rate).max(own + delay);
+            let limit = waiting.dcqcn.get_mut(&slot);
+            let paced = limit.map_or(0, |it| it.pace(link.data_mbps(), packet.wire_len(), now));
+            let picos = link.static_mbps(rate).map_or(0, at_rate).max(own + delay).max(paced);
             if picos > own {
                 let picos = u128::from(picos) * u128::from(slowdown);
                 waiting.spacings.entry(slot).or_default().charge(now, picos);

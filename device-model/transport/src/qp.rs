@@ -337,8 +337,11 @@ fn admit<A: Adapter>(
         None => own.admits(pkey).then_some(qp.path.pkey_index),
     };
     if index.is_none() {
-        let wrong =
-            diagnosis!(BAD_PKEY, "a packet from LID {slid} has P_Key {pkey}, and the QP has {own}");
+        let wrong = diagnosis!(
+            BAD_PKEY,
+            "a packet from {} has P_Key {pkey}, and the QP has {own}",
+            view.sender()
+        );
         qp.report(card, wrong);
         let now = card.now();
         card.agent_mut().bad_pkey(qp.path.port, view, now);

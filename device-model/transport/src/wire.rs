@@ -1,8 +1,9 @@
 //! Between the QPs and the ports: loopback, and the checks on a packet's way in and out.
 
 use ib_protocol::diagnosis::{Object, Result};
+use ib_protocol::ethernet::PortEvent;
 use ib_protocol::mad::{Counter, Mad, PortState};
-use ib_protocol::packet::{Lrh, Transport, View};
+use ib_protocol::packet::{Lrh, Malformed, Transport, View};
 use ib_protocol::{Diagnosis, Lid, Packet, Qpn, bail, diagnosis};
 
 use crate::qp::Outgoing;
@@ -21,7 +22,7 @@ fn offer_mad(card: &mut impl Adapter, port: u8, view: &View<'_>) -> bool {
 }
 
 #[cold]
-fn report_on(card: &mut impl Adapter, object: Object, mut diagnosis: Box<Diagnosis>) {
+pub(crate) fn report_on(card: &mut impl Adapter, object: Object, mut diagnosis: Box<Diagnosis>) {
     diagnosis.objects.insert(0, object);
     card.report(diagnosis);
 }
@@ -36,6 +37,9 @@ impl<A: Adapter> Engine<A> {
         Outgoing { packet, force_loopback }: Outgoing,
     ) -> Option<(u8, Packet)> {
         tracing::trace!(target: LOG, guid = %card.agent().node_guid(), port = number, ?packet, "sent");
+        if packet.is_frame() {
+            return self.route_frame(card, (number, sender), Outgoing { packet, force_loopback });
+        }
         let lrh = packet.lrh();
         let multicast = lrh.dlid().is_multicast();
         let to_self = force_loopback || card.agent().port(number).owns(lrh.dlid());
@@ -78,6 +82,9 @@ impl<A: Adapter> Engine<A> {
     #[inline]
     pub fn handle_packet(&mut self, card: &mut A, number: u8, packet: &Packet) {
         tracing::trace!(target: LOG, guid = %card.agent().node_guid(), port = number, ?packet, "received");
+        if packet.is_frame() {
+            return self.handle_frame(card, number, packet);
+        }
         let (port, lrh) = (card.agent_mut().port_mut(number), packet.lrh());
         let (dlid, is_smp) = (lrh.dlid(), lrh.vl() == Lrh::MANAGEMENT_VL);
         if port.state() == PortState::DOWN || (port.state() == PortState::INIT && !is_smp) {
@@ -109,6 +116,9 @@ impl<A: Adapter> Engine<A> {
             Ok(()) => self.deliver_unicast(card, port, (packet, &view), sender),
             Err(why) => {
                 card.agent_mut().port_mut(port).count(Counter::PortRcvErrors);
+                if why == Malformed::BadIcrc {
+                    card.agent_mut().port_mut(port).count_event(PortEvent::BadIcrc);
+                }
                 Err(diagnosis!(PACKET_DROPPED, "a packet is damaged: {why}"))
             }
         };
@@ -134,7 +144,9 @@ impl<A: Adapter> Engine<A> {
                 wire_number.in_full()
             );
         }
-        if let Some(dgid) = view.grh.as_ref().map(|grh| grh.dgid())
+        if view.roce.is_some() {
+            self.check_roce(card, port, view)?;
+        } else if let Some(dgid) = view.grh.as_ref().map(|grh| grh.dgid())
             && !card.agent().port(port).has_gid(dgid)
         {
             bail!(PACKET_DROPPED, "a packet is for GID {dgid}, which the port does not have");
@@ -147,7 +159,7 @@ impl<A: Adapter> Engine<A> {
         }
         let special = wire_number <= Qpn::GSI;
         if special {
-            if offer_mad(card, port, view) {
+            if view.roce.is_none() && offer_mad(card, port, view) {
                 return Ok(());
             } else if wire_number == Qpn::GSI {
                 card.watch_mad(Traffic::Received, packet);

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ib_protocol::diagnosis::{Code, Failure};
+use ib_protocol::ethernet::{Mac, RoceFormat, Tag};
 use ib_protocol::packet::{AtomicEth, AtomicMasks};
 use ib_protocol::{Lid, Qpn};
 
-use crate::{Checksums, DataList, Route};
+use crate::{Checksums, DataList, Recipient, Route};
 
 /// A send WQE. The engine keeps one and has it filled in again, so its buffers are reused.
 #[derive(Default)]
@@ -42,7 +43,7 @@ pub enum Opcode {
     Send,
     SendImmediate,
     SendInvalidate,
-    /// A TCP segment that the card cuts into datagrams.
+    /// A TCP or UDP segment that the card cuts into datagrams or frames.
     LargeSend,
     Write,
     WriteImmediate,
@@ -90,6 +91,8 @@ pub enum Operands {
     },
     Atomic(AtomicEth, AtomicMasks),
     Datagram(Datagram),
+    /// The data is an Ethernet frame.
+    Frame(FrameOptions),
     /// The data is a whole packet, as QP0 and QP1 may give it. The card adds the lane and the CRCs.
     Prebuilt {
         keeps_slid: bool,
@@ -109,6 +112,25 @@ pub struct Datagram {
     pub segment_bytes: u16,
     /// For a large send: where the headers to repeat lie in [`DataList::bytes`].
     pub headers: Range<usize>,
+}
+
+/// What the card does to a frame as it sends it. The fields are as in a [`Datagram`].
+#[derive(Clone)]
+pub struct FrameOptions {
+    /// It goes in behind the MACs.
+    pub tag: Option<Tag>,
+    pub loopback: Loopback,
+    pub ip_checksum: bool,
+    pub transport_checksum: bool,
+    pub segment_bytes: u16,
+    pub headers: Range<usize>,
+}
+
+/// Whether a frame that goes on the wire is offered to the card's own queues too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loopback {
+    Always,
+    IfFor(Mac),
 }
 
 /// A receive WQE that has been taken from its queue.
@@ -156,6 +178,7 @@ pub enum WorkCompletion<'a> {
         opcode: Option<Opcode>,
     },
     Received(&'a RecvRequest, Received),
+    ReceivedFrame(&'a RecvRequest, &'a ReceivedFrame),
     /// With no request, it is the one at `index` of the QP's own queue.
     ReceiveFailed {
         request: Option<&'a RecvRequest>,
@@ -177,6 +200,28 @@ pub struct Received {
     pub has_grh: bool,
     pub pkey_index: u16,
     pub checksums: Option<Checksums>,
+    /// On RoCE.
+    pub origin: Option<Origin>,
+}
+
+/// The frame that a RoCE message ended in.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub source: Mac,
+    pub tag: Option<Tag>,
+    pub format: RoceFormat,
+}
+
+/// A frame that a raw packet QP has received.
+#[derive(Clone, Copy)]
+pub struct ReceivedFrame {
+    pub recipient: Recipient,
+    pub length: u32,
+    /// The one that was stripped.
+    pub tag: Option<Tag>,
+    pub checksums: Option<Checksums>,
+    /// The ones' complement sum of all that the buffer holds behind its first 14 bytes.
+    pub sum: u16,
 }
 
 /// What took a receive, with its immediate data or the key that it invalidated.

@@ -141,6 +141,7 @@ impl Adapter for Card {
         self.done.push(match *done {
             WorkCompletion::Sent { index, .. } => Done::Sent(index),
             WorkCompletion::Received(_, received) => Done::Received(received.length),
+            WorkCompletion::ReceivedFrame(..) => unreachable!("its ports run InfiniBand"),
             WorkCompletion::SendFailed { status, .. }
             | WorkCompletion::ReceiveFailed { status, .. } => Done::Failed(status),
         });

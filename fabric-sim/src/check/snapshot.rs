@@ -152,10 +152,21 @@ pub struct Snapshot {
 impl Snapshot {
     /// A snapshot with no LIDs or tables yet.
     pub(crate) fn new(topology: &Topology, labels: Vec<String>, wires: Vec<Wire>) -> Self {
+        Self::leaving_out(topology, labels, wires, |_| false)
+    }
+
+    /// The same without the cables at some ports.
+    pub(crate) fn leaving_out(
+        topology: &Topology,
+        labels: Vec<String>,
+        wires: Vec<Wire>,
+        is_left_out: impl Fn(PortId) -> bool,
+    ) -> Self {
         let is_switch = |node: NodeId| topology.node(node).is_switch();
         let switches = Vec::from_iter(topology.iter().map(|it| it.0).filter(|&id| is_switch(id)));
         // A port whose cable has gone elsewhere is still a host, and still of its subnet.
-        let laid = topology.cables().iter().map(|cable| cable.ends);
+        let laid =
+            topology.cables().iter().map(|cable| cable.ends).filter(|ends| !is_left_out(ends[0]));
         let cables = Vec::from_iter(laid.chain(wires.iter().map(|wire| wire.ends)));
         let mut ports = Vec::from_iter(cables.iter().flatten().filter(|end| !is_switch(end.node)));
         ports.sort_unstable();

@@ -49,7 +49,7 @@ impl Fabric {
         self.network.active_ports()
     }
 
-    /// How many ordered pairs of cabled CA ports the forwarding tables do not join, on every one
+    /// How many ordered pairs of cabled CA ports of one link layer the forwarding tables do not join, on every one
     /// of the destination's LIDs.
     pub fn unreachable_pairs(&self) -> u64 {
         self.network.unreachable_pairs()

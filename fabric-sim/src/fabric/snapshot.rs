@@ -19,6 +19,13 @@ impl Fabric {
         labels: Vec<String>,
         card_port: impl Fn(PortId) -> Option<&'a Port>,
     ) -> Result<Snapshot, CheckError> {
+        if !topology.cables().is_empty()
+            && topology.cables().iter().all(|it| self.is_ethernet(it.ends[0]))
+        {
+            return Err(CheckError::Refused(
+                "Ethernet has no forwarding tables by LID to check".into(),
+            ));
+        }
         let port = |at: PortId| match self.agent(at.node) {
             Some(agent) => Some(agent.port(at.port)),
             None => card_port(at),
@@ -36,10 +43,13 @@ impl Fabric {
             let rate = link.filter(|_| is_joined).map(|link| (link.width, link.speed));
             Wire { ends: cable.ends, rate, best: (a.0.min(b.0), a.1.min(b.1)) }
         };
-        let wires = Vec::from_iter(self.cables(topology).map(wire));
+        let wires = Vec::from_iter(
+            self.cables(topology).filter(|it| !self.is_ethernet(it.ends[0])).map(wire),
+        );
         let up = wires.iter().filter(|wire| wire.rate.is_some());
         let exits = Vec::from_iter(up.flat_map(|wire| wire.ends));
-        let mut snapshot = Snapshot::new(topology, labels, wires);
+        let mut snapshot =
+            Snapshot::leaving_out(topology, labels, wires, |port| self.is_ethernet(port));
         snapshot.routing =
             (self.sm_state() == Some(SmState::MASTER)).then_some(self.options.routing);
         snapshot.fallback = snapshot.routing.and(self.sm_fallback());

@@ -15,6 +15,8 @@ pub(super) fn check_timing(timing: &Timing) -> Result<(), FabricError> {
         ("slowdown", timing.slowdown, 1, Timing::MAX_SLOWDOWN),
         ("cable's length in metres", timing.cable_metres, 0, Timing::MAX_CABLE_METRES),
         ("switch's delay in nanoseconds", timing.switch_nanos, 0, Timing::MAX_SWITCH_NANOS),
+        ("chance of a mark in percent", timing.ecn.percent, 0, 100),
+        ("queue at which marks begin, in bytes", timing.ecn.min_bytes, 0, timing.ecn.max_bytes),
         (buffer, timing.buffer_bytes, Timing::MIN_BUFFER_BYTES, Timing::MAX_BUFFER_BYTES),
     ] {
         check_least(what, value as usize, least as usize)?;
@@ -109,7 +111,7 @@ impl Fabric {
     }
 
     /// Has a port return no credits for the lanes in a mask. It returns those of other lanes that
-    /// it has kept.
+    /// it has kept. An Ethernet port pauses those priorities without end.
     pub fn withhold_credits(
         &mut self,
         port: PortId,
@@ -156,11 +158,16 @@ impl Fabric {
         for end in [flow.from, flow.to] {
             self.check_ca_port(end)?;
             let node = self.network.node(end.node);
-            if node.socket(end.port).neighbor.is_none() || !node.agent.port(end.port).is_active() {
+            if node.socket(end.port).neighbor.is_none() || !node.agent.port(end.port).is_up() {
                 return Err(FabricError::NotActive { name: node.name(), port: end.port });
             }
-            let (asked, most) = (flow.mtu, node.agent.port(end.port).active_mtu().bytes());
-            check_range("MTU", asked.map_or(0, |mtu| mtu.bytes()) as usize, most as usize)?;
+            if self.is_ethernet(flow.from) || self.is_ethernet(flow.to) {
+                self.check_ethernet(end)?;
+                check_range("priority", flow.sl.into(), 7)?;
+            } else {
+                let (asked, most) = (flow.mtu, node.agent.port(end.port).active_mtu().bytes());
+                check_range("MTU", asked.map_or(0, |mtu| mtu.bytes()) as usize, most as usize)?;
+            }
         }
         if flow.from == flow.to {
             return Err(FabricError::FlowToItself { name: self.network.node(flow.to.node).name() });

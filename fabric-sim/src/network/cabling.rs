@@ -1,6 +1,6 @@
 //! Cables, and the links that train over them.
 
-use ib_protocol::link::{Link, LinkOffer};
+use ib_protocol::link::{Link, LinkLayer, LinkOffer};
 use ib_protocol::{Diagnosis, Time};
 
 use super::Network;
@@ -49,12 +49,23 @@ impl Network {
         if socket.neighbor.is_some() {
             return;
         }
-        if let Some((near, far)) = near.train(far).zip(far.train(near)) {
+        let layers =
+            [port, peer].map(|end| match self.node(end.node).socket(end.port).is_ethernet {
+                true => LinkLayer::Ethernet,
+                false => LinkLayer::InfiniBand,
+            });
+        if let Some((mut near, mut far)) =
+            near.train(far).zip(far.train(near)).filter(|_| layers[0] == layers[1])
+        {
+            [near.layer, far.layer] = layers;
             self.set_link([(port, Some(near)), (peer, Some(far))], now);
         } else {
             let node = self.node(port.node);
-            let show = |offer: LinkOffer| format!("{:?} at {:?}", offer.widths, offer.speeds);
-            let (name, near, far) = (node.name(), show(near), show(far));
+            let show = |offer: LinkOffer, layer: LinkLayer| match layers[0] == layers[1] {
+                true => format!("{:?} at {:?}", offer.widths, offer.speeds),
+                false => layer.to_string(),
+            };
+            let (name, near, far) = (node.name(), show(near, layers[0]), show(far, layers[1]));
             let message =
                 format!("{name} offers {near}, but the other end of its cable offers {far}");
             let diagnosis = Diagnosis::new(codes::LINK_NOT_TRAINED, message);
@@ -82,6 +93,7 @@ impl Network {
         self.catch_up(now);
         self.diagnosed.clear();
         self.report_link(ends);
+        let joins_switches = ends.iter().all(|(end, _)| self.node(end.node).switch.is_some());
         for (&(end, link), (other, _)) in ends.iter().zip([ends[1], ends[0]]) {
             self.watched_changed |= self.watched == Some(end);
             if let Some(timed) = &mut self.timed {
@@ -94,7 +106,9 @@ impl Network {
             } else {
                 node.agent.set_link(end.port, link);
             }
-            if let Some(switch) = &mut node.switch {
+            if node.socket(end.port).is_ethernet {
+                self.bridge.follow_link(end, joins_switches);
+            } else if let Some(switch) = &mut node.switch {
                 switch.info.set_port_state_change(true);
                 node.agent.report_link_change(now);
             }

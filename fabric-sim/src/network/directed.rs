@@ -58,7 +58,8 @@ impl Network {
                 _ => return node.agent.port_mut(at.port).count(Counter::VL15Dropped),
             };
             // Probing a port with no link is how tools find out, so it is no error.
-            let Some(next) = node.socket(exit).neighbor else { return };
+            let socket = node.socket(exit);
+            let Some(next) = socket.neighbor.filter(|_| !socket.is_ethernet) else { return };
             node.agent.port_mut(exit).count_sent(WIRE_LEN, false);
             if self.node(next.node).is_card || self.is_intercepted(next) {
                 return self.carry(next, smp.to_packet(&Address::DIRECTED), now);

@@ -1,6 +1,7 @@
 //! Dropped packets: the counters that they move, and their diagnoses.
 
 use ib_protocol::diagnosis::Code;
+use ib_protocol::ethernet::PortEvent;
 use ib_protocol::mad::Counter::{self, *};
 use ib_protocol::mad::{Mad, Method};
 use ib_protocol::{Diagnosis, Packet, Qpn, Time};
@@ -51,12 +52,24 @@ pub(super) enum Discard {
     WrongLid,
     #[error("the node has no card, and takes only MADs")]
     NotManagement,
+    #[error("no link leads to its destination")]
+    NoPath,
+    #[error("it is longer than the port's MTU")]
+    TooLongToEnter,
+    #[error("the port is not in that VLAN")]
+    WrongVlan,
+    #[error("the port's buffer is full, and its priority has no PFC")]
+    BufferFull,
+    #[error("the PFC watchdog has found its priority paused for too long")]
+    Watchdog,
 }
 
 impl Discard {
     fn code(self) -> Code {
         match self {
-            Self::NotActive | Self::NoRoute => codes::NO_ROUTE,
+            Self::NotActive | Self::NoRoute | Self::NoPath => codes::NO_ROUTE,
+            Self::WrongVlan => codes::WRONG_VLAN,
+            Self::Watchdog => codes::PAUSE_STORM,
             Self::TurnedBack | Self::Loop => codes::ROUTING_LOOP,
             Self::InboundPKey | Self::OutboundPKey => codes::PARTITION_ENFORCED,
             Self::Starved => codes::STARVED_LANE,
@@ -83,7 +96,19 @@ impl Discard {
             Self::InboundPKey => &[PortRcvConstraintErrors],
             Self::OutboundPKey => &[PortXmitConstraintErrors],
             Self::WrongLid => &[PortRcvErrors],
-            Self::NotArmed | Self::NotManagement => &[],
+            _ => &[],
+        }
+    }
+
+    /// What an Ethernet port counts it as.
+    fn event(self) -> PortEvent {
+        match self {
+            Self::BadCrc => PortEvent::BadFcs,
+            Self::TooLongToEnter => PortEvent::TooLong,
+            Self::BufferFull | Self::WrongVlan | Self::NoPath | Self::Loop => {
+                PortEvent::ReceiveDiscard
+            }
+            _ => PortEvent::SendDiscard,
         }
     }
 }
@@ -91,6 +116,9 @@ impl Discard {
 impl Network {
     #[cold]
     pub(super) fn discard(&mut self, at: PortId, why: Discard, packet: &Packet, now: Time) {
+        if self.node(at.node).socket(at.port).is_ethernet {
+            return self.discard_frame(at, why, packet);
+        }
         let (code, counters) = (why.code(), why.counters());
         let (lrh, pkey) = (packet.lrh(), packet.pkey());
         // On timed links, a card's stand-in hands its counts on.
@@ -114,6 +142,21 @@ impl Network {
             self.diagnose(
                 Diagnosis::new(code, message).about_port(node.agent.node_guid(), at.port),
             );
+        }
+    }
+
+    fn discard_frame(&mut self, at: PortId, why: Discard, packet: &Packet) {
+        let node = &mut self.nodes[at.node.index()];
+        node.agent.port_mut(at.port).count_event(why.event());
+        if self.diagnosed.len() < MAX_DIAGNOSED && self.diagnosed.insert((why, at, 0)) {
+            let frame = packet
+                .frame()
+                .map_or("a flow's frame".to_owned(), |it| format!("a frame ({it:?})"));
+            let diagnosis =
+                Diagnosis::new(why.code(), format!("{} dropped {frame}: {why}", node.name()));
+            self.outputs.push_back(crate::Output::Diagnosis(
+                diagnosis.about_port(node.agent.node_guid(), at.port),
+            ));
         }
     }
 }

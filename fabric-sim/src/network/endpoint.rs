@@ -102,19 +102,27 @@ impl Network {
 
     #[inline]
     pub(super) fn deliver(&mut self, at: PortId, mad: &Mad, from: &Address) {
-        if self.deliveries.len() < MAX_DELIVERIES {
-            self.deliveries.push_back(Arrival { at, mad: *mad, from: *from });
-        } else {
+        if self.deliveries.len() >= MAX_DELIVERIES {
             self.node_mut(at.node).agent.port_mut(at.port).count(Counter::VL15Dropped);
+        } else if let Some(mut arrival) = self.spare.pop() {
+            (arrival.at, arrival.from) = (at, *from);
+            arrival.mad.0.copy_from_slice(&mad.0);
+            self.deliveries.push_back(arrival);
+        } else {
+            self.deliveries.push_back(Arrival { at, mad: *mad, from: *from }.into());
         }
     }
 
     #[inline(always)]
-    pub fn next_delivery(&mut self) -> Option<Arrival> {
-        if self.deliveries.len() == 1 {
-            self.deliveries.shrink_to(KEPT_DELIVERIES);
-        }
+    pub fn next_delivery(&mut self) -> Option<Box<Arrival>> {
         self.deliveries.pop_front()
+    }
+
+    #[inline(always)]
+    pub fn recycle(&mut self, arrival: Box<Arrival>) {
+        if self.spare.len() < KEPT_DELIVERIES {
+            self.spare.push(arrival);
+        }
     }
 
     /// Gives a MAD to its node's agents, and says whether it is for someone else. Its `at` is turned

@@ -40,7 +40,9 @@ impl Network {
     ) -> Option<(PortId, Packet)> {
         let sender = self.get(node).filter(|node| node.is_card)?;
         let first = sender.sockets.get(usize::from(port))?.neighbor?;
-        if self.is_timed(&packet) {
+        if packet.is_frame() {
+            return self.send_frame(node.port(port), packet, now);
+        } else if self.is_timed(&packet) {
             self.launch(node.port(port), packet, now);
             return None;
         }
@@ -62,6 +64,9 @@ impl Network {
 
     /// Counts more packets at each switch on the way that `packet` took from one card to another.
     pub fn count_again(&mut self, mut from: PortId, packet: &Packet, times: u32) {
+        if packet.is_frame() {
+            return self.count_frames_again(from, packet, times);
+        }
         for _ in 0..HOP_LIMIT {
             let Some(at) = self.node(from.node).socket(from.port).neighbor else { return };
             let Node { agent, switch: Some(switch), .. } = self.node_mut(at.node) else { return };
@@ -117,7 +122,10 @@ impl Network {
             Stop::Card => {
                 self.outputs.push_back(Output::Deliver { node: at.node, port: at.port, packet });
             }
-            Stop::Intercepted => self.hand_out(at, packet, now),
+            Stop::Intercepted => {
+                let is_multicast = packet.lrh().dlid().is_multicast();
+                self.hand_out(at, packet, is_multicast, now);
+            }
             Stop::Multicast => self.flood(at, packet, now),
             Stop::Local => self.take_locally(at, &packet, now),
             Stop::Discarded(why) => self.discard(at, why, &packet, now),
@@ -242,7 +250,8 @@ impl Node {
         exit: u8,
         packet: &mut Packet,
     ) -> Result<PortId, Discard> {
-        let next = self.socket(exit).neighbor.ok_or(Discard::NotActive)?;
+        let socket = self.socket(exit);
+        let next = socket.neighbor.filter(|_| !socket.is_ethernet).ok_or(Discard::NotActive)?;
         let (port, lrh, len) = (self.agent.port_mut(exit), packet.lrh(), packet.wire_len());
         if lrh.vl() != Lrh::MANAGEMENT_VL {
             let vl = lane_for(port, input, packet)?;

@@ -91,7 +91,7 @@ impl Crossing {
     /// Makes it a packet of its own, which switches do not take for one that has gone round a loop.
     #[must_use]
     pub fn detached(self) -> Self {
-        Self { flood: None, ..self }
+        Self { flood: self.flood.filter(|_| self.packet.is_frame()), ..self }
     }
 }
 
@@ -128,14 +128,17 @@ impl Network {
     }
 
     #[cold]
-    pub(super) fn hand_out(&mut self, to: PortId, packet: Packet, now: Time) {
+    pub(super) fn hand_out(&mut self, to: PortId, packet: Packet, is_flooded: bool, now: Time) {
         let waits = self.interception.waits.checked_add(1);
         let Some((from, waits)) = self.intercepted_sender(to).zip(waits) else {
             return self.discard(to, Discard::Loop, &packet, now);
         };
-        let has_flooded =
-            packet.lrh().dlid().is_multicast() && self.node(from.node).switch.is_some();
-        let flood = has_flooded.then_some(self.floods);
+        let has_flooded = is_flooded && self.node(from.node).switch.is_some();
+        let flood = has_flooded.then_some(if packet.is_frame() {
+            self.bridge.epoch.into()
+        } else {
+            self.floods
+        });
         self.tell(Activity::PacketWaits(Crossing { from, to, packet, waits, flood }));
     }
 
@@ -144,15 +147,27 @@ impl Network {
         let node = self.node(to.node);
         if node.socket(to.port).neighbor != Some(from) {
             return;
-        } else if !node.is_card && packet.check_crcs() == Err(Malformed::BadVcrc) {
+        } else if !node.is_card
+            && matches!(packet.check_crcs(), Err(Malformed::BadVcrc | Malformed::BadFcs))
+        {
             return self.discard(to, Discard::BadCrc, &packet, now);
         } else if self.is_timed(&packet) {
             return self.land(Crossing { from, to, packet, waits, flood }, now);
+        } else if packet.is_frame()
+            && node.switch.is_some()
+            && flood.is_some_and(|it| it != self.bridge.epoch.into())
+        {
+            return self.discard(to, Discard::NoPath, &packet, now);
         }
         let floods = self.floods;
-        self.floods = flood.map_or(floods, |flood| flood.saturating_sub(1));
+        self.floods =
+            flood.filter(|_| !packet.is_frame()).map_or(floods, |flood| flood.saturating_sub(1));
         (self.interception.waits, self.interception.is_resumed) = (waits, self.is_intercepted(to));
-        self.carry(to, packet, now);
+        if !packet.is_frame() {
+            self.carry(to, packet, now);
+        } else if let Some((at, packet)) = self.carry_frame(to, packet, flood.is_some(), now) {
+            self.take_frame(at, packet);
+        }
         self.interception.waits = 0;
         self.floods = self.floods.max(floods);
     }
@@ -225,12 +240,21 @@ impl Network {
         let rating = (width.unwrap_or(Cable::DEFAULT_WIDTH), speed.unwrap_or(Cable::DEFAULT_SPEED));
         let Node { agent, switch, .. } = Node::new(model, rating.into());
         // The new agent knows no SM, so it cannot tell of its own links' loss.
-        let node = self.node_mut(id);
+        let node = &mut self.nodes[id.index()];
         let old = std::mem::replace(&mut node.agent, agent);
         node.switch = switch;
         for port in (0..=old.port_count()).filter(|&port| old.has_port(port)) {
             if let Some(limit) = node.socket(port).limit {
                 node.agent.port_mut(port).set_supported(limit);
+            }
+            if let Some(before) = old.port(port).ethernet() {
+                node.run_ethernet(port, self.lossless);
+                // A switch keeps its configuration.
+                node.agent
+                    .port_mut(port)
+                    .ethernet_mut()
+                    .into_iter()
+                    .for_each(|it| it.mtu = before.mtu);
             }
             if old.end_port(port) == port {
                 node.agent.set_capabilities(port, old.port(port).info().capabilities(), now);

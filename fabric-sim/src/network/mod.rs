@@ -1,11 +1,14 @@
 //! The hardware of the subnet: cables, switches, and the light nodes that stand in for CAs.
 
+mod bridge;
 mod cabling;
 mod directed;
 mod discard;
 mod endpoint;
 mod forward;
+mod frames;
 pub mod intercept;
+mod layers;
 mod node;
 mod reach;
 mod switch;
@@ -13,6 +16,8 @@ mod timed;
 
 use std::collections::VecDeque;
 
+pub(crate) use bridge::Paths;
+pub use bridge::Vlans;
 use ib_protocol::link::Link;
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::packet::Lrh;
@@ -24,7 +29,7 @@ pub(crate) use switch::{LINEAR_BLOCK, MAX_GROUPS, MULTICAST_BLOCK, MulticastBloc
 pub(crate) use timed::Timed;
 pub use timed::{Flow, FlowId, FlowStatus, QueueDepth, Sample};
 
-use crate::{NodeId, PortId, Timing, Topology};
+use crate::{FabricError, FabricOptions, Links, NodeId, PortId, Topology};
 
 /// Something that leaves the fabric.
 #[derive(Debug)]
@@ -39,6 +44,8 @@ pub enum Output {
     /// A MAD has reached a port that is [listened to](crate::Fabric::listen), and is not for the node's
     /// own agents or the built-in SM: an answer, a trap, SMInfo, or another class's request.
     Mad { port: PortId, mad: Box<Mad>, from: Box<Address> },
+    /// A frame has reached a CA that [leads outside](crate::Fabric::lead_outside).
+    Frame { node: NodeId, packet: Packet },
     /// Something went wrong, and this says why.
     Diagnosis(Diagnosis),
     /// Something that the owner follows.
@@ -51,7 +58,10 @@ pub enum Output {
 pub(crate) struct Network {
     nodes: Vec<Node>,
     pub outputs: VecDeque<Output>,
-    deliveries: VecDeque<Arrival>,
+    deliveries: VecDeque<Box<Arrival>>,
+    /// Those that have been dealt with. Moving a MAD would be much of a large sweep's time.
+    #[allow(clippy::vec_box, reason = "each goes back into `deliveries`")]
+    spare: Vec<Box<Arrival>>,
     /// When each node's agent may have a trap to send again.
     timers: Deadlines<NodeId>,
     /// Numbers multicast packets, so that a switch can tell one that it has seen.
@@ -62,17 +72,28 @@ pub(crate) struct Network {
     pub watched: Option<PortId>,
     pub watched_changed: bool,
     interception: intercept::Interception,
+    pub bridge: bridge::Bridge,
+    /// The priorities for which the network's own Ethernet ports have PFC.
+    lossless: u8,
     pub timed: Option<Box<Timed>>,
 }
 
 impl Network {
-    pub fn new(topology: &Topology, timing: Option<Timing>) -> Self {
+    pub fn new(topology: &Topology, options: &FabricOptions) -> Result<Self, FabricError> {
         let nodes = topology.nodes().iter().zip(topology.ratings());
         let nodes = nodes.map(|(node, rating)| Node::new(node, rating)).collect();
-        let mut network = Self { nodes, ..Self::default() };
+        let mut network = Self { nodes, lossless: options.timing.pfc, ..Self::default() };
+        for port in layers::ethernet_ports(topology, options)? {
+            network.node_mut(port.node).run_ethernet(port.port, options.timing.pfc);
+        }
         topology.cables().iter().for_each(|cable| network.insert_cable(cable));
-        network.timed = timing.map(|timing| Timed::new(&network.nodes, timing).into());
-        network
+        network.timed =
+            (options.links == Links::Timed).then(|| Timed::new(&network.nodes, options).into());
+        Ok(network)
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -102,7 +123,7 @@ impl Network {
     /// Whether a packet takes time to cross.
     #[inline(always)]
     fn is_timed(&self, packet: &Packet) -> bool {
-        self.timed.is_some() && packet.lrh().vl() != Lrh::MANAGEMENT_VL
+        self.timed.is_some() && (packet.is_frame() || packet.lrh().vl() != Lrh::MANAGEMENT_VL)
     }
 
     /// When an agent next has something to do.

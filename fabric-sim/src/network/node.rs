@@ -1,4 +1,5 @@
 use ib_protocol::agent::{Agent, NodeSpec};
+use ib_protocol::ethernet::{EthernetPort, FrameClass, Mac, Pause};
 use ib_protocol::link::{LinkOffer, Speed, Speeds, Width, Widths};
 use ib_protocol::mad::{Capabilities, NodeDescription, NodeType};
 use ib_protocol::{Lid, Mtu, Time};
@@ -18,6 +19,7 @@ pub(crate) struct Socket {
     pub limit: Option<LinkOffer>,
     /// What a card last offered.
     pub card_offer: Option<LinkOffer>,
+    pub is_ethernet: bool,
 }
 
 pub(crate) struct Node {
@@ -25,6 +27,8 @@ pub(crate) struct Node {
     pub agent: Agent,
     pub is_card: bool,
     pub is_ca: bool,
+    /// Whether it stands for something outside the lab.
+    pub is_outside: bool,
     pub rating: Rating,
     /// By port number.
     pub sockets: Box<[Socket]>,
@@ -67,6 +71,7 @@ impl Node {
             agent,
             is_card: false,
             is_ca: node.kind == NodeKind::Ca,
+            is_outside: false,
             rating,
             sockets: vec![Socket::default(); usize::from(node.ports) + 1].into(),
             switch,
@@ -97,6 +102,51 @@ impl Node {
     #[inline]
     pub fn has_socket(&self, port: u8) -> bool {
         port != 0 && usize::from(port) < self.sockets.len()
+    }
+
+    pub fn run_ethernet(&mut self, number: u8, lossless: u8) {
+        let mac = Mac::of(self.agent.port(self.agent.end_port(number)).guid());
+        let pause = Pause { global: false, priorities: lossless };
+        let port = EthernetPort {
+            sends_pause: pause,
+            obeys_pause: pause,
+            ..EthernetPort::new(mac, lossless)
+        };
+        self.agent.port_mut(number).run_ethernet(port);
+        self.socket_mut(number).is_ethernet = true;
+    }
+
+    /// Whether a port with a cable does, or with no cables any port.
+    pub fn runs_infiniband(&self) -> bool {
+        let is_cabled = self.sockets.iter().any(|socket| socket.peer.is_some());
+        self.sockets[1..].iter().any(|it| !it.is_ethernet && it.peer.is_some() == is_cabled)
+    }
+
+    /// The Ethernet ports that have a link, each with its other end.
+    pub fn ethernet_links(&self) -> impl Iterator<Item = (u8, PortId)> + Clone {
+        let sockets = (0..=u8::MAX).zip(&self.sockets).filter(|(_, socket)| socket.is_ethernet);
+        sockets.filter_map(|(port, socket)| Some((port, socket.neighbor?)))
+    }
+
+    /// Whether an Ethernet port has at least this MTU.
+    pub fn fits(&self, port: u8, mtu: usize) -> bool {
+        self.agent.port(port).ethernet().is_some_and(|port| mtu <= port.mtu.into())
+    }
+
+    pub fn count_frames_sent(&mut self, port: u8, class: FrameClass, frames: u32) {
+        self.agent
+            .port_mut(port)
+            .ethernet_mut()
+            .into_iter()
+            .for_each(|it| it.counters.sent.count(class, frames));
+    }
+
+    pub fn count_frames_received(&mut self, port: u8, class: FrameClass, frames: u32) {
+        self.agent
+            .port_mut(port)
+            .ethernet_mut()
+            .into_iter()
+            .for_each(|it| it.counters.received.count(class, frames));
     }
 
     /// The node's description, safe to print, for diagnoses.

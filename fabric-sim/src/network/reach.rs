@@ -1,8 +1,9 @@
 //! What the programmed tables join, found by walking them.
 
 use ib_protocol::Lid;
+use rustc_hash::FxHashMap;
 
-use super::{NO_PORT, Network};
+use super::{NO_PORT, Network, Paths};
 use crate::{NodeId, PortId};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,15 +35,20 @@ impl Network {
     fn is_active(&self, port: PortId) -> bool {
         let shows_active = |port: PortId| {
             let node = self.node(port.node);
-            (!node.is_card).then(|| node.agent.port(port.port).is_active())
+            (!node.is_card).then(|| node.agent.port(port.port).is_up())
         };
-        let neighbor = self.node(port.node).socket(port.port).neighbor;
-        neighbor.is_some_and(|neighbor| shows_active(port).or(shows_active(neighbor)) == Some(true))
+        let socket = self.node(port.node).socket(port.port);
+        socket.neighbor.is_some_and(|neighbor| {
+            shows_active(port).or(shows_active(neighbor)).unwrap_or(socket.is_ethernet)
+        })
     }
 
     fn active_neighbor(&self, port: PortId) -> Option<PortId> {
-        let neighbor = self.node(port.node).socket(port.port).neighbor;
-        neighbor.filter(|&neighbor| self.is_active(port) && self.is_active(neighbor))
+        let socket = self.node(port.node).socket(port.port);
+        socket
+            .neighbor
+            .filter(|_| !socket.is_ethernet)
+            .filter(|&neighbor| self.is_active(port) && self.is_active(neighbor))
     }
 
     pub fn active_ports(&self) -> usize {
@@ -62,9 +68,28 @@ impl Network {
         lids.filter(|&lid| switch.route(lid) == neighbor.port).collect()
     }
 
-    /// Takes time in proportion to CA ports times switches, not to the pairs.
     pub fn unreachable_pairs(&self) -> u64 {
-        let ports: Vec<_> = self.cabled_ports().filter(|port| self.node(port.node).is_ca).collect();
+        let ports = self.cabled_ports().filter(|port| self.node(port.node).is_ca);
+        let (ethernet, infiniband): (Vec<_>, Vec<_>) =
+            ports.partition(|it| self.node(it.node).socket(it.port).is_ethernet);
+        self.unreachable_on_ethernet(&ethernet) + self.unreachable_by_lid(&infiniband)
+    }
+
+    fn unreachable_on_ethernet(&self, ports: &[PortId]) -> u64 {
+        let (mut paths, mut sizes) = (Paths::default(), FxHashMap::<PortId, u64>::default());
+        for &port in ports {
+            let Some(far) = self.node(port.node).socket(port.port).neighbor else { continue };
+            let root = paths.tree(&self.nodes)[far.node.index()].0.port(0);
+            *sizes
+                .entry(if self.node(far.node).switch.is_some() { root } else { port.min(far) })
+                .or_default() += 1;
+        }
+        let pairs = |count: u64| count * count.saturating_sub(1);
+        pairs(ports.len() as u64) - sizes.into_values().map(pairs).sum::<u64>()
+    }
+
+    /// Takes time in proportion to CA ports times switches, not to the pairs.
+    fn unreachable_by_lid(&self, ports: &[PortId]) -> u64 {
         let switches: Vec<_> = self.ids().filter(|&id| self.node(id).switch.is_some()).collect();
         let number = |port: PortId| switches.binary_search(&port.node).ok();
         let mut senders = vec![0u64; switches.len()];

@@ -13,4 +13,4 @@ pub(crate) use clock::{Clock, NANO, NEVER, Picos};
 pub(crate) use line::{Line, Pace};
 pub(crate) use pool::{NONE, Pool};
 pub(crate) use queues::InputQueues;
-pub use settings::{HostTiming, Links, Timing};
+pub use settings::{Ecn, HostTiming, Links, Timing};

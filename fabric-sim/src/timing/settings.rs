@@ -38,6 +38,23 @@ pub struct Timing {
     pub buffer_bytes: u32,
     /// That of each end node, until it is given its own.
     pub host: HostTiming,
+    /// The priorities for which Ethernet has PFC, with a bit for each.
+    pub pfc: u8,
+    /// How long a switch lets a priority be paused before it drops its frames; zero for ever.
+    pub watchdog_micros: u32,
+    /// When Ethernet switches mark packets, if congestion control is on.
+    pub ecn: Ecn,
+}
+
+/// The chance of a mark grows from nothing to `percent` between two lengths of the queue. Above
+/// them, every packet is marked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Ecn {
+    pub min_bytes: u32,
+    pub max_bytes: u32,
+    pub percent: u32,
 }
 
 /// What an end node adds to its links. Zero stands for no delay, or no limit.
@@ -73,6 +90,11 @@ impl Default for Timing {
             switch_nanos: 130,
             buffer_bytes: 65_536,
             host: HostTiming::default(),
+            pfc: u8::MAX,
+            watchdog_micros: 200_000,
+            // The lengths of Zhu et al., SIGCOMM 2015. Their 1% is for cards whose α fades 70 times
+            // as slowly as today's.
+            ecn: Ecn { min_bytes: 5000, max_bytes: 200_000, percent: 10 },
         }
     }
 }

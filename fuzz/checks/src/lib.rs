@@ -10,6 +10,7 @@ mod choices;
 mod dumps;
 mod fabric;
 mod files;
+mod frames;
 mod packets;
 mod recordings;
 mod sockets;
@@ -44,6 +45,8 @@ pub const DRIVER: Target =
     Target { name: "driver", seeds: choices::seeds, logic: card::driver::run };
 /// Packets and MADs into a card.
 pub const WIRE: Target = Target { name: "wire", seeds: choices::seeds, logic: card::wire::run };
+/// Frames from outside the lab, and frames and commands from a driver, on Ethernet.
+pub const FRAMES: Target = Target { name: "frames", seeds: choices::seeds, logic: frames::run };
 /// Packets and MADs into the switches, the SM and the SA.
 pub const FABRIC: Target = Target { name: "fabric", seeds: choices::seeds, logic: fabric::run };
 /// Messages on the vfio-user, vhost-user, control and umad sockets.
@@ -52,7 +55,7 @@ pub const SOCKETS: Target = Target { name: "sockets", seeds: choices::seeds, log
 pub const FILES: Target = Target { name: "files", seeds: files::seeds, logic: files::run };
 
 /// Every target.
-pub const TARGETS: &[Target] = &[DRIVER, WIRE, FABRIC, SOCKETS, FILES];
+pub const TARGETS: &[Target] = &[DRIVER, WIRE, FRAMES, FABRIC, SOCKETS, FILES];
 
 fn diagnosed(lab: &lab::Lab) -> Reached {
     lab.diagnoses().iter().map(|logged| logged.diagnosis.code.name).collect()

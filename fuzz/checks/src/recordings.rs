@@ -33,7 +33,7 @@ pub(crate) fn replay(file: Vec<u8>) -> Result<&'static str, String> {
     }
     let codes = fabric_sim::codes::ALL.iter().copied();
     let mut replay = Replay::new(reader, Topic::ALL, codes).map_err(|it| it.to_string())?;
-    replay.set_tap(|_, _| {});
+    replay.set_tap(|_, _, _| {});
     let mut divergences = 0;
     while divergences < MAX_DIVERGENCES {
         match replay.advance() {

@@ -30,6 +30,22 @@ fn a_peer_reaches_only_what_it_is_granted() {
 }
 
 #[test]
+fn no_frame_harms_a_switch_or_a_card() {
+    check_seeds(
+        &FRAMES,
+        &[
+            "frame received",
+            "frame sent",
+            "frame left",
+            "datagram received",
+            "wrong-vlan",
+            "mtu-mismatch",
+            "bad-parameter",
+        ],
+    );
+}
+
+#[test]
 fn a_subnet_comes_to_rest_and_comes_up_again() {
     check_seeds(&FABRIC, &["sa-answered", "join-refused", "sm-state", "partition-enforced"]);
 }

@@ -4,7 +4,7 @@ use crate::mad::Mad;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum AgentEvent {
-    /// The SM made the port Active.
+    /// The SM made the port Active, or an Ethernet port has its link.
     PortActive { port: u8 },
     /// The port lost its link.
     PortDown { port: u8, was_active: bool },

@@ -1,6 +1,7 @@
 //! The link's side of the port state machine (IBA 7.2).
 
 use super::{Agent, AgentEvent, Port};
+use crate::ethernet::PortEvent;
 use crate::link::{Link, LinkOffer, Speed, Speeds, Width, Widths};
 use crate::mad::{Counter, Notice, PhysicalState, PortInfo, PortState, TrapNumber};
 use crate::{Mtu, Time};
@@ -53,14 +54,20 @@ impl Agent {
     }
 
     /// Tells a port that its link trained, which puts it in Init, or was lost, which takes it Down.
+    /// An Ethernet port waits for no SM.
     pub fn set_link(&mut self, number: u8, link: Option<Link>) {
         let link = link.filter(|_| self.offer(number).is_some());
         let port = self.port_mut(number);
-        let (was_up, was_active) = (port.link.is_some(), port.is_active());
+        let (was_up, was_active) = (port.link.is_some(), port.is_up());
         port.show_link(link);
+        let is_up = port.is_up();
         if was_up {
             port.count(Counter::LinkDownedCounter);
+            port.count_event(PortEvent::LinkDown);
             self.emit(AgentEvent::PortDown { port: number, was_active });
+        }
+        if is_up {
+            self.emit(AgentEvent::PortActive { port: number });
         }
     }
 
@@ -76,6 +83,7 @@ impl Port {
     pub(super) fn show_link(&mut self, link: Option<Link>) {
         self.link = link;
         self.memberships.clear();
+        let link = link.filter(|_| self.ethernet.is_none());
         let (width, speed) = link.map_or((Width::X4, Speed::Sdr), |link| (link.width, link.speed));
         let info = &mut self.info;
         info.set_width_active(width.bit());

@@ -5,6 +5,7 @@ use super::congestion::Congestion;
 use super::counters::{Counters, PacketClass};
 use super::memberships::Memberships;
 use super::tables::Tables;
+use crate::ethernet::{EthernetPort, PortEvent};
 use crate::link::{Link, LinkOffer, Speed, Speeds, Width, Widths};
 use crate::mad::{Capabilities, Counter, NodeType, PhysicalState, PortInfo, PortState};
 use crate::{Gid, Guid, Lid, Mtu, PKey};
@@ -20,6 +21,7 @@ pub struct Port {
     pub(super) tables: Tables,
     pub(super) memberships: Memberships,
     pub(super) congestion: Option<Box<Congestion>>,
+    pub(super) ethernet: Option<Box<EthernetPort>>,
     pub(super) guid: Guid,
     pub(super) first_capabilities: u32,
     pub(super) link: Option<Link>,
@@ -79,6 +81,7 @@ impl Port {
             tables: Tables::new(if is_end_port { spec.pkeys } else { NodeSpec::SWITCH_PORT_PKEYS }),
             memberships: Memberships::default(),
             congestion: None,
+            ethernet: None,
             guid,
             first_capabilities: info.capabilities(),
             link: None,
@@ -142,6 +145,33 @@ impl Port {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.state() == PortState::ACTIVE
+    }
+
+    /// Whether it may send data on either link layer. To management, an Ethernet port is Down.
+    pub fn is_up(&self) -> bool {
+        self.is_active() || (self.ethernet.is_some() && self.link.is_some())
+    }
+
+    /// Makes it an Ethernet port. Call it before it has a link.
+    pub fn run_ethernet(&mut self, port: EthernetPort) {
+        self.ethernet = Some(port.into());
+    }
+
+    /// What it has as an Ethernet port, if it is one.
+    #[inline]
+    pub fn ethernet(&self) -> Option<&EthernetPort> {
+        self.ethernet.as_deref()
+    }
+
+    /// The same, to change and to count on.
+    #[inline]
+    pub fn ethernet_mut(&mut self) -> Option<&mut EthernetPort> {
+        self.ethernet.as_deref_mut()
+    }
+
+    /// Counts an event, if it is an Ethernet port.
+    pub fn count_event(&mut self, event: PortEvent) {
+        self.ethernet.iter_mut().for_each(|port| port.counters.count(event));
     }
 
     /// What the link trained to, while it is up.

@@ -2,16 +2,29 @@
 
 use std::cell::RefCell;
 
-use super::Packet;
+use crate::ethernet::Frame;
 use crate::layout::Layout;
 
-/// More than are in flight in a busy lab; about 17 MB.
+/// More than are in flight in a busy lab; about 40 MB.
 const MAX_SPARES: usize = 4096;
+
+const ROOM: usize = Frame::MAX_LEN + Frame::FCS_LEN;
 
 struct Storage {
     len: usize,
     sealed: bool,
-    bytes: [u8; Packet::MAX_LEN],
+    form: Form,
+    bytes: [u8; ROOM],
+}
+
+/// What the bytes are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    InfiniBand,
+    /// Any frame, with whatever ICRC its maker gave it.
+    Frame,
+    /// A frame with a card's RoCE packet, which gets its ICRC when it is sealed.
+    Roce,
 }
 
 thread_local! {
@@ -24,16 +37,29 @@ pub(super) struct Buffer(Option<Box<Storage>>);
 
 impl Buffer {
     #[inline(always)]
-    pub fn new() -> Self {
+    pub fn new(form: Form) -> Self {
         let mut storage = SPARES.with_borrow_mut(Vec::pop).unwrap_or_else(allocate);
-        storage.len = 0;
-        storage.sealed = false;
+        (storage.len, storage.sealed, storage.form) = (0, false, form);
         Self(Some(storage))
     }
 
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.0.as_ref().map_or(0, |storage| storage.len)
+    }
+
+    #[inline(always)]
+    pub fn form(&self) -> Form {
+        self.0.as_ref().map_or(Form::InfiniBand, |storage| storage.form)
+    }
+
+    /// A buffer that holds these, one after another. They must fit.
+    pub fn of(form: Form, parts: &[&[u8]]) -> Self {
+        let mut buffer = Self::new(form);
+        for part in parts {
+            buffer.append(part.len()).expect("a packet's parts fit").copy_from_slice(part);
+        }
+        buffer
     }
 
     /// The header at `at`, unchecked: past the packet's end it is an older packet's data.
@@ -82,15 +108,12 @@ impl Buffer {
 
 #[cold]
 fn allocate() -> Box<Storage> {
-    Box::new(Storage { len: 0, sealed: false, bytes: [0; Packet::MAX_LEN] })
+    Box::new(Storage { len: 0, sealed: false, form: Form::InfiniBand, bytes: [0; ROOM] })
 }
 
 impl Clone for Buffer {
     fn clone(&self) -> Self {
-        let mut copy = Self::new();
-        if let Some(bytes) = copy.append(self.bytes().len()) {
-            bytes.copy_from_slice(self.bytes());
-        }
+        let mut copy = Self::of(self.form(), &[self.bytes()]);
         if self.is_sealed() {
             copy.set_sealed();
         }

@@ -1,4 +1,4 @@
-//! The invariant and variant CRCs (IBA 7.8). Every function takes a whole packet, LRH to VCRC.
+//! The invariant and variant CRCs (IBA 7.8), and the FCS. Every function takes a whole packet.
 
 use crc::{Algorithm, Crc, Table};
 
@@ -54,8 +54,17 @@ pub(super) fn vcrc_holds(packet: &[u8]) -> bool {
     packet.ends_with(&vcrc(packet))
 }
 
-pub(super) fn check(packet: &[u8]) -> Result<(), Malformed> {
-    if !vcrc_holds(packet) {
+pub(super) fn write_fcs(packet: &mut [u8]) {
+    if let Some((frame, fcs)) = packet.split_last_chunk_mut() {
+        *fcs = crc32fast::hash(frame).to_le_bytes();
+    }
+}
+
+pub(super) fn check(packet: &[u8], is_frame: bool) -> Result<(), Malformed> {
+    if is_frame {
+        let holds = |(frame, fcs): (_, &_)| crc32fast::hash(frame).to_le_bytes() == *fcs;
+        packet.split_last_chunk().is_some_and(holds).then_some(()).ok_or(Malformed::BadFcs)
+    } else if !vcrc_holds(packet) {
         Err(Malformed::BadVcrc)
     } else if !packet[..packet.len() - VCRC_LEN].ends_with(&icrc(packet)) {
         Err(Malformed::BadIcrc)

@@ -136,8 +136,8 @@ impl Lrh {
 }
 
 impl Grh {
-    pub(super) const VERSION: u8 = 6;
-    pub(super) const NEXT_IS_BTH: u8 = 0x1b;
+    pub(crate) const VERSION: u8 = 6;
+    pub(crate) const NEXT_IS_BTH: u8 = 0x1b;
 }
 
 impl Aeth {

@@ -1,14 +1,15 @@
-//! Packets as they cross a link: LRH to VCRC.
+//! Packets as they cross a link: LRH to VCRC on InfiniBand, and MACs to FCS on Ethernet.
 
 mod buffer;
 mod checksum;
 mod congestion;
+mod frames;
 mod headers;
 mod opcode;
 mod view;
 mod writer;
 
-use buffer::Buffer;
+use buffer::{Buffer, Form};
 pub use headers::{
     AckKind, Aeth, AtomicAckEth, AtomicEth, AtomicMasks, Bth, DcEth, Deth, Grh, Immediate, Lrh,
     NakCode, Reth, XrcEth,
@@ -19,7 +20,7 @@ pub use writer::Writer;
 
 use crate::layout::Layout;
 
-const ICRC_LEN: usize = 4;
+pub(crate) const ICRC_LEN: usize = 4;
 const VCRC_LEN: usize = 2;
 const CRC_LEN: usize = ICRC_LEN + VCRC_LEN;
 
@@ -39,9 +40,13 @@ pub enum Malformed {
     BadIcrc,
     #[error("the variant CRC is wrong")]
     BadVcrc,
+    #[error("the frame check sequence is wrong")]
+    BadFcs,
+    #[error("the frame holds no RoCE packet")]
+    NotRoce,
 }
 
-/// One packet, in a recycled buffer.
+/// One packet or [frame](Self::frame), in a recycled buffer.
 ///
 /// CRCs cost more than the rest of a packet's journey, so a packet has none until it is
 /// [sealed](Self::seal). One that was never sealed cannot have been damaged, and counts as correct.
@@ -49,7 +54,7 @@ pub enum Malformed {
 pub struct Packet(Buffer);
 
 impl Packet {
-    /// The longest packet: a 4096-byte payload under the longest headers.
+    /// The longest InfiniBand packet: a 4096-byte payload under the longest headers.
     pub const MAX_LEN: usize = 4096 + 128;
     const MIN_LEN: usize = Lrh::SIZE + Bth::SIZE + CRC_LEN;
 
@@ -63,23 +68,29 @@ impl Packet {
     pub fn from_wire(bytes: &[u8]) -> Result<Self, Malformed> {
         if bytes.len() < Self::MIN_LEN {
             return Err(Malformed::Truncated);
+        } else if bytes.len() > Self::MAX_LEN {
+            return Err(Malformed::TooLong);
         }
-        let mut buffer = Buffer::new();
-        buffer.append(bytes.len()).ok_or(Malformed::TooLong)?.copy_from_slice(bytes);
+        let mut buffer = Buffer::of(Form::InfiniBand, &[bytes]);
         buffer.set_sealed();
         Ok(Self(buffer))
     }
 
-    /// The length from LRH to VCRC.
+    /// Its length, with its CRCs.
     #[inline]
     pub fn wire_len(&self) -> usize {
         self.0.len()
     }
 
-    /// The local route header, which is all that a switch needs.
+    /// The local route header, which is all that a switch needs. It means nothing in a frame.
     #[inline]
     pub fn lrh(&self) -> Lrh {
         self.0.header(0)
+    }
+
+    /// Its virtual lane, or a frame's priority.
+    pub fn lane(&self) -> u8 {
+        self.frame().map_or(self.lrh().vl(), |frame| frame.priority())
     }
 
     /// The P_Key, unchecked, for a switch that enforces partitions. Zero if the packet ends first.
@@ -106,7 +117,9 @@ impl Packet {
 
     #[inline(always)]
     fn unchecked_bth(&self) -> Bth {
-        if self.lrh().next_header() != Lrh::NEXT_IS_GRH {
+        if self.is_frame() {
+            return self.roce_bth();
+        } else if self.lrh().next_header() != Lrh::NEXT_IS_GRH {
             return self.0.header(Lrh::SIZE);
         }
         self.0.bytes().get(Lrh::SIZE + Grh::SIZE..).and_then(Bth::read).unwrap_or_default()
@@ -114,18 +127,22 @@ impl Packet {
 
     /// Its bytes without the CRCs, which are the same whether or not it is sealed.
     pub fn contents(&self) -> &[u8] {
-        &self.0.bytes()[..self.wire_len() - CRC_LEN]
+        let end = if self.is_frame() { self.frame_contents() } else { self.wire_len() - CRC_LEN };
+        &self.0.bytes()[..end]
     }
 
     /// The middle packet that would follow this one, and want no ACK. `payload` is as long as its own.
     #[must_use]
     pub fn followed_by(&self, payload: &[u8]) -> Self {
-        let (mut buffer, contents, bth) = (Buffer::new(), self.contents(), self.unchecked_bth());
-        for part in [&contents[..contents.len() - payload.len()], payload, &[0; CRC_LEN]] {
-            buffer.append(part.len()).into_iter().for_each(|place| place.copy_from_slice(part));
-        }
-        let grh = if self.lrh().next_header() == Lrh::NEXT_IS_GRH { Grh::SIZE } else { 0 };
-        buffer.set_header(Lrh::SIZE + grh, bth.with_psn(bth.psn().plus(1)).with_ack_request(false));
+        let (contents, bth) = (self.contents(), self.unchecked_bth());
+        let (headers, crcs) = (&contents[..contents.len() - payload.len()], &[0; 8]);
+        let crcs = &crcs[..self.wire_len() - contents.len()];
+        let mut buffer = Buffer::of(self.0.form(), &[headers, payload, crcs]);
+        let at = match self.frame().and_then(|frame| Some((frame, frame.roce().ok()?))) {
+            Some((frame, roce)) => frame.payload + roce.headers.format.len(),
+            None => Lrh::SIZE + if self.lrh().is_global() { Grh::SIZE } else { 0 },
+        };
+        buffer.set_header(at, bth.with_psn(bth.psn().plus(1)).with_ack_request(false));
         Self(buffer)
     }
 
@@ -133,7 +150,7 @@ impl Packet {
     #[inline]
     pub fn set_vl(&mut self, vl: u8) {
         let lrh = self.lrh();
-        if lrh.vl() != vl {
+        if lrh.vl() != vl && !self.is_frame() {
             let was_intact = self.0.is_sealed() && checksum::vcrc_holds(self.0.bytes());
             self.0.bytes_mut()[..Lrh::SIZE].copy_from_slice(&lrh.with_vl(vl).0);
             if was_intact {
@@ -152,14 +169,17 @@ impl Packet {
     /// [`Self::parse`] into a blank view. Returning one would cost more than filling it in.
     #[inline(always)]
     pub fn parse_into<'a>(&'a self, blank: &mut View<'a>) -> Result<(), Malformed> {
+        if self.is_frame() {
+            return self.parse_roce(blank);
+        }
         self.check_crcs()?;
         blank.fill(self.0.bytes())
     }
 
-    /// Checks the VCRC and then the ICRC.
+    /// Checks the VCRC and then the ICRC, or a frame's FCS.
     #[inline]
     pub fn check_crcs(&self) -> Result<(), Malformed> {
-        if self.0.is_sealed() { checksum::check(self.0.bytes()) } else { Ok(()) }
+        if self.0.is_sealed() { checksum::check(self.0.bytes(), self.is_frame()) } else { Ok(()) }
     }
 
     /// Whether the packet has its CRCs.
@@ -168,13 +188,17 @@ impl Packet {
         self.0.is_sealed()
     }
 
-    /// Gives the packet its CRCs, unless it has them, and returns its bytes from LRH to VCRC.
+    /// Gives the packet its CRCs, unless it has them, and returns all its bytes.
     ///
     /// A change to these bytes is damage on the wire: the next check finds it.
     pub fn seal(&mut self) -> &mut [u8] {
         if !self.0.is_sealed() {
-            checksum::write_icrc(self.0.bytes_mut());
-            checksum::write_vcrc(self.0.bytes_mut());
+            if self.is_frame() {
+                self.write_frame_crcs();
+            } else {
+                checksum::write_icrc(self.0.bytes_mut());
+                checksum::write_vcrc(self.0.bytes_mut());
+            }
             self.0.set_sealed();
         }
         self.0.bytes_mut()
@@ -183,9 +207,10 @@ impl Packet {
 
 impl std::fmt::Debug for Packet {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.parse() {
-            Ok(view) => view.fmt(f),
-            Err(why) => write!(f, "{} bytes: {why}", self.wire_len()),
+        match (self.parse(), self.frame()) {
+            (Ok(view), _) => view.fmt(f),
+            (Err(Malformed::NotRoce), Some(frame)) => frame.fmt(f),
+            (Err(why), _) => write!(f, "{} bytes: {why}", self.wire_len()),
         }
     }
 }

@@ -4,13 +4,17 @@ use super::{
     Aeth, AtomicAckEth, AtomicEth, AtomicMasks, Bth, CRC_LEN, DcEth, Deth, Grh, Immediate, Lrh,
     Malformed, Operation, Reth, Transport, VCRC_LEN, XrcEth,
 };
+use crate::Lid;
+use crate::ethernet::Roce;
 use crate::layout::Layout;
 
 /// A checked packet. An extended header that its opcode does not call for reads as zeros.
 #[derive(Clone, Copy, Default)]
 #[allow(missing_docs)]
 pub struct View<'a> {
+    /// On RoCE it has only the priority, as its service level, and a multicast LID for a group.
     pub lrh: Lrh,
+    pub roce: Option<Roce<'a>>,
     pub grh: Option<Grh>,
     pub bth: Bth,
     pub deth: Deth,
@@ -44,6 +48,25 @@ impl<'a> View<'a> {
             Lrh::NEXT_IS_GRH => self.grh = Some(Self::take_grh(rest)?),
             _ => return Err(Malformed::UnknownHeader),
         }
+        self.fill_transport(lrh, rest)
+    }
+
+    pub(super) fn fill_roce(&mut self, roce: Roce<'a>, priority: u8) -> Result<(), Malformed> {
+        let dlid = if roce.headers.destination.is_group() { Lid::FIRST_MULTICAST } else { Lid(0) };
+        (self.roce, self.grh) = (Some(roce), Some(roce.headers.grh));
+        self.fill_transport(Lrh::default().with_sl(priority).with_dlid(dlid), &mut roce.transport())
+    }
+
+    /// Its sender, for a diagnosis: a LID, or on RoCE a GID.
+    pub fn sender(&self) -> String {
+        match self.roce {
+            Some(roce) => format!("GID {}", roce.headers.grh.sgid()),
+            None => format!("LID {}", self.lrh.slid()),
+        }
+    }
+
+    #[inline(always)]
+    fn fill_transport(&mut self, lrh: Lrh, rest: &mut &'a [u8]) -> Result<(), Malformed> {
         let bth: Bth = take(rest)?;
         if lrh.version() != 0 || bth.version() != 0 {
             return Err(Malformed::UnknownHeader);
@@ -95,7 +118,13 @@ impl fmt::Debug for View<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (lrh, bth) = (self.lrh, self.bth);
         write!(f, "{} {}", bth.transport(), bth.operation())?;
-        write!(f, " LID {} to {} QP {} PSN {}", lrh.slid(), lrh.dlid(), bth.dest_qp(), bth.psn())?;
+        match self.roce.map(|roce| roce.headers) {
+            Some(it) => {
+                write!(f, " {} {} to {}", it.format.version(), it.grh.sgid(), it.grh.dgid())?
+            }
+            None => write!(f, " LID {} to {}", lrh.slid(), lrh.dlid())?,
+        }
+        write!(f, " QP {} PSN {}", bth.dest_qp(), bth.psn())?;
         if bth.operation().has_reth() {
             write!(f, " {:?}", self.reth)?;
         }

@@ -3,9 +3,11 @@
 use device_model::Profile;
 use fabric_sim::topology::{NodeKind, TopologyError};
 use fabric_sim::{FabricError, FabricOptions, NodeId, Topology};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::LinkLayers;
 
 /// The most cards that a stored lab has: four for each of the most hosts that `serve` takes.
 const MAX_STORED_CARDS: usize = 16_384;
@@ -17,6 +19,8 @@ const MAX_STORED_CARDS: usize = 16_384;
 pub enum LabError {
     #[error("the topology has no CA left for the card {card}")]
     NoFreeCa { card: String },
+    #[error("the topology has no CA left to lead outside")]
+    NoCaForOutside,
     #[error("the card {card} is placed on a node that is not a CA")]
     NotACa { card: String },
     #[error("the cards {first} and {second} are placed on the same CA")]
@@ -38,12 +42,15 @@ pub struct Placement {
     pub node: Option<NodeId>,
     /// Its model. `None` takes the lab's.
     pub profile: Option<Profile>,
+    /// What its ports run. `None` takes the fabric's layer.
+    #[serde(default)]
+    pub link_layers: Option<LinkLayers>,
 }
 
 impl Placement {
     /// A card of the lab's model on the first free CA.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), node: None, profile: None }
+        Self { name: name.into(), node: None, profile: None, link_layers: None }
     }
 }
 
@@ -69,6 +76,8 @@ pub struct LabOptions {
     /// Whether the cards [check send buffers](device_model::Card::check_send_buffers).
     #[serde(default)]
     pub check_send_buffers: bool,
+    /// How many Ethernet ports lead out of the lab. Each takes the place of a CA that no card has.
+    pub outside: u8,
 }
 
 fn empty_lab() -> LabOptions {
@@ -107,6 +116,7 @@ impl LabOptions {
             fabric: FabricOptions::default(),
             seed: 0,
             check_send_buffers: false,
+            outside: 0,
         }
     }
 
@@ -138,6 +148,15 @@ impl LabOptions {
             node.ok_or_else(|| LabError::NoFreeCa { card: card.name.clone() })
         };
         self.cards.iter().map(place).collect()
+    }
+
+    /// The CAs that lead outside, with the cards at `places`.
+    pub(crate) fn place_outside(&self, places: &[NodeId]) -> Result<Vec<NodeId>, LabError> {
+        let taken = FxHashSet::from_iter(places.iter().chain(&self.fabric.sm_at));
+        let free = Vec::from_iter(
+            self.topology.host_cas().filter(|ca| !taken.contains(ca)).take(self.outside.into()),
+        );
+        (free.len() == usize::from(self.outside)).then_some(free).ok_or(LabError::NoCaForOutside)
     }
 }
 

@@ -39,7 +39,13 @@ impl Parties {
             Object::Qp(qpn) => Some(qpn),
             _ => None,
         });
-        let node = diagnosis.peer.and_then(|peer| cluster.owner_of(peer.lid)).map(|port| port.node);
+        let port = diagnosis.peer.and_then(|peer| match peer.gid {
+            Some(gid) => {
+                cluster.ethernet_port(|port| port.gid_entries().any(|(_, entry)| entry.gid == gid))
+            }
+            None => cluster.owner_of(peer.lid),
+        });
+        let node = port.map(|port| port.node);
         let peer_card = node.and_then(|node| cluster.card_at(node));
         Self {
             own: card.zip(qpn),

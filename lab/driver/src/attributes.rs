@@ -1,6 +1,7 @@
 //! A QP's states and attributes.
 
 use device_model::connectx::{self, Optional};
+use ib_protocol::ethernet::Mac;
 use ib_protocol::mad::sa::Rate;
 use ib_protocol::{Gid, Lid, Mtu, Psn, Qpn};
 
@@ -68,6 +69,8 @@ settings! {
     } optional {
         /// The destination's GID. Packets carry a GRH if there is one.
         dgid: Gid,
+        /// The destination's MAC, on Ethernet. It needs a `dgid` too, and `sl` is the priority.
+        mac: Mac,
     }
 }
 

@@ -44,6 +44,7 @@ mod qp;
 mod ram;
 mod requests;
 mod ring;
+mod roce;
 mod settings;
 mod srq;
 mod testbed;

@@ -51,6 +51,7 @@ struct SpecialQp {
 pub(crate) struct Management {
     pub cq: Option<Cq>,
     qps: Vec<SpecialQp>,
+    open_ports: u8,
     /// Whether the CQ has had an event since it was last served.
     pub has_news: bool,
     pub inbox: VecDeque<ReceivedMad>,
@@ -123,7 +124,8 @@ impl Host<'_> {
         let settings = QpSettings::default().service(Service::Management).receive_slices(1);
         let settings = settings.send_depth(DEPTH).receive_depth(DEPTH);
         for port in 1..=ports {
-            for is_smi in [true, false] {
+            let is_ethernet = self.is_ethernet(port);
+            for is_smi in [true, false].into_iter().filter(|_| !is_ethernet) {
                 let qp = self.create_qp_as(Some(Special { port, is_smi }), pd, cq, settings)?;
                 let bytes = slot_offset((2 * DEPTH).into());
                 let slots = self.create_region(pd, bytes, Access::LOCAL_WRITE)?;
@@ -134,15 +136,19 @@ impl Host<'_> {
                 self.bring_up(qp, QpState::ReadyToSend, attributes)?;
                 (0..DEPTH).try_for_each(|slot| self.post_mad_receive(special, slot.into()))?;
             }
+            if is_ethernet {
+                self.give_addresses(port)?;
+            }
             by_family!(self, mad::set_open(port, true))?;
+            self.driver.state.management.open_ports = port;
         }
         self.arm(cq, false)
     }
 
     pub(crate) fn close_ports(&mut self) -> Result<()> {
         let management = std::mem::take(&mut self.driver.state.management);
-        for special in management.qps.iter().filter(|special| special.is_smi) {
-            by_family!(self, mad::set_open(special.port, false))?;
+        for port in 1..=management.open_ports {
+            by_family!(self, mad::set_open(port, false))?;
         }
         by_family!(self, mad::reserve_special_qps(false))
     }

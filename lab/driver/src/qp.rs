@@ -38,6 +38,10 @@ pub enum Service {
     DcInitiator,
     /// On mlx5, the receiving end of DC. It needs an SRQ, and is ready at once, with every right.
     DcTarget,
+    /// On Ethernet, a raw packet QP that sends whole frames, after [`Host::start_frames`].
+    FrameSender,
+    /// One that then receives all of its port's frames but those of RoCE, with their tags.
+    FrameReceiver,
 }
 
 /// QP0 or QP1, of a port.
@@ -160,8 +164,10 @@ impl Host<'_> {
         settings.receive_cq.map(|cq| self.cq_state(cq).map(drop)).transpose()?;
         settings.srq.map(|srq| self.srq_state(srq).map(drop)).transpose()?;
         let receives = match settings.srq.is_some()
-            || matches!(settings.service, Service::Xrc | Service::DcInitiator)
-        {
+            || matches!(
+                settings.service,
+                Service::Xrc | Service::DcInitiator | Service::FrameSender
+            ) {
             true => WorkQueue::default(),
             false => WorkQueue::new(settings.receive_depth, settings.receive_slices)?,
         };

@@ -108,8 +108,9 @@ impl Testbed {
         let deadline = self.lab.now() + PATIENCE;
         for index in 0..self.drivers.len() {
             for port in 1..=self.drivers[index].state.limits.ports {
-                while let PortState::INIT | PortState::ARMED =
-                    self.host(index)?.port_info(port)?.state()
+                while !self.host(index)?.is_ethernet(port)
+                    && let PortState::INIT | PortState::ARMED =
+                        self.host(index)?.port_info(port)?.state()
                 {
                     if self.lab.now() >= deadline {
                         return Err(Error::TimedOut("the SM to make the ports active"));
@@ -139,6 +140,10 @@ impl Testbed {
     /// `path`, led to the port of the same number on `card`. A `dgid` becomes that port's.
     pub fn path_to(&mut self, card: CardId, mut path: Path) -> Result<Path> {
         let mut peer = self.host_of(card)?;
+        if peer.is_ethernet(path.port) {
+            return path
+                .leading_to(self.lab.card(card).port(path.port).ok_or(Error::NoSuch("port"))?);
+        }
         path.dlid = peer.port_info(path.port)?.lid();
         path.dgid = path.dgid.map(|_| peer.gid(path.port)).transpose()?;
         Ok(path)

@@ -44,8 +44,10 @@ impl Host<'_> {
     pub fn bring_up(&mut self, qp: Qp, to: QpState, given: QpAttributes) -> Result<()> {
         let (none, reads) = (QpAttributes::default(), 1 << self.driver.state.limits.log_reads);
         let ack_timeout = given.ack_timeout.unwrap_or(DEFAULT_ACK_TIMEOUT);
-        let is_datagram =
-            matches!(self.queue_pair(qp)?.settings.service, Service::Ud | Service::Management);
+        let is_datagram = matches!(
+            self.queue_pair(qp)?.settings.service,
+            Service::Ud | Service::Management | Service::FrameSender | Service::FrameReceiver
+        );
         let init = none
             .pkey_index(given.pkey_index.unwrap_or(0))
             .qkey(given.qkey.unwrap_or(DEFAULT_QKEY))

@@ -116,8 +116,8 @@ impl Work {
         Self::moving(SendOpcode::SEND, &[], from)
     }
 
-    /// Sends `from` as datagrams of `segment` bytes, each after a copy of `headers`: IPoIB, IP and
-    /// TCP. The card corrects each copy.
+    /// Sends `from` as datagrams of `segment` bytes, each after a copy of `headers`: IPoIB or Ethernet,
+    /// IP and TCP. The card corrects each copy.
     pub fn large_send(headers: &[u8], segment: u16, from: &[Slice]) -> Self {
         let work =
             Self::of(Request::LargeSend { headers: headers.to_vec(), segment_bytes: segment });
@@ -227,7 +227,7 @@ impl Work {
         self.with(Flags::SOLICITED)
     }
 
-    /// Has the card fill in an IPoIB datagram's IP and TCP or UDP checksums.
+    /// Has the card fill in a frame's or an IPoIB datagram's IP and TCP or UDP checksums.
     pub fn with_checksums(self) -> Self {
         self.with(Flags::CHECKSUMS)
     }

@@ -308,7 +308,9 @@ fn a_card_survives_garbage_and_works_again_after_a_reset() {
     // Garbage that the first check throws out would prove little.
     // These take endless retries, a connection manager, and a program that rewrites its buffer.
     let apart = [codes::RECEIVE_MISSING, codes::CONNECTION_REJECTED, codes::SEND_BUFFER_CHANGED];
-    let all = codes::all().filter(|code| !apart.contains(code));
+    let of_ethernet =
+        [codes::WRONG_GID, codes::ROCE_VERSION, codes::MTU_MISMATCH, codes::NO_NEIGHBOR];
+    let all = codes::all().filter(|code| !apart.contains(code) && !of_ethernet.contains(code));
     let missed: Vec<_> = all.clone().filter(|code| !reached.contains(code.name)).collect();
     assert!(missed.len() <= all.count() / 4, "{missed:?}");
 }

@@ -17,6 +17,7 @@ mod counters;
 mod datagrams;
 mod disorder;
 mod errors;
+mod ethernet;
 mod exhaustion;
 mod firmware;
 mod freed_keys;

@@ -363,8 +363,12 @@ impl<const MLX5: bool> RigOf<MLX5> {
     /// Starts to record the packets that are not MADs.
     pub fn watch(&mut self) {
         let wire = Arc::clone(&self.wire);
-        self.bed.lab().set_tap(move |at, bytes| {
-            let seen = Seen { at, packet: Packet::from_wire(bytes).unwrap() };
+        self.bed.lab().set_tap(move |at, layer, bytes| {
+            let packet = match layer {
+                lab::LinkLayer::InfiniBand => Packet::from_wire(bytes),
+                lab::LinkLayer::Ethernet => Packet::from_frame(&bytes[..bytes.len() - 4]),
+            };
+            let seen = Seen { at, packet: packet.unwrap() };
             if seen.view().bth.dest_qp() > Qpn::GSI {
                 wire.lock().unwrap().push(seen);
             }

@@ -45,10 +45,16 @@ fn every_fault_has_an_example_and_every_example_is_accepted() {
     lab.cards[0].profile = lab::Profile::named("connectx5");
     lab.time_links(1, &Default::default());
     let (mut mlx4, mut timed_mlx5) = (Bench::new(), Bench::with(&lab, Options::default()));
+    lab.fabric.link_layer = lab::LinkLayer::Ethernet;
+    let mut ethernet = Bench::with(&lab, Options::default());
     mlx4.bed.lab().give(lab::Input::InGuest(lab::CardId(1), lab::GuestId(1)));
     for example in &examples {
         let is_special = ["health-", "credits-", "slow-"].iter().any(|it| example.starts_with(it));
-        let bench = if is_special { &mut timed_mlx5 } else { &mut mlx4 };
+        let bench = match is_special {
+            true => &mut timed_mlx5,
+            false if example.starts_with("pause-") => &mut ethernet,
+            false => &mut mlx4,
+        };
         bench.inject(example);
         bench.pass(ms(10));
         bench.ctl("clear");

@@ -27,9 +27,11 @@ fn lab_with(profiles: [&str; 2]) -> LabOptions {
     options
 }
 
-fn tap() -> (Capture, impl FnMut(Time, &[u8]) + Send + 'static) {
+fn tap() -> (Capture, impl FnMut(Time, lab::LinkLayer, &[u8]) + Send + 'static) {
     let capture = Capture::default();
-    (capture.clone(), move |now, packet: &[u8]| capture.lock().unwrap().push((now, packet.into())))
+    (capture.clone(), move |now, _, packet: &[u8]| {
+        capture.lock().unwrap().push((now, packet.into()))
+    })
 }
 
 fn taken<T>(shared: &Shared<T>) -> Vec<T> {

@@ -127,7 +127,7 @@ fn the_sm_moves_with_and_without_client_reregister() {
     for reregister in [true, false] {
         let mut bench = Bench::new();
         let (sender, seen) = std::sync::mpsc::channel();
-        bench.bed.lab().set_tap(move |_, bytes| {
+        bench.bed.lab().set_tap(move |_, _, bytes| {
             let mad =
                 Mad::from_packet(&Packet::from_wire(bytes).unwrap().parse().unwrap()).unwrap();
             if mad.method() == Method::SET && mad.attribute() == Attribute::PORT_INFO {

@@ -14,12 +14,13 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 
 use fabric_sim::Links;
+use lab::LinkLayer::{self, Ethernet, InfiniBand};
 use world::{Tally, World};
 
 const ROUNDS: usize = 3;
 const MODELS: [&str; 2] = ["connectx3", "connectx5"];
 
-fn soak(model: &str, links: Links, seeds: Range<u64>) -> Tally {
+fn soak(model: &str, links: (LinkLayer, Links), seeds: Range<u64>) -> Tally {
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds {
         let run = || {
@@ -36,21 +37,41 @@ fn soak(model: &str, links: Links, seeds: Range<u64>) -> Tally {
 
 #[test]
 fn hundreds_of_seeds() {
-    check_breadth(&soak(MODELS[0], Links::Instant, 0..200), &[]);
+    check_breadth(&soak(MODELS[0], (InfiniBand, Links::Instant), 0..200), &[]);
 }
 
 #[test]
 fn hundreds_of_seeds_on_mlx5() {
     // The card answers its SM by itself, so a storm has no command to hold.
-    check_breadth(&soak(MODELS[1], Links::Instant, 0..200), &["command-late", "command-hangs"]);
+    check_breadth(
+        &soak(MODELS[1], (InfiniBand, Links::Instant), 0..200),
+        &["command-late", "command-hangs"],
+    );
 }
 
 #[test]
 fn a_hundred_seeds_on_timed_links() {
-    let mut tally = soak(MODELS[0], Links::Timed, 0..60);
-    tally.add(soak(MODELS[1], Links::Timed, 60..100));
+    let mut tally = soak(MODELS[0], (InfiniBand, Links::Timed), 0..60);
+    tally.add(soak(MODELS[1], (InfiniBand, Links::Timed), 60..100));
     check_breadth(&tally, &[]);
     assert!(storm::TIMED_FAULTS.iter().all(|it| tally.fired.contains_key(*it)), "{tally:?}");
+}
+
+#[test]
+fn a_hundred_seeds_on_ethernet() {
+    let mut tally = Tally::default();
+    for (first, model) in [(0, MODELS[0]), (50, MODELS[1])] {
+        tally.add(soak(model, (Ethernet, Links::Instant), first..first + 25));
+        tally.add(soak(model, (Ethernet, Links::Timed), first + 25..first + 50));
+    }
+    let fired = |name| tally.fired.contains_key(name);
+    assert!(
+        ["pause-storm", "slow-receiver", "packet-corrupt", "switch-reboot", "recable"]
+            .into_iter()
+            .all(fired),
+        "{tally:?}"
+    );
+    assert!(tally.failed > 0 && tally.failed < tally.succeeded, "{tally:?}");
 }
 
 fn check_breadth(tally: &Tally, unfired: &[&str]) {
@@ -62,7 +83,12 @@ fn check_breadth(tally: &Tally, unfired: &[&str]) {
 
 #[test]
 fn a_recabling_that_restores_a_cable_does_not_lose_it() {
-    soak(MODELS[0], Links::Instant, 4847..4848);
+    soak(MODELS[0], (InfiniBand, Links::Instant), 4847..4848);
+}
+
+#[test]
+fn a_flood_that_outlives_its_tree_reaches_no_host_twice() {
+    soak(MODELS[1], (Ethernet, Links::Timed), 80..81);
 }
 
 /// `HCASIM_SOAK=17..18` repeats one seed.
@@ -73,7 +99,10 @@ fn thousands_of_seeds() {
     let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..5000".to_owned());
     let (first, end) = seeds.split_once("..").expect("HCASIM_SOAK is FIRST..END");
     for model in MODELS {
-        for &links in Links::ALL {
+        for links in [InfiniBand, Ethernet]
+            .into_iter()
+            .flat_map(|layer| Links::ALL.iter().map(move |&it| (layer, it)))
+        {
             println!("{:?}", soak(model, links, first.parse().unwrap()..end.parse().unwrap()));
         }
     }
@@ -82,7 +111,7 @@ fn thousands_of_seeds() {
 #[test]
 fn memory_stays_flat() {
     for (seed, model) in (0..).zip(MODELS) {
-        let mut world = World::new(model, Links::Instant, seed);
+        let mut world = World::new(model, (InfiniBand, Links::Instant), seed);
         world.reach_bounds();
         let mut live_after = |rounds| {
             (0..rounds).for_each(|_| world.weather_a_storm());

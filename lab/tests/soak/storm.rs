@@ -40,6 +40,9 @@ pub const FAULTS: &[&str] = &[
 /// Those that only timed links have.
 pub const TIMED_FAULTS: &[&str] = &["credits-withheld", "slow-receiver"];
 
+pub const INFINIBAND_FAULTS: &[&str] =
+    &["sm-down", "sm-moves", "lid-change", "counter-grows", "credits-withheld"];
+
 pub fn pick<T: Clone>(rng: &mut ChaCha8Rng, choices: &[T]) -> T {
     choices[rng.random_range(0..choices.len())].clone()
 }
@@ -56,7 +59,11 @@ pub fn micros(rng: &mut ChaCha8Rng) -> u64 {
 
 /// One fault as a user would write it. `qps` are the cards' names with a QP of each.
 pub fn fault(lab: &mut Lab, rng: &mut ChaCha8Rng, qps: &[(String, u32)]) -> String {
-    let names = [FAULTS, if lab.is_timed() { TIMED_FAULTS } else { &[] }].concat();
+    let mut names = [FAULTS, if lab.is_timed() { TIMED_FAULTS } else { &[] }].concat();
+    if lab.runs(lab::LinkLayer::Ethernet) {
+        names.retain(|name| !INFINIBAND_FAULTS.contains(name));
+        names.extend(lab.is_timed().then_some("pause-storm"));
+    }
     let (name, (card, qp)) = (pick(rng, &names), pick(rng, qps));
     let port = pick(rng, &ask(lab, "ports"));
     let cable = format!("{} {}", port["node"], port["port"]);
@@ -81,7 +88,7 @@ pub fn fault(lab: &mut Lab, rng: &mut ChaCha8Rng, qps: &[(String, u32)]) -> Stri
     let fields = match name {
         "packet-delay" => format!("{packets} delay={delay}us"),
         "slow-receiver" => format!("{card} mbps={} {lasting}", pick(rng, &[10, 1000])),
-        "link-down" | "credits-withheld" => format!("{cable} {lasting}"),
+        "link-down" | "credits-withheld" | "pause-storm" => format!("{cable} {lasting}"),
         "link-flap" => format!("{cable} down={delay}us {repeats}"),
         "link-retrain" => format!("{cable} {} {lasting}", pick(rng, &["width=1x", "speed=SDR"])),
         "recable" => format!("{cable} to={switch} to_port={far_port}"),

@@ -7,7 +7,7 @@ use fabric_sim::Links;
 use ib_protocol::{Packet, Severity};
 use lab::driver::*;
 use lab::fault::FaultId;
-use lab::{CardId, LabOptions, Profile, TimingSettings, Topic, Topology};
+use lab::{CardId, LabOptions, LinkLayer, Profile, TimingSettings, Topic, Topology};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -62,13 +62,13 @@ fn endpoint(bed: &mut Testbed, card: CardId, service: Service) -> Endpoint {
 }
 
 impl World {
-    pub fn new(model: &str, links: Links, seed: u64) -> Self {
+    pub fn new(model: &str, (layer, links): (LinkLayer, Links), seed: u64) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let (topology, hosts) = (pick(&mut rng, TOPOLOGIES), rng.random_range(2..=4_u32));
         let has_two_ports = Profile::named(model).unwrap().ports() == 2;
         let topology = if has_two_ports { topology } else { topology.trim_end_matches(",ports=2") };
         let mut options = LabOptions::new(Topology::generate(topology).unwrap(), hosts as usize);
-        options.seed = seed;
+        (options.seed, options.fabric.link_layer) = (seed, layer);
         options.fabric.routing = pick(&mut rng, &[Default::default(), fabric_sim::Routing::UpDown]);
         let profile =
             format!("extends = '{model}'\nfeatures.in_order_dma = {}", rng.random_ratio(4, 5));
@@ -77,6 +77,7 @@ impl World {
             let settings = [
                 format!("buffer_bytes={}", pick(&mut rng, &[4224, 16_384, 65_536])),
                 format!("cable_m={}", pick(&mut rng, &[2, 2, 1000])),
+                format!("pfc={}", if seed.is_multiple_of(3) { 0 } else { 255 }),
             ];
             options.fabric.congestion_control = rng.random();
             let slowdown = pick(&mut rng, &[1, 1, 10]);
@@ -92,7 +93,8 @@ impl World {
         };
         let connections =
             [Service::Rc, Service::Rc, Service::Rc, Service::Uc, Service::Ud].map(connect);
-        let story = vec![format!("seed {seed}: {hosts} {model} hosts on {topology}, {links:?}")];
+        let story =
+            vec![format!("seed {seed}: {hosts} {model} hosts on {topology}, {links:?} {layer}")];
         let (connections, tally) = (connections.into(), Tally::default());
         Self { bed, rng, connections, faults: Vec::new(), story, tally }
     }

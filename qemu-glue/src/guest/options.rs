@@ -19,6 +19,8 @@ pub struct GuestOptions {
     pub modules: Option<PathBuf>,
     /// The families of the cards, whose drivers the kernel must have.
     pub families: BTreeSet<Family>,
+    /// Whether any of their ports runs Ethernet.
+    pub has_ethernet: bool,
     /// More for the kernel's command line.
     pub append: String,
     /// Memory, in MiB.
@@ -47,6 +49,7 @@ impl Default for GuestOptions {
             kernel: None,
             modules: None,
             families: [Family::default()].into(),
+            has_ethernet: false,
             append: String::new(),
             memory_mib: 1024,
             cpus: 1,

@@ -18,7 +18,7 @@ pub(super) const PACKAGES: &[&[&str]] = &[
     &["nfs-kernel-server", "nvme-cli", "srptools"],
     &["openmpi-bin", "python3-mpi4py"],
     &["ipxe", "ipxe-qemu", "ovmf", "dnsmasq-base"],
-    &["ethtool", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
+    &["ethtool", "iperf3", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
     &["openssh-client", "openssh-server"],
     &["less", "mstflint", "pciutils", "procps"],
     &["gdbserver", "strace", "tcpdump"],

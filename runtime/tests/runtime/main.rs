@@ -6,6 +6,7 @@ mod event_loop;
 mod events;
 mod files;
 mod long_message;
+mod outside;
 mod report;
 mod socket;
 mod timed;

@@ -25,7 +25,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("now()", |world, _| Ok(seconds(world.now()?).into())),
 ];
 
-const EVERY_HOST: [&str; 4] = ["at", "profile", "profile_text", "boot"];
+const EVERY_HOST: [&str; 5] = ["at", "profile", "profile_text", "link_layer", "boot"];
 
 fn lab(world: &mut World, call: Call<'_>) -> Result<Value> {
     if world.plan.is_some() || world.is_built() {
@@ -54,6 +54,7 @@ fn declare(world: &mut World, options: Options<'_>, software: Software) -> Resul
         card: CardId(index),
         at: options.at("at").get()?,
         profile: plan::profile(options, &world.folder)?,
+        link_layers: options.at("link_layer").get()?,
         boots_at_start: options.at("boot").or(true)?,
         software,
         machine: Machine::Off,
@@ -156,7 +157,11 @@ fn wait_until_up(world: &mut World, index: usize) -> Result<()> {
         Machine::Ipxe(_) => return Ok(()),
         _ => {}
     }
-    match world.bench()?.with(|lab, _| Ok(lab.fabric().sm_port().is_some()))? {
+    let card = world.hosts[index].card;
+    let comes_up = move |lab: &lab::Lab| {
+        lab.fabric().sm_port().is_some() || lab.managed_ports(card) == lab.cabled_ports(card).max(1)
+    };
+    match world.bench()?.with(move |lab, _| Ok(comes_up(lab)))? {
         true => world.wait_for_ports(index, PATIENCE),
         false => Ok(()),
     }

@@ -187,6 +187,16 @@ fn find_port<'a>(lab: &'a Lab, name: &str, number: Option<u8>) -> Result<&'a Por
 
 fn port_value(port: &Port) -> Value {
     let (info, link) = (port.info(), port.link());
+    if let Some(own) = port.ethernet() {
+        return json!({
+            "state": if port.is_up() { "ACTIVE" } else { "DOWN" },
+            "guid": integer(port.guid().0),
+            "mac": own.mac.to_string(),
+            "gid": own.gid(0).map(|entry| Ipv6Addr::from(entry.gid.0).to_string()),
+            "rate": link.map(|link| link.to_string()),
+            "mtu": own.mtu,
+        });
+    }
     let pkeys = port.pkeys().iter().map(|key| key.0);
     let used = pkeys.clone().rposition(|key| key != 0).map_or(0, |last| last + 1);
     json!({
@@ -207,6 +217,15 @@ fn port_value(port: &Port) -> Value {
 }
 
 fn counters_value(port: &Port) -> Value {
+    if let Some(own) = port.ethernet() {
+        return own
+            .counters
+            .list()
+            .into_iter()
+            .map(|(name, value)| (name, integer(value)))
+            .collect::<Map<_, _>>()
+            .into();
+    }
     let each = |&counter: &Counter| (counter.name().to_owned(), integer(port.counter(counter)));
     Counter::ALL.iter().map(each).collect::<Map<_, _>>().into()
 }

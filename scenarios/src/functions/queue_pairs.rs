@@ -1,11 +1,11 @@
 //! Making, connecting and changing the QPs of built-in hosts.
 
 use ib_protocol::mad::sa::Rate;
-use ib_protocol::{Lid, Mtu, Psn, Qpn};
-use lab::CardId;
+use ib_protocol::{Mtu, Psn, Qpn};
 use lab::driver::{
     Access, CqSettings, DEFAULT_QKEY, Migration, Path, QpAttributes, QpSettings, QpState, Service,
 };
+use lab::{CardId, LinkLayer};
 use serde_json::{Value, json};
 
 use super::{Call, Function, function};
@@ -158,19 +158,44 @@ fn attributes(options: Options<'_>) -> Result<QpAttributes> {
     Ok(attributes)
 }
 
-/// The LID that a card's port has now.
-pub(super) fn lid_of(world: &mut World, card: CardId, port: u8) -> Result<Lid> {
+/// The path from one card's port to another's, as its addresses are now. On Ethernet, it is by
+/// default that of the latest version of RoCE that both have.
+pub(super) fn path_between(
+    world: &mut World,
+    [(own, exit), (card, port)]: [(CardId, u8); 2],
+    gid_index: Option<u8>,
+) -> Result<Path> {
     world.bench()?.with(move |lab, _| {
-        let lid = lab.card(card).port(port).map(|port| port.lid()).filter(|lid| lid.is_unicast());
-        lid.ok_or_else(|| Stop::failed(format!("port {port} of {} has no LID", lab.name(card))))
+        let peer = lab.card(card).port(port);
+        let layers = [(own, exit), (card, port)]
+            .map(|(card, port)| lab.card(card).profile().link_layer(port));
+        let [near, far] = [own, card].map(|card| lab.card(card).profile().roce_version());
+        let usual =
+            if near == far || layers[0] == LinkLayer::InfiniBand { 0 } else { Path::ROCE_V1 };
+        let path = Path::default().port(exit).gid_index(gid_index.unwrap_or(usual));
+        let (name, lacks) =
+            (lab.name(card), if layers[1] == LinkLayer::Ethernet { "GID" } else { "LID" });
+        if layers[0] != layers[1] {
+            return Err(Stop::invalid(format!(
+                "port {port} of {name} runs {}, and its peer {}",
+                layers[1], layers[0]
+            )));
+        }
+        let path = peer.and_then(|peer| path.leading_to(peer).ok());
+        let path = path.filter(|path| path.mac.is_some() || path.dlid.is_unicast());
+        path.ok_or_else(|| Stop::failed(format!("port {port} of {name} has no {lacks}")))
     })
 }
 
 /// The path from a port to the one of the same number on the peer's card, if the options name one.
-fn alternate_path(world: &mut World, options: Options<'_>, peer: CardId) -> Result<Option<Path>> {
+fn alternate_path(
+    world: &mut World,
+    options: Options<'_>,
+    cards: [CardId; 2],
+) -> Result<Option<Path>> {
     let Some(port) = options.at("alternate_port").between(1, 2)? else { return Ok(None) };
     let sl = options.at("sl").between(0, 15)?.unwrap_or(0);
-    Ok(Some(Path::to(lid_of(world, peer, port)?).port(port).sl(sl)))
+    Ok(Some(path_between(world, cards.map(|card| (card, port)), None)?.sl(sl)))
 }
 
 fn static_rate(given: Argument<'_>) -> Result<Rate> {
@@ -180,22 +205,33 @@ fn static_rate(given: Argument<'_>) -> Result<Rate> {
 }
 
 fn connect(world: &mut World, call: Call<'_>) -> Result<Value> {
-    let options = call.at("attributes").options(&ATTRIBUTES)?;
+    let options = call.at("attributes").options(&[&ATTRIBUTES[..], &["gid_index"]].concat())?;
+    let gid_indexes = match options.at("gid_index") {
+        pair if pair.value.is_array() => {
+            let indexes = <[u8; 2]>::try_from(pair.get::<Vec<u8>>()?);
+            indexes.map_err(|_| pair.must_be("a number, or one for each QP"))?.map(Some)
+        }
+        both => [both.get()?; 2],
+    };
     let (common, sl) = (attributes(options)?, options.at("sl").between(0, 15)?.unwrap_or(0));
     let rate = options.at("rate").given().map(static_rate).transpose()?.unwrap_or_default();
-    for [own, other] in [["qp", "peer"], ["peer", "qp"]] {
+    for ([own, other], gid_index) in [["qp", "peer"], ["peer", "qp"]].into_iter().zip(gid_indexes) {
         let ((peer_card, peer_number), peer) = find(world, call.at(other))?;
         let (peer_port, peer_memory) = (peer.port, peer.shared);
-        let dlid = lid_of(world, peer_card, peer_port)?;
+        let ((card, _), &mut QueuePair { port, .. }) = find(world, call.at(own))?;
+        let path = path_between(world, [(card, port), (peer_card, peer_port)], gid_index)?;
+        if path.mac.is_some() && sl > 7 {
+            return Err(options.at("sl").must_be("a priority from 0 to 7 on Ethernet").into());
+        }
         let mut attributes = common.remote_qp(peer_number);
-        attributes.alternate_path = alternate_path(world, options, peer_card)?;
+        attributes.alternate_path = alternate_path(world, options, [card, peer_card])?;
         attributes.migration = attributes.alternate_path.map(|_| Migration::Rearm);
 
-        let ((card, _), own) = find(world, call.at(own))?;
+        let (_, own) = find(world, call.at(own))?;
         if own.service == Service::Ud {
             return Err(Stop::invalid("a UD QP is not connected: give each request its `to`"));
         }
-        attributes.path = Some(Path::to(dlid).port(own.port).sl(sl).rate(rate));
+        attributes.path = Some(path.sl(sl).rate(rate));
         attributes.pkey_index.get_or_insert(own.pkey_index);
         own.peer = Some((peer_card, peer_number, peer_memory));
         own.requests.clear();
@@ -222,7 +258,7 @@ fn modify(world: &mut World, call: Call<'_>) -> Result<Value> {
     }
     match (options.at("alternate_port").given(), peer) {
         (Some(_), Some((peer, ..))) => {
-            attributes.alternate_path = alternate_path(world, options, peer)?
+            attributes.alternate_path = alternate_path(world, options, [card, peer])?
         }
         (Some(_), None) => return Err(Stop::invalid("`alternate_port` needs a connected QP")),
         (None, _) if options.at("sl").given().is_some() => {

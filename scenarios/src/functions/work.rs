@@ -7,7 +7,7 @@ use lab::CardId;
 use lab::driver::{Completion, Operation, Path, Region, Service, Status, Work};
 use serde_json::{Value, json};
 
-use super::queue_pairs::{find, lid_of};
+use super::queue_pairs::{find, path_between};
 use super::vocabulary::map_pattern;
 use super::{Body, Call, Function, Rows, function};
 use crate::stop::{Result, Stop};
@@ -68,16 +68,26 @@ fn headroom(queue_pair: &QueuePair) -> u32 {
 fn destination(
     world: &mut World,
     to: Argument<'_>,
-    port: u8,
+    own @ (_, port): (lab::CardId, u8),
     own_qkey: u32,
 ) -> Result<(Path, Qpn, u32)> {
     if to.field("number").given().is_some() {
         let ((card, number), &mut QueuePair { port: peer_port, qkey, .. }) = find(world, to)?;
-        return Ok((Path::to(lid_of(world, card, peer_port)?).port(port), number, qkey));
+        return Ok((path_between(world, [own, (card, peer_port)], None)?, number, qkey));
     }
     if to.field("mlid").given().is_some() {
         let path = Path::to(Lid(to.field("mlid").get()?)).port(port).sl(to.field("sl").or(0)?);
         let path = path.dgid(to.field("mgid").get()?);
+        return Ok((path, Qpn::MULTICAST, to.field("qkey").or(own_qkey)?));
+    }
+    if let Some(mgid) = to.field("mgid").get::<Option<ib_protocol::Gid>>()? {
+        let [.., a, b, c, d] = mgid.0;
+        // An IPv6 group's MAC (RFC 2464), from the link-local address.
+        let path = Path::default()
+            .port(port)
+            .gid_index(1)
+            .dgid(mgid)
+            .mac(ib_protocol::ethernet::Mac([0x33, 0x33, a, b, c, d]));
         return Ok((path, Qpn::MULTICAST, to.field("qkey").or(own_qkey)?));
     }
     let address = to.options(&["lid", "qp", "qkey", "sl", "gid"])?;
@@ -101,7 +111,7 @@ fn post_send(world: &mut World, call: Call<'_>) -> Result<Value> {
     };
     let ((card, _), &mut QueuePair { service, port, qkey, peer, .. }) = find(world, call.at("qp"))?;
     let to = match (service, request.at("to").given()) {
-        (Service::Ud, Some(to)) => Some(destination(world, to, port, qkey)?),
+        (Service::Ud, Some(to)) => Some(destination(world, to, (card, port), qkey)?),
         (Service::Ud, None) => return Err(Stop::invalid("a UD QP can only send, and needs `to`")),
         (_, Some(_)) => return Err(Stop::invalid("`to` is for a UD QP")),
         (_, None) => None,

@@ -96,12 +96,14 @@ fn flow_name(flow: &FlowReport) -> String {
 fn queues(lab: &LabRecord, record: &TrafficRecord, axis: &Axis<'_>) -> Vec<Line> {
     let mut sums = BTreeMap::<_, u64>::new();
     for queue in record.samples.iter().flat_map(|sample| &sample.queues) {
-        *sums.entry((queue.port, queue.vl)).or_default() += u64::from(queue.bytes);
+        *sums.entry((queue.port, queue.vl, queue.is_ethernet)).or_default() +=
+            u64::from(queue.bytes);
     }
     let mut deepest = Vec::from_iter(sums);
     deepest.sort_by_key(|&(_, sum)| std::cmp::Reverse(sum));
-    let line = |((port, vl), _): ((fabric_sim::PortId, u8), u64)| {
-        let name = format!("{} port {}, VL{vl}", lab.labels[port.node.index()], port.port);
+    let line = |((port, vl, is_ethernet), _): ((fabric_sim::PortId, u8, bool), u64)| {
+        let lane = if is_ethernet { "priority " } else { "VL" };
+        let name = format!("{} port {}, {lane}{vl}", lab.labels[port.node.index()], port.port);
         axis.line(name, |bin| {
             let all = bin.samples.iter().flat_map(|sample| &sample.queues);
             let most = all.filter(|it| (it.port, it.vl) == (port, vl)).map(|it| it.bytes).max();

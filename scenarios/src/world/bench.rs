@@ -81,7 +81,10 @@ impl Bench {
         guest_cards: Vec<(CardId, Transport)>,
         options: &RunOptions,
     ) -> Result<Self> {
-        let capture = options.pcap.as_ref().map(|path| Capture::create(path, Duration::ZERO));
+        let capture = options
+            .pcap
+            .as_ref()
+            .map(|path| Capture::create(path, runtime::CaptureFormat::of(&lab), Duration::ZERO));
         let capture = capture.transpose().map_err(Stop::invalid)?;
         capture.iter().for_each(|capture| capture.tap(&mut lab));
         recording.iter_mut().try_for_each(|it| it.open(Duration::ZERO)).map_err(Stop::invalid)?;

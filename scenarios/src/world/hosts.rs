@@ -27,6 +27,7 @@ pub(crate) struct Host {
     /// The CA that its card takes the place of.
     pub at: Option<String>,
     pub profile: Option<Profile>,
+    pub link_layers: Option<lab::LinkLayers>,
     pub boots_at_start: bool,
     pub software: Software,
     pub machine: Machine,
@@ -175,9 +176,11 @@ impl World {
         let kit = store.kit(&mut report).map_err(Stop::invalid)?;
         let folder = self.bench()?.open_sockets()?;
         let family = self.bench()?.with(move |lab, _| Ok(lab.card(card).profile().family()))?;
+        let has_ethernet = self.bench()?.with(|lab, _| Ok(lab.runs(lab::LinkLayer::Ethernet)))?;
         let host = &mut self.hosts[index];
         if let Software::Linux(options) = &mut host.software {
             options.families = [family].into();
+            options.has_ethernet = has_ethernet;
         }
         let sockets = [socket_of(&folder, &host.name)];
         host.machine = match &host.software {
@@ -227,7 +230,7 @@ impl World {
         loop {
             let active = self.bench()?.with(move |lab, _| {
                 let ports = [1, 2].into_iter().filter_map(|port| lab.card(card).port(port));
-                Ok(ports.filter(|port| port.is_active()).count())
+                Ok(ports.filter(|port| port.is_up()).count())
             })?;
             if active >= cabled {
                 return self.settle();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use fabric_sim::{Arbitration, FabricOptions, Partitions, Routing, Topology};
-use lab::{Family, Lab, LabOptions, Placement, Profile, TimingSettings};
+use lab::{Family, Lab, LabOptions, LinkLayers, Placement, Profile, TimingSettings};
 use runtime::Recording;
 
 use super::hosts::Host;
@@ -22,6 +22,7 @@ pub(crate) struct Plan {
     topology: Option<Topology>,
     ports: Option<u8>,
     profile: Option<Profile>,
+    link_layers: Option<LinkLayers>,
     sm_at: Option<String>,
     check_send_buffers: Option<bool>,
     /// If the script chooses its links: the slowdown and the settings of timed ones.
@@ -50,6 +51,7 @@ impl Plan {
         "m_key",
         "suppress_multicast_traps",
         "check_send_buffers",
+        "link_layer",
         "links",
         "slowdown",
         "timing",
@@ -97,6 +99,7 @@ impl Plan {
             topology,
             ports,
             profile,
+            link_layers: options.at("link_layer").get()?,
             sm_at: options.at("sm_at").get()?,
             check_send_buffers,
             links: links(options)?,
@@ -121,7 +124,9 @@ impl Plan {
         for (index, host) in hosts.iter().enumerate() {
             options.cards[index].node = find(&options, &host.at)?;
             options.cards[index].profile.clone_from(&host.profile);
+            options.cards[index].link_layers = host.link_layers;
         }
+        options.set_link_layers(self.link_layers.unwrap_or_default());
         (options.profile, options.seed) =
             (self.profile.as_ref().unwrap_or(&run.profile).clone(), run.seed);
         options.check_send_buffers = self.check_send_buffers.unwrap_or(run.check_send_buffers);

@@ -25,11 +25,15 @@ fn the_examples_pass() {
 }
 
 #[test]
-fn the_examples_of_timed_links_pass() {
-    let mut examples = blocks(include_str!("../../../docs/timed-links.md"));
-    examples.retain(|(label, _)| *label == "rhai");
-    assert!(!examples.is_empty());
-    examples.iter().for_each(|(_, text)| assert_passes(&run(text)));
+fn the_examples_of_timed_links_and_ethernet_pass() {
+    for page in
+        [include_str!("../../../docs/timed-links.md"), include_str!("../../../docs/ethernet.md")]
+    {
+        let mut examples = blocks(page);
+        examples.retain(|(label, _)| *label == "rhai");
+        assert!(!examples.is_empty());
+        examples.iter().for_each(|(_, text)| assert_passes(&run(text)));
+    }
 }
 
 #[test]

@@ -51,3 +51,8 @@ fn each_says_what_it_shows() {
         assert!(script.summary().ends_with('.'), "{}", script.name());
     }
 }
+
+#[test]
+fn the_ethernet_scenarios_pass() {
+    Batch::new(group("ethernet"), RunOptions::default()).run(|_, run| assert_passes(&run));
+}

@@ -63,6 +63,18 @@ pub fn with_spare_card(setup: Setup, check: impl FnOnce(&mut Rig)) {
     });
 }
 
+/// As [`with_own`], with one more guest outside the lab.
+pub fn with_outside(mut setup: Setup, check: impl FnOnce(&Rig)) {
+    setup.lab.topology = lab::Topology::star(setup.lab.cards.len() + 1, 1).unwrap();
+    setup.lab.outside = 1;
+    alone(|| {
+        let mut rig = Rig::boot(setup);
+        rig.boot_outside();
+        check(&rig);
+        rig.assert_clean();
+    });
+}
+
 /// Runs `work` while no other test uses a guest.
 pub fn alone<T>(work: impl FnOnce() -> T) -> T {
     let _alone = HOST.write().unwrap_or_else(PoisonError::into_inner);

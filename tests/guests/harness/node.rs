@@ -59,7 +59,10 @@ impl Node {
             // The second says only that the host has kept the guest from its processor.
             let is_usual =
                 ["reboot:", "hrtimer: interrupt took"].map(|it| line.message().starts_with(it));
-            if after_init && is_bad && index >= seen && !is_usual.contains(&true) {
+            // mlx4_en logs these steps of every start as warnings.
+            let is_start = line.message().starts_with("mlx4_en: ")
+                && ["X rings", "Initializing port"].iter().any(|it| line.text.ends_with(it));
+            if after_init && is_bad && index >= seen && !is_usual.contains(&true) && !is_start {
                 complaints.push(line.text.clone());
             }
         }

@@ -1,25 +1,29 @@
 //! A lab with a guest on each host.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lab::{Lab, LabOptions, Profile};
 use qemu_glue::ServedLab;
 use qemu_glue::guest::{Guest, GuestOptions, Launcher};
-use runtime::{Runtime, RuntimeOptions, Summary};
+use runtime::{Gateway, Runtime, RuntimeOptions, Summary};
 use tempfile::TempDir;
 
 use super::node::{Node, OrFail};
+
+const OUTSIDE: &str = "outside.sock";
 
 /// What a test may vary.
 pub struct Setup {
     /// Each card gets a guest.
     pub lab: LabOptions,
     pub guest: GuestOptions,
+    pub pcap: Option<PathBuf>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { lab: LabOptions::star(2).unwrap(), guest: GuestOptions::default() }
+        Self { lab: LabOptions::star(2).unwrap(), guest: GuestOptions::default(), pcap: None }
     }
 }
 
@@ -32,7 +36,7 @@ impl Setup {
             card.profile = Some(Profile::named(name).unwrap());
         }
         guest.families = profiles.iter().filter_map(|name| Profile::family_of(name)).collect();
-        Self { lab, guest }
+        Self { lab, guest, pcap: None }
     }
 }
 
@@ -40,7 +44,7 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     pub lab: ServedLab,
     pub launcher: Launcher,
-    _sockets: TempDir,
+    sockets: TempDir,
 }
 
 impl Rig {
@@ -52,18 +56,42 @@ impl Rig {
     pub(super) fn boot_leaving(spare: usize, setup: Setup) -> Self {
         let launcher = Launcher::new(super::kit(), setup.guest).or_fail();
         let sockets = TempDir::with_prefix("hcasim-").unwrap();
-        let runtime = Runtime::new(Lab::new(&setup.lab).unwrap(), RuntimeOptions::default());
+        let options = RuntimeOptions { pcap: setup.pcap, ..RuntimeOptions::default() };
+        let mut runtime = Runtime::new(Lab::new(&setup.lab).unwrap(), options).unwrap();
+        if let Some(&node) = runtime.lab().outside().first() {
+            runtime
+                .add(|watcher, _| Gateway::listen(watcher, node, &sockets.path().join(OUTSIDE)))
+                .unwrap();
+        }
         let transport = |_| qemu_glue::Transport::VfioUser;
-        let lab = ServedLab::start_with(runtime.unwrap(), sockets.path(), 1, transport).unwrap();
-        let hosts = setup.lab.cards.len();
-        let start = |node| Node::new(launcher.start(node, hosts, lab.sockets(node - 1)).or_fail());
+        let lab = ServedLab::start_with(runtime, sockets.path(), 1, transport).unwrap();
+        let (hosts, names) =
+            (setup.lab.cards.len(), setup.lab.cards.len() + usize::from(setup.lab.outside));
+        let start = |node| Node::new(launcher.start(node, names, lab.sockets(node - 1)).or_fail());
         let nodes = (1..=hosts - spare).map(start).collect();
-        let rig = Self { nodes, lab, launcher, _sockets: sockets };
+        let rig = Self { nodes, lab, launcher, sockets };
         rig.nodes.iter().for_each(|node| node.guest.wait_until_ready().or_fail());
         if setup.lab.fabric.sm {
             rig.wait_for_ports();
         }
         rig
+    }
+
+    /// Boots one more guest, with no card but a virtio one that is cabled to the lab.
+    pub(super) fn boot_outside(&mut self) {
+        let mut options = GuestOptions::default();
+        let netdev = format!(
+            "stream,id=lab,addr.type=unix,addr.path={}",
+            self.sockets.path().join(OUTSIDE).display()
+        );
+        options.qemu_arguments =
+            ["-netdev", &netdev, "-device", "virtio-net-pci,netdev=lab,romfile="]
+                .map(Into::into)
+                .into();
+        let node = self.nodes.len() + 1;
+        let guest = Launcher::new(super::kit(), options).or_fail().start(node, node, &[]).or_fail();
+        guest.wait_until_ready().or_fail();
+        self.nodes.push(Node::new(guest));
     }
 
     /// Takes in a guest that the test has booted on a spare card.

@@ -3,7 +3,7 @@
 mod identity;
 mod lifecycle;
 mod machines;
-mod rdma_core;
+pub mod rdma_core;
 mod traffic;
 
 use crate::harness::{Rig, Setup, SharedRig};

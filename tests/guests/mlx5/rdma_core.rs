@@ -1,12 +1,12 @@
 //! rdma-core's own test suite.
 
-use crate::harness::assert_has;
+use crate::harness::{Setup, assert_has};
 
 /// With rdma-core 56.1. Later versions add tests.
 const PASSING: usize = 130;
 
 /// How a test's name starts, and a reason to skip it. docs/fidelity.md explains each.
-const SKIPS: &[(&str, &str)] = &[
+pub const SKIPS: &[(&str, &str)] = &[
     // These are for other cards, or need a GPU, keys or a card of their own.
     ("efa", "over non EFA device"),
     ("", "cuda-python"),
@@ -47,7 +47,7 @@ const SKIPS: &[(&str, &str)] = &[
 #[test]
 #[ignore = "slow; make test-full runs it"]
 fn each_test_that_reaches_the_card_passes_or_is_skipped_for_a_reason() {
-    let wrong = crate::rdma_core::run_suite("connectx6", PASSING, SKIPS);
+    let wrong = crate::rdma_core::run_suite(Setup::of(&["connectx6"]), PASSING, SKIPS);
     // libmlx5 learns the depth of DC reads through DEVX alone. Without it, this test posts no
     // request, polls for none, and then takes the first of no completions.
     let [only] = &wrong[..] else { panic!("{}", wrong.join("\n")) };

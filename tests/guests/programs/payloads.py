@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyverbs import enums
-from pyverbs.addr import AHAttr
+from pyverbs.addr import GID, AHAttr, GlobalRoute
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.mr import MR
@@ -31,10 +31,12 @@ MAX_ENTRIES = 8
 MAX_INLINE = 200
 LARGEST = 300_000
 GAP = 70
+ATOMIC_ROUNDS = 20
 ACCESS = (
     enums.IBV_ACCESS_LOCAL_WRITE
     | enums.IBV_ACCESS_REMOTE_WRITE
     | enums.IBV_ACCESS_REMOTE_READ
+    | enums.IBV_ACCESS_REMOTE_ATOMIC
 )
 OPCODES = {
     ("send", False): enums.IBV_WR_SEND,
@@ -120,13 +122,45 @@ class Side:
             self.context.query_port(1).lid, self.qp.qp_num, self.mr.rkey, self.mr.buf
         )
         path = QPAttr(path_mtu=MTUS[mtu])
-        path.ah_attr = AHAttr(dlid=lid)
+        path.ah_attr = AHAttr(dlid=lid) if lid else self.roce_path()
         path.dest_qp_num, path.qp_access_flags = qpn, ACCESS
         # The sequence numbers wrap in the course of the test.
         path.sq_psn = path.rq_psn = 0xFFFFE0
         path.max_rd_atomic = path.max_dest_rd_atomic = 1
         path.timeout, path.retry_cnt, path.rnr_retry, path.min_rnr_timer = 18, 7, 7, 12
         self.qp.to_rts(path)
+
+    def roce_path(self) -> AHAttr:
+        """Between the IPv4 addresses, with the port's latest version of RoCE."""
+        mapped = "0000:0000:0000:0000:0000:ffff:"
+        own, far = (
+            mapped + socket.inet_aton(end[0]).hex(":", 2)
+            for end in (self.peer.getsockname(), self.peer.getpeername())
+        )
+        fits = [i for i in range(8) if self.context.query_gid(1, i).gid == own]
+        index = max(fits, key=lambda i: self.context.query_gid_type(1, i))
+        return AHAttr(is_global=1, gr=GlobalRoute(dgid=GID(far), sgid_index=index))
+
+    def atomic(self, opcode: int, operand: int, swap: int = 0) -> int:
+        request = SendWR(opcode=opcode, num_sge=1, sg=self.entries([(0, 8)]))
+        request.set_wr_atomic(self.rkey, self.remote, operand, swap)
+        self.qp.post_send(request)
+        self.completion()
+        return int.from_bytes(self.mr.read(8, 0), "little")
+
+    def count(self, is_client: bool) -> None:
+        """Each round adds 3 to the server's word, and then doubles it."""
+        self.mr.write(bytes(8), 8)
+        self.swap()
+        word = 0
+        for _ in range(ATOMIC_ROUNDS):
+            if is_client:
+                assert self.atomic(enums.IBV_WR_ATOMIC_FETCH_AND_ADD, 3) == word
+                swap = enums.IBV_WR_ATOMIC_CMP_AND_SWP
+                assert self.atomic(swap, word + 3, 2 * (word + 3)) == word + 3
+            word = 2 * (word + 3)
+        self.swap()
+        assert is_client or self.mr.read(8, 0) == word.to_bytes(8, "little")
 
     def entries(self, pieces: Pieces) -> list[Any]:
         # pyverbs takes no request without an entry.
@@ -194,6 +228,8 @@ def main(seed: str, rounds: str, server: str | None = None) -> None:
         equal = [case.verb for case in drawn if side.carry_out(case, bool(server))]
         for verb in sorted(set(equal)):
             print(f"MTU {mtu}: {equal.count(verb)} of {verb} equal")
+        side.count(bool(server))
+        print(f"MTU {mtu}: {2 * ATOMIC_ROUNDS} atomics found what they should")
 
 
 if __name__ == "__main__":

@@ -50,9 +50,14 @@ ib_protocol::wire_enum! {
         HW2SW_SRQ = 0x36,
         QUERY_SRQ = 0x37,
         SQD2SQD_QP = 0x38,
+        CONFIG_DEV = 0x3a,
         ARM_SRQ = 0x40,
         QUERY_PORT = 0x43,
+        SET_VLAN_FLTR = 0x47,
+        SET_MCAST_FLTR = 0x48,
+        DUMP_ETH_STATS = 0x49,
         SENSE_PORT = 0x4d,
+        HW_HEALTH_CHECK = 0x50,
         QUERY_IF_STAT = 0x54,
         SET_NODE = 0x5a,
         RUN_FW = 0xff6,
@@ -87,6 +92,9 @@ pub mod opmod {
     pub const STAT_CFG_SET: u8 = 0;
     pub const STAT_CFG_QUERY: u8 = 2;
     pub const SET_PORT_INFINIBAND: u8 = 0;
+    pub const SET_PORT_ETHERNET: u8 = 1;
+    /// WRITE_MCG: the QPs for frames that match no entry.
+    pub const DEFAULT_ENTRY: u8 = 1;
     pub const TRANSPORT_COUNTERS: u8 = 2;
 }
 

@@ -3,6 +3,7 @@
 //! An `mtt_offset` counts bytes from the MTT base. A `log_page` is over 4 KiB, and a `log_stride`
 //! over 16 bytes.
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::{Gid, Lid, Psn, Qpn};
 
 pub use crate::connectx::{
@@ -29,6 +30,8 @@ ib_protocol::layout! {
         log_rq_stride: u8 = dword(0x08, 18, 16),
         log_sq_size: u8 = dword(0x08, 14, 11),
         log_sq_stride: u8 = dword(0x08, 10, 8),
+        /// 2 for RoCE v2.
+        roce_mode: u8 = dword(0x08, 7, 6),
         reserved_lkey: bool = dword(0x08, 4, 4),
         uar: u32 = dword(0x0c, 23, 0),
         qpn: Qpn = dword(0x10, 23, 0),
@@ -42,6 +45,7 @@ ib_protocol::layout! {
         fast_registration: bool = dword(0x70, 11, 11),
         send_psn: Psn = dword(0x78, 23, 0),
         send_cq: u32 = dword(0x7c, 23, 0),
+        udp_source: u16 = bytes(0x80, 2),
         last_acked_psn: Psn = dword(0x88, 23, 0),
         log_responder_reads: u8 = dword(0x90, 23, 21),
         remote_read: bool = dword(0x90, 15, 15),
@@ -59,11 +63,13 @@ ib_protocol::layout! {
         msn: u32 = dword(0xb0, 23, 0),
         rq_counter: u16 = dword(0xb4, 31, 16),
         sq_counter: u16 = dword(0xb4, 15, 0),
+        keeps_tag: bool = dword(0xc0, 30, 30),
         log_page: u8 = dword(0xc8, 29, 24),
         mtt_offset: u64 = bytes(0xcb, 5),
     }
 
     pub struct Path[0x2c] {
+        has_vlan: bool = byte(0x00, 6, 6),
         pkey_index: u8 = byte(0x03, 6, 0),
         counter_set: u8 = bytes(0x04, 1),
         route: Route = bytes(0x05, 0x1b),
@@ -71,11 +77,14 @@ ib_protocol::layout! {
         sl: u8 = byte(0x20, 5, 2),
         schedule: u8 = bytes(0x20, 1),
         ack_timeout: u8 = byte(0x08, 7, 3),
+        vlan_index: u8 = byte(0x21, 6, 0),
+        mac: Mac = bytes(0x26, 6),
     }
 
     /// The part that a QP's path and a UD address vector share. Both start it at byte 5.
     pub struct Route[0x1b] {
         global: bool = byte(0x00, 7, 7),
+        /// On Ethernet, the index of the source's MAC.
         path_bits: u8 = byte(0x00, 6, 0),
         dlid: Lid = bytes(0x01, 2),
         gid_index: u8 = byte(0x04, 6, 0),
@@ -152,7 +161,7 @@ ib_protocol::wire_enum! {
         RD = 2,
         UD = 3,
         XRC = 6,
-        /// The driver builds the headers: QP0 and QP1.
+        /// The driver builds the headers: QP0, QP1 and raw packet QPs.
         MLX = 7,
     }
 
@@ -173,16 +182,23 @@ impl Path {
 }
 
 impl Route {
-    pub(crate) fn native(&self, sl: u8) -> transport::Route {
-        let global = self.global().then(|| transport::GlobalRoute {
+    /// On Ethernet, the top three bits of `sl` are the priority.
+    pub(crate) fn native(
+        &self,
+        sl: u8,
+        ethernet: Option<transport::EthernetRoute>,
+    ) -> transport::Route {
+        let global = (self.global() || ethernet.is_some()).then(|| transport::GlobalRoute {
             dgid: self.dgid(),
             gid_index: self.gid_index(),
             traffic_class: self.traffic_class(),
             hop_limit: self.hop_limit(),
             flow_label: self.flow_label(),
+            ethernet,
         });
         let rate = crate::connectx::static_rate(self.static_rate());
-        transport::Route { dlid: self.dlid(), sl, path_bits: self.path_bits(), rate, global }
+        let (dlid, sl) = ethernet.map_or((self.dlid(), sl), |_| (Lid(0), sl >> 1));
+        transport::Route { dlid, sl, path_bits: self.path_bits(), rate, global }
     }
 }
 

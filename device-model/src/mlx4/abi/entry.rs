@@ -2,6 +2,7 @@
 //!
 //! In a ring of 64-byte entries, these are the upper half.
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::{Lid, Qpn};
 
 use super::command::Status;
@@ -13,8 +14,9 @@ pub const OWNER_BIT: u8 = 0x80;
 
 ib_protocol::layout! {
     pub struct Cqe[32] {
+        has_tag: bool = dword(0x00, 29, 29),
         qpn: Qpn = dword(0x00, 23, 0),
-        /// Immediate data, the key invalidated, or else the P_Key index.
+        /// Immediate data, the key invalidated, a frame's hash, or else the P_Key index.
         immediate: u32 = bytes(0x04, 4),
         global: bool = dword(0x08, 31, 31),
         path_bits: u8 = dword(0x08, 30, 24),
@@ -22,6 +24,10 @@ ib_protocol::layout! {
         source: u32 = dword(0x08, 23, 0),
         sl: u8 = dword(0x0c, 31, 28),
         slid: Lid = dword(0x0c, 15, 0),
+        /// On Ethernet, in place of `sl`.
+        tag: u16 = bytes(0x0c, 2),
+        /// On RoCE, in place of `slid` and of what the checksums say.
+        source_mac: Mac = bytes(0x0e, 6),
         /// Takes the place of `sl` and `slid`. One less than the truth when the low part is zero.
         timestamp_high: u32 = bytes(0x0c, 4),
         ip_ok: bool = dword(0x10, 28, 28),

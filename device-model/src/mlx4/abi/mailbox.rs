@@ -121,5 +121,5 @@ impl StaticConfig {
     }
 }
 
-/// What SENSE_PORT answers for an InfiniBand link.
+/// What SENSE_PORT answers for an InfiniBand link. For Ethernet it is one more.
 pub const SENSED_INFINIBAND: u64 = 1;

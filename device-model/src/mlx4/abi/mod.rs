@@ -8,6 +8,7 @@
 pub mod command;
 pub mod context;
 pub mod entry;
+pub mod ethernet;
 pub mod mailbox;
 pub mod query;
 pub mod register;

@@ -1,5 +1,7 @@
 //! What the card says about itself (Linux `fw.c`, `device.h`).
 
+use ib_protocol::ethernet::Mac;
+
 ib_protocol::layout! {
     pub struct QueryFw[0x100] {
         pages: u16 = bytes(0x00, 2),
@@ -22,15 +24,21 @@ ib_protocol::layout! {
 
     pub struct QueryPort[0x100] {
         link_up: bool = byte(0x00, 7, 7),
+        prefers_ethernet: bool = byte(0x00, 3, 3),
+        ethernet: bool = byte(0x00, 1, 1),
         infiniband: bool = byte(0x00, 0, 0),
         mtu: u8 = byte(0x01, 3, 0),
+        ethernet_mtu: u16 = bytes(0x02, 2),
         speeds: u8 = byte(0x04, 3, 0),
+        /// 0x01 for 10 Gb/s, 0x08 for 20, 0x40 for 40, and 0x0f for any other.
+        ethernet_speed: u8 = bytes(0x05, 1),
         widths: u8 = byte(0x06, 3, 0),
         log_gids: u8 = byte(0x07, 7, 4),
         log_pkeys: u8 = byte(0x07, 3, 0),
         log_vlans: u8 = byte(0x0a, 7, 4),
         log_macs: u8 = byte(0x0a, 3, 0),
         vls: u8 = byte(0x0b, 3, 0),
+        mac: Mac = bytes(0x12, 6),
     }
 
     pub struct QueryDevCap[0x100] {
@@ -55,22 +63,32 @@ ib_protocol::layout! {
         log_requester_reads: u8 = byte(0x29, 5, 0),
         log_responder_reads: u8 = byte(0x2b, 5, 0),
         log_gso: u8 = byte(0x2d, 4, 0),
+        rss_xor: bool = byte(0x2e, 5, 5),
+        rss_toeplitz: bool = byte(0x2e, 4, 4),
+        log_rss_qps: u8 = byte(0x2e, 3, 0),
         log_all_reads: u8 = byte(0x2f, 5, 0),
         ack_delay: u8 = byte(0x35, 4, 0),
         ports: u8 = byte(0x37, 3, 0),
         log_message: u8 = byte(0x38, 4, 0),
+        pause_counters: bool = byte(0x70, 4, 4),
         static_rates: u16 = bytes(0x3c, 2),
         timestamps: bool = byte(0x3e, 7, 7),
         cqe_64: bool = dword(0x40, 30, 30),
         eqe_64: bool = dword(0x40, 29, 29),
         port_management_events: bool = dword(0x40, 27, 27),
         counters: bool = dword(0x40, 16, 16),
+        multicast_steering: bool = dword(0x40, 10, 10),
+        unicast_steering: bool = dword(0x40, 9, 9),
+        udp_rss: bool = dword(0x40, 8, 8),
+        unicast_loopback: bool = dword(0x40, 0, 0),
+        roce: bool = dword(0x44, 30, 30),
         ud_multicast: bool = dword(0x44, 21, 21),
         address_vector_port_check: bool = dword(0x44, 20, 20),
         atomics: bool = dword(0x44, 18, 18),
         path_migration: bool = dword(0x44, 17, 17),
         memory_windows: bool = dword(0x44, 16, 16),
         big_lso_headers: bool = dword(0x44, 15, 15),
+        mixed_ports: bool = dword(0x44, 12, 12),
         qkey_counter: bool = dword(0x44, 9, 9),
         pkey_counter: bool = dword(0x44, 8, 8),
         ipoib_checksum: bool = dword(0x44, 7, 7),
@@ -105,6 +123,7 @@ ib_protocol::layout! {
         cmpt_entry: u16 = bytes(0x8e, 2),
         mtt_entry: u16 = bytes(0x90, 2),
         mpt_entry: u16 = bytes(0x92, 2),
+        roce_v2: bool = dword(0x94, 19, 19),
         fast_registration: bool = dword(0x94, 11, 11),
         has_reserved_lkey: bool = dword(0x94, 10, 10),
         type_2_windows: bool = dword(0x94, 9, 9),

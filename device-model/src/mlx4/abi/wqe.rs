@@ -1,5 +1,6 @@
 //! The segments of work queue entries (Linux `qp.h`, `srq.h`; PRM).
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::{Lid, Qpn};
 
 use super::context::{Rights, Route};
@@ -41,6 +42,16 @@ ib_protocol::layout! {
         dlid: Lid = dword(12, 31, 16),
     }
 
+    /// What differs in that of a raw packet QP.
+    pub struct RawControl[16] {
+        tag: u16 = bytes(4, 2),
+        inserts_service_tag: bool = byte(6, 7, 7),
+        inserts_tag: bool = byte(6, 6, 6),
+        /// With `mac_low`, the MAC for which the frame also loops back.
+        mac_high: [u8; 2] = bytes(8, 2),
+        mac_low: [u8; 4] = bytes(12, 4),
+    }
+
     pub struct Datagram[48] {
         force_loopback: bool = dword(0, 31, 31),
         port: u8 = dword(0, 25, 24),
@@ -49,6 +60,9 @@ ib_protocol::layout! {
         sl: u8 = dword(12, 31, 28),
         dest_qp: Qpn = dword(32, 23, 0),
         qkey: u32 = bytes(36, 4),
+        /// On Ethernet. With all ones or all zeros, there is none.
+        vlan: u16 = dword(40, 27, 16),
+        mac: Mac = bytes(42, 6),
     }
 
     /// No open driver posts this.

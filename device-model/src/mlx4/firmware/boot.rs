@@ -93,6 +93,7 @@ impl Executor<'_> {
         let setup = Setup {
             special_qps: 0,
             groups: Default::default(),
+            steering: Default::default(),
             settings: init,
             qps: table("QPs", init.qp_base32() << 5, init.log_qps(), entry_bytes::QP, qps)?,
             cqs: table("CQs", init.cq_base32() << 5, init.log_cqs(), entry_bytes::CQ, cqs)?,
@@ -111,6 +112,9 @@ impl Executor<'_> {
         hca.memory.keys.reserved_lkey = hca.profile.limits.reserved_lkey;
         hca.setup.groups.table = groups;
         hca.setup.groups.buckets = 1 << init.log_group_buckets();
+        for port in Vec::from_iter(hca.profile.ethernet_ports()) {
+            hca.ethernet(port)?.roce = Some(hca.profile.roce_version());
+        }
         self.firmware.stage = Stage::Open;
         Ok(())
     }

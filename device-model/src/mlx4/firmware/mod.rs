@@ -1,12 +1,14 @@
 //! The firmware's command interface: one command at a time, finished as soon as it is posted.
 
 mod boot;
+mod ethernet;
 mod icm;
 mod multicast;
 mod port_settings;
 mod ports;
 mod query;
 mod queues;
+mod statistics;
 mod translation;
 
 use ib_protocol::diagnosis::{Object, Result};
@@ -187,7 +189,7 @@ impl Executor<'_> {
             Op::DIAG_RPRT => self.report_diagnostics(command),
             Op::QUERY_IF_STAT => self.query_counter_set(command),
             Op::MOD_STAT_CFG => self.static_config(command),
-            Op::NOP => Ok(()),
+            Op::NOP | Op::HW_HEALTH_CHECK => Ok(()),
 
             Op::MAP_FA | Op::MAP_ICM_AUX | Op::MAP_ICM => self.map_pages(command),
             Op::UNMAP_FA | Op::UNMAP_ICM_AUX => self.unmap_pages(command),
@@ -225,10 +227,26 @@ impl Executor<'_> {
             Op::CONF_SPECIAL_QP => self.place_special_qps(command),
 
             Op::READ_MCG => self.read_group(command),
+            Op::WRITE_MCG if command.opmod() == opmod::DEFAULT_ENTRY => {
+                self.set_promiscuous(command)
+            }
             Op::WRITE_MCG => self.write_group(command),
 
             Op::QUERY_PORT => self.query_port(command),
+            Op::SET_PORT if command.opmod() == opmod::SET_PORT_ETHERNET => {
+                self.set_ethernet_port(command)
+            }
             Op::SET_PORT => self.set_port(command),
+            Op::SET_VLAN_FLTR | Op::SET_MCAST_FLTR | Op::DUMP_ETH_STATS
+                if !self.hca.profile.has_ethernet() =>
+            {
+                Err(unknown(format_args!("opcode {} without an Ethernet port", command.opcode())))
+            }
+            Op::SET_VLAN_FLTR => self.filter_vlans(command),
+            // The multicast table decides in its place, as on real cards that steer by it.
+            Op::SET_MCAST_FLTR => self.ethernet_port(command.modifier()).map(drop),
+            Op::DUMP_ETH_STATS => self.dump_statistics(command),
+            Op::CONFIG_DEV => self.configure_device(command),
             Op::INIT_PORT | Op::CLOSE_PORT => self.switch_port(command),
             Op::SET_NODE => self.set_node(command),
             Op::MAD_IFC => self.answer_mad(command),
@@ -306,7 +324,7 @@ fn only_asks(opcode: Opcode) -> bool {
     const OTHERS: [Op; 4] = [Op::QUERY_MPT, Op::READ_MTT, Op::READ_MCG, Op::NOP];
     opcode.name().is_none()
         || [PORTS, CARD, QUEUES, OTHERS].as_flattened().contains(&opcode)
-        || matches!(opcode, Op::DIAG_RPRT | Op::QUERY_IF_STAT)
+        || matches!(opcode, Op::DIAG_RPRT | Op::QUERY_IF_STAT | Op::DUMP_ETH_STATS)
 }
 
 pub(super) fn summarize(command: &Hcr) -> Command {

@@ -15,6 +15,8 @@ use crate::refusal::Refusal;
 
 /// Linux asks for 128 MACs and VLANs even on an InfiniBand port, and warns at fewer.
 const LOG_ETHERNET_TABLES: u8 = 7;
+/// With it, Linux allows an interface an MTU of 9,900.
+const ETHERNET_MTU: u16 = 10_000;
 
 impl Executor<'_> {
     pub(super) fn checked_port(&self, number: u32) -> Result<u8> {
@@ -36,12 +38,26 @@ impl Executor<'_> {
             .with_log_pkeys(log2(limits.pkeys))
             .with_log_macs(LOG_ETHERNET_TABLES)
             .with_log_vlans(LOG_ETHERNET_TABLES);
-        self.output(command, &answer)
+        let Some(ethernet) = port.ethernet() else { return self.output(command, &answer) };
+        let speed = match port.link().map(|link| link.data_mbps()) {
+            Some(10_000) => 0x01,
+            Some(20_000) => 0x08,
+            Some(40_000) => 0x40,
+            _ => 0x0f,
+        };
+        let answer = answer.with_infiniband(false).with_ethernet(true).with_prefers_ethernet(true);
+        self.output(
+            command,
+            &answer
+                .with_mac(ethernet.mac)
+                .with_ethernet_mtu(ETHERNET_MTU)
+                .with_ethernet_speed(speed),
+        )
     }
 
     pub(super) fn sense_port(&mut self, command: &Hcr) -> Outcome {
         let port = self.hca.agent.port(self.checked_port(command.modifier())?);
-        Ok(if port.link().is_some() { SENSED_INFINIBAND } else { 0 })
+        Ok(port.link().map_or(0, |_| SENSED_INFINIBAND + u64::from(port.ethernet().is_some())))
     }
 
     /// INIT_PORT and CLOSE_PORT.

@@ -61,7 +61,22 @@ pub(super) fn adapter(profile: &Profile) -> QueryAdapter {
 }
 
 pub(super) fn capabilities(profile: &Profile) -> QueryDevCap {
-    with_features(with_entry_sizes(limits(profile)), profile)
+    let caps = with_features(with_entry_sizes(limits(profile)), profile);
+    if profile.has_ethernet() { for_ethernet(caps, profile) } else { caps }
+}
+
+fn for_ethernet(caps: QueryDevCap, Profile { features, .. }: &Profile) -> QueryDevCap {
+    caps.with_roce(true)
+        .with_roce_v2(features.roce_v2)
+        .with_mixed_ports(true)
+        .with_unicast_steering(features.multicast)
+        .with_multicast_steering(features.multicast)
+        .with_unicast_loopback(true)
+        .with_pause_counters(true)
+        .with_udp_rss(true)
+        .with_rss_xor(true)
+        .with_rss_toeplitz(true)
+        .with_log_rss_qps(7)
 }
 
 fn limits(Profile { limits, .. }: &Profile) -> QueryDevCap {

@@ -10,7 +10,6 @@ use crate::mlx4::abi::mailbox::{GroupEntry, GroupMember};
 
 /// Far longer than a fair hash makes a chain; only a loop gets here.
 const MAX_CHAIN: usize = 256;
-const INFINIBAND: u8 = 0;
 
 #[derive(Default)]
 pub(crate) struct Groups {
@@ -30,14 +29,14 @@ impl Groups {
     }
 
     /// The index of a group's entry, and how many members it has.
-    fn find(&self, memory: &Memory, mgid: Gid) -> Result<Option<(u32, u32)>> {
+    fn find(&self, memory: &Memory, (mgid, protocol): (Gid, u8)) -> Result<Option<(u32, u32)>> {
         let mut index = self.bucket(mgid);
         for _ in 0..MAX_CHAIN {
             if !self.written.contains(&index) {
                 return Ok(None);
             }
             let entry: GroupEntry = memory.read_icm(self.table.address(index))?;
-            if entry.mgid() == mgid && entry.protocol() == INFINIBAND {
+            if entry.mgid() == mgid && entry.protocol() == protocol {
                 return Ok(Some((index, entry.members().min(self.max_members()))));
             }
             index = entry.next();
@@ -48,14 +47,14 @@ impl Groups {
         Err(diagnosis!(BAD_PARAMETER, "the multicast table's chain for {mgid} does not end"))
     }
 
-    /// Appends a group's members.
+    /// Appends the members of a group of a protocol, which is 0 for MGIDs.
     pub fn members(
         &self,
         memory: &Memory,
-        mgid: Gid,
+        group: (Gid, u8),
         out: &mut Vec<transport::GroupMember>,
     ) -> Result<()> {
-        let Some((index, count)) = self.find(memory, mgid)? else { return Ok(()) };
+        let Some((index, count)) = self.find(memory, group)? else { return Ok(()) };
         let first = self.table.address(index).plus(GroupEntry::SIZE as u64);
         for place in 0..u64::from(count) {
             let member: GroupMember =

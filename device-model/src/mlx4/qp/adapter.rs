@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::Frame;
 use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use transport::{
-    Access, Adapter, Counter, Extent, Features, GroupMember, RecvRequest, SendRequest, Sge,
-    Traffic, WorkCompletion, WorkError,
+    Access, Adapter, Counter, Extent, Features, GroupMember, Recipient, RecvRequest, SendRequest,
+    Sge, Traffic, WorkCompletion, WorkError,
 };
 
 use super::send::SendWqe;
@@ -56,7 +57,17 @@ impl Adapter for Hca {
     }
 
     fn group_members(&self, mgid: Gid, members: &mut Vec<GroupMember>) -> Result<()> {
-        self.setup.groups.members(&self.memory, mgid, members)
+        self.setup.groups.members(&self.memory, (mgid, 0), members)
+    }
+
+    fn steer(
+        &self,
+        port: u8,
+        frame: &Frame<'_>,
+        sender: Option<Qpn>,
+        out: &mut Vec<Recipient>,
+    ) -> Result<()> {
+        self.steer_frame(port, frame, sender, out)
     }
 
     fn watch_mad(&mut self, traffic: Traffic, packet: &Packet) {
@@ -90,7 +101,7 @@ impl Adapter for Hca {
     }
 
     fn decode_send(&self, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
-        let decoded = SendWqe::decode(self, &queues.context, out);
+        let decoded = SendWqe::decode(self, queues, out);
         tracing::trace!(
             target: transport::LOG,
             qpn = %queues.context.qpn(),

@@ -1,6 +1,7 @@
 //! The engine's completions as CQEs.
 
-use transport::{Arrival, Checksums, Received, WorkCompletion};
+use ib_protocol::ethernet::Tag;
+use transport::{Arrival, Checksums, Origin, Received, WorkCompletion};
 
 use crate::hca::work::{send_opcode, syndrome, vendor_syndrome};
 use crate::mlx4::abi::context::{QpContext, Service};
@@ -31,6 +32,11 @@ pub(super) fn encode(context: &QpContext, done: &WorkCompletion<'_>) -> (u32, Cq
             let cqe = with_arrival(blank(request.index), received).with_source(source);
             (request.cq, cqe, received.solicited)
         }
+        WorkCompletion::ReceivedFrame(request, frame) => {
+            let cqe = with_checksums(with_tag(blank(request.index), frame.tag), frame.checksums);
+            let cqe = cqe.with_opcode(cqe_opcode::RECEIVED_SEND).with_length(frame.length);
+            (request.cq, cqe.with_immediate(frame.recipient.hash.map_or(0, |hash| hash.0)), false)
+        }
         WorkCompletion::ReceiveFailed { request, index, status } => {
             let cqe =
                 failed(index, syndrome(status), syndrome(status).vendor_syndrome_on_arrival());
@@ -60,7 +66,19 @@ fn with_arrival(cqe: Cqe, received: &Received) -> Cqe {
         .with_path_bits(received.path_bits)
         .with_sl(received.sl)
         .with_slid(received.slid);
-    let Some(Checksums { is_ipv4, ip_ok, is_tcp, transport_sum }) = received.checksums else {
+    match received.origin {
+        Some(Origin { source, tag, .. }) => with_tag(cqe, tag).with_source_mac(source),
+        None => with_checksums(cqe, received.checksums),
+    }
+}
+
+fn with_tag(cqe: Cqe, tag: Option<Tag>) -> Cqe {
+    cqe.with_has_tag(tag.is_some()).with_tag(tag.map_or(0, |tag| tag.control()))
+}
+
+#[inline(always)]
+fn with_checksums(cqe: Cqe, checksums: Option<Checksums>) -> Cqe {
+    let Some(Checksums { is_ipv4, ip_ok, is_tcp, transport_sum }) = checksums else {
         return cqe;
     };
     cqe.with_ipv4(is_ipv4)

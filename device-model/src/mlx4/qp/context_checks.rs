@@ -10,6 +10,9 @@ use crate::mlx4::memory::Ring;
 use crate::profile::log2;
 use crate::refusal::require;
 
+/// The MTU code of a raw packet QP.
+pub(super) const RAW_MTU: u8 = 7;
+
 fn check_path(hca: &Hca, path: &Path) -> Result<()> {
     let limits = &hca.profile.limits;
     for (name, value, most) in [
@@ -28,6 +31,10 @@ fn check_path(hca: &Hca, path: &Path) -> Result<()> {
 
 pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
     check_path(hca, &context.path())?;
+    if context.rss() {
+        // Its hash lies over the rest.
+        return Ok(());
+    }
     check_path(hca, &context.alternate_path())?;
     let limits = &hca.profile.limits;
     for (role, log, most) in [
@@ -49,13 +56,15 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
         1 << room,
         1 << context.log_responder_reads()
     );
-    let is_migrated = context.migration() == Migration::MIGRATED;
+    let is_migrated =
+        context.migration() == Migration::MIGRATED || context.service() == Service::MLX;
     require(is_migrated || hca.profile.features.path_migration, "path migration")
 }
 
 pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Result<()> {
     let features = &hca.profile.features;
     match service {
+        Service::MLX if hca.profile.has_ethernet() => Ok(()),
         _ if special != (service == Service::MLX) => Err(diagnosis!(
             BAD_PARAMETER,
             "QP0 and QP1, and no others, have the MLX service; this QP has {service}"
@@ -70,13 +79,20 @@ pub(super) fn check_service(hca: &Hca, service: Service, special: bool) -> Resul
     }
 }
 
+/// A QP that only sends frames names the smallest RQ, and a doorbell record, that do not exist.
+pub(super) fn has_receive_queue(context: &QpContext) -> bool {
+    let is_smallest = (context.log_rq_size(), context.log_rq_stride()) == (0, 0);
+    let only_sends = context.service() == Service::MLX && is_smallest && context.mtu() == RAW_MTU;
+    !context.has_srq() && context.service() != Service::XRC && !only_sends
+}
+
 /// Lays out the two rings. The one with the larger stride comes first, and the SQ wins a tie.
 pub(super) fn rings(hca: &Hca, context: &QpContext) -> Result<(Ring, Option<Ring>)> {
     let limits = &hca.profile.limits;
     let log_unit = log2(UNIT as u64);
     let send = (context.log_sq_size(), context.log_sq_stride() + log_unit);
     // The RQ's geometry is garbage where there is no RQ.
-    let has_rq = !context.has_srq() && context.service() != Service::XRC;
+    let has_rq = has_receive_queue(context);
     let receive = has_rq.then(|| (context.log_rq_size(), context.log_rq_stride() + log_unit));
 
     let most_wqes = limits.qp_wqes;

@@ -29,6 +29,8 @@ pub(crate) struct Queues {
     pub send: Option<Ring>,
     /// It is `None` with an SRQ, and for XRC.
     pub receive: Option<ReceiveQueue<u64>>,
+    /// Whether it sends and receives frames.
+    pub is_raw: bool,
 }
 
 impl Queues {

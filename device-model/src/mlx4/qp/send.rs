@@ -4,16 +4,18 @@ use std::fmt;
 
 use ib_protocol::bail;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::{Mac, Tag, ether_type};
 use ib_protocol::layout::Layout;
-use transport::{Opcode, Operands, SendRequest, WorkError};
+use transport::{FrameOptions, Loopback, Opcode, Operands, SendRequest, WorkError};
 
+use super::Queues;
 use crate::Profile;
 use crate::hca::work::{decode_data, remote_operands, segment};
 use crate::mlx4::Hca;
 use crate::mlx4::abi::context::{QpContext, Service};
 use crate::mlx4::abi::wqe::{
     Atomic, Bind, Control, Datagram, FastRegistration, LargeSend, LocalInvalidate, MlxControl,
-    ReliableDatagram, RemoteAddress, SendOpcode, UNIT,
+    RawControl, ReliableDatagram, RemoteAddress, SendOpcode, UNIT,
 };
 use crate::mlx4::memory::{Memory, Ring};
 
@@ -76,11 +78,11 @@ impl<'a> SendWqe<'a> {
 
     /// Checks the fetched WQE against its QP, and fills in the request.
     #[inline(always)]
-    pub fn decode(hca: &Hca, qp: &QpContext, out: &mut SendRequest) -> Result<(), WorkError> {
+    pub fn decode(hca: &Hca, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
         out.data.clear();
-        let (control, profile) = (SendWqe::of(out).control(), &hca.profile);
+        let (control, profile, qp) = (SendWqe::of(out).control(), &hca.profile, &queues.context);
         let (own, size) = (control.opcode(), usize::from(control.units()) * UNIT);
-        let (opcode, operand_bytes) = SendWqe::of(out).admit(own, qp, profile)?;
+        let (opcode, operand_bytes) = SendWqe::of(out).admit(own, queues, profile)?;
         let (start, max) = (Control::SIZE + operand_bytes, profile.limits.send_wqe_bytes);
         let ring_bytes = UNIT << qp.log_sq_stride() << qp.log_sq_size();
         if size < start {
@@ -100,7 +102,7 @@ impl<'a> SendWqe<'a> {
         }
         decode_data(out, start..size, qp.log_message(), &profile.limits)?;
         if operand_bytes > 0 || qp.service() == Service::MLX {
-            decode_operands(hca, qp, out)?;
+            decode_operands(hca, queues, out)?;
         }
         Ok(())
     }
@@ -110,7 +112,7 @@ impl<'a> SendWqe<'a> {
     fn admit(
         self,
         own: SendOpcode,
-        qp: &QpContext,
+        &Queues { context: ref qp, is_raw, .. }: &Queues,
         profile: &Profile,
     ) -> Result<(Opcode, usize), WorkError> {
         use SendOpcode as Op;
@@ -121,7 +123,7 @@ impl<'a> SendWqe<'a> {
         let (remote, atomic) = (RemoteAddress::SIZE, RemoteAddress::SIZE + Atomic::SIZE);
         let (opcode, allowed, supported, bytes) = match own {
             Op::SEND => (Opcode::Send, true, true, address),
-            Op::SEND_IMMEDIATE => (Opcode::SendImmediate, true, true, address),
+            Op::SEND_IMMEDIATE => (Opcode::SendImmediate, !is_raw, true, address),
             Op::SEND_INVALIDATE => {
                 (Opcode::SendInvalidate, reliable, features.fast_registration, 0)
             }
@@ -144,9 +146,10 @@ impl<'a> SendWqe<'a> {
                 (local, connected, features.fast_registration, LocalInvalidate::SIZE)
             }
             Op::LARGE_SEND => {
-                let headers = usize::from(self.segment::<LargeSend>(LARGE_SEND).header_bytes());
+                let headers =
+                    usize::from(self.segment::<LargeSend>(Control::SIZE + address).header_bytes());
                 let bytes = address + (LargeSend::SIZE + headers).next_multiple_of(UNIT);
-                (Opcode::LargeSend, service == Service::UD, features.large_send, bytes)
+                (Opcode::LargeSend, service == Service::UD || is_raw, features.large_send, bytes)
             }
             _ => bail!(MALFORMED_WQE, "{own} is not a send opcode"),
         };
@@ -180,6 +183,9 @@ impl<'a> SendWqe<'a> {
                 show(&wqe.segment::<Atomic>(OPERANDS))?;
             }
             match control.opcode() {
+                SendOpcode::LARGE_SEND if service == Service::MLX => {
+                    show(&wqe.second::<LargeSend>())?
+                }
                 SendOpcode::LARGE_SEND => show(&wqe.segment::<LargeSend>(LARGE_SEND))?,
                 SendOpcode::MASKED_COMPARE_SWAP => {
                     show(&wqe.segment::<Atomic>(OPERANDS + Atomic::SIZE))?
@@ -192,10 +198,11 @@ impl<'a> SendWqe<'a> {
 }
 
 #[inline(never)]
-fn decode_operands(hca: &Hca, qp: &QpContext, out: &mut SendRequest) -> Result<(), WorkError> {
-    let wqe = SendWqe(&out.data.bytes);
+fn decode_operands(hca: &Hca, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
+    let (wqe, qp) = (SendWqe(&out.data.bytes), &queues.context);
     let control = wqe.control();
     out.operands = match qp.service() {
+        _ if queues.is_raw => Operands::Frame(frame_options(wqe)),
         Service::MLX => {
             let mlx = MlxControl(control.0);
             Operands::Prebuilt { keeps_slid: mlx.keep_slid(), uses_vl15: mlx.vl15() }
@@ -206,8 +213,13 @@ fn decode_operands(hca: &Hca, qp: &QpContext, out: &mut SendRequest) -> Result<(
             out.force_loopback |= address.force_loopback();
             let (offloads, headers) =
                 (hca.profile.features.ipoib_checksum, LARGE_SEND + LargeSend::SIZE);
+            let (source, vlan) =
+                ((qp.path().port(), qp.path().route().path_bits()), address.vlan());
+            let destination = (address.mac(), (1..=Tag::MAX_VLAN).contains(&vlan).then_some(vlan));
+            let [low, high, ..] = (qp.qpn().0 ^ address.dest_qp().0).to_le_bytes();
+            let ethernet = hca.ethernet_route(source, destination, u16::from_le_bytes([low, high]));
             Operands::Datagram(transport::Datagram {
-                route: address.route().native(address.sl()),
+                route: address.route().native(address.sl(), ethernet),
                 qpn: address.dest_qp(),
                 qkey: address.qkey(),
                 ip_checksum: offloads && control.ip_checksum(),
@@ -219,6 +231,23 @@ fn decode_operands(hca: &Hca, qp: &QpContext, out: &mut SendRequest) -> Result<(
         _ => remote_operands(wqe.0, Control::SIZE, out.opcode),
     };
     Ok(())
+}
+
+fn frame_options(wqe: SendWqe<'_>) -> FrameOptions {
+    let (control, raw, large) =
+        (wqe.control(), RawControl(wqe.control().0), wqe.second::<LargeSend>());
+    let kind = if raw.inserts_tag() { ether_type::VLAN } else { ether_type::SERVICE_VLAN };
+    let tag = Tag::default().with_ether_type(kind).with_control(raw.tag());
+    let (([a, b], [c, d, e, f]), headers) =
+        ((raw.mac_high(), raw.mac_low()), Control::SIZE + LargeSend::SIZE);
+    FrameOptions {
+        tag: (raw.inserts_tag() || raw.inserts_service_tag()).then_some(tag),
+        loopback: Loopback::IfFor(Mac([a, b, c, d, e, f])),
+        ip_checksum: control.ip_checksum(),
+        transport_checksum: control.transport_checksum(),
+        segment_bytes: large.segment_bytes(),
+        headers: headers..headers + usize::from(large.header_bytes()),
+    }
 }
 
 fn check_address(hca: &Hca, qp: &QpContext, address: &Datagram) -> Result<(), WorkError> {

@@ -4,8 +4,8 @@ use ib_protocol::diagnosis::{Object, Result};
 use ib_protocol::{Mtu, Qpn, bail, ensure};
 use transport::{Modification, Qp, QpAttributes};
 
-use super::attributes::{current_context, decode, settings};
-use super::context_checks::{check_service, check_settings, rings};
+use super::attributes::{current_context, decode, is_raw, settings};
+use super::context_checks::{RAW_MTU, check_service, check_settings, rings};
 use super::refused::RefusedQp;
 use super::{Qps, Queues};
 use crate::codes;
@@ -13,6 +13,7 @@ use crate::hca::ReceiveQueue;
 use crate::mlx4::Hca;
 use crate::mlx4::abi::command::{Opcode, Status};
 use crate::mlx4::abi::context::{Optional, QpContext, QpMailbox, QpState, Service};
+use crate::mlx4::abi::ethernet::Rss;
 use crate::refusal::Refusal;
 
 /// As many as Linux's default table has entries.
@@ -67,7 +68,12 @@ fn merge(old: QpContext, new: &QpContext, fields: Optional) -> QpContext {
         )*};
     }
     let ack_timeout = path.ack_timeout();
-    copy! { ROUTE => path.route from new_path; }
+    copy! {
+        ROUTE => path.route from new_path;
+        ROUTE => path.mac from new_path;
+        ROUTE => path.has_vlan from new_path;
+        ROUTE => path.vlan_index from new_path;
+    }
     path.set_ack_timeout(ack_timeout);
     copy! {
         ACK_TIMEOUT => path.ack_timeout from new_path;
@@ -141,8 +147,12 @@ impl Qps {
                 diagnosis: ib_protocol::Diagnosis::boxed(code, message),
             });
         }
-        if mailbox.context().rss() || mailbox.optional().intersects(Optional::RSS) {
-            bail!(UNSUPPORTED, "the card has no receive-side scaling");
+        let (spreads, service) = (mailbox.context().rss(), mailbox.context().service());
+        if spreads && service != Service::MLX || mailbox.optional().intersects(Optional::RSS) {
+            bail!(
+                UNSUPPORTED,
+                "only a raw packet QP has receive-side scaling, as RST2INIT sets it"
+            );
         }
         if from == QpState::RESET {
             return Ok(self.create(hca, index, mailbox.context().with_qpn(qpn))?);
@@ -185,8 +195,12 @@ impl Qps {
 
         let receive = receive.map(|ring| ReceiveQueue::new(ring, context.doorbell_record()));
         count_uses(hca, &context, 1);
-        let queues = Queues { context, send: Some(send), receive };
-        self.engine.insert(index, decode(&context, special, &hca.profile), queues);
+        if context.rss() {
+            hca.setup.steering.spreading.insert(index, Rss(context.0));
+        }
+        let queues =
+            Queues { context, send: Some(send), receive, is_raw: is_raw(&context, special) };
+        self.engine.insert(index, decode(&context, special, hca), queues);
         Ok(())
     }
 
@@ -197,7 +211,7 @@ impl Qps {
             let context = QpContext::default().with_qpn(qpn).with_state(QpState::ERROR);
             Self::write_back(hca, index, &context)?;
             let attributes =
-                QpAttributes { has_receive_queue: false, ..decode(&context, None, &hca.profile) };
+                QpAttributes { has_receive_queue: false, ..decode(&context, None, hca) };
             self.engine.insert(index, attributes, Queues { context, ..Queues::default() });
         }
         self.engine.with(hca, index, Qp::abort);
@@ -206,6 +220,7 @@ impl Qps {
 
     pub fn reset(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
         let index = Self::checked_index(hca, qpn)?;
+        hca.setup.steering.spreading.remove(&index);
         if let Some(qp) = self.engine.remove(index) {
             if qp.queues().send.is_some() {
                 count_uses(hca, &qp.queues().context, -1);
@@ -229,16 +244,17 @@ fn change(
     let (new, special) = (mailbox.context(), qp.attributes().special);
     let mut context = merge(settings(qp), &new, mailbox.optional() | implied).with_state(to);
     if to == QpState::RTR {
-        context = with_peer(hca, context, &new)?;
+        context = with_peer(hca, context, &new, special.is_some())?;
     }
     if from == QpState::RTR {
-        context.set_log_ack_interval(new.log_ack_interval());
+        context =
+            context.with_log_ack_interval(new.log_ack_interval()).with_udp_source(new.udp_source());
     }
     check_settings(hca, &context)?;
     Qps::write_back(hca, index, &context)?;
 
-    qp.queues_mut().context = context;
-    let (attributes, send_psn) = (decode(&context, special, &hca.profile), new.send_psn());
+    (qp.queues_mut().context, qp.queues_mut().is_raw) = (context, is_raw(&context, special));
+    let (attributes, send_psn) = (decode(&context, special, hca), new.send_psn());
     qp.modify(
         hca,
         &Modification { attributes, send_psn, receive_psn: new.receive_psn(), report_drained },
@@ -247,22 +263,31 @@ fn change(
 }
 
 /// Adds what only INIT2RTR carries.
-fn with_peer(hca: &Hca, context: QpContext, new: &QpContext) -> Result<QpContext> {
+fn with_peer(
+    hca: &Hca,
+    context: QpContext,
+    new: &QpContext,
+    is_special: bool,
+) -> Result<QpContext> {
     let (max, service, mut path) = (hca.profile.link().mtu, context.service(), context.path());
     let mtu = match Mtu::from_code(new.mtu()) {
-        Some(mtu) if mtu <= max || matches!(service, Service::UD | Service::MLX) => mtu.min(max),
+        _ if service == Service::MLX && !is_special && new.mtu() == RAW_MTU => RAW_MTU,
+        Some(mtu) if mtu <= max || matches!(service, Service::UD | Service::MLX) => {
+            mtu.min(max).code()
+        }
         Some(mtu) => {
             let (max, mtu) = (max.bytes(), mtu.bytes());
             bail!(LIMIT_EXCEEDED, "the card's MTU is {max}, and the path asks for {mtu}");
         }
         None => bail!(BAD_PARAMETER, "{} is not an MTU code", new.mtu()),
     };
-    if service == Service::MLX {
+    if is_special {
         path.set_second_port(context.qpn().0 % 2 == 1);
     }
     Ok(context
         .with_path(path)
-        .with_mtu(mtu.code())
+        .with_mtu(mtu)
+        .with_roce_mode(new.roce_mode())
         .with_log_message(new.log_message())
         .with_remote_qpn(new.remote_qpn()))
 }

@@ -21,6 +21,7 @@ log_qps: u8 = dword(0x10, 4, 0),
         log_dc_responder_reads: u8 = dword(0x24, 5, 0),
         log_requester_reads: u8 = dword(0x28, 21, 16),
         log_responder_reads: u8 = dword(0x28, 5, 0),
+        congestion_counters: bool = dword(0x2c, 30, 30),
         counter_set_moves: bool = dword(0x2c, 22, 22),
         /// Over 8 entries.
         log_gids: u16 = dword(0x2c, 15, 0),
@@ -29,7 +30,11 @@ log_qps: u8 = dword(0x10, 4, 0),
         counter_sets: u16 = dword(0x30, 25, 16),
         /// Over 128 entries.
         log_pkeys: u16 = dword(0x30, 15, 0),
+        rq_counter_set_moves: bool = dword(0x30, 27, 27),
+        manages_port: bool = dword(0x34, 31, 31),
         virtual_ports: bool = dword(0x34, 29, 29),
+        flow_tables: bool = dword(0x34, 25, 25),
+        port_capabilities: bool = dword(0x34, 21, 21),
         ack_delay: u8 = dword(0x34, 20, 16),
         error_counters: bool = dword(0x34, 14, 14),
         port_type: u8 = dword(0x34, 9, 8),
@@ -43,10 +48,14 @@ log_qps: u8 = dword(0x10, 4, 0),
         no_indirect_keys: bool = dword(0x40, 22, 22),
         umr_fence: u8 = dword(0x40, 21, 20),
         dc: bool = dword(0x40, 5, 5),
+        qos: bool = dword(0x40, 4, 4),
+        ethernet_offloads: bool = dword(0x40, 3, 3),
+        roce: bool = dword(0x40, 2, 2),
         atomics: bool = dword(0x40, 1, 1),
         cq_ignore_overrun: bool = dword(0x44, 31, 31),
         cq_resize: bool = dword(0x44, 30, 30),
         cq_moderation: bool = dword(0x44, 29, 29),
+        cq_period_mode: bool = dword(0x44, 28, 28),
         cq_moves: bool = dword(0x44, 25, 25),
         block_loopback: bool = dword(0x44, 23, 23),
         path_migration: bool = dword(0x44, 17, 17),
@@ -67,10 +76,20 @@ log_qps: u8 = dword(0x10, 4, 0),
         dc_wqe_bytes: u16 = dword(0x58, 15, 0),
         qps_per_group: u32 = dword(0x5c, 23, 0),
         log_groups: u8 = dword(0x60, 7, 0),
+        log_transport_domains: u8 = dword(0x64, 28, 24),
         log_pds: u8 = dword(0x64, 20, 16),
         log_xrcds: u8 = dword(0x64, 4, 0),
+        log_rqs: u8 = dword(0x6c, 28, 24),
+        log_sqs: u8 = dword(0x6c, 20, 16),
+        log_tirs: u8 = dword(0x6c, 12, 8),
+        log_tises: u8 = dword(0x6c, 4, 0),
         log_rmps: u8 = dword(0x70, 28, 24),
+        log_rqts: u8 = dword(0x70, 20, 16),
+        log_rqt_entries: u8 = dword(0x70, 12, 8),
         log_wq_wqes: u8 = dword(0x78, 4, 0),
+        log_vlan_list: u8 = dword(0x7c, 20, 16),
+        log_multicast_list: u8 = dword(0x7c, 12, 8),
+        log_unicast_list: u8 = dword(0x7c, 4, 0),
         /// Over 4 KiB.
         log_uar_page: u16 = dword(0x90, 15, 0),
         clock_mhz: u32 = bytes(0x98, 4),
@@ -86,6 +105,46 @@ log_qps: u8 = dword(0x10, 4, 0),
         /// Bit n stands for 2ⁿ bytes.
         sizes: u16 = dword(0x14, 15, 0),
         dc_sizes: u16 = dword(0x18, 15, 0),
+    }
+
+    pub struct EthernetCaps[0x100] {
+        checksums: bool = dword(0, 31, 31),
+        strips_tags: bool = dword(0, 30, 30),
+        inserts_tags: bool = dword(0, 24, 24),
+        loopback_changes: bool = dword(0, 23, 23),
+        log_large_send: u8 = dword(0, 20, 16),
+        /// With 2, a WQE need not have its headers inline.
+        inline_mode: u8 = dword(0, 13, 12),
+        log_rss_entries: u8 = dword(0, 11, 8),
+        /// A CQE's checksum covers all that follows the Ethernet header.
+        sums_all: bool = dword(4, 28, 28),
+    }
+
+    pub struct RoceCaps[0x100] {
+        takes_udp_source: bool = dword(0, 27, 27),
+        /// A GRH, IPv4 and IPv6, from bit 0.
+        formats: u8 = dword(0x10, 19, 16),
+        /// Bit 0 is v1, and bit 2 v2.
+        versions: u8 = bytes(0x13, 1),
+        udp_destination: u16 = bytes(0x16, 2),
+        last_udp_source: u16 = bytes(0x18, 2),
+        first_udp_source: u16 = bytes(0x1a, 2),
+        gids: u16 = bytes(0x1e, 2),
+    }
+
+    /// It ends with what the tables for received frames can do.
+    pub struct FlowTableCaps[0x80] {
+        supported: bool = dword(0x40, 31, 31),
+        /// Entries, the root and misses can be changed, and a miss can lead to any table.
+        chaining: u8 = dword(0x40, 28, 25),
+        log_entries: u8 = dword(0x44, 29, 24),
+        levels: u8 = bytes(0x47, 1),
+        log_tables: u8 = bytes(0x4f, 1),
+        log_destinations: u8 = bytes(0x53, 1),
+        log_flows: u8 = bytes(0x57, 1),
+        /// A bit for each field of the outer headers.
+        fields: u32 = bytes(0x60, 4),
+        maskable_fields: u32 = bytes(0x70, 4),
     }
 
     /// QUERY_Q_COUNTER's output, behind the answer.

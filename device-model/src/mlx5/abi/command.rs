@@ -12,7 +12,7 @@ pub const BLOCK_DATA: usize = 512;
 pub const CONTEXT: usize = 0x10;
 /// Where the commands of QPs have theirs.
 pub const QP_CONTEXT: usize = 0x18;
-/// Where the commands of RMPs have theirs.
+/// Where the commands of RMPs and of Ethernet's queues have theirs.
 pub const RMP_CONTEXT: usize = 0x20;
 /// Where CREATE_MKEY says how long its list is.
 pub const LIST_LENGTH: usize = 0x60;
@@ -140,10 +140,15 @@ ib_protocol::wire_enum! {
         DESTROY_DCT = 0x711,
         DRAIN_DCT = 0x712,
         QUERY_DCT = 0x713,
+        QUERY_VPORT_STATE = 0x750,
+        QUERY_NIC_VPORT_CONTEXT = 0x754,
+        MODIFY_NIC_VPORT_CONTEXT = 0x755,
+        SET_ROCE_ADDRESS = 0x761,
         QUERY_HCA_VPORT_CONTEXT = 0x762,
         MODIFY_HCA_VPORT_CONTEXT = 0x763,
         QUERY_HCA_VPORT_GID = 0x764,
         QUERY_HCA_VPORT_PKEY = 0x765,
+        QUERY_VPORT_COUNTER = 0x770,
         ALLOC_Q_COUNTER = 0x771,
         DEALLOC_Q_COUNTER = 0x772,
         QUERY_Q_COUNTER = 0x773,
@@ -157,10 +162,38 @@ ib_protocol::wire_enum! {
         NOP = 0x80d,
         ALLOC_XRCD = 0x80e,
         DEALLOC_XRCD = 0x80f,
+        ALLOC_TRANSPORT_DOMAIN = 0x816,
+        DEALLOC_TRANSPORT_DOMAIN = 0x817,
+        QUERY_CONG_STATISTICS = 0x826,
+        CREATE_TIR = 0x900,
+        MODIFY_TIR = 0x901,
+        DESTROY_TIR = 0x902,
+        CREATE_SQ = 0x904,
+        MODIFY_SQ = 0x905,
+        DESTROY_SQ = 0x906,
+        QUERY_SQ = 0x907,
+        CREATE_RQ = 0x908,
+        MODIFY_RQ = 0x909,
+        DESTROY_RQ = 0x90a,
+        QUERY_RQ = 0x90b,
         CREATE_RMP = 0x90c,
         MODIFY_RMP = 0x90d,
         DESTROY_RMP = 0x90e,
         QUERY_RMP = 0x90f,
+        CREATE_TIS = 0x912,
+        MODIFY_TIS = 0x913,
+        DESTROY_TIS = 0x914,
+        CREATE_RQT = 0x916,
+        MODIFY_RQT = 0x917,
+        DESTROY_RQT = 0x918,
+        SET_FLOW_TABLE_ROOT = 0x92f,
+        CREATE_FLOW_TABLE = 0x930,
+        DESTROY_FLOW_TABLE = 0x931,
+        CREATE_FLOW_GROUP = 0x933,
+        DESTROY_FLOW_GROUP = 0x934,
+        SET_FLOW_TABLE_ENTRY = 0x936,
+        DELETE_FLOW_TABLE_ENTRY = 0x938,
+        MODIFY_FLOW_TABLE = 0x93c,
     }
 }
 
@@ -169,7 +202,11 @@ pub mod opmod {
     /// The capability commands have the group above this bit, which is clear for the maximum.
     pub const CURRENT: u16 = 1;
     pub const GENERAL: u16 = 0;
+    pub const ETHERNET: u16 = 1;
     pub const ATOMICS: u16 = 3;
+    pub const ROCE: u16 = 4;
+    pub const FLOW_TABLES: u16 = 7;
+    pub const QOS: u16 = 0xc;
     pub const BOOT_PAGES: u16 = 1;
     pub const INIT_PAGES: u16 = 2;
     pub const REGULAR_PAGES: u16 = 3;
@@ -189,6 +226,8 @@ pub mod cq_field {
     pub const COUNT: u32 = 2;
     pub const IGNORE_OVERRUN: u32 = 4;
     pub const EQ: u32 = 8;
+    /// The card has one mode, so this changes nothing.
+    pub const PERIOD_MODE: u32 = 16;
     /// For a resize: the size, the offset and the page size.
     pub const GEOMETRY: u32 = 7;
 }

@@ -1,6 +1,7 @@
 //! The contexts that commands carry. A `log_page` is over 4 KiB, a `page_offset` counts 64ths of a
 //! page, and a `log_stride` is over 16 bytes.
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::{Gid, Lid, Psn, Qpn};
 
 pub use crate::connectx::{CqContext, EqContext, Migration, Optional, QpState, Rights};
@@ -85,8 +86,11 @@ ib_protocol::layout! {
         traffic_class: u8 = dword(0x0c, 27, 20),
         flow_label: u32 = dword(0x0c, 19, 0),
         dgid: Gid = bytes(0x10, 16),
+        udp_source: u16 = bytes(0x22, 2),
+        priority: u8 = dword(0x24, 30, 28),
         sl: u8 = dword(0x24, 27, 24),
         port: u8 = bytes(0x25, 1),
+        mac: Mac = bytes(0x26, 6),
     }
 
     pub struct DctContext[0x40] {
@@ -203,6 +207,8 @@ ib_protocol::wire_enum! {
         QP1 = 8,
         /// It has no peer, and changes the keys of every PD.
         UMR = 0xc,
+        /// The card keeps an SQ or an RQ as a QP with this.
+        RAW = 0x80,
     }
 
     /// Where a QP's receives are.

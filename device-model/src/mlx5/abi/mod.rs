@@ -9,6 +9,8 @@ pub mod caps;
 pub mod command;
 pub mod context;
 pub mod entry;
+pub mod ethernet;
+pub mod flow;
 pub mod port;
 pub mod register;
 pub mod wqe;

@@ -40,8 +40,15 @@ ib_protocol::layout! {
     /// PTYS. A bit stands for each width or speed, from the least.
     pub struct Rates[0x40] {
         port: u8 = bytes(1, 1),
-        /// Bit 0 is InfiniBand.
+        /// Bit 0 is InfiniBand, and bit 2 Ethernet.
         protocols: u8 = dword(0x00, 2, 0),
+        /// Ethernet's link modes, as later cards number them and as earlier ones do.
+        extended_modes: u32 = bytes(0x08, 4),
+        modes: u32 = bytes(0x0c, 4),
+        enabled_extended_modes: u32 = bytes(0x14, 4),
+        enabled_modes: u32 = bytes(0x18, 4),
+        extended_mode: u32 = bytes(0x20, 4),
+        mode: u32 = bytes(0x24, 4),
         widths: u16 = bytes(0x10, 2),
         speeds: u16 = bytes(0x12, 2),
         enabled_widths: u16 = bytes(0x1c, 2),
@@ -66,6 +73,31 @@ ib_protocol::layout! {
         active: u8 = dword(12, 3, 0),
     }
 
+    /// PFCC. A priority's bit changes only if its mask has it.
+    pub struct FlowControl[0x20] {
+        port: u8 = bytes(1, 1),
+        send_mask: u8 = bytes(5, 1),
+        obey_mask: u8 = bytes(7, 1),
+        sends_global: bool = dword(8, 31, 31),
+        sends: u8 = bytes(9, 1),
+        obeys_global: bool = dword(12, 31, 31),
+        obeys: u8 = bytes(13, 1),
+    }
+
+    /// The start of PPCNT. Counters of 8 bytes follow.
+    pub struct CounterGroup[8] {
+        port: u8 = bytes(1, 1),
+        group: u8 = dword(0, 5, 0),
+        priority: u8 = dword(4, 4, 0),
+    }
+
+    /// PCAM.
+    pub struct PortCapabilities[0x50] {
+        counters: bool = dword(0x14, 8, 8),
+        icrc_counter: bool = dword(0x34, 18, 18),
+        extended_modes: bool = dword(0x34, 13, 13),
+    }
+
     /// PAOS: 1 is up, and 2 down.
     pub struct PortSwitch[16] {
         port: u8 = bytes(1, 1),
@@ -80,7 +112,11 @@ ib_protocol::wire_enum! {
         PMTU = 0x5003,
         PTYS = 0x5004,
         PAOS = 0x5006,
+        PFCC = 0x5007,
+        PPCNT = 0x5008,
         PVLC = 0x500f,
+        PDDR = 0x5031,
+        PCAM = 0x507f,
         NODE_DESCRIPTION = 0x6001,
         HOST_ENDIANNESS = 0x7004,
     }

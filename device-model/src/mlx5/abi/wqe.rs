@@ -1,5 +1,6 @@
 //! The segments of send WQEs. A WQE takes whole blocks, and may wrap at the end of any.
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::{Gid, Lid, Qpn};
 
 pub const LOG_BLOCK: u8 = 6;
@@ -34,6 +35,10 @@ ib_protocol::layout! {
         force_loopback: bool = dword(12, 23, 23),
         path_bits: u8 = dword(12, 22, 16),
         dlid: Lid = bytes(14, 2),
+        /// On RoCE, in place of `sl` and `dlid`.
+        priority: u8 = dword(12, 27, 25),
+        udp_source: u16 = bytes(14, 2),
+        mac: Mac = bytes(20, 6),
         traffic_class: u8 = bytes(26, 1),
         hop_limit: u8 = bytes(27, 1),
         global: bool = dword(28, 30, 30),
@@ -48,6 +53,17 @@ ib_protocol::layout! {
         ip_checksum: bool = byte(20, 6, 6),
         segment_bytes: u16 = bytes(22, 2),
         header_bytes: u16 = bytes(28, 2),
+    }
+
+    /// Follows the control segment in an SQ. Its last two bytes are the tag or the first inline ones.
+    pub struct EthernetSegment[16] {
+        transport_checksum: bool = byte(4, 7, 7),
+        ip_checksum: bool = byte(4, 6, 6),
+        segment_bytes: u16 = bytes(6, 2),
+        inserts_tag: bool = byte(12, 7, 7),
+        is_service_tag: bool = byte(13, 0, 0),
+        header_bytes: u16 = dword(12, 25, 16),
+        tag: u16 = bytes(14, 2),
     }
 
     /// Begins a UMR. A key's context follows, and then the list or a pointer to it.

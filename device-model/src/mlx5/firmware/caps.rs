@@ -1,11 +1,12 @@
 //! What the card reports about itself, all from its profile, and what a driver may choose.
 
+use ib_protocol::ethernet::ROCE_PORT;
 use ib_protocol::{bail, ensure};
 
 use super::{Executor, Outcome, done, reply};
 use crate::Profile;
 use crate::connectx::{MELLANOX_OUI, UNIT};
-use crate::mlx5::abi::caps::{AtomicCaps, GeneralCaps};
+use crate::mlx5::abi::caps::{AtomicCaps, EthernetCaps, FlowTableCaps, GeneralCaps, RoceCaps};
 use crate::mlx5::abi::command::{Adapter, HEAD, opmod};
 use crate::mlx5::abi::wqe::BLOCK;
 use crate::mlx5::memory::MAX_DEPTH;
@@ -16,6 +17,19 @@ pub(super) const LOG_XRC_DOMAINS: u8 = 24;
 pub(super) const LOG_GROUPS: u8 = 21;
 pub(super) const QPS_PER_GROUP: u32 = 240;
 pub(super) const COUNTER_SETS: u16 = 255;
+/// Transport domains, TISes and TIRs.
+pub(super) const LOG_INTERFACES: u8 = 16;
+/// RQTs and flow tables.
+pub(super) const LOG_TABLES: u8 = 12;
+pub(super) const LOG_RQT_ENTRIES: u8 = 11;
+/// The indexes of one flow table, of which few are ever used.
+pub(super) const LOG_FLOW_INDEXES: u8 = 24;
+/// The groups and rules of all flow tables. A frame may be compared with each.
+pub(super) const LOG_FLOWS: u8 = 14;
+pub(super) const LOG_DESTINATIONS: u8 = 8;
+pub(super) const LOG_UNICAST_LIST: u8 = 7;
+/// The MACs, the type, the first tag, and the fields of IP, TCP and UDP.
+const MATCHED_FIELDS: u32 = 0xff0f_fe00;
 /// A BlueFlame register holds two buffers.
 const LOG_BLUEFLAME_REGISTER: u8 = 9;
 /// A UMR is over before the next WQE begins, so none needs a fence.
@@ -97,16 +111,89 @@ fn general(profile @ Profile { features, .. }: &Profile) -> GeneralCaps {
         .with_blueflame(features.blueflame)
         .with_cq_resize(features.cq_resize)
         .with_cq_moderation(features.cq_moderation)
+        .with_cq_period_mode(features.cq_moderation && profile.has_ethernet())
         .with_counter_sets(if features.counters { COUNTER_SETS } else { 0 })
         .with_counter_set_moves(features.counters)
         .with_sequence_counters(features.counters)
         .with_retry_counters(features.counters)
         .with_error_counters(features.counters);
+    let caps = if profile.has_ethernet() { for_ethernet(caps, profile) } else { caps };
     if features.multicast {
         caps.with_log_groups(LOG_GROUPS).with_qps_per_group(QPS_PER_GROUP)
     } else {
         caps
     }
+}
+
+fn for_ethernet(caps: GeneralCaps, profile: &Profile) -> GeneralCaps {
+    caps.with_port_type(1)
+        .with_virtual_ports(false)
+        .with_ipoib_offloads(false)
+        .with_short_addresses(false)
+        .with_ethernet_offloads(true)
+        .with_roce(true)
+        .with_flow_tables(true)
+        .with_port_capabilities(true)
+        .with_congestion_counters(profile.features.counters)
+        .with_rq_counter_set_moves(profile.features.counters)
+        // With both, Linux lets `dcb` set PFC.
+        .with_manages_port(!profile.is_vf)
+        .with_qos(!profile.is_vf)
+        .with_log_transport_domains(LOG_INTERFACES)
+        .with_log_tises(LOG_INTERFACES)
+        .with_log_tirs(LOG_INTERFACES)
+        .with_log_sqs(caps.log_qps())
+        .with_log_rqs(caps.log_qps())
+        .with_log_rqts(LOG_TABLES)
+        .with_log_rqt_entries(LOG_RQT_ENTRIES)
+        .with_log_unicast_list(LOG_UNICAST_LIST)
+        .with_log_multicast_list(11)
+        .with_log_vlan_list(11)
+}
+
+/// A group of capabilities that only an Ethernet function has.
+fn ethernet_group(group: u16, Profile { limits, features, .. }: &Profile) -> Option<Vec<u8>> {
+    Some(match group {
+        opmod::ETHERNET => {
+            let caps = EthernetCaps::default()
+                .with_checksums(true)
+                .with_sums_all(true)
+                .with_strips_tags(true)
+                .with_inserts_tags(true)
+                .with_loopback_changes(true)
+                .with_inline_mode(2)
+                .with_log_large_send(log2(limits.large_send_bytes))
+                .with_log_rss_entries(LOG_RQT_ENTRIES);
+            caps.0.into()
+        }
+        opmod::ROCE => {
+            let caps = RoceCaps::default()
+                .with_takes_udp_source(true)
+                .with_formats(0b111)
+                .with_versions(if features.roce_v2 { 0b101 } else { 1 })
+                .with_udp_destination(ROCE_PORT)
+                .with_first_udp_source(0xc000)
+                .with_last_udp_source(u16::MAX)
+                .with_gids(limits.gids.into());
+            caps.0.into()
+        }
+        opmod::FLOW_TABLES => {
+            let caps = FlowTableCaps::default()
+                .with_supported(true)
+                .with_chaining(0xf)
+                .with_levels(u8::MAX)
+                .with_log_entries(LOG_FLOW_INDEXES)
+                .with_log_tables(LOG_TABLES)
+                .with_log_flows(LOG_FLOWS)
+                .with_log_destinations(LOG_DESTINATIONS)
+                .with_fields(MATCHED_FIELDS)
+                .with_maskable_fields(MATCHED_FIELDS);
+            caps.0.into()
+        }
+        // It has no rate limits, and no tree of schedulers.
+        opmod::QOS => Vec::new(),
+        _ => return None,
+    })
 }
 
 impl Executor<'_> {
@@ -134,7 +221,10 @@ impl Executor<'_> {
                     .with_dc_sizes(if profile.features.dc { EIGHT_BYTES } else { 0 });
                 reply(HEAD, &caps.0)
             }
-            _ => Err(self.unknown_opmod()),
+            group => match ethernet_group(group, profile).filter(|_| profile.has_ethernet()) {
+                Some(caps) => reply(HEAD, &caps),
+                None => Err(self.unknown_opmod()),
+            },
         }
     }
 

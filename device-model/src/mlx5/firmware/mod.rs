@@ -2,12 +2,17 @@
 
 mod boot;
 mod caps;
+mod ethernet_registers;
+mod flows;
+mod interfaces;
 mod objects;
 mod pages;
 mod ports;
 mod qps;
 mod queues;
 mod registers;
+mod vport;
+mod work_queues;
 
 use ib_protocol::diagnosis::{Object, Result};
 use ib_protocol::layout::Layout;
@@ -16,7 +21,7 @@ use ib_protocol::{Qpn, diagnosis, ensure, fail};
 use self::objects::Objects;
 use self::pages::Pages;
 use super::Hca;
-use super::abi::command::{Answer, HEAD, Header, Opcode, PAGES, Status};
+use super::abi::command::{Answer, HEAD, Header, Opcode, PAGES, RMP_CONTEXT, Status};
 use super::qp::{Qps, Transition};
 use crate::refusal::Refusal;
 
@@ -81,6 +86,8 @@ impl<'a> Executor<'a> {
                     Opcode::TO_RST_QP
                         | Opcode::DESTROY_QP
                         | Opcode::DESTROY_DCT
+                        | Opcode::DESTROY_SQ
+                        | Opcode::DESTROY_RQ
                         | Opcode::DESTROY_CQ
                 ) {
                     self.hca.report_destroyed(subject(&header));
@@ -186,6 +193,48 @@ impl<'a> Executor<'a> {
             Op::QUERY_HCA_VPORT_CONTEXT => self.query_port(),
             Op::MODIFY_HCA_VPORT_CONTEXT => self.modify_port(),
             Op::QUERY_HCA_VPORT_GID | Op::QUERY_HCA_VPORT_PKEY => self.query_table(),
+            _ if self.hca.profile.has_ethernet() => self.dispatch_ethernet(header),
+            opcode => Err(unknown(format_args!("{opcode} on InfiniBand"))),
+        }
+    }
+
+    fn dispatch_ethernet(&mut self, header: &Header) -> Outcome {
+        use Opcode as Op;
+        let (number, steering) = (header.number(), &mut self.hca.setup.steering);
+        match header.opcode() {
+            Op::QUERY_VPORT_STATE => self.query_vport_state(),
+            Op::QUERY_NIC_VPORT_CONTEXT => self.query_vport(),
+            Op::MODIFY_NIC_VPORT_CONTEXT => self.modify_vport(),
+            Op::QUERY_VPORT_COUNTER => self.query_vport_counters(),
+            Op::QUERY_CONG_STATISTICS => self.query_congestion(),
+            Op::SET_ROCE_ADDRESS => self.set_roce_address(),
+
+            Op::ALLOC_TRANSPORT_DOMAIN => self.allocate(),
+            Op::DEALLOC_TRANSPORT_DOMAIN => self.deallocate(number),
+            Op::CREATE_TIS => self.create_tis(),
+            // Its priority chooses a queue for the link, and here a frame's own does.
+            Op::MODIFY_TIS => found(steering.tises.get(number)).and(done()),
+            Op::DESTROY_TIS => found(steering.tises.remove(number)).and(done()),
+            Op::CREATE_TIR => self.create_tir(),
+            Op::MODIFY_TIR => self.modify_tir(number),
+            Op::DESTROY_TIR => found(steering.tirs.remove(number)).and(done()),
+            Op::CREATE_RQT => self.create_rqt(),
+            Op::MODIFY_RQT => self.modify_rqt(number),
+            Op::DESTROY_RQT => found(steering.rqts.remove(number)).and(done()),
+
+            Op::CREATE_SQ | Op::CREATE_RQ => self.create_work_queue(),
+            Op::MODIFY_SQ | Op::MODIFY_RQ => self.modify_work_queue(Qpn(number)),
+            Op::QUERY_SQ | Op::QUERY_RQ => reply(RMP_CONTEXT, &self.work_queue(Qpn(number))?.0),
+            Op::DESTROY_SQ | Op::DESTROY_RQ => self.destroy_work_queue(Qpn(number)),
+
+            Op::CREATE_FLOW_TABLE => self.create_flow_table(),
+            Op::MODIFY_FLOW_TABLE => self.modify_flow_table(),
+            Op::DESTROY_FLOW_TABLE => self.destroy_flow_table(),
+            Op::SET_FLOW_TABLE_ROOT => self.set_root(),
+            Op::CREATE_FLOW_GROUP => self.create_flow_group(),
+            Op::DESTROY_FLOW_GROUP => self.destroy_flow_group(),
+            Op::SET_FLOW_TABLE_ENTRY => self.set_rule(),
+            Op::DELETE_FLOW_TABLE_ENTRY => self.delete_rule(),
             opcode => Err(unknown(format_args!("opcode {opcode}"))),
         }
     }
@@ -256,6 +305,12 @@ pub(super) fn subject(header: &Header) -> Option<Object> {
         | Op::DETACH_FROM_MCG
         | Op::DRAIN_DCT
         | Op::QUERY_DCT
+        | Op::MODIFY_SQ
+        | Op::QUERY_SQ
+        | Op::DESTROY_SQ
+        | Op::MODIFY_RQ
+        | Op::QUERY_RQ
+        | Op::DESTROY_RQ
         | Op::DESTROY_DCT => Object::Qp(Qpn(number)),
         Op::DESTROY_CQ | Op::QUERY_CQ | Op::MODIFY_CQ => Object::Cq(number),
         Op::DESTROY_EQ | Op::QUERY_EQ => Object::Eq(number),

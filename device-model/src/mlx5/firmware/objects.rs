@@ -4,7 +4,7 @@ use ib_protocol::diagnosis::Result;
 use ib_protocol::{diagnosis, fail};
 use transport::Numbered;
 
-use super::caps::{COUNTER_SETS, LOG_XRC_DOMAINS};
+use super::caps::{COUNTER_SETS, LOG_INTERFACES, LOG_TABLES, LOG_XRC_DOMAINS};
 use super::{Executor, Outcome, created, done, found, reply};
 use crate::connectx::{PAGE, UNIT};
 use crate::hca::Ending;
@@ -26,6 +26,8 @@ pub(super) enum Kind {
     Pd,
     #[strum(to_string = "XRC domain")]
     XrcDomain,
+    #[strum(to_string = "transport domain")]
+    TransportDomain,
     #[strum(to_string = "counter set")]
     CounterSet,
     #[strum(to_string = "key")]
@@ -34,20 +36,25 @@ pub(super) enum Kind {
     Cq,
     Srq,
     Qp,
+    Tis,
+    Tir,
+    Rqt,
+    #[strum(to_string = "flow table")]
+    FlowTable,
 }
 
 #[derive(Default)]
 pub(super) struct Objects {
-    /// The first three kinds, which are no more than their numbers.
-    plain: [Numbered<()>; 3],
+    /// The first four kinds, which are no more than their numbers.
+    plain: [Numbered<()>; 4],
     /// By kind, where the search for a free number goes on, so that none comes straight back.
-    next: [u32; 9],
+    next: [u32; Kind::FlowTable as usize + 1],
 }
 
 impl Executor<'_> {
     fn exists(&self, kind: Kind, number: u32) -> bool {
         match kind {
-            Kind::Uar | Kind::Pd | Kind::XrcDomain => {
+            Kind::Uar | Kind::Pd | Kind::XrcDomain | Kind::TransportDomain => {
                 self.firmware.objects.plain[kind as usize].contains(number)
             }
             Kind::CounterSet => self.hca.counters.sets.contains(number),
@@ -56,6 +63,10 @@ impl Executor<'_> {
             Kind::Cq => self.hca.cqs.contains(number),
             Kind::Srq => self.hca.srqs.contains(number),
             Kind::Qp => self.qps.contains(ib_protocol::Qpn(number)),
+            Kind::Tis => self.hca.setup.steering.tises.contains(number),
+            Kind::Tir => self.hca.setup.steering.tirs.contains(number),
+            Kind::Rqt => self.hca.setup.steering.rqts.contains(number),
+            Kind::FlowTable => self.hca.setup.steering.tables.contains(number),
         }
     }
 
@@ -81,6 +92,8 @@ impl Executor<'_> {
             Kind::Cq => (1, limits.cqs.min(MAX_ALIVE)),
             Kind::Srq => (1, limits.srqs.min(MAX_ALIVE)),
             Kind::Qp => (0x40, limits.qps.min(MAX_ALIVE)),
+            Kind::TransportDomain | Kind::Tis | Kind::Tir => (1, 1 << LOG_INTERFACES),
+            Kind::Rqt | Kind::FlowTable => (1, 1 << LOG_TABLES),
         };
         let start = self.firmware.objects.next[kind as usize];
         let mut places = (start..start + count).map(|place| place % count);
@@ -95,7 +108,8 @@ impl Executor<'_> {
         match self.opcode() {
             Opcode::ALLOC_UAR | Opcode::DEALLOC_UAR => Kind::Uar,
             Opcode::ALLOC_PD | Opcode::DEALLOC_PD => Kind::Pd,
-            _ => Kind::XrcDomain,
+            Opcode::ALLOC_XRCD | Opcode::DEALLOC_XRCD => Kind::XrcDomain,
+            _ => Kind::TransportDomain,
         }
     }
 

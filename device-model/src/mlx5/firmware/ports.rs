@@ -120,7 +120,7 @@ impl Executor<'_> {
             return Err(self.unknown_opmod());
         }
         // No register is longer, and a driver may give only the start of one.
-        let mut data = [0; 0x40];
+        let mut data = [0; 0x100];
         data.iter_mut().zip(&self.input[HEAD..]).for_each(|(byte, given)| *byte = *given);
         self.hca.access_register(
             Register(header.low()),

@@ -22,6 +22,11 @@ impl Executor<'_> {
         };
         let service = context.service();
         ensure!(is_target == (service == Service::DCT), BAD_PARAMETER, "a DC target is no QP");
+        ensure!(
+            service != Service::RAW,
+            BAD_PARAMETER,
+            "frames have queues of their own, and no QP"
+        );
         ensure!(self.header().number() == 0, UNSUPPORTED, "the card chooses each QP's number");
         // A QP for UMRs gets its PD on the way to INIT.
         for (kind, number, counts) in [

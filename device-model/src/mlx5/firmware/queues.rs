@@ -116,7 +116,7 @@ impl Executor<'_> {
                     "CQ moderation",
                 )?;
                 ensure!(
-                    fields < 2 * cq_field::EQ,
+                    fields < 2 * cq_field::PERIOD_MODE,
                     UNSUPPORTED,
                     "a CQ has no fields {fields:#x} to change"
                 );

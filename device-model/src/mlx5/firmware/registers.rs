@@ -22,8 +22,9 @@ fn speed_bits(speeds: impl Iterator<Item = Speed>) -> u16 {
     speeds.map(|speed| 1 << speed as u16).sum()
 }
 
-fn store<L: Layout>(data: &mut [u8], value: &L) {
-    data[..L::SIZE].copy_from_slice(value.as_bytes());
+/// A driver may ask for only the start of a register.
+pub(super) fn store<L: Layout>(data: &mut [u8], value: &L) {
+    data.iter_mut().zip(value.as_bytes()).for_each(|(byte, own)| *byte = *own);
 }
 
 impl Hca {
@@ -34,13 +35,23 @@ impl Hca {
         writes: bool,
         data: &mut [u8],
     ) -> Result<()> {
-        if matches!(register, Register::PTYS | Register::PMTU | Register::PVLC | Register::PAOS) {
+        use Register as Name;
+        let is_ethernet = self.profile.has_ethernet();
+        if matches!(
+            register,
+            Name::PTYS | Name::PMTU | Name::PVLC | Name::PAOS | Name::PFCC | Name::PPCNT
+        ) {
             ensure!(data[1] == PORT, BAD_PARAMETER, "the card has no port {}", data[1]);
+            // On Ethernet these two are the function's own.
+            let is_own = is_ethernet && matches!(register, Name::PMTU | Name::PAOS);
             ensure!(
-                !writes || !self.profile.is_vf,
+                !writes || !self.profile.is_vf || is_own,
                 ACCESS_DENIED,
                 "a virtual function cannot write {register}"
             );
+        }
+        if is_ethernet && self.access_ethernet(register, writes, data)? {
+            return Ok(());
         }
         let (link, port) = (self.profile.link(), self.agent.port(PORT));
         match register {

@@ -5,21 +5,25 @@ use std::sync::Arc;
 
 use ib_protocol::agent::Agent;
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::Frame;
 use ib_protocol::packet::View;
 use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use transport::{
-    Access, Adapter, Counter, Event, Extent, Features, GroupMember, Opcode, RecvRequest,
+    Access, Adapter, Counter, Event, Extent, Features, GroupMember, Opcode, Recipient, RecvRequest,
     SendRequest, Sge, Traffic, WorkCompletion, WorkError,
 };
 
 use super::{Queues, completions, send};
+use crate::hca::EventEntry;
 use crate::hca::ReceiveQueue;
 use crate::hca::qps::Shown;
 use crate::hca::work::{event_number, segment};
+use crate::intercept::AsyncEvent;
 use crate::mlx5::abi::context::Service;
+use crate::mlx5::abi::entry::Eqe;
 use crate::mlx5::abi::wqe::{Control, SendOpcode};
 use crate::mlx5::memory::{PageList, Place, UmrRights};
-use crate::mlx5::{Hca, Mlx5};
+use crate::mlx5::{Hca, Mlx5, Setup};
 
 impl Adapter for Hca {
     type Queues = Queues;
@@ -59,6 +63,19 @@ impl Adapter for Hca {
         Ok(())
     }
 
+    fn steer(
+        &self,
+        _: u8,
+        frame: &Frame<'_>,
+        sender: Option<Qpn>,
+        out: &mut Vec<Recipient>,
+    ) -> Result<()> {
+        let Setup { steering, work_queues, .. } = &self.setup;
+        let domain = |sender: Qpn| steering.tises.get(work_queues.get(sender.0)?.tis()).copied();
+        steering.steer(frame, sender.and_then(domain), out);
+        Ok(())
+    }
+
     fn takes_mad(&mut self, _: u8, packet: &View<'_>) -> bool {
         self.answer_from_wire(packet)
     }
@@ -94,7 +111,7 @@ impl Adapter for Hca {
     }
 
     fn decode_send(&self, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
-        let decoded = queues.decode(&self.profile, out);
+        let decoded = queues.decode(self, out);
         tracing::trace!(target: transport::LOG, qpn = %queues.qpn, "{}", queues.describe(out));
         decoded
     }
@@ -177,7 +194,10 @@ impl Adapter for Hca {
             context.set_path(context.alternate_path());
         }
         // What fails at a DC target is one connection, of which its driver knows nothing.
-        if context.service() != Service::DCT {
+        if context.service() == Service::RAW {
+            let eqe = Eqe::of(AsyncEvent::about(crate::connectx::Event::QP_CATASTROPHIC, qpn.0));
+            self.raise(eqe.with_queue_type(2 - u8::from(context.no_sq())));
+        } else if context.service() != Service::DCT {
             self.raise_about(event_number(event), qpn.0);
         }
     }

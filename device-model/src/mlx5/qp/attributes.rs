@@ -1,8 +1,9 @@
 //! A QP context as the engine's attributes, and back. A DC target is kept as a QP context too.
 
+use ib_protocol::ethernet::Mac;
 use ib_protocol::mad::sa::Rate;
-use ib_protocol::{Mtu, Qpn};
-use transport::{GlobalRoute, Qp, QpAttributes, Route};
+use ib_protocol::{Lid, Mtu, Qpn};
+use transport::{EthernetRoute, GlobalRoute, Qp, QpAttributes, Route};
 
 use super::{Queues, srq_of};
 use crate::Profile;
@@ -24,13 +25,28 @@ pub(super) fn static_rate(code: u8) -> Rate {
     Rate::at_most(mbps).unwrap_or_default()
 }
 
-fn path(path: &Path) -> transport::Path {
-    let global = path.global().then(|| GlobalRoute {
+/// On an Ethernet port, the way to a MAC from the interface that a GID entry belongs to.
+pub(super) fn ethernet_route(
+    hca: &Hca,
+    gid_index: u8,
+    destination: Mac,
+    udp_source: u16,
+) -> Option<EthernetRoute> {
+    let port = hca.agent.port(PORT).ethernet()?;
+    let (mac, vlan) = port.gid(gid_index).map_or((None, None), |entry| (entry.mac, entry.vlan));
+    Some(EthernetRoute { destination, source: mac.unwrap_or(port.mac), vlan, udp_source })
+}
+
+fn path(path: &Path, hca: &Hca, is_connected: bool) -> transport::Path {
+    let ethernet = ethernet_route(hca, path.gid_index(), path.mac(), path.udp_source())
+        .filter(|_| is_connected);
+    let global = (path.global() || ethernet.is_some()).then(|| GlobalRoute {
         dgid: path.dgid(),
         gid_index: path.gid_index(),
         traffic_class: path.traffic_class(),
         hop_limit: path.hop_limit(),
         flow_label: path.flow_label(),
+        ethernet,
     });
     let rate = static_rate(path.static_rate());
     transport::Path {
@@ -38,8 +54,8 @@ fn path(path: &Path) -> transport::Path {
         pkey_index: path.pkey_index(),
         ack_timeout: path.ack_timeout(),
         route: Route {
-            dlid: path.dlid(),
-            sl: path.sl(),
+            dlid: ethernet.map_or(path.dlid(), |_| Lid(0)),
+            sl: ethernet.map_or(path.sl(), |_| path.priority()),
             path_bits: path.path_bits(),
             rate,
             global,
@@ -55,10 +71,8 @@ pub(super) fn special(service: Service) -> Option<Qpn> {
         .map(|it| it.1)
 }
 
-pub(super) fn decode(
-    Queues { qpn, context, receive, .. }: &Queues,
-    profile: &Profile,
-) -> QpAttributes {
+pub(super) fn decode(Queues { qpn, context, receive, .. }: &Queues, hca: &Hca) -> QpAttributes {
+    let is_connected = matches!(context.service(), Service::RC | Service::UC | Service::XRC);
     QpAttributes {
         qpn: *qpn,
         special: special(context.service()),
@@ -69,6 +83,7 @@ pub(super) fn decode(
             Service::XRC => transport::Service::Xrc,
             Service::DCI => transport::Service::Dci,
             Service::DCT => transport::Service::Dct,
+            Service::RAW => transport::Service::Raw,
             _ => transport::Service::Ud,
         },
         state: native(&STATES, context.state()),
@@ -77,11 +92,12 @@ pub(super) fn decode(
         has_receive_queue: receive.is_some(),
         srq: srq_of(context),
         qkey: context.qkey(),
+        strips_tag: hca.setup.work_queues.get(qpn.0).is_some_and(|queue| !queue.keeps_tag()),
         dc_key: context.dc_key(),
         remote_qpn: context.remote_qpn(),
         mtu: Mtu::from_code(context.mtu()).unwrap_or(Mtu::B256).bytes(),
-        path: path(&context.path()),
-        alternate_path: path(&context.alternate_path()),
+        path: path(&context.path(), hca, is_connected),
+        alternate_path: path(&context.alternate_path(), hca, is_connected),
         migration: native(&MIGRATIONS, context.migration()),
         ack_interval: 1 << context.log_ack_interval().min(8),
         retries: context.retries(),
@@ -91,7 +107,7 @@ pub(super) fn decode(
         responder_reads: 1 << context.log_responder_reads(),
         remote_read: context.remote_read(),
         remote_write: context.remote_write(),
-        remote_atomic: context.remote_atomic() && profile.features.atomics,
+        remote_atomic: context.remote_atomic() && hca.profile.features.atomics,
     }
 }
 

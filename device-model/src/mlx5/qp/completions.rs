@@ -1,6 +1,8 @@
 //! The engine's completions as CQEs.
 
-use transport::{Arrival, Checksums, Received, Status, WorkCompletion};
+use ib_protocol::Qpn;
+use ib_protocol::ethernet::Tag;
+use transport::{Arrival, Checksums, Origin, Received, ReceivedFrame, Status, WorkCompletion};
 
 use super::Queues;
 use crate::hca::CompletionEntry;
@@ -48,6 +50,9 @@ pub(super) fn encode(
             }
             (request.cq, cqe, received.solicited)
         }
+        WorkCompletion::ReceivedFrame(request, frame) => {
+            (request.cq, with_frame(blank(request.index, None), frame), false)
+        }
         WorkCompletion::ReceiveFailed { request, index, status } => {
             // A DC target goes on when one of its initiators gives a message up.
             let is_given_up = context.service() == Service::DCT && status == Status::Flushed;
@@ -78,7 +83,36 @@ fn with_arrival(cqe: Cqe, received: &Received) -> Cqe {
         .with_path_bits(received.path_bits)
         .with_sl(received.sl)
         .with_slid(received.slid);
-    let Some(Checksums { is_ipv4, ip_ok, is_tcp, transport_sum }) = received.checksums else {
+    match received.origin {
+        Some(Origin { tag, format, .. }) => {
+            with_tag(cqe, tag).with_sl(0).with_roce_format(format as u8)
+        }
+        None => with_checksums(cqe, received.checksums),
+    }
+}
+
+#[inline(never)]
+fn with_frame(cqe: Cqe, frame: &ReceivedFrame) -> Cqe {
+    let cqe = with_checksums(with_tag(cqe, frame.tag), frame.checksums)
+        .with_kind(CqeKind::SEND)
+        .with_length(frame.length)
+        .with_checksum(frame.sum)
+        .with_qpn(Qpn(frame.recipient.flow_tag));
+    let Some(((hash, has_ports), checksums)) = frame.recipient.hash.zip(frame.checksums) else {
+        return cqe;
+    };
+    cqe.with_hash(hash)
+        .with_hashed_ip(2 - u8::from(checksums.is_ipv4))
+        .with_hashed_transport(if has_ports { cqe.transport_header() } else { 0 })
+}
+
+fn with_tag(cqe: Cqe, tag: Option<Tag>) -> Cqe {
+    cqe.with_has_tag(tag.is_some()).with_tag(tag.map_or(0, |tag| tag.control()))
+}
+
+#[inline(always)]
+fn with_checksums(cqe: Cqe, checksums: Option<Checksums>) -> Cqe {
+    let Some(Checksums { is_ipv4, ip_ok, is_tcp, transport_sum }) = checksums else {
         return cqe;
     };
     cqe.with_ip_header(1 + u8::from(is_ipv4))

@@ -1,18 +1,24 @@
 //! A send WQE: copied from the ring once, then checked and decoded into a request.
 
 use std::fmt;
+use std::ops::Range;
 
 use ib_protocol::diagnosis::Result;
+use ib_protocol::ethernet::{Tag, ether_type};
 use ib_protocol::layout::Layout;
-use ib_protocol::{bail, ensure};
-use transport::{Datagram, GlobalRoute, Opcode, Operands, Route, SendRequest, Target, WorkError};
+use ib_protocol::{Lid, bail, ensure};
+use transport::{
+    Datagram, FrameOptions, GlobalRoute, Loopback, Opcode, Operands, Route, Segment, SendRequest,
+    Target, WorkError,
+};
 
 use super::Queues;
 use crate::connectx::{Atomic, RemoteAddress, UNIT};
 use crate::hca::work::{decode_data, remote_operands, segment};
+use crate::mlx5::Hca;
 use crate::mlx5::abi::context::{KeyContext, Service};
 use crate::mlx5::abi::wqe::{
-    AddressVector, BLOCK, Control, Fence, Offloads, SendOpcode, Umr, XrcTarget,
+    AddressVector, BLOCK, Control, EthernetSegment, Fence, Offloads, SendOpcode, Umr, XrcTarget,
 };
 use crate::mlx5::memory::Memory;
 use crate::{BusAddr, Profile};
@@ -66,9 +72,9 @@ impl Queues {
 
     /// Checks the fetched WQE against its QP, and fills in the request.
     #[inline(always)]
-    pub(super) fn decode(&self, profile: &Profile, out: &mut SendRequest) -> Result<(), WorkError> {
+    pub(super) fn decode(&self, hca: &Hca, out: &mut SendRequest) -> Result<(), WorkError> {
         out.data.clear();
-        let (wqe, service) = (&out.data.bytes, self.context.service());
+        let (wqe, service, profile) = (&out.data.bytes, self.context.service(), &hca.profile);
         let control: Control = segment(wqe, 0);
         let (own, size, max) = (control.opcode(), size(wqe), profile.limits.send_wqe_bytes);
         let (opcode, operand_bytes) = admit(control, service, profile)?;
@@ -95,9 +101,10 @@ impl Queues {
             out.operands = remote_operands(wqe, operands, opcode);
         }
         if operands > Control::SIZE {
-            self.decode_address(out)?;
+            self.decode_address(hca, out)?;
         }
-        let log_message = if opcode == Opcode::LargeSend { 31 } else { self.context.log_message() };
+        let is_unbounded = opcode == Opcode::LargeSend || service == Service::RAW;
+        let log_message = if is_unbounded { 31 } else { self.context.log_message() };
         decode_data(out, start..size, log_message, &profile.limits)
     }
 
@@ -107,6 +114,7 @@ impl Queues {
         match self.context.service() {
             Service::RC | Service::UC => 0,
             Service::XRC => XrcTarget::SIZE,
+            Service::RAW => (inline_headers(wqe).end - Control::SIZE).next_multiple_of(UNIT),
             Service::UD if self.context.ipoib_mode() != 0 => {
                 let at = Control::SIZE + vector(wqe).1;
                 let headers = segment::<Offloads>(wqe, at).header_bytes();
@@ -117,22 +125,32 @@ impl Queues {
     }
 
     #[inline(never)]
-    fn decode_address(&self, out: &mut SendRequest) -> Result<(), WorkError> {
+    fn decode_address(&self, hca: &Hca, out: &mut SendRequest) -> Result<(), WorkError> {
         let wqe = &out.data.bytes;
         if self.context.service() == Service::XRC {
             out.remote_srq = segment::<XrcTarget>(wqe, Control::SIZE).srq();
             return Ok(());
+        } else if self.context.service() == Service::RAW {
+            let has_tis =
+                hca.setup.work_queues.get(self.qpn.0).is_some_and(|queue| queue.tises() != 0);
+            ensure!(has_tis, BAD_OPERATION, "an SQ with no TIS sends no frames");
+            decode_frame(out);
+            return Ok(());
         }
         let (to, bytes) = vector(wqe);
-        let global = to.global().then(|| GlobalRoute {
+        let ethernet =
+            super::attributes::ethernet_route(hca, to.gid_index(), to.mac(), to.udp_source());
+        let global = (to.global() || ethernet.is_some()).then(|| GlobalRoute {
             dgid: to.dgid(),
             gid_index: to.gid_index(),
             traffic_class: to.traffic_class(),
             hop_limit: to.hop_limit(),
             flow_label: to.flow_label(),
+            ethernet,
         });
         let rate = super::attributes::static_rate(to.static_rate());
-        let route = Route { dlid: to.dlid(), sl: to.sl(), path_bits: to.path_bits(), rate, global };
+        let (dlid, sl) = ethernet.map_or((to.dlid(), to.sl()), |_| (Lid(0), to.priority()));
+        let route = Route { dlid, sl, path_bits: to.path_bits(), rate, global };
         if self.context.service() == Service::DCI {
             **out.target.get_or_insert_default() =
                 Target { route, number: to.dest_qp(), key: to.dc_key() };
@@ -176,6 +194,7 @@ impl Queues {
                     show(&segment::<KeyContext>(wqe, Control::SIZE + Umr::SIZE))?;
                 }
                 (SendOpcode::NOP, _) | (_, Service::RC | Service::UC | Service::UMR) => {}
+                (_, Service::RAW) => show(&segment::<EthernetSegment>(wqe, Control::SIZE))?,
                 (_, Service::XRC) => show(&segment::<XrcTarget>(wqe, Control::SIZE))?,
                 _ => show(&vector(wqe).0)?,
             }
@@ -194,6 +213,36 @@ impl Queues {
 #[inline(always)]
 pub(super) fn size(wqe: &[u8]) -> usize {
     usize::from(segment::<Control>(wqe, 0).units()) * UNIT
+}
+
+/// Where the WQE of an SQ has the start of its frame.
+fn inline_headers(wqe: &[u8]) -> Range<usize> {
+    let (ethernet, start) =
+        (segment::<EthernetSegment>(wqe, Control::SIZE), Control::SIZE + EthernetSegment::SIZE - 2);
+    start..start + if ethernet.inserts_tag() { 0 } else { ethernet.header_bytes().into() }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "a WQE has 1,008 bytes at most")]
+fn decode_frame(out: &mut SendRequest) {
+    let (ethernet, headers) = (
+        segment::<EthernetSegment>(&out.data.bytes, Control::SIZE),
+        inline_headers(&out.data.bytes),
+    );
+    if out.opcode != Opcode::LargeSend {
+        out.data
+            .push(Segment::Inline { start: headers.start as u16, length: headers.len() as u16 });
+    }
+    let kind = if ethernet.is_service_tag() { ether_type::SERVICE_VLAN } else { ether_type::VLAN };
+    out.operands = Operands::Frame(FrameOptions {
+        tag: ethernet
+            .inserts_tag()
+            .then(|| Tag::default().with_ether_type(kind).with_control(ethernet.tag())),
+        loopback: Loopback::Always,
+        ip_checksum: ethernet.ip_checksum(),
+        transport_checksum: ethernet.transport_checksum(),
+        segment_bytes: ethernet.segment_bytes(),
+        headers,
+    });
 }
 
 /// The address vector and its size. What a short one lacks reads as zero.
@@ -219,7 +268,8 @@ fn admit(
     let masks = features.atomics && control.opmod() == Control::MASKED_8_BYTES;
     let (opcode, allowed, supported, bytes) = match own {
         Op::SEND => (Opcode::Send, sends, true, 0),
-        Op::SEND_IMMEDIATE => (Opcode::SendImmediate, sends, true, 0),
+        Op::LARGE_SEND if service == Service::RAW => (Opcode::LargeSend, true, true, 0),
+        Op::SEND_IMMEDIATE => (Opcode::SendImmediate, sends && service != Service::RAW, true, 0),
         Op::SEND_INVALIDATE => (Opcode::SendInvalidate, reliable, true, 0),
         Op::LARGE_SEND => (Opcode::LargeSend, service == Service::UD, features.large_send, 0),
         Op::WRITE => (Opcode::Write, connected, true, remote),
@@ -232,9 +282,12 @@ fn admit(
             (Opcode::MaskedCompareSwap, reliable, masks, atomic + Atomic::SIZE)
         }
         Op::NOP => (Opcode::Local(own.0), true, true, 0),
-        Op::UMR => {
-            (Opcode::Local(own.0), !service.is_datagram(), true, Umr::SIZE + KeyContext::SIZE)
-        }
+        Op::UMR => (
+            Opcode::Local(own.0),
+            connected || service == Service::UMR,
+            true,
+            Umr::SIZE + KeyContext::SIZE,
+        ),
         _ => bail!(MALFORMED_WQE, "{own} is not a send opcode of this card"),
     };
     if !supported {

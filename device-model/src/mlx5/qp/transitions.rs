@@ -1,7 +1,7 @@
 //! The life of a QP, as firmware commands drive it.
 
 use ib_protocol::diagnosis::Result;
-use ib_protocol::{Diagnosis, Qpn, bail, fail};
+use ib_protocol::{Diagnosis, Psn, Qpn, bail, fail};
 use transport::{Modification, Qp};
 
 use super::attributes::{current_context, decode, settings, special};
@@ -111,7 +111,8 @@ impl Transition {
 impl Qps {
     /// The queues of a QP, or with `is_target` of a DC target.
     fn existing(&self, qpn: Qpn, is_target: bool) -> Result<&Queues, Refusal> {
-        match self.queues(qpn).filter(|it| (it.context.service() == Service::DCT) == is_target) {
+        let fits = |service| service != Service::RAW && (service == Service::DCT) == is_target;
+        match self.queues(qpn).filter(|it| fits(it.context.service())) {
             Some(queues) => Ok(queues),
             None => fail!(Status::BAD_RESOURCE, BAD_OBJECT, "it does not exist"),
         }
@@ -119,7 +120,12 @@ impl Qps {
 
     pub(in crate::mlx5) fn query(&self, qpn: Qpn, is_target: bool) -> Result<QpContext, Refusal> {
         let context = self.existing(qpn, is_target)?.context;
-        Ok(self.engine.qps().get(qpn.0).map_or(context, current_context))
+        Ok(self.context_of(qpn).unwrap_or(context))
+    }
+
+    pub(in crate::mlx5) fn context_of(&self, qpn: Qpn) -> Option<QpContext> {
+        let context = self.queues(qpn)?.context;
+        Some(self.engine.qps().get(qpn.0).map_or(context, current_context))
     }
 
     /// A DC target is ready at once, and a QP starts in RESET.
@@ -154,7 +160,7 @@ impl Qps {
         hca.count_uses(queues.cqs(), srq, 1);
         self.count += 1;
         match service {
-            Service::DCT => self.engine.insert(qpn.0, decode(&queues, &hca.profile), queues),
+            Service::DCT => self.engine.insert(qpn.0, decode(&queues, hca), queues),
             _ => self.rest(queues),
         }
         Ok(())
@@ -166,17 +172,55 @@ impl Qps {
         qpn: Qpn,
         is_target: bool,
     ) -> Result<(), Refusal> {
-        let queues = self.existing(qpn, is_target)?;
-        let (cqs, context) = (queues.cqs(), queues.context);
+        self.existing(qpn, is_target)?;
         if is_target {
             self.engine.drain_target(hca, qpn);
         }
+        self.remove(hca, qpn);
+        Ok(())
+    }
+
+    pub(in crate::mlx5) fn remove(&mut self, hca: &mut Hca, qpn: Qpn) {
+        let Some((cqs, context)) = self.queues(qpn).map(|it| (it.cqs(), it.context)) else {
+            return;
+        };
         self.engine.remove(qpn.0);
         self.resting.remove(qpn.0);
         self.count -= 1;
         hca.count_uses(cqs, srq_of(&context), -1);
         hca.setup.special_qps.iter_mut().for_each(|place| _ = place.take_if(|it| *it == qpn));
-        Ok(())
+    }
+
+    /// Puts an SQ or an RQ into RESET, RTS or ERROR, with the settings that it has by now.
+    pub(in crate::mlx5) fn move_work_queue(
+        &mut self,
+        hca: &mut Hca,
+        qpn: Qpn,
+        state: QpState,
+        counter_set: u8,
+    ) {
+        let Some(context) = self.queues(qpn).map(|it| it.context) else { return };
+        let context = context.with_state(QpState::RTS).with_counter_set(counter_set);
+        self.wake(hca, qpn, context);
+        if state == QpState::RTS {
+            self.engine.with(hca, qpn.0, |qp, hca| {
+                qp.queues_mut().context = context;
+                let (attributes, zero) = (decode(qp.queues(), hca), Psn(0));
+                qp.modify(
+                    hca,
+                    &Modification {
+                        attributes,
+                        send_psn: zero,
+                        receive_psn: zero,
+                        report_drained: false,
+                    },
+                );
+            });
+        } else if state == QpState::ERROR {
+            self.engine.with(hca, qpn.0, Qp::abort);
+        } else if let Some(qp) = self.engine.remove(qpn.0) {
+            self.rest((*qp).into_queues());
+        }
     }
 
     pub(in crate::mlx5) fn drain(&mut self, hca: &mut Hca, number: Qpn) -> Result<(), Refusal> {
@@ -196,7 +240,7 @@ impl Qps {
     fn wake(&mut self, hca: &Hca, qpn: Qpn, context: QpContext) {
         if let Some(queues) = self.resting.remove(qpn.0) {
             let queues = Queues { context, ..*queues };
-            self.engine.insert(qpn.0, decode(&queues, &hca.profile), queues);
+            self.engine.insert(qpn.0, decode(&queues, hca), queues);
         }
     }
 
@@ -243,7 +287,7 @@ impl Qps {
         self.wake(hca, qpn, context);
         self.engine.with(hca, qpn.0, |qp, hca| {
             qp.queues_mut().context = context;
-            let attributes = decode(qp.queues(), &hca.profile);
+            let attributes = decode(qp.queues(), hca);
             let (send_psn, receive_psn) = (new.send_psn(), new.receive_psn());
             qp.modify(
                 hca,

@@ -39,7 +39,7 @@ fn rnr_delay(code: u8) -> Duration {
 }
 
 fn peer(qp: &QpAttributes) -> String {
-    format!("QP {} at LID {}", qp.remote_qpn.in_full(), qp.path.route.dlid)
+    format!("QP {} at {}", qp.remote_qpn.in_full(), qp.path.route.destination())
 }
 
 impl Requester {

@@ -5,6 +5,7 @@ mod buffer_check;
 mod bursts;
 mod credits;
 mod errors;
+mod frames;
 mod packets;
 
 use std::collections::VecDeque;
@@ -186,6 +187,9 @@ impl Requester {
             Operands::Datagram(to) => {
                 packets::datagram(&self.request, qp, card, (&work, number), to)
             }
+            Operands::Frame(options) => {
+                frames::frame(&self.request, qp, card, (&work, number), options)
+            }
             &Operands::Prebuilt { keeps_slid, uses_vl15 } => {
                 packets::prebuilt(&self.request, qp, card, keeps_slid, uses_vl15)
             }
@@ -249,6 +253,7 @@ impl Requester {
         let packets = match &request.operands {
             _ if is_local => 0,
             Operands::Datagram(to) => packets::datagram_count(qp, opcode, length, to)?,
+            Operands::Frame(options) => frames::count(opcode, length, options)?,
             Operands::Prebuilt { .. } => 1,
             _ => qp.packets_for(length),
         };

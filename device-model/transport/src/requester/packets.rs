@@ -8,6 +8,7 @@ use ib_protocol::{Lid, Packet, Qpn, bail};
 use super::InFlight;
 use crate::attributes::path_mask;
 use crate::common::Common;
+use crate::offload::Carried;
 use crate::{
     Adapter, Datagram, Opcode, Operands, QpAttributes, SendRequest, Service, Status, Traffic,
     WorkError, offload,
@@ -49,7 +50,7 @@ fn operation(opcode: Opcode, first: bool, last: bool) -> Operation {
 }
 
 #[inline(always)]
-fn gather<A: Adapter>(
+pub(super) fn gather<A: Adapter>(
     request: &SendRequest,
     qp: &Common<A>,
     card: &mut A,
@@ -164,11 +165,17 @@ pub(super) fn datagram<A: Adapter>(
         let (head, data) = frame.split_at_mut(headers.len());
         head.copy_from_slice(headers);
         gather(request, qp, card, offset, data)?;
-        offload::finish_segment(frame, number, offset, number + 1 == work.packets);
+        let last = number + 1 == work.packets;
+        offload::finish_segment(frame, Carried::by_ipoib(frame), (number, offset), last);
     } else {
         let frame = writer.space(work.length as usize);
         gather(request, qp, card, 0, frame)?;
-        offload::insert_checksums(frame, to.ip_checksum, to.transport_checksum);
+        offload::insert_checksums(
+            frame,
+            Carried::by_ipoib(frame),
+            to.ip_checksum,
+            to.transport_checksum,
+        );
     }
     let packet = writer.finish();
     if to.qpn == Qpn::GSI {
@@ -191,6 +198,9 @@ pub(super) fn prebuilt<A: Adapter>(
         bail!(BAD_LENGTH, "{length} bytes are too many for one packet");
     };
     gather(request, qp, card, 0, bytes)?;
+    if qp.port(card).ethernet().is_some() {
+        return super::frames::prebuilt(card, bytes);
+    }
     let Some((lrh, grh, bth, body)) =
         split_headers(bytes).filter(|parts| parts.3.len() <= MAX_PREBUILT_BODY)
     else {

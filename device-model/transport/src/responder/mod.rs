@@ -4,10 +4,12 @@ mod atomic;
 mod bursts;
 mod disorder;
 mod errors;
+mod frames;
 mod replies;
 mod unreliable;
 
 use ib_protocol::diagnosis::Answered;
+use ib_protocol::ethernet::RoceHeaders;
 use ib_protocol::packet::{NakCode, Operation, Reth, View};
 use ib_protocol::{Packet, Psn, Time, fail};
 
@@ -17,7 +19,7 @@ use self::replies::Replies;
 use crate::attributes::path_mask;
 use crate::common::Common;
 use crate::{
-    Access, Adapter, Arrival, Counter, Received, RecvRequest, Service, Sge, WorkCompletion,
+    Access, Adapter, Arrival, Counter, Origin, Received, RecvRequest, Service, Sge, WorkCompletion,
 };
 
 /// An error is one that fails the QP.
@@ -330,6 +332,10 @@ fn received<A: Adapter>(
         has_grh: view.grh.is_some(),
         pkey_index: qp.path.pkey_index,
         checksums: None,
+        origin: view.roce.as_ref().map(|roce| {
+            let RoceHeaders { source, tag, format, .. } = roce.headers;
+            Origin { source, tag, format }
+        }),
     }
 }
 

@@ -11,7 +11,8 @@ use ib_protocol::{Qpn, diagnosis};
 
 use super::{Arriving, Outcome, Rejection, Responder, Verdict, payload_len, received};
 use crate::common::Common;
-use crate::{Adapter, Arrival, Counter, Received, Status, codes, offload};
+use crate::offload::{Carried, verify_checksums};
+use crate::{Adapter, Arrival, Counter, Received, Status, codes};
 
 /// Every datagram's buffer starts with room for a GRH.
 const GRH_ROOM: u32 = 40;
@@ -59,12 +60,13 @@ impl Responder {
         view: &View<'_>,
         pkey_index: u16,
     ) -> Outcome {
-        let (operation, slid, port) = (view.bth.operation(), view.lrh.slid(), qp.path.port);
+        let (operation, port) = (view.bth.operation(), qp.path.port);
         let (qkey, own, now) = (view.deth.qkey(), qp.qkey, card.now());
         if qkey != own && qp.special != Some(Qpn::SMI) {
             let wrong = diagnosis!(
                 BAD_QKEY,
-                "a datagram from LID {slid} has Q_Key {qkey:#x}, and the QP has {own:#x}"
+                "a datagram from {} has Q_Key {qkey:#x}, and the QP has {own:#x}",
+                view.sender()
             );
             qp.report(card, wrong);
             card.agent_mut().bad_qkey(port, view, now);
@@ -92,7 +94,7 @@ impl Responder {
         }
         qp.report(
             card,
-            diagnosis!(PACKET_DROPPED, "a {operation} from LID {slid} is dropped: {cause}"),
+            diagnosis!(PACKET_DROPPED, "a {operation} from {} is dropped: {cause}", view.sender()),
         );
         Ok(())
     }
@@ -108,15 +110,18 @@ impl Responder {
             return Ok(false);
         }
         self.scatter(qp, card, GRH_ROOM, view.payload)?;
-        if let Some(grh) = view.grh {
+        if let Some(grh) = view.roce.map(|roce| roce.as_grh()).or(view.grh) {
             self.scatter(qp, card, 0, &grh.0)?;
         }
         let arrival = match view.bth.operation().has_immediate() {
             true => Arrival::SendImmediate(view.immediate.value()),
             false => Arrival::Send,
         };
-        let verifies = card.features().verifies_checksums && qp.special.is_none();
-        let checksums = verifies.then(|| offload::verify_checksums(view.payload)).flatten();
+        let verifies =
+            card.features().verifies_checksums && qp.special.is_none() && view.roce.is_none();
+        let checksums = verifies
+            .then(|| verify_checksums(view.payload, Carried::by_ipoib(view.payload)))
+            .flatten();
         let rest = received(qp, card, view, arrival, GRH_ROOM + payload_len(view));
         self.complete(
             qp,

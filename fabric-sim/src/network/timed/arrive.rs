@@ -6,7 +6,7 @@ use ib_protocol::packet::Malformed;
 use rustc_hash::FxHashSet;
 
 use super::flight::{Flight, Kind};
-use super::{Event, Exit, FlowId, Timed};
+use super::{Around, Event, Exit, FlowId, Timed};
 use crate::network::discard::Discard;
 use crate::network::intercept::Interception;
 use crate::network::node::Node;
@@ -43,14 +43,18 @@ impl Floods {
 
 impl Timed {
     #[inline(always)]
-    pub(super) fn arrive(&mut self, nodes: &mut [Node], cables: &Interception, id: u32) {
+    pub(super) fn arrive(&mut self, (nodes, cables, bridge): Around<'_>, id: u32) {
         let flight = &self.flights[id];
         let sender = &self.ports[flight.from as usize];
-        let input = sender.peer;
+        let (input, is_frame) = (sender.peer, flight.is_frame);
         if sender.session != flight.session || input == NONE {
             self.withdraw(id);
         } else if flight.kind != Kind::Whole || self.passes_cable(nodes, cables, id, input) {
-            self.enter(nodes, id, input);
+            if is_frame {
+                self.enter_frame(nodes, bridge, id, input)
+            } else {
+                self.enter(nodes, id, input)
+            }
         }
     }
 
@@ -60,13 +64,15 @@ impl Timed {
         let flight = self.flights[id];
         let (from, to) = (self.ports[flight.from as usize].id, self.ports[input as usize].id);
         if cables.watches(from, to) {
-            let flood = flight.dlid.is_multicast().then_some(flight.owner.into());
+            let flood =
+                (flight.dlid.is_multicast() || flight.is_flooded).then_some(flight.owner.into());
             let packet = self.withdraw(id);
             self.exits.push_back(Exit::Intercepted { from, to, packet, hops: flight.hops, flood });
             return false;
         }
         // Damage on an intercepted cable is found at its end, so only the first port need look.
         let is_damaged = flight.hops == 0
+            && !flight.is_frame
             && !nodes[to.node.index()].is_card
             && self.packets[id as usize].as_ref().map(|it| it.check_crcs())
                 == Some(Err(Malformed::BadVcrc));
@@ -117,7 +123,12 @@ impl Timed {
             Ok(vl) => flight.vl = vl,
             Err(why) => return self.discard(id, at.node.port(exit), why),
         }
-        let port = input - u32::from(at.port) + u32::from(exit);
+        self.queue_behind_tail(nodes, id, input - u32::from(at.port) + u32::from(exit));
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_behind_tail(&mut self, nodes: &mut [Node], id: u32, port: u32) {
+        let flight = &self.flights[id];
         // A faster link must not idle while the tail comes in. The extra nanosecond keeps the
         // packet ahead of the next.
         let lead = self.ports[port as usize].line.pace.time(flight.len.into()) + NANO;
@@ -156,7 +167,7 @@ impl Timed {
 
     /// An end port empties its buffer as fast as its bus, or a fault, lets it.
     #[inline(always)]
-    fn take_in(&mut self, nodes: &mut [Node], id: u32, input: u32) {
+    pub(super) fn take_in(&mut self, nodes: &mut [Node], id: u32, input: u32) {
         let rare = &mut self.ports[input as usize].rare;
         if rare.drain == Pace::default() && rare.undrained.is_empty() {
             return self.write_to_host(nodes, id, input);

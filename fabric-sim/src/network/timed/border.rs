@@ -8,6 +8,7 @@ use ib_protocol::{Packet, Time};
 use super::flight::Flight;
 use super::{Exit, Flow, FlowId, Timed};
 use crate::network::Network;
+use crate::network::bridge::Bridge;
 use crate::network::intercept::{Activity, Crossing};
 use crate::network::node::Node;
 use crate::{NodeId, Output, PortId};
@@ -17,6 +18,14 @@ const EVENTS_AT_ONCE: usize = 8192;
 
 impl Timed {
     fn add_packet(&mut self, packet: Packet, flood: Option<u32>) -> u32 {
+        if packet.is_frame() {
+            let flight = Flight {
+                is_flooded: flood.is_some(),
+                owner: flood.unwrap_or(0),
+                ..Flight::of_frame(&packet, self.now)
+            };
+            return self.insert_whole(flight, packet);
+        }
         let flood = flood.unwrap_or_else(|| self.floods.begin());
         self.insert_whole(Flight::of(&packet, flood, self.now), packet)
     }
@@ -28,7 +37,8 @@ impl Network {
     fn run_links(&mut self, until: Time, budget: &mut usize) -> Option<(Time, bool)> {
         let timed = self.timed.as_mut()?;
         let last = timed.clock.nanos(until);
-        let nanos = timed.run((&mut self.nodes, &self.interception), last, budget)?;
+        let nanos =
+            timed.run((&mut self.nodes, &self.interception, &mut self.bridge), last, budget)?;
         let (now, has_news) = (timed.clock.deadline(nanos)?, std::mem::take(&mut timed.has_news));
         self.take_exits(now);
         Some((now, has_news))
@@ -64,6 +74,7 @@ impl Network {
                 Exit::Arrived(PortId { node, port }, packet) if self.node(node).is_card => {
                     self.outputs.push_back(Output::Deliver { node, port, packet });
                 }
+                Exit::Arrived(at, packet) if packet.is_frame() => self.take_frame(at, packet),
                 Exit::Arrived(at, packet) => self.take_locally(at, &packet, now),
                 Exit::Discarded(at, why, packet) => self.discard(at, why, &packet, now),
                 Exit::Intercepted { from, to, packet, hops, flood } => {
@@ -94,11 +105,11 @@ impl Network {
     fn inject<T>(
         &mut self,
         now: Time,
-        work: impl FnOnce(&mut Timed, &mut [Node]) -> T,
+        work: impl FnOnce(&mut Timed, &mut [Node], &mut Bridge) -> T,
     ) -> Option<T> {
         self.catch_up(now);
-        self.timed.as_mut()?.wake((&mut self.nodes, &self.interception), now);
-        let result = work(self.timed.as_mut()?, &mut self.nodes);
+        self.timed.as_mut()?.wake((&mut self.nodes, &self.interception, &mut self.bridge), now);
+        let result = work(self.timed.as_mut()?, &mut self.nodes, &mut self.bridge);
         self.take_exits(now);
         Some(result)
     }
@@ -106,7 +117,7 @@ impl Network {
     /// Queues a packet, on the lane that it names, at an end node's port or a switch's port 0.
     #[inline(never)]
     pub(in crate::network) fn launch(&mut self, from: PortId, packet: Packet, now: Time) {
-        self.inject(now, |timed, nodes| {
+        self.inject(now, |timed, nodes, _| {
             let (id, number) = (timed.add_packet(packet, None), timed.number(from));
             if from.port == 0 {
                 timed.enter(nodes, id, number);
@@ -120,13 +131,16 @@ impl Network {
     /// there is none.
     pub(in crate::network) fn land(&mut self, crossing: Crossing, now: Time) {
         let Crossing { from, to, packet, waits, flood } = crossing;
-        self.inject(now, |timed, nodes| {
+        self.inject(now, |timed, nodes, bridge| {
             let id = timed.add_packet(packet, flood.and_then(|flood| flood.try_into().ok()));
             let (sender, input) = (timed.number(from), timed.number(to));
             let (flight, port) = (&mut timed.flights[id], &mut timed.ports[sender as usize]);
-            (flight.from, flight.held_vl, flight.held) = (sender, flight.vl, flight.blocks());
-            flight.hops = waits;
+            (flight.from, flight.hops) = (sender, waits);
             flight.tail += port.line.pace.time(flight.len.into());
+            if flight.is_frame {
+                return timed.enter_frame(nodes, bridge, id, input);
+            }
+            (flight.held_vl, flight.held) = (flight.vl, flight.blocks());
             port.lane(flight.vl, timed.capacity).credits -= i32::from(flight.held);
             timed.enter(nodes, id, input);
         });
@@ -141,9 +155,8 @@ impl Network {
     #[inline(never)]
     pub fn update_counters(&mut self, id: NodeId, now: Time) {
         self.with_timed(now, |timed, nodes| {
-            let node = &mut nodes[id.index()];
-            (1..=node.agent.port_count())
-                .for_each(|port| timed.update_counters(node, id.port(port)));
+            (1..=nodes[id.index()].agent.port_count())
+                .for_each(|port| timed.update_counters(nodes, id.port(port)));
         });
     }
 
@@ -160,7 +173,7 @@ impl Network {
     }
 
     pub fn start_flow(&mut self, flow: &Flow, now: Time) -> Option<FlowId> {
-        self.inject(now, |timed, nodes| timed.add_flow(nodes, flow))
+        self.inject(now, |timed, nodes, _| timed.add_flow(nodes, flow))
     }
 
     pub fn stop_flow(&mut self, id: FlowId, now: Time) {

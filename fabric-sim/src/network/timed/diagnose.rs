@@ -46,6 +46,14 @@ impl Timed {
         format!("{} port {}", nodes[id.node.index()].name(), id.port)
     }
 
+    fn lane_name(&self, (number, vl): Channel) -> String {
+        if self.ports[number as usize].is_ethernet {
+            format!("priority {vl}")
+        } else {
+            format!("VL{vl}")
+        }
+    }
+
     fn tell(&mut self, nodes: &[Node], code: Code, channel: Channel, message: String) {
         if self.told.has_room_for(code, channel) {
             self.told.0.push((code, channel));
@@ -106,7 +114,9 @@ impl Timed {
                 next.extend((held != 0).then_some((number, vl)));
             }
         }
-        (credits == self.capacity && !next.is_empty()).then_some(next)
+        let pauses = self.ports[channel.0 as usize].rare.pauses.as_ref();
+        let all = pauses.map_or(self.capacity, |it| it.occupied[usize::from(channel.1)]);
+        (credits == all && !next.is_empty()).then_some(next)
     }
 
     /// A lane is deadlocked if all that it waits for, however indirectly, waits in the same way.
@@ -126,11 +136,14 @@ impl Timed {
         let inside = from(start).nth(follower.len()).unwrap_or(start);
         let length = from(inside).skip(1).take_while(|&it| it != inside).count() + 1;
         let first = from(inside).take(length).min().unwrap_or(inside);
-        let name = |(number, vl)| format!("{} VL{vl}", self.name(nodes, number));
+        let name = |channel: Channel| {
+            format!("{} {}", self.name(nodes, channel.0), self.lane_name(channel))
+        };
         let mut names: Vec<_> = from(first).take(length.min(MAX_NAMED)).map(name).collect();
         names.extend((length > MAX_NAMED).then(|| format!("and {} more", length - MAX_NAMED)));
+        let lacks = if self.ports[first.0 as usize].is_ethernet { "room" } else { "credits" };
         let message = format!(
-            "each of these {length} ports waits for credits that packets for the next one hold, \
+            "each of these {length} ports waits for {lacks} that packets for the next one hold, \
              and the last for the first: {}",
             names.join(", ")
         );
@@ -161,9 +174,14 @@ impl Timed {
             (&self.ports[port.peer as usize], self.has_lately_lacked_credit(channel));
         let buffer = u64::from(self.capacity.cast_unsigned()) * u64::from(BLOCK);
         let spare = buffer.saturating_sub(2 * u64::from(Timing::MIN_BUFFER_BYTES));
-        let is_too_long = 2 * port.line.delay + port.onward > port.line.pace.time(spare);
+        let is_too_long =
+            !port.is_ethernet && 2 * port.line.delay + port.onward > port.line.pace.time(spare);
         let (far, behind) = (self.name(nodes, port.peer), self.tree_size(channel));
-        let why = if is_short && port.withheld >> vl & 1 != 0 {
+        let mut code = codes::CONGESTION_ROOT;
+        let why = if is_short && port.is_ethernet && port.withheld != 0 {
+            code = codes::PAUSE_STORM;
+            format!("{far} sends pause frames without end")
+        } else if is_short && port.withheld >> vl & 1 != 0 {
             format!("{far} returns no credits")
         } else if is_short && peer.is_end && (!is_too_long || peer.rare.drain != Pace::default()) {
             format!("{far} takes packets in more slowly than its {link} link brings them")
@@ -176,12 +194,18 @@ impl Timed {
         };
         let waiting = match behind {
             0 => String::new(),
+            1 if port.is_ethernet => "; 1 port behind it is paused".to_owned(),
+            _ if port.is_ethernet => format!("; {behind} ports behind it are paused"),
             1 => "; 1 port behind it waits for credit".to_owned(),
             _ => format!("; {behind} ports behind it wait for credit"),
         };
-        let name = self.name(nodes, number);
-        let message = format!("packets queue up for VL{vl} of {name}, because {why}{waiting}");
-        self.tell(nodes, codes::CONGESTION_ROOT, channel, message);
+        let (name, lane) = (self.name(nodes, number), self.lane_name(channel));
+        self.tell(
+            nodes,
+            code,
+            channel,
+            format!("packets queue up for {lane} of {name}, because {why}{waiting}"),
+        );
     }
 
     /// Whether a channel's packets stand in a queue of the next switch.

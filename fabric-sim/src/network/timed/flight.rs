@@ -11,6 +11,10 @@ use crate::timing::{NONE, Picos};
 
 /// The LRH, the BTH and both CRCs.
 pub(super) const OVERHEAD: u16 = 26;
+/// The preamble, and the gap to the next frame.
+pub(super) const FRAME_GAP: u16 = 20;
+/// That, the headers of RoCE v2 over IPv4, the ICRC and the FCS.
+pub(super) const ROCE_OVERHEAD: u16 = FRAME_GAP + 62;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -47,6 +51,9 @@ pub(super) struct Flight {
     pub session: u8,
     pub hops: u8,
     pub has_fecn: bool,
+    /// A frame's lane is its priority, and what it holds is room in its receiver's buffer.
+    pub is_frame: bool,
+    pub is_flooded: bool,
 }
 
 impl Flight {
@@ -71,6 +78,20 @@ impl Flight {
             session: 0,
             hops: 0,
             has_fecn: false,
+            is_frame: false,
+            is_flooded: false,
+        }
+    }
+
+    pub fn of_frame(packet: &Packet, now: Picos) -> Self {
+        let len = u16::try_from(packet.wire_len()).unwrap_or(0) + FRAME_GAP;
+        Self {
+            len,
+            payload: len.saturating_sub(ROCE_OVERHEAD),
+            opcode: if packet.is_cnp() { Packet::CNP_OPCODE } else { packet.opcode() },
+            vl: packet.lane(),
+            is_frame: true,
+            ..Self::new(Kind::Whole, 0, now)
         }
     }
 
@@ -89,7 +110,7 @@ impl Flight {
         }
     }
 
-    /// The credits that it takes: 66 at most.
+    /// The credits that it takes: 66 at most, and 157 for a frame.
     #[inline(always)]
     pub fn blocks(&self) -> u8 {
         (self.len.div_ceil(BLOCK) & 0xff) as u8
@@ -167,7 +188,7 @@ impl Timed {
         let blocks = std::mem::take(&mut flight.held);
         if blocks != 0 {
             let (port, vl) = (flight.from, flight.held_vl);
-            let at = at + self.ports[port as usize].line.delay;
+            let at = at + if flight.is_frame { 0 } else { self.ports[port as usize].line.delay };
             self.calendar.push(at, Event::Credit { port, vl, blocks });
         }
     }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use ib_protocol::agent::{Becn, Throttle};
+use ib_protocol::agent::{Agent, Becn, Throttle};
+use ib_protocol::ethernet::{Dcqcn, PortEvent};
 use ib_protocol::layout::Layout;
 use ib_protocol::packet::{Lrh, Operation, Reth, Transport};
 use ib_protocol::{Lid, Mtu, PKey, Packet, Qpn, Time};
 
-use super::flight::{Flight, Kind, OVERHEAD};
+use super::flight::{Flight, Kind, OVERHEAD, ROCE_OVERHEAD};
 use super::port::lanes_in;
 use super::{Event, Timed};
 use crate::PortId;
@@ -19,6 +20,9 @@ use crate::timing::{NEVER, NONE, Pace, Picos};
 const RETH_LEN: u16 = Reth::SIZE as u16;
 #[allow(clippy::cast_possible_truncation, reason = "a notice has no payload")]
 const NOTICE_LEN: u16 = Packet::CNP_LEN as u16;
+
+const ROCE_NOTICE_LEN: u16 = ROCE_OVERHEAD + 16;
+const NOTICE_PRIORITY: u8 = 6;
 
 /// A stream of RDMA writes. Its packets have the size of RC's, but nothing acknowledges them, and
 /// what the fabric drops is not sent again. Start from [`Flow::new`] and change fields.
@@ -33,9 +37,9 @@ pub struct Flow {
     pub bytes: u64,
     /// The payload of each write.
     pub message_bytes: u32,
-    /// By default, the smaller of the two ports'.
+    /// By default, the smaller of the two ports', and 4096 on Ethernet.
     pub mtu: Option<Mtu>,
-    /// Its service level.
+    /// Its service level, or its priority.
     pub sl: u8,
     /// Its partition. By default, the first in the sender's table in which it reaches the receiver.
     pub pkey: Option<PKey>,
@@ -112,6 +116,8 @@ struct Stream {
     pkey: PKey,
     pace: Pace,
     throttle: Throttle,
+    /// That of both its ends, if it runs on Ethernet.
+    dcqcn: Option<Box<Dcqcn>>,
     delay: Picos,
     /// The time of the one [event](Event::Flow) that counts.
     due: Picos,
@@ -155,6 +161,10 @@ fn bytes_of(mtu: Mtu) -> u16 {
     u16::try_from(mtu.bytes()).unwrap_or(u16::MAX)
 }
 
+fn link_mbps(agent: &Agent, at: PortId) -> u32 {
+    agent.port(at.port).link().map_or(0, |link| link.data_mbps())
+}
+
 impl Stream {
     /// Takes its path from the ports as they are now.
     fn find_path(&mut self, nodes: &[Node]) {
@@ -162,7 +172,11 @@ impl Stream {
         let [from, to] = ends.map(|end| nodes[end.node.index()].agent.port(end.port));
         (self.slid, self.dlid) = (from.lid(), to.lid());
         if self.mtu == 0 {
-            self.mtu = bytes_of(from.active_mtu().min(to.active_mtu()));
+            self.mtu = bytes_of(if self.dcqcn.is_some() {
+                Mtu::B4096
+            } else {
+                from.active_mtu().min(to.active_mtu())
+            });
         }
         let wanted = self.pkey.partition();
         let is_wanted = |key: &PKey| key.partition() != 0 && [0, key.partition()].contains(&wanted);
@@ -189,7 +203,10 @@ impl Stream {
             slid: self.slid,
             dlid: self.dlid,
             pkey: self.pkey,
-            len: OVERHEAD + reth + payload.next_multiple_of(4),
+            len: reth
+                + payload.next_multiple_of(4)
+                + if self.dcqcn.is_some() { ROCE_OVERHEAD } else { OVERHEAD },
+            is_frame: self.dcqcn.is_some(),
             payload,
             opcode: operation.0,
             sl: self.status.sl,
@@ -245,6 +262,10 @@ impl Timed {
             pkey: flow.pkey.unwrap_or_default(),
             pace: Pace::of_mbps(flow.mbps.unwrap_or(0)),
             throttle: Throttle::new(self.settings.slowdown),
+            dcqcn: nodes[flow.from.node.index()]
+                .socket(flow.from.port)
+                .is_ethernet
+                .then(|| Dcqcn::new(self.settings.slowdown).into()),
             delay,
             due: NEVER,
             waits_for,
@@ -304,7 +325,11 @@ impl Timed {
             return;
         }
         let (mut flight, from) = (stream.next_packet(id, self.now), stream.status.from);
-        flight.vl = nodes[from.node.index()].agent.port(from.port).vl_for(flight.sl);
+        flight.vl = if flight.is_frame {
+            flight.sl
+        } else {
+            nodes[from.node.index()].agent.port(from.port).vl_for(flight.sl)
+        };
         let number = self.flights.insert(flight);
         if flight.vl == Lrh::MANAGEMENT_VL {
             stream.count_sent(flight.payload);
@@ -331,8 +356,14 @@ impl Timed {
         let (duration, now) =
             (self.ports[number as usize].line.free_at - start, self.clock.time(start));
         let agent = &mut nodes[from.node.index()].agent;
-        let delay = agent.injection_delay(from.port, &mut stream.throttle, sent.sl, duration, now);
-        let gap = stream.pace.time(sent.len.into()).max(duration + delay);
+        let least = match &mut stream.dcqcn {
+            Some(dcqcn) => duration.max(dcqcn.pace(link_mbps(agent, from), sent.len.into(), now)),
+            None => {
+                duration
+                    + agent.injection_delay(from.port, &mut stream.throttle, sent.sl, duration, now)
+            }
+        };
+        let gap = stream.pace.time(sent.len.into()).max(least);
         if gap == duration || stream.left == 0 {
             self.offer(nodes, id);
         } else {
@@ -348,11 +379,16 @@ impl Timed {
         let status = &mut stream.status;
         if at != if flight.kind == Kind::Data { status.to } else { status.from } {
             return self.discard(number, at, Discard::WrongLid);
-        } else if agent.port(at.port).find_pkey(flight.pkey).is_none() {
+        } else if !flight.is_frame && agent.port(at.port).find_pkey(flight.pkey).is_none() {
             return self.discard(number, at, Discard::InboundPKey);
         }
         self.flights.remove(number);
         if flight.kind == Kind::Notice {
+            status.becns += 1;
+            if let Some(dcqcn) = &mut stream.dcqcn {
+                agent.port_mut(at.port).count_event(PortEvent::CnpHandled);
+                return dcqcn.slow_down(link_mbps(agent, at), self.clock.time(self.now));
+            }
             // A flow has no QPs, so the log shows its number.
             let (sl, qp) = (flight.sl, Qpn(id.0));
             let becn = Becn {
@@ -362,7 +398,6 @@ impl Timed {
                 remote_qp: qp,
                 remote_lid: flight.slid,
             };
-            status.becns += 1;
             return agent.note_becn(
                 at.port,
                 &mut stream.throttle,
@@ -384,8 +419,7 @@ impl Timed {
     #[inline(never)]
     fn notify(&mut self, nodes: &mut [Node], marked: &Flight, at: PortId) {
         let agent = &mut nodes[at.node.index()].agent;
-        agent.note_fecn(at.port, marked.sl);
-        let notice = Flight {
+        let mut notice = Flight {
             slid: marked.dlid,
             dlid: marked.slid,
             pkey: marked.pkey,
@@ -395,6 +429,16 @@ impl Timed {
             vl: agent.port(at.port).vl_for(marked.sl),
             ..Flight::new(Kind::Notice, marked.owner, self.now)
         };
+        if let Some(dcqcn) = &mut self.flows.streams[marked.owner as usize].dcqcn {
+            agent.port_mut(at.port).count_event(PortEvent::MarkReceived);
+            if !dcqcn.notifies(self.clock.time(self.now)) {
+                return;
+            }
+            agent.port_mut(at.port).count_event(PortEvent::CnpSent);
+            notice = Flight { len: ROCE_NOTICE_LEN, vl: NOTICE_PRIORITY, is_frame: true, ..notice };
+        } else {
+            agent.note_fecn(at.port, marked.sl);
+        }
         if notice.vl != Lrh::MANAGEMENT_VL {
             let number = self.flights.insert(notice);
             self.enqueue(nodes, number, self.number(at));

@@ -61,6 +61,9 @@ impl Timed {
     fn expire(&mut self, nodes: &mut [Node], number: u32, vl: u8) {
         let (now, is_head_due) = (self.now, self.head_expiry(number, vl) <= self.now);
         let port = &mut self.ports[number as usize];
+        if port.is_ethernet && is_head_due {
+            return self.give_up_lane(nodes, number, vl);
+        }
         let (lane, rare) = (&mut port.lanes[usize::from(vl)], &port.rare);
         let (head, switch_life) = (lane.queues.head(), rare.switch_life);
         let mut stalls = false;

@@ -1,5 +1,5 @@
-//! The network when links take time: InfiniBand's credits, lanes and lifetimes on top of
-//! [`timing`](crate::timing).
+//! The network when links take time: InfiniBand's credits, lanes and lifetimes, and Ethernet's
+//! pauses, on top of [`timing`](crate::timing).
 //!
 //! A packet is one [`Flight`], from its source to its sink. Each link costs it an event when its
 //! head arrives and one when its credits return, and one more only if it has to queue. Subnet
@@ -11,7 +11,9 @@ mod border;
 mod diagnose;
 mod flight;
 mod flows;
+mod frames;
 mod lifetimes;
+mod pause;
 mod port;
 mod samples;
 mod send;
@@ -31,11 +33,12 @@ pub use self::flows::{Flow, FlowId, FlowStatus};
 use self::port::{Host, Port};
 use self::samples::Sampler;
 pub use self::samples::{QueueDepth, Sample};
+use super::bridge::Bridge;
 use super::discard::Discard;
 use super::intercept::Interception;
 use super::node::Node;
 use crate::timing::{Calendar, Clock, NANO, Picos, Pool, Timing};
-use crate::{NodeId, PortId};
+use crate::{FabricOptions, NodeId, PortId};
 
 /// The bytes of a credit.
 const BLOCK: u16 = 64;
@@ -59,6 +62,11 @@ enum Event {
         vl: u8,
         blocks: u8,
     },
+    /// A port hears which priorities its peer wants stopped.
+    Pause {
+        port: u32,
+        priorities: u8,
+    },
     /// A slow receiver has taken its oldest flight in.
     Drain(u32),
     /// A flight is whole at its end.
@@ -75,6 +83,9 @@ enum Event {
     },
     Sample,
 }
+
+/// What events need of the rest of the network.
+type Around<'a> = (&'a mut [Node], &'a Interception, &'a mut Bridge);
 
 /// What the rest of the network has to act on.
 enum Exit {
@@ -106,6 +117,8 @@ pub(crate) struct Timed {
     floods: Floods,
     /// Chooses the packets to mark. Every nth would fall in step with the inputs' turns.
     marks: ChaCha8Rng,
+    /// Whether Ethernet switches mark.
+    marks_frames: bool,
     /// Nodes whose settings may have changed while the network was quiet.
     stale: Vec<NodeId>,
     told: Told,
@@ -115,13 +128,14 @@ pub(crate) struct Timed {
 }
 
 impl Timed {
-    pub fn new(nodes: &[Node], settings: Timing) -> Self {
+    pub fn new(nodes: &[Node], options: &FabricOptions) -> Self {
+        let settings = options.timing;
         let (mut ports, mut hosts) = (Vec::new(), Vec::new());
         for (node, id) in nodes.iter().zip((0..).map(NodeId)) {
             let first = u32::try_from(ports.len()).expect("a topology's ports are bounded");
             hosts.push(Host::new(first, settings.host));
             let own = (0..=node.agent.port_count()).map(|number| id.port(number));
-            ports.extend(own.map(|id| Port::new(id, node.switch.is_none(), settings.cable_metres)));
+            ports.extend(own.map(|id| Port::new(id, node, settings.cable_metres)));
         }
         Self {
             settings,
@@ -138,6 +152,7 @@ impl Timed {
             sampler: Sampler::default(),
             floods: Floods::default(),
             marks: ChaCha8Rng::seed_from_u64(0),
+            marks_frames: options.congestion_control,
             stale: Vec::new(),
             told: Told::default(),
             exits: VecDeque::new(),
@@ -168,7 +183,7 @@ impl Timed {
     /// budget of events is spent, it returns the nanosecond after which it has stopped.
     fn run(
         &mut self,
-        (nodes, cables): (&mut [Node], &Interception),
+        (nodes, cables, bridge): Around<'_>,
         until: u64,
         budget: &mut usize,
     ) -> Option<u64> {
@@ -176,7 +191,7 @@ impl Timed {
             self.calendar.move_to(nanos);
             while let Some((at, event)) = self.calendar.pop() {
                 self.now = at;
-                self.handle(nodes, cables, event);
+                self.handle((nodes, cables, bridge), event);
                 *budget = budget.saturating_sub(1);
             }
             if self.has_news || !self.exits.is_empty() || *budget == 0 {
@@ -190,15 +205,16 @@ impl Timed {
     }
 
     #[inline(always)]
-    fn handle(&mut self, nodes: &mut [Node], cables: &Interception, event: Event) {
+    fn handle(&mut self, (nodes, cables, bridge): Around<'_>, event: Event) {
         match event {
-            Event::Arrive(flight) => self.arrive(nodes, cables, flight),
+            Event::Arrive(flight) => self.arrive((nodes, cables, bridge), flight),
             Event::Queue { flight, port } => self.enqueue(nodes, flight, port),
             Event::Wake(port) => {
                 self.ports[port as usize].line.will_wake = false;
                 self.serve(nodes, port);
             }
             Event::Credit { port, vl, blocks } => self.take_credit(nodes, port, vl, blocks),
+            Event::Pause { port, priorities } => self.hear_pause(nodes, port, priorities),
             Event::Drain(port) => self.drain(nodes, port),
             Event::Deliver { flight, port } => self.deliver(nodes, flight, port),
             Event::Flow(flow) => self.resume_flow(nodes, flow),
@@ -208,11 +224,13 @@ impl Timed {
     }
 
     /// Call before putting anything into the network.
-    fn wake(&mut self, (nodes, cables): (&mut [Node], &Interception), now: Time) {
+    fn wake(&mut self, (nodes, cables, bridge): Around<'_>, now: Time) {
         if !self.is_quiet() {
             return;
         } else if self.calendar.today() >= CLOCK_RESTART {
-            while self.run((nodes, cables), u64::MAX / NANO, &mut { usize::MAX }).is_some() {}
+            while self.run((nodes, cables, bridge), u64::MAX / NANO, &mut { usize::MAX }).is_some()
+            {
+            }
             (self.clock.start, self.calendar, self.now) = (now, Calendar::default(), 0);
             self.ports.iter_mut().for_each(Port::forget_times);
             self.hosts.iter_mut().for_each(Host::forget_times);

@@ -7,7 +7,9 @@ use ib_protocol::link::Link;
 
 use super::arbiter::Arbiter;
 use super::flight::Flight;
+use super::pause::Pauses;
 use crate::PortId;
+use crate::network::node::Node;
 use crate::timing::{HostTiming, InputQueues, Line, NANO, NEVER, NONE, Pace, Picos};
 
 /// The lanes in a mask.
@@ -77,6 +79,7 @@ pub(super) struct Port {
     /// Whether it may send.
     pub is_open: bool,
     pub is_end: bool,
+    pub is_ethernet: bool,
     pub marking: Option<Marking>,
     pub rare: Box<Rare>,
 }
@@ -100,10 +103,11 @@ pub(super) struct Rare {
     /// What waits for that, and the time of the one [event](super::Event::Drain) that counts.
     pub undrained: VecDeque<u32>,
     pub drained_at: Picos,
+    pub pauses: Option<Box<Pauses>>,
 }
 
 impl Port {
-    pub fn new(id: PortId, is_end: bool, metres: u32) -> Self {
+    pub fn new(id: PortId, node: &Node, metres: u32) -> Self {
         let mut line = Line::default();
         line.set_length(metres);
         Self {
@@ -118,7 +122,8 @@ impl Port {
             withheld: 0,
             session: 0,
             is_open: false,
-            is_end,
+            is_end: node.switch.is_none(),
+            is_ethernet: node.socket(id.port).is_ethernet,
             marking: None,
             rare: Box::default(),
         }
@@ -163,6 +168,7 @@ impl Port {
 
     pub fn forget_times(&mut self) {
         (self.line.free_at, self.rare.drained_at) = (0, 0);
+        self.rare.pauses.iter_mut().for_each(|pauses| pauses.forget_times());
         for lane in &mut self.lanes {
             (lane.stalled_until, lane.short_at, lane.expired_at) = (0, 0, 0);
         }

@@ -34,7 +34,9 @@ pub struct Sample {
 #[allow(missing_docs)]
 pub struct QueueDepth {
     pub port: PortId,
+    /// On Ethernet, the priority.
     pub vl: u8,
+    pub is_ethernet: bool,
     pub bytes: u32,
 }
 
@@ -112,7 +114,7 @@ impl Timed {
         for port in self.ports.iter().filter(|port| !port.is_end) {
             queues.extend(lanes_in(port.backlog).map(|vl| {
                 let bytes = port.lanes[usize::from(vl)].queued * u32::from(BLOCK);
-                QueueDepth { port: port.id, vl, bytes }
+                QueueDepth { port: port.id, vl, is_ethernet: port.is_ethernet, bytes }
             }));
         }
         queues.sort_by_key(|queue| Reverse(queue.bytes));

@@ -51,7 +51,11 @@ impl Timed {
         if !port.is_open && !is_flows_own {
             return self.discard(id, at, Discard::NotActive);
         } else if port.lanes[usize::from(vl)].stalled_until > now {
-            return self.discard(id, at, Discard::Stalled);
+            return self.discard(
+                id,
+                at,
+                if flight.is_frame { Discard::Watchdog } else { Discard::Stalled },
+            );
         } else if flight.is_own() && port.lanes[usize::from(vl)].own >= MAX_OWN {
             return self.discard(id, at, Discard::Overflow);
         }
@@ -79,7 +83,9 @@ impl Timed {
     pub(super) fn take_credit(&mut self, nodes: &mut [Node], number: u32, vl: u8, blocks: u8) {
         let port = &mut self.ports[number as usize];
         let lane = &mut port.lanes[usize::from(vl)];
-        if port.withheld >> vl & 1 != 0 {
+        if port.is_ethernet {
+            self.free_buffer(number, vl, blocks);
+        } else if port.withheld >> vl & 1 != 0 {
             lane.withheld += i32::from(blocks);
         } else {
             lane.credits += i32::from(blocks);
@@ -152,8 +158,11 @@ impl Timed {
     #[inline(always)]
     fn send(&mut self, nodes: &mut [Node], id: u32, number: u32) -> Picos {
         let (flight, port) = (&self.flights[id], &mut self.ports[number as usize]);
-        let (vl, blocks, duration) =
-            (flight.vl, flight.blocks(), port.line.pace.time(flight.len.into()));
+        let (vl, blocks, duration) = (
+            flight.vl,
+            if flight.is_frame { 0 } else { flight.blocks() },
+            port.line.pace.time(flight.len.into()),
+        );
         // Its tail cannot leave before it has arrived.
         let start = self.now.max(flight.tail.saturating_sub(duration));
         let (end, crossing) = (start + duration, port.line.delay + port.onward);
@@ -162,16 +171,20 @@ impl Timed {
         lane.credits -= i32::from(blocks);
         (lane.sent_at, lane.expired, lane.is_explained) = (start, 0, false);
         let (node, session) = (&mut nodes[port.id.node.index()], port.session);
-        // A card has counted its own.
-        if !node.is_card || flight.kind != Kind::Whole {
-            let is_multicast = flight.dlid.is_multicast();
-            node.agent.port_mut(port.id.port).count_sent(flight.len.into(), is_multicast);
-        }
-        if flight.kind == Kind::Whole {
-            self.packets[id as usize].iter_mut().for_each(|packet| packet.set_vl(vl));
-        }
-        if port.marking.is_some() && lane.queued != 0 {
-            self.mark(node, id, number, duration);
+        if flight.is_frame {
+            self.start_frame(node, id, number);
+        } else {
+            // A card has counted its own.
+            if !node.is_card || flight.kind != Kind::Whole {
+                let is_multicast = flight.dlid.is_multicast();
+                node.agent.port_mut(port.id.port).count_sent(flight.len.into(), is_multicast);
+            }
+            if flight.kind == Kind::Whole {
+                self.packets[id as usize].iter_mut().for_each(|packet| packet.set_vl(vl));
+            }
+            if port.marking.is_some() && lane.queued != 0 {
+                self.mark(node, id, number, duration);
+            }
         }
         self.return_credit(id, end);
         let flight = &mut self.flights[id];
@@ -207,7 +220,7 @@ impl Timed {
         {
             flight.has_fecn = true;
             if flight.kind == Kind::Whole {
-                self.packets[id as usize].iter_mut().for_each(Packet::set_fecn);
+                self.packets[id as usize].iter_mut().for_each(|packet| _ = packet.set_fecn());
             }
             node.agent.note_marking(port.id.port, flight.lrh(), self.clock.time(self.now));
         }

@@ -50,7 +50,7 @@ impl Timed {
 
     /// Credits stay with a port across a change of link: each packet still gives its own back.
     pub fn set_link(&mut self, nodes: &mut [Node], end: PortId, link: Option<(Link, PortId)>) {
-        self.update_counters(&mut nodes[end.node.index()], end);
+        self.update_counters(nodes, end);
         let (number, peer) = (self.number(end), link.map_or(NONE, |(_, peer)| self.number(peer)));
         let to_switch = link.is_some_and(|(_, peer)| nodes[peer.node.index()].switch.is_some());
         let port = &mut self.ports[number as usize];
@@ -77,6 +77,7 @@ impl Timed {
         for port in 1..=nodes[id.index()].agent.port_count() {
             let number = self.number(id.port(port));
             self.read_settings(&nodes[id.index()], number);
+            self.read_pause_settings(nodes, number);
             for vl in lanes_in(self.ports[number as usize].backlog) {
                 if self.ports[number as usize].is_open {
                     self.plan_review(number, vl);
@@ -100,10 +101,17 @@ impl Timed {
             _ => NEVER,
         };
         // A card sends nothing that its state forbids.
-        port.is_open = port.peer != NONE && (node.is_card || own.is_active());
+        port.is_open = port.peer != NONE && (node.is_card || own.is_up());
+        port.withheld = withheld;
+        if port.is_ethernet {
+            let watchdog = Duration::from_micros(self.settings.watchdog_micros.into());
+            port.rare.head_life =
+                if port.is_end || watchdog.is_zero() { NEVER } else { clock.picos(watchdog) };
+            port.rare.switch_life = NEVER;
+            return;
+        }
         port.starved = (0..16).filter(|&vl| own.starves(vl)).fold(0, |all, vl| all | 1 << vl);
         port.marking = node.agent.marking(port.id.port);
-        port.withheld = withheld;
         for (lane, _) in port.lanes.iter_mut().zip(0..).filter(|(_, vl)| withheld >> vl & 1 == 0) {
             lane.credits += std::mem::take(&mut lane.withheld);
         }
@@ -116,9 +124,12 @@ impl Timed {
 
     /// Moves a port's waits into its counters. What is less than a tick stays, so the counters do
     /// not depend on when or how often this is done.
-    pub fn update_counters(&mut self, node: &mut Node, at: PortId) {
+    pub fn update_counters(&mut self, nodes: &mut [Node], at: PortId) {
         let number = self.number(at);
-        let port = &mut self.ports[number as usize];
+        let (port, node) = (&mut self.ports[number as usize], &mut nodes[at.node.index()]);
+        if port.is_ethernet {
+            return self.update_pause_counters(nodes, number);
+        }
         let Some(link) = port.rare.link else { return };
         if port.blocked_since < self.now {
             port.end_wait(self.now);

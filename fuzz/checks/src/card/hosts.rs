@@ -89,7 +89,7 @@ impl Hosts {
 }
 
 /// Checks that a send, a write and a read each move their bytes between `card` and the other.
-fn check_traffic(bed: &mut Testbed, card: CardId) -> Result<()> {
+pub(crate) fn check_traffic(bed: &mut Testbed, card: CardId) -> Result<()> {
     const LENGTH: u32 = 2100;
     let settings = QpSettings::default().send_depth(4).receive_depth(4);
     let near = bed.host_of(card)?.create_endpoint(settings, LENGTH.into())?;

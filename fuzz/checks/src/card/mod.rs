@@ -5,3 +5,5 @@ mod grants;
 mod hosts;
 mod server;
 pub(crate) mod wire;
+
+pub(crate) use hosts::check_traffic;

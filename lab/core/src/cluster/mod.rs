@@ -6,9 +6,10 @@ mod names;
 mod queue;
 
 use device_model::{Card, Family, Guids, Profile};
-use fabric_sim::{Fabric, NodeId, Partitions, Topology};
+use fabric_sim::{Fabric, NodeId, Partitions, PortId, Topology};
 use ib_protocol::Time;
 use ib_protocol::agent::Agent;
+use ib_protocol::link::LinkLayer;
 use rand::{Rng, RngExt};
 
 pub use self::guests::GuestId;
@@ -47,6 +48,7 @@ pub struct Cluster {
     pub(crate) interrupted: CardQueue,
     /// By node.
     card_at: Vec<Option<CardId>>,
+    outside: Vec<NodeId>,
     topology: Topology,
     /// What output calls each node.
     pub(crate) labels: Vec<String>,
@@ -55,7 +57,8 @@ pub struct Cluster {
 impl Cluster {
     pub(crate) fn new(options: &LabOptions, rng: &mut impl Rng) -> Result<Self, LabError> {
         let nodes = options.place_cards()?;
-        let (mut topology, labels) = options.name_nodes(&nodes);
+        let outside = options.place_outside(&nodes)?;
+        let (mut topology, labels) = options.name_nodes(&nodes, &outside);
         let profiles = options.cards.iter().map(|card| options.profile_of(card));
         profiles
             .clone()
@@ -66,10 +69,20 @@ impl Cluster {
         for (_, &node) in profiles.zip(&nodes).filter(|it| it.0.family() == Family::Mlx5) {
             topology.make_function(node);
         }
-        let mut fabric = Fabric::new(&topology, options.fabric.clone())?;
+        let mut settings = options.fabric.clone();
+        let layers = options.cards.iter().map(|card| options.link_layers_of(card)).zip(&nodes);
+        for (layers, node) in
+            layers.chain(outside.iter().map(|node| ([LinkLayer::Ethernet; 2], node)))
+        {
+            settings.port_layers.extend([1, 2].map(|port| node.port(port)).into_iter().zip(layers));
+        }
+        let mut fabric = Fabric::new(&topology, settings)?;
+        outside.iter().try_for_each(|&node| fabric.lead_outside(node))?;
         let (mut slots, mut card_at) = (Vec::new(), vec![None; topology.nodes().len()]);
         for ((placement, node), id) in options.cards.iter().zip(nodes).zip((0..).map(CardId)) {
             let profile = options.profile_of(placement).clone();
+            let profile = profile
+                .with_link_layers(options.link_layers_of(placement), options.fabric.timing.pfc);
             fabric.attach(node)?;
             card_at[node.index()] = Some(id);
             let ca = topology.node(node);
@@ -88,7 +101,17 @@ impl Cluster {
             });
         }
         let [changed, interrupted] = [slots.len(); 2].map(CardQueue::new);
-        Ok(Self { now: Time::ZERO, slots, fabric, changed, interrupted, card_at, topology, labels })
+        Ok(Self {
+            now: Time::ZERO,
+            slots,
+            fabric,
+            changed,
+            interrupted,
+            card_at,
+            outside,
+            topology,
+            labels,
+        })
     }
 
     /// Every card.
@@ -123,9 +146,31 @@ impl Cluster {
 
     /// How many of a card's ports have a cable in that topology.
     pub fn cabled_ports(&self, card: CardId) -> usize {
+        self.cable_ends(card).count()
+    }
+
+    /// How many of those become active with no SM of the user's.
+    pub fn managed_ports(&self, card: CardId) -> usize {
+        self.cable_ends(card)
+            .filter(|&end| self.fabric.sm_port().is_some() || self.fabric.is_ethernet(end))
+            .count()
+    }
+
+    /// Whether any cable's end runs this layer.
+    pub fn runs(&self, layer: LinkLayer) -> bool {
+        let mut ends = self.topology.cables().iter().flat_map(|cable| cable.ends);
+        ends.any(|end| self.fabric.is_ethernet(end) == (layer == LinkLayer::Ethernet))
+    }
+
+    /// The CAs that lead out of the lab. They are called `outside1` and up.
+    pub fn outside(&self) -> &[NodeId] {
+        &self.outside
+    }
+
+    fn cable_ends(&self, card: CardId) -> impl Iterator<Item = PortId> {
         let (node, ports) = (self.node(card), self.card(card).profile().ports());
         let ends = self.topology.cables().iter().flat_map(|cable| cable.ends);
-        ends.filter(|end| end.node == node && end.port <= ports).count()
+        ends.filter(move |end| end.node == node && end.port <= ports)
     }
 
     /// The fabric, to look at.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use fabric_sim::topology::{Node, OTHER, guid_named};
 use fabric_sim::{NodeId, PortId, Topology};
 use ib_protocol::agent::Port;
+use ib_protocol::ethernet::{EthernetPort, Mac};
 use ib_protocol::text::printable;
 use ib_protocol::{Guid, Lid};
 use rustc_hash::FxHashSet;
@@ -61,15 +62,30 @@ impl LabOptions {
 
     /// The topology as a lab with cards at `places` has it, and what output calls each node.
     /// A card's name means that card alone, so a node that had it gets another.
-    pub(crate) fn name_nodes(&self, places: &[NodeId]) -> (Topology, Vec<String>) {
+    pub(crate) fn name_nodes(
+        &self,
+        places: &[NodeId],
+        outside: &[NodeId],
+    ) -> (Topology, Vec<String>) {
         let mut topology = self.topology.clone();
-        let has_card = FxHashSet::from_iter(places);
+        let names = Vec::from_iter((1..=outside.len()).map(|number| format!("outside{number}")));
+        outside.iter().zip(&names).for_each(|(&node, name)| topology.rename(node, name));
+        let has_card = FxHashSet::from_iter(places.iter().chain(outside));
         let others = self.topology.iter().map(|(id, _)| id).filter(|id| !has_card.contains(id));
-        topology.give_up_names(others, &self.cards.iter().map(|card| &*card.name).collect());
+        topology.give_up_names(
+            others,
+            &self
+                .cards
+                .iter()
+                .map(|card| &*card.name)
+                .chain(names.iter().map(String::as_str))
+                .collect(),
+        );
         let mut labels = topology.labels(&[FABRIC]);
         for (card, node) in self.cards.iter().zip(places) {
             labels[node.index()] = printable(&card.name);
         }
+        outside.iter().zip(names).for_each(|(node, name)| labels[node.index()] = name);
         (topology, labels)
     }
 }
@@ -205,6 +221,17 @@ impl Cluster {
             }
         }
         model
+    }
+
+    /// The card's port that has a MAC, or else the host behind which the switches have seen it.
+    pub(crate) fn owner_of_mac(&self, mac: Mac) -> Option<PortId> {
+        self.ethernet_port(|port| port.mac == mac || port.owns(mac))
+            .or_else(|| self.fabric.cabled_to(self.fabric.station(mac)?))
+    }
+
+    pub(crate) fn ethernet_port(&self, fits: impl Fn(&EthernetPort) -> bool) -> Option<PortId> {
+        let mut ports = self.slots.iter().flat_map(|slot| [1, 2].map(|port| slot.node.port(port)));
+        ports.find(|&port| self.port(port).and_then(Port::ethernet).is_some_and(&fits))
     }
 
     pub(crate) fn owner_of(&self, lid: Lid) -> Option<PortId> {

@@ -10,7 +10,7 @@ use crate::args::ControlError;
 use crate::args::error::refuse;
 
 impl Viewer<'_> {
-    fn chosen_cards(&self, node: Option<&str>) -> Result<Vec<CardId>, ControlError> {
+    pub(super) fn chosen_cards(&self, node: Option<&str>) -> Result<Vec<CardId>, ControlError> {
         node.map_or_else(|| Ok(self.0.cards().collect()), |name| self.0.find_cards(name))
     }
 
@@ -68,7 +68,7 @@ impl Viewer<'_> {
 
 fn qp_row(node: &str, view: &QpView) -> Value {
     let (qp, progress) = (&view.attributes, &view.progress);
-    json!({
+    let mut row = json!({
         "node": node,
         "qp": qp.qpn.0,
         "service": qp.special.map_or(qp.service.to_string(), |qp| format!("QP{}", qp.0)),
@@ -89,7 +89,13 @@ fn qp_row(node: &str, view: &QpView) -> Value {
         "srq": qp.srq,
         "pd": qp.pd,
         "migration": qp.migration.to_string(),
-    })
+    });
+    if let Some((global, link)) = qp.path.route.roce() {
+        (row["gid_index"], row["remote_gid"]) =
+            (global.gid_index.into(), global.dgid.to_string().into());
+        row["remote_mac"] = link.destination.to_string().into();
+    }
+    row
 }
 
 fn wqe_row(view: &WqeView) -> Value {

@@ -46,7 +46,7 @@ catalogue! {
             node: Option<String>,
             /// Only this port's.
             port: Option<u8>,
-            /// Only this counter, by the name that perfquery prints.
+            /// Only this counter, by the name that perfquery prints, or ethtool on mlx5.
             counter: Option<String>,
         }
         /// Lists QPs with their state, peer, PSNs and queue positions.
@@ -84,7 +84,12 @@ catalogue! {
             /// Only this card's.
             node: Option<String>,
         }
-        /// Lists a switch's forwarding tables, unicast and multicast.
+        /// Lists the GID tables of the cards' Ethernet ports.
+        Gids = "gids" {
+            /// Only this card's.
+            node: Option<String>,
+        }
+        /// Lists a switch's forwarding tables, unicast and multicast, and the MACs that it knows.
         Routes = "routes" {
             /// The switch.
             node: String,
@@ -188,6 +193,19 @@ catalogue! {
             port: u8,
             /// The length.
             metres: u32,
+        }
+        /// Sets the MTU of a switch's Ethernet port, or the VLANs of one that has a host.
+        SetPort = "set-port" {
+            /// The switch, or the host at the other end of the port's cable.
+            node: String,
+            /// Its port; for a host, by default the first that has a cable.
+            port: Option<u8>,
+            /// The longest payload of a frame.
+            mtu: Option<u16>,
+            /// The VLAN that the host's untagged frames are in; 0 for none.
+            native_vlan: Option<u16>,
+            /// The only VLANs that pass with their tag; 0 for none, and 4095 for all.
+            vlans: Option<Vec<u16>>,
         }
         /// Has the built-in SM sweep the subnet now.
         Sweep = "sweep" {}
@@ -298,10 +316,10 @@ impl Command {
             Nodes { .. } | Ports { .. } | Counters { .. } | Routes { .. } | Trace { .. } => true,
             Qps { .. } | Wqes { .. } | Cqs { .. } | Cqes { .. } | Regions { .. } => true,
             Events { .. } | Check { .. } | Guests {} | Console { .. } | Problems {} => true,
-            Traffic {} | Flows { .. } => true,
+            Traffic {} | Flows { .. } | Gids { .. } => true,
             Record { kinds } => kinds.is_none(),
             Inject(_) | Clear { .. } | Sweep {} | SetGuid { .. } | LoadPartitions { .. } => false,
-            StartTraffic { .. } | StopTraffic { .. } | SetCable { .. } => false,
+            StartTraffic { .. } | StopTraffic { .. } | SetCable { .. } | SetPort { .. } => false,
             PowerOff { .. } | PowerOn { .. } | Freeze { .. } | Thaw { .. } => false,
         }
     }

@@ -16,6 +16,7 @@
 mod cards;
 mod check;
 mod command;
+mod ethernet;
 mod managers;
 mod subnet;
 

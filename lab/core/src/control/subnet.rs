@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::mad::{Counter, PortState, SmState};
 use ib_protocol::text::number;
-use ib_protocol::{Gid, Guid, Lid};
+use ib_protocol::{Gid, Guid, Lid, ethernet};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::{Outcome, Viewer};
-use crate::args::ControlError;
 use crate::args::error::refuse;
-use crate::vocabulary;
+use crate::args::{ControlError, choose};
 
 /// More hops than this are a loop.
 const MAX_HOPS: usize = 64;
@@ -91,7 +90,7 @@ impl Viewer<'_> {
             let (port, peer) = (self.0.port(id)?, self.0.fabric.cabled_to(id));
             let is_switch = self.0.topology().node(id.node).is_switch();
             let addressed = if is_switch { self.0.port(id.node.port(0))? } else { port };
-            Some(json!({
+            let mut row = json!({
                 "node": self.0.node_name(id.node),
                 "port": id.port,
                 "state": port.state().to_string(),
@@ -103,7 +102,9 @@ impl Viewer<'_> {
                 "guid": addressed.guid().to_string(),
                 "peer": peer.map(|peer| self.0.node_name(peer.node)),
                 "peer_port": peer.map(|peer| peer.port),
-            }))
+            });
+            self.describe_ethernet(id, &mut row);
+            Some(row)
         };
         Ok(self.chosen_ports(node, port)?.into_iter().filter_map(row).collect())
     }
@@ -114,18 +115,35 @@ impl Viewer<'_> {
         port: Option<u8>,
         counter: Option<&str>,
     ) -> Outcome {
-        let only = counter.map(vocabulary::counter).transpose()?;
+        let of_ethernet = ethernet::Counters::default().list();
+        let names = Counter::ALL
+            .iter()
+            .map(|it| it.name())
+            .chain(of_ethernet.iter().map(|it| it.0.as_str()));
+        let only = counter
+            .map(|word| choose("counter", word, names.map(|name| (name, name))))
+            .transpose()?;
+        let is_listed = |name: &str, value: u64| only.map_or(value != 0, |only| only == name);
         let mut rows = Vec::new();
         for id in self.chosen_ports(node, port)? {
             let Some(port) = self.0.port(id) else { continue };
-            let values = Counter::ALL.iter().map(|&counter| (counter, port.counter(counter)));
-            let values = values.filter(|&(it, value)| only.map_or(value != 0, |only| only == it));
-            rows.extend(values.map(|(counter, value)| (id, counter.name(), value)));
+            if let Some(port) = port.ethernet() {
+                let values = port.counters.list().into_iter().filter(|it| is_listed(&it.0, it.1));
+                rows.extend(values.map(|(name, value)| (id, name, value)));
+            } else {
+                let values =
+                    Counter::ALL.iter().map(|&counter| (counter.name(), port.counter(counter)));
+                rows.extend(
+                    values
+                        .filter(|it| is_listed(it.0, it.1))
+                        .map(|(name, value)| (id, name.to_owned(), value)),
+                );
+            }
             if rows.len() > MAX_COUNTERS {
                 refuse!("more than {MAX_COUNTERS} counters match; name a `node` or a `counter`");
             }
         }
-        let row = |(id, counter, value): (PortId, &str, u64)| {
+        let row = |(id, counter, value): (PortId, String, u64)| {
             let node = self.0.node_name(id.node);
             json!({"node": node, "port": id.port, "counter": counter, "value": value})
         };
@@ -146,7 +164,12 @@ impl Viewer<'_> {
             let destination = owners.get(&lid).map(|&node| self.0.node_name(node));
             Some(json!({"lid": lid, "ports": ports, "destination": destination}))
         };
-        Ok(lid.map_or(1..=Lid::PERMISSIVE.0 - 1, |lid| lid..=lid).filter_map(row).collect())
+        let learnt = if lid.is_none() { self.learnt_routes(switch) } else { Vec::new() };
+        Ok(lid
+            .map_or(1..=Lid::PERMISSIVE.0 - 1, |lid| lid..=lid)
+            .filter_map(row)
+            .chain(learnt)
+            .collect())
     }
 
     /// A name comes first, as a node may be called `7`.
@@ -165,6 +188,9 @@ impl Viewer<'_> {
 
     pub fn show_trace(&self, from: &str, to: &str) -> Outcome {
         let ((mut at, _), (goal, lid)) = (self.find_end(from)?, self.find_end(to)?);
+        if self.0.fabric.is_ethernet(goal) {
+            return self.trace_ethernet(at, goal);
+        }
         let mut hops = Vec::new();
         while at != goal && !(goal.port == 0 && at.node == goal.node) {
             let name = self.0.node_name(at.node);

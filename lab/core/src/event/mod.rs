@@ -71,11 +71,13 @@ pub enum EventKind {
 pub struct PacketSummary {
     /// The node that sent it.
     pub source: String,
-    /// The node that it is for, or its LID if that is a group's or nobody's.
+    /// The node that it is for, or its LID or MAC if that is a group's or nobody's.
     pub destination: String,
-    /// `RC`, `UC`, `UD` or `XRC`; for a MAD its class, such as `SUBNET_DIRECTED`.
+    /// `RC`, `UC`, `UD` or `XRC`; for a MAD its class, such as `SUBNET_DIRECTED`; for a frame
+    /// that is not RoCE, `ETHERNET`.
     pub transport: String,
-    /// Its operation, such as `WRITE_ONLY`, or `NAK` or `RNR_NAK`; for a MAD its method.
+    /// Its operation, such as `WRITE_ONLY`, or `NAK` or `RNR_NAK`; for a MAD its method; for a frame its
+    /// protocol.
     pub opcode: String,
     /// A MAD's attribute.
     pub attribute: Option<String>,
@@ -87,6 +89,11 @@ pub struct PacketSummary {
     pub psn: u32,
     /// The payload's length in bytes.
     pub length: usize,
+}
+
+impl PacketSummary {
+    /// The `transport` of a frame that is not RoCE.
+    pub const ETHERNET: &str = "ETHERNET";
 }
 
 /// The kinds of event, to choose which are recorded.
@@ -166,6 +173,7 @@ impl fmt::Display for PacketSummary {
         write!(f, "{} {}", self.transport, self.opcode)?;
         match &self.attribute {
             Some(attribute) => write!(f, " {attribute}")?,
+            None if self.transport == Self::ETHERNET => write!(f, ", {} bytes", self.length)?,
             None => write!(f, " QP {:#x} PSN {:#x}, {} bytes", self.qp, self.psn, self.length)?,
         }
         self.status.iter().try_for_each(|status| write!(f, ", {status}"))

@@ -5,12 +5,13 @@ use fabric_sim::intercept::Crossing;
 use fabric_sim::{NodeId, PortId};
 use ib_protocol::link::Link;
 use ib_protocol::mad::{Class, Mad, Method, Notice, Status};
-use ib_protocol::packet::{AckKind, NakCode, View};
+use ib_protocol::packet::{AckKind, Malformed, NakCode, View};
 use ib_protocol::text::printable;
 use ib_protocol::{Diagnosis, Lid, Packet};
 
 use super::{EventKind, EventLog, PacketSummary, Topic};
 use crate::cluster::{CardId, Cluster, FABRIC};
+use crate::hold::mad_of;
 use crate::vocabulary::{attribute_name, describe_event, mad_in};
 
 /// The end port at which a packet is seen.
@@ -41,6 +42,20 @@ fn summarize(view: &View<'_>) -> PacketSummary {
         summary.status = (aeth.kind() == AckKind::NAK).then(|| NakCode(aeth.value()).to_string());
     }
     summary
+}
+
+/// `None` for a damaged one.
+fn summarize_packet(packet: &Packet) -> Option<PacketSummary> {
+    match (packet.parse(), packet.frame()) {
+        (Ok(view), _) => Some(summarize(&view)),
+        (Err(Malformed::NotRoce), Some(frame)) => Some(PacketSummary {
+            transport: PacketSummary::ETHERNET.to_owned(),
+            opcode: frame.protocol(),
+            length: frame.bytes.len(),
+            ..PacketSummary::default()
+        }),
+        _ => None,
+    }
 }
 
 impl EventLog {
@@ -133,18 +148,27 @@ impl EventLog {
 
     #[cold]
     pub(crate) fn log_packet(&mut self, cluster: &Cluster, seen: Seen, packet: &Packet) {
-        let Ok(view) = packet.parse() else { return };
-        let smp = mad_in(&view).filter(|mad| mad.class() == Class::SUBNET_DIRECTED);
+        let Some(summary) = summarize_packet(packet) else { return };
+        let smp =
+            mad_of(packet).map(|(mad, _)| mad).filter(|mad| mad.class() == Class::SUBNET_DIRECTED);
         let (Seen::Leaving(here) | Seen::Entering(here)) = seen;
         let is_leaving = matches!(seen, Seen::Leaving(_));
-        let other = match smp.and_then(|smp| far_end(cluster, here, &smp, is_leaving)) {
-            Some(node) => cluster.node_name(node),
-            None => self
-                .name_of_lid(cluster, if is_leaving { view.lrh.dlid() } else { view.lrh.slid() }),
+        let other = if let Some(frame) = packet.frame() {
+            let mac = if is_leaving { frame.destination } else { frame.source };
+            cluster
+                .owner_of_mac(mac)
+                .map_or_else(|| mac.to_string(), |port| cluster.node_name(port.node))
+        } else if let Some(node) = smp.and_then(|smp| far_end(cluster, here, &smp, is_leaving)) {
+            cluster.node_name(node)
+        } else {
+            self.name_of_lid(
+                cluster,
+                if is_leaving { packet.lrh().dlid() } else { packet.lrh().slid() },
+            )
         };
         let own = cluster.node_name(here.node);
         let (source, destination) = if is_leaving { (own, other) } else { (other, own) };
-        let summary = PacketSummary { source: source.clone(), destination, ..summarize(&view) };
+        let summary = PacketSummary { source: source.clone(), destination, ..summary };
         self.push(cluster.now, source, EventKind::Packet(summary));
     }
 
@@ -176,7 +200,7 @@ fn far_end(cluster: &Cluster, here: PortId, smp: &Mad, is_leaving: bool) -> Opti
 }
 
 pub(crate) fn describe_crossing(cluster: &Cluster, crossing: &Crossing) -> String {
-    let packet = crossing.packet.parse().map(|view| summarize(&view).to_string());
+    let packet = summarize_packet(&crossing.packet).map(|summary| summary.to_string());
     let (from, to) = (cluster.port_name(crossing.from), cluster.port_name(crossing.to));
-    format!("{}, from {from} to {to}", packet.unwrap_or_else(|_| "a damaged packet".to_owned()))
+    format!("{}, from {from} to {to}", packet.unwrap_or_else(|| "a damaged packet".to_owned()))
 }

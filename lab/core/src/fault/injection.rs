@@ -36,7 +36,7 @@ shared_fields! {
         packet = "packet": Vec<PacketKind>,
         /// Only MADs with this attribute, such as SMInfo or PathRecord.
         attribute = "attribute": String,
-        /// Only packets on this service level. SMPs have a lane of their own, and never match.
+        /// Only packets on this service level, or frames of this priority. SMPs have a lane of their own, and never match.
         sl = "sl": u8,
     }
 
@@ -100,7 +100,7 @@ const fn shape(kind: Kind) -> (Nature, Names, Names) {
         }
         DmaBlocked | HealthStops | SwitchDown => (Condition, &["node"], &[]),
         LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
-        CreditsWithheld | SlowReceiver => (Condition, &["node"], &["port"]),
+        CreditsWithheld | PauseStorm | SlowReceiver => (Condition, &["node"], &["port"]),
         GuestOff | GuestFrozen => (Condition, &["node"], &[]),
         SmDown => (Condition, &[], &[]),
         CatastrophicError | SpuriousInterrupt | SwitchReboot => (Incident, &["node"], &[]),

@@ -151,6 +151,11 @@ catalogue! {
             /// Only those of this virtual lane.
             vl: Option<u8>,
         }
+        /// On timed links, an Ethernet port sends pause frames without end.
+        PauseStorm = "pause-storm" {
+            /// Only for this priority.
+            priority: Option<u8>,
+        }
         /// On timed links, a CA's port takes packets in more slowly than its link brings them.
         SlowReceiver = "slow-receiver" {
             /// The rate at which it empties its buffers, in Mb/s.
@@ -314,6 +319,16 @@ pub enum PacketKind {
     Pma,
     Cm,
     Trap,
+    Cnp,
+    /// A frame that holds a packet of the transport.
+    Roce,
+    /// ARP, or neighbour discovery.
+    Neighbor,
+    Tcp,
+    /// UDP other than RoCE.
+    Udp,
+    /// ICMP other than neighbour discovery.
+    Icmp,
 }
 
 impl Word for PacketKind {

@@ -1,5 +1,6 @@
 //! Which packets a fault is aimed at.
 
+use ib_protocol::ethernet::Frame;
 use ib_protocol::mad::{Attribute, Class, Mad, Method};
 use ib_protocol::packet::{AckKind, Lrh, Operation, Transport, View};
 use ib_protocol::{Packet, Qpn};
@@ -44,7 +45,11 @@ impl PacketMatch {
     pub fn matches(&mut self, packet: &Packet) -> bool {
         let Self { operation, qp, kinds, attribute, filter, sl, .. } = &*self;
         let lrh = packet.lrh();
-        if sl.is_some_and(|sl| sl != lrh.sl() || lrh.vl() == Lrh::MANAGEMENT_VL) {
+        let is_on = |sl| match packet.frame() {
+            Some(frame) => sl == frame.priority(),
+            None => sl == lrh.sl() && lrh.vl() != Lrh::MANAGEMENT_VL,
+        };
+        if sl.is_some_and(|sl| !is_on(sl)) {
             return false;
         } else if operation.is_none()
             && qp.is_none()
@@ -54,7 +59,14 @@ impl PacketMatch {
         {
             return true;
         }
-        let Ok(view) = packet.parse() else { return false };
+        let Ok(view) = packet.parse() else {
+            let by_kind =
+                operation.is_none() && qp.is_none() && attribute.is_none() && filter.is_none();
+            return by_kind
+                && packet
+                    .frame()
+                    .is_some_and(|it| kinds.iter().all(|kind| kind.includes_frame(&it)));
+        };
         let (bth, mad) = (view.bth, mad_in(&view));
         let is_from = |qp| bth.transport() == Transport::UD && view.deth.source_qp() == qp;
         operation.is_none_or(|operation| operation == bth.operation())
@@ -73,6 +85,19 @@ impl PacketMatch {
 }
 
 impl PacketKind {
+    /// For a frame that is not RoCE.
+    fn includes_frame(self, frame: &Frame<'_>) -> bool {
+        match self {
+            Self::Data => true,
+            Self::Multicast => frame.destination.is_group(),
+            Self::Neighbor => frame.neighbor().is_some(),
+            Self::Tcp | Self::Udp | Self::Icmp => {
+                frame.protocol().eq_ignore_ascii_case(self.into()) && frame.neighbor().is_none()
+            }
+            _ => false,
+        }
+    }
+
     fn includes(self, view: &View<'_>, mad: Option<&Mad>) -> bool {
         let (transport, operation) = (view.bth.transport(), view.bth.operation());
         let is_of = |class| mad.is_some_and(|mad| mad.class() == class);
@@ -97,7 +122,12 @@ impl PacketKind {
             Self::Ud => transport == Transport::UD && mad.is_none(),
             Self::Xrc => transport == Transport::XRC,
             Self::Dc => transport == Transport::DC,
-            Self::Multicast => view.lrh.dlid().is_multicast(),
+            Self::Multicast => view
+                .roce
+                .map_or(view.lrh.dlid().is_multicast(), |it| it.headers.destination.is_group()),
+            Self::Roce => view.roce.is_some(),
+            Self::Cnp => transport == Transport(Packet::CNP_OPCODE >> 5),
+            Self::Neighbor | Self::Tcp | Self::Udp | Self::Icmp => false,
             Self::Mad => mad.is_some(),
             Self::Smp => is_of(Class::SUBNET) || is_of(Class::SUBNET_DIRECTED),
             Self::Sa => is_of(Class::ADMINISTRATION),

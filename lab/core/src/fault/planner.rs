@@ -59,6 +59,25 @@ impl Planner<'_> {
         if let Some(&node) = nodes.first() {
             self.check_ports(effect, node, &ports)?;
         }
+        let needs_ethernet = match injection.fault {
+            Fault::PauseStorm { .. } => Some(true),
+            Fault::CreditsWithheld { .. } => Some(false),
+            _ => matches!(
+                effect,
+                Effect::SetCounter(..) | Effect::GrowCounter(..) | Effect::LinkTrap(_)
+            )
+            .then_some(false),
+        };
+        if let Some((needs, &first)) = needs_ethernet.zip(ports.first()) {
+            ports.retain(|&port| self.cluster.fabric().is_ethernet(port) == needs);
+            if ports.is_empty() {
+                refuse!(
+                    "{} does not run {}",
+                    self.cluster.port_name(first),
+                    if needs { "Ethernet" } else { "InfiniBand" }
+                );
+            }
+        }
         if let Effect::Flap(down) | Effect::Reboot(down) = effect
             && injection.period().is_some_and(|every| every <= down)
         {
@@ -214,6 +233,13 @@ impl Planner<'_> {
                 if self.cluster.fabric().timing().is_none() =>
             {
                 refuse!("only timed links have credits; give the lab `--links timed`")
+            }
+            Fault::PauseStorm { .. } if self.cluster.fabric().timing().is_none() => {
+                refuse!("only timed links have pauses; give the lab `--links timed`")
+            }
+            Fault::PauseStorm { priority: Some(8..) } => refuse!("`priority` is from 0 to 7"),
+            Fault::PauseStorm { priority } => {
+                Effect::WithholdCredits(priority.map_or(0xff, |it| 1 << it))
             }
             Fault::CreditsWithheld { vl: Some(15..) } => {
                 refuse!("`vl` is from 0 to 14, as VL15 has no credits")

@@ -1,6 +1,6 @@
 //! Carrying commands out.
 
-use fabric_sim::Partitions;
+use fabric_sim::{Partitions, Vlans};
 use ib_protocol::Guid;
 use serde_json::{Value, json};
 
@@ -11,6 +11,9 @@ use crate::args::{ControlError, Word, choose};
 use crate::control::{Answer, Command, EventCursor, Outcome, USUAL_COUNT, Viewer, help};
 use crate::fault::{Aim, Fault, FaultId, FaultState, FaultStatus, Injection, Outage, Timing};
 use crate::timed::Request;
+
+/// No frame is in this one, and virtual switches commonly take it to mean every VLAN.
+const ALL_VLANS: u16 = 4095;
 
 impl Lab {
     /// The events that an `events` command with these fields lists, to be read a few at a time.
@@ -55,6 +58,10 @@ impl Lab {
             Command::Cqs { node } => viewer.show_cqs(node.as_deref()),
             Command::Cqes { node, cq, count } => viewer.show_cqes(&node, cq, most(count)),
             Command::Regions { node } => viewer.show_regions(node.as_deref()),
+            Command::Gids { node } => viewer.show_gids(node.as_deref()),
+            Command::SetPort { node, port, mtu, native_vlan, vlans } => {
+                self.set_port((&node, port), mtu, native_vlan, vlans)
+            }
             Command::Routes { node, lid } => viewer.show_routes(&node, lid),
             Command::Trace { from, to } => viewer.show_trace(&from, &to),
             Command::Groups {} => Ok(viewer.show_groups()),
@@ -176,6 +183,33 @@ impl Lab {
         self.cx.cluster.set_partitions(partitions);
         self.cx.lasting_changes += 1;
         Ok(json!({"warnings": warnings}))
+    }
+
+    fn set_port(
+        &mut self,
+        (name, port): (&str, Option<u8>),
+        mtu: Option<u16>,
+        native: Option<u16>,
+        tagged: Option<Vec<u16>>,
+    ) -> Outcome {
+        let node = self.find_node(name)?;
+        let given = port.map_or(Ok(self.main_port(node)), |port| self.find_port(node, port))?;
+        let port = match self.fabric.cabled_to(given) {
+            _ if given.port == 0 => refuse!("`port` must name one of the switch's ports, from 1"),
+            _ if self.topology().node(node).is_switch() => given,
+            Some(far) if self.topology().node(far.node).is_switch() => far,
+            _ => refuse!("{} has no cable to a switch", self.port_name(given)),
+        };
+        let old = self.fabric.vlans(port);
+        let vlans = (native.is_some() || tagged.is_some()).then(|| Vlans {
+            native: native.or(old.native).filter(|&vlan| vlan != 0),
+            tagged: tagged.map_or(old.tagged, |list| {
+                (list != [ALL_VLANS]).then(|| list.into_iter().filter(|&it| it != 0).collect())
+            }),
+        });
+        self.cx.cluster.fabric.set_switch_port(port, mtu, vlans)?;
+        self.cx.lasting_changes += 1;
+        Ok(json!({}))
     }
 
     fn set_guid(&mut self, name: &str, guid: Guid, port: Option<u8>) -> Outcome {

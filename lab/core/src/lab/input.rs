@@ -2,7 +2,7 @@
 
 use device_model::intercept::Disturbance;
 use device_model::{Card, Dma, Region};
-use fabric_sim::PortId;
+use fabric_sim::{NodeId, PortId};
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::packet::View;
 use ib_protocol::{Diagnosis, Packet, Qpn, Time};
@@ -40,6 +40,8 @@ pub enum Input<'a> {
     InGuest(CardId, GuestId),
     /// A packet appears at a card's port.
     Packet(CardId, u8, &'a Packet),
+    /// A frame with no FCS comes in at one of the CAs that lead [outside](crate::Cluster::outside).
+    Frame(NodeId, &'a [u8]),
     /// A program on the host sends a MAD from a port with no card.
     Mad(PortId, &'a Mad, Address),
     /// Whether such a program takes the MADs that reach a port.
@@ -140,6 +142,7 @@ impl Lab {
             Input::Packet(card, port, packet) => {
                 cx.cluster.change(card, |card, now| card.handle_packet(port, packet, now));
             }
+            Input::Frame(node, bytes) => self.let_in(node, bytes)?,
             Input::Mad(port, mad, to) => {
                 self.show_mad(Seen::Leaving(port), mad, &to);
                 self.cx.cluster.fabric.send_mad(port, mad, to, now)?;

@@ -9,13 +9,14 @@ mod timed;
 mod traffic;
 mod virtual_time;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use device_model::{Burst, Dma};
-use fabric_sim::PortId;
-use ib_protocol::Time;
+use fabric_sim::{NodeId, PortId};
+use ib_protocol::link::LinkLayer;
 use ib_protocol::mad::{Address, Mad};
+use ib_protocol::{Packet, Time};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -31,7 +32,7 @@ use crate::timed::Timed;
 use crate::training::LinkTrainer;
 use crate::{CardId, Cluster, Event, GuestId, Interrupt, LabError, LabOptions};
 
-type Tap = Box<dyn FnMut(Time, &[u8]) + Send>;
+type Tap = Box<dyn FnMut(Time, LinkLayer, &[u8]) + Send>;
 
 /// Cards and a fabric under one clock.
 ///
@@ -47,6 +48,8 @@ pub struct Lab {
     rng: ChaCha8Rng,
     log: Log,
     mads: VecDeque<(PortId, Mad, Address)>,
+    /// Those that leave the lab, by the CA that leads there.
+    frames: BTreeMap<NodeId, VecDeque<Packet>>,
     diverted: VecDeque<Held>,
     tap: Option<Tap>,
     journal: Option<Box<Journal>>,
@@ -90,6 +93,7 @@ impl Lab {
             rng,
             log,
             mads,
+            frames: BTreeMap::new(),
             diverted,
             tap,
             journal,
@@ -102,9 +106,9 @@ impl Lab {
         })
     }
 
-    /// Shows `tap` each packet once, LRH to VCRC: as it leaves a card, or as it enters one if the
-    /// fabric made it. It sees packets as they were before any fault.
-    pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
+    /// Shows `tap` each packet once, with its CRCs: as it leaves a card or comes from outside, or as it
+    /// enters a card if the fabric made it. It sees packets as they were before any fault.
+    pub fn set_tap(&mut self, tap: impl FnMut(Time, LinkLayer, &[u8]) + Send + 'static) {
         self.tap = Some(Box::new(tap));
         self.is_tapped = true;
     }
@@ -138,6 +142,11 @@ impl Lab {
     /// Takes the next MAD that reached a port that is [listened to](Input::Listen).
     pub fn poll_mad(&mut self) -> Option<(PortId, Mad, Address)> {
         self.mads.pop_front()
+    }
+
+    /// Takes the next frame that has reached one of the CAs that lead [outside](Cluster::outside).
+    pub fn poll_frame(&mut self, node: NodeId) -> Option<Packet> {
+        self.frames.get_mut(&node)?.pop_front()
     }
 
     /// Takes the next thing that is [diverted](Input::Divert). It waits for [`Input::Verdict`].

@@ -2,6 +2,7 @@
 //! grows, and the fabric says when a packet arrives.
 
 use fabric_sim::{NodeId, PortId};
+use ib_protocol::ethernet::PortEvent;
 use ib_protocol::mad::Counter;
 use ib_protocol::{Packet, Time};
 
@@ -71,7 +72,10 @@ impl Lab {
         let link = cluster.card(id).port(port).and_then(|port| port.link());
         if !timed.outlets[id.index()].push((port, link), packet, is_fetched, cluster.now) {
             let node = cluster.node(id);
-            cluster.change_agent(node, |it| it.port_mut(port).count(Counter::PortXmitDiscards));
+            cluster.change_agent(node, |it| {
+                it.port_mut(port).count(Counter::PortXmitDiscards);
+                it.port_mut(port).count_event(PortEvent::SendDiscard);
+            });
         }
     }
 

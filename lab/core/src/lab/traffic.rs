@@ -6,11 +6,14 @@
 use device_model::intercept::Activity;
 use device_model::{Card, Output};
 use fabric_sim::{NodeId, PortId};
+use ib_protocol::link::LinkLayer;
 use ib_protocol::mad::{Address, Mad};
 use ib_protocol::{Diagnosis, Packet, Time};
 
 use super::Lab;
 use super::journal::Aspect;
+use crate::args::ControlError;
+use crate::args::error::refuse;
 use crate::event::record::Seen;
 use crate::fault::Context;
 use crate::hold::{Held, mad_of};
@@ -19,6 +22,8 @@ use crate::{CardId, Interrupt, Topic};
 
 /// MADs that nobody polls are dropped past this many.
 const MAX_MADS: usize = 65_536;
+/// The same for the frames that leave the lab at one port.
+const MAX_FRAMES: usize = 4096;
 /// Bounds one call's work when faults repeat faster than the lab is given time.
 const MAX_TASKS_AT_ONCE: usize = 1024;
 /// So much of a packet that arrives is in a recording's digest: a MAD with all its headers.
@@ -128,7 +133,7 @@ impl Lab {
 
     #[inline(never)]
     fn run_fabric(&mut self) {
-        use fabric_sim::Output::{Activity, Deliver, Diagnosis, Link, Mad, Ready};
+        use fabric_sim::Output::{Activity, Deliver, Diagnosis, Frame, Link, Mad, Ready};
         while let Some(output) = self.cx.cluster.fabric.poll(self.cx.cluster.now) {
             match output {
                 Deliver { node, port, packet } if self.is_timed() => {
@@ -146,12 +151,50 @@ impl Lab {
                     self.show_mad(Seen::Entering(port), &mad, &from);
                     self.mads.push_back((port, *mad, *from));
                 }
+                Frame { node, packet } => self.let_out(node, packet),
                 Diagnosis(diagnosis) => self.log_diagnosis(None, diagnosis),
                 Activity(activity) => self.follow_fabric(activity),
                 _ => {}
             }
             self.collect_changed();
         }
+    }
+
+    /// Outside, a frame has no FCS, so a damaged one must end here.
+    fn let_out(&mut self, node: NodeId, mut packet: Packet) {
+        if let Some(tape) = &self.tape {
+            tape.observe(Aspect::Packets, word_of(node.port(0)), packet.contents());
+        }
+        let frames = self.frames.entry(node).or_default();
+        if frames.len() < MAX_FRAMES && packet.check_crcs().is_ok() {
+            packet.seal();
+            frames.push_back(packet);
+        }
+    }
+
+    pub(super) fn let_in(&mut self, node: NodeId, bytes: &[u8]) -> Result<(), ControlError> {
+        if !self.outside().contains(&node) {
+            refuse!("node number {} does not lead outside", node.0);
+        }
+        let mut packet = match Packet::from_frame(bytes) {
+            Ok(packet) => packet,
+            Err(why) => {
+                let message = format!(
+                    "{} dropped a frame of {} bytes: {why}",
+                    self.node_name(node),
+                    bytes.len()
+                );
+                self.log_diagnosis(
+                    None,
+                    Diagnosis::new(fabric_sim::codes::PACKET_DISCARDED, message),
+                );
+                return Ok(());
+            }
+        };
+        if self.watches_packets() {
+            self.watch_packet(Seen::Leaving(self.main_port(node)), &mut packet);
+        }
+        Ok(self.cx.cluster.fabric.send_from_outside(node, packet, self.cx.cluster.now)?)
     }
 
     fn follow_fabric(&mut self, activity: fabric_sim::intercept::Activity) {
@@ -232,9 +275,10 @@ impl Lab {
         } else if self.cx.events.wants(Topic::Packet) {
             self.cx.events.log_packet(&self.cx.cluster, seen, packet);
         }
+        let layer = if packet.is_frame() { LinkLayer::Ethernet } else { LinkLayer::InfiniBand };
         let bytes = packet.seal();
         if let Some(tap) = &mut self.tap {
-            tap(self.cx.cluster.now, bytes);
+            tap(self.cx.cluster.now, layer, bytes);
         }
     }
 

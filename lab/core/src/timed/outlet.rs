@@ -47,7 +47,7 @@ impl Outlet {
         is_fetched: bool,
         now: Time,
     ) -> bool {
-        let (vl, bytes) = (packet.lrh().vl(), packet.wire_len());
+        let (vl, bytes) = (packet.lane(), packet.wire_len());
         let wait = if is_fetched { self.fetch_nanos(bytes) * u64::from(self.slowdown) } else { 0 };
         let mbps = u64::from(link.map_or(0, |link| link.data_mbps()));
         let in_fetch = self.fetch_nanos(Packet::MAX_LEN) * mbps / 8000;

@@ -18,6 +18,11 @@ pub struct TimingSettings {
     fetch_ns: Option<u32>,
     messages_per_s: Option<u32>,
     pcie_mbps: Option<u32>,
+    pfc: Option<u8>,
+    watchdog_us: Option<u32>,
+    ecn_min_bytes: Option<u32>,
+    ecn_max_bytes: Option<u32>,
+    ecn_percent: Option<u32>,
 }
 
 impl TimingSettings {
@@ -30,6 +35,11 @@ impl TimingSettings {
         "fetch_ns",
         "messages_per_s",
         "pcie_mbps",
+        "pfc",
+        "watchdog_us",
+        "ecn_min_bytes",
+        "ecn_max_bytes",
+        "ecn_percent",
     ];
 
     /// Reads words such as `cable_m=30`.
@@ -69,6 +79,11 @@ impl FromArgument for TimingSettings {
                 rate => rate.between(CardTiming::MIN_MESSAGES_PER_S, 1_000_000_000)?,
             },
             pcie_mbps: given.at("pcie_mbps").between(0, 10_000_000)?,
+            pfc: given.at("pfc").between(0, u8::MAX)?,
+            watchdog_us: given.at("watchdog_us").between(0, 60_000_000)?,
+            ecn_min_bytes: given.at("ecn_min_bytes").between(0, 1 << 30)?,
+            ecn_max_bytes: given.at("ecn_max_bytes").between(0, 1 << 30)?,
+            ecn_percent: given.at("ecn_percent").between(0, 100)?,
         })
     }
 }
@@ -98,5 +113,10 @@ impl LabOptions {
         timing.cable_metres = settings.cable_m.unwrap_or(timing.cable_metres);
         timing.switch_nanos = settings.switch_ns.unwrap_or(timing.switch_nanos);
         timing.buffer_bytes = settings.buffer_bytes.unwrap_or(timing.buffer_bytes);
+        timing.pfc = settings.pfc.unwrap_or(timing.pfc);
+        timing.watchdog_micros = settings.watchdog_us.unwrap_or(timing.watchdog_micros);
+        timing.ecn.min_bytes = settings.ecn_min_bytes.unwrap_or(timing.ecn.min_bytes);
+        timing.ecn.max_bytes = settings.ecn_max_bytes.unwrap_or(timing.ecn.max_bytes);
+        timing.ecn.percent = settings.ecn_percent.unwrap_or(timing.ecn.percent);
     }
 }

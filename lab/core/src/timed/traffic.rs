@@ -135,7 +135,7 @@ impl Request {
 
 impl Cluster {
     fn active_port(&self, node: fabric_sim::NodeId) -> Option<PortId> {
-        self.ports_of(node).find(|&port| self.port(port).is_some_and(|it| it.is_active()))
+        self.ports_of(node).find(|&port| self.port(port).is_some_and(|it| it.is_up()))
     }
 
     /// The first active port of each CA in a host list, or with none, of each host that has one.

@@ -26,7 +26,15 @@ impl Path {
 
     fn encode(&self) -> context::Path {
         let path = context::Path::default().with_schedule(DEFAULT_SCHEDULE);
-        path.with_route(self.route()).with_second_port(self.port == 2).with_sl(self.sl)
+        path.with_route(self.route())
+            .with_second_port(self.port == 2)
+            .with_sl(self.sl_code())
+            .with_mac(self.mac.unwrap_or_default())
+    }
+
+    /// A priority takes the top three of its four bits.
+    pub(super) fn sl_code(&self) -> u8 {
+        self.sl << u8::from(self.mac.is_some())
     }
 
     fn decode(path: &context::Path) -> Self {

@@ -4,6 +4,7 @@ mod attributes;
 pub(crate) mod command;
 pub(crate) mod cq;
 pub(crate) mod eq;
+pub(crate) mod frames;
 mod icm;
 pub(crate) mod mad;
 pub(crate) mod memory;

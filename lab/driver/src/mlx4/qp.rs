@@ -18,6 +18,7 @@ const DATAGRAM_OVERHEAD: u32 = 4;
 /// The headers of a large send.
 const LARGE_SEND_OVERHEAD: u32 = 8;
 
+const RAW_MTU: u8 = 7;
 const LOG_DATAGRAM_BYTES: u8 = 12;
 
 /// A send queue and a receive queue, placed as the card expects: the larger stride first.
@@ -27,7 +28,7 @@ pub(crate) fn work_queues(
     mut receives: WorkQueue,
 ) -> Result<(WorkQueue, WorkQueue)> {
     let overhead = match settings.service {
-        Service::Ud => DATAGRAM_OVERHEAD + LARGE_SEND_OVERHEAD,
+        Service::Ud | Service::FrameSender => DATAGRAM_OVERHEAD + LARGE_SEND_OVERHEAD,
         _ => CONNECTED_OVERHEAD,
     };
     // Each 64 bytes of a WQE hold 60 of inline data.
@@ -48,7 +49,9 @@ fn service_code(service: Service) -> Result<context::Service> {
         Service::Ud => context::Service::UD,
         Service::Xrc => context::Service::XRC,
         Service::Rd => context::Service::RD,
-        Service::Management => context::Service::MLX,
+        Service::Management | Service::FrameSender | Service::FrameReceiver => {
+            context::Service::MLX
+        }
         Service::DcInitiator | Service::DcTarget => return Err(Error::Invalid("mlx4 has no DC")),
     })
 }
@@ -116,6 +119,7 @@ fn opcode(from: QpState, to: QpState) -> Option<Opcode> {
 fn usual_context(qp: &QueuePair, number: Qpn) -> QpContext {
     QpContext::default()
         .with_qpn(number)
+        .with_udp_source((number.0 & 0xffff) as u16)
         .with_pd(qp.pd.0)
         .with_uar(UAR)
         .with_log_sq_size(qp.sends.log_size)
@@ -150,6 +154,9 @@ impl Host<'_> {
             Service::Ud | Service::Management => context
                 .with_mtu(Mtu::B4096.code())
                 .with_log_message(caps.log_gso().max(LOG_DATAGRAM_BYTES)),
+            Service::FrameSender | Service::FrameReceiver => {
+                context.with_mtu(RAW_MTU).with_log_message(caps.log_message()).with_keeps_tag(true)
+            }
             _ => context.with_log_message(caps.log_message()),
         };
         given.encode(context, state.port)

@@ -57,8 +57,11 @@ pub(crate) fn write(host: &mut Host<'_>, qp: Qp, work: &Work) -> Result<Wqe> {
     let pd = host.queue_pair(qp)?.pd;
     write_with(host, qp, work, |wqe| {
         if let Some(Destination { path, qp, qkey, .. }) = work.destination {
-            let datagram =
-                Datagram::default().with_route(path.route()).with_sl(path.sl).with_port(path.port);
+            let datagram = Datagram::default()
+                .with_route(path.route())
+                .with_sl(path.sl_code())
+                .with_port(path.port);
+            let datagram = datagram.with_mac(path.mac.unwrap_or_default());
             wqe.put(&datagram.with_dest_qp(qp).with_qkey(qkey).with_pd(pd.0).0)?;
         }
         let opcode = lay_out(&work.request, wqe)?;

@@ -119,7 +119,7 @@ pub(super) fn create(host: &mut Host<'_>, opcode: Opcode, mailbox: &[u8]) -> Res
 }
 
 /// The context at this offset of a query's whole output.
-pub(super) fn query_at<T: Layout>(
+pub(crate) fn query_at<T: Layout>(
     host: &mut Host<'_>,
     command: Command<'_>,
     at: usize,

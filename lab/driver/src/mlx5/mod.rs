@@ -3,6 +3,7 @@
 pub(crate) mod command;
 pub(crate) mod cq;
 pub(crate) mod eq;
+pub(crate) mod frames;
 pub(crate) mod mad;
 pub(crate) mod memory;
 pub(crate) mod multicast;
@@ -38,6 +39,7 @@ pub(crate) struct State {
     counter_set: u8,
     /// Every XRC QP names a domain, even one that only sends.
     spare_domain: u32,
+    transport_domain: Option<u32>,
     is_virtual_function: bool,
     second_buffer: bool,
     attachments: BTreeSet<(Gid, Qpn)>,

@@ -47,6 +47,9 @@ pub(crate) fn create(host: &mut Host<'_>, qp: &QueuePair, special: Option<Specia
         (Service::Xrc, _) => context::Service::XRC,
         (Service::DcInitiator, _) => context::Service::DCI,
         (Service::DcTarget, _) => return create_target(host, qp),
+        (Service::FrameSender | Service::FrameReceiver, _) => {
+            return super::frames::create_queue(host, qp);
+        }
         (Service::Rd, _) => return Err(Error::Invalid("mlx5 has no RD")),
     };
     let receives = match settings.srq {
@@ -100,10 +103,13 @@ fn create_target(host: &mut Host<'_>, qp: &QueuePair) -> Result<Qpn> {
 }
 
 pub(crate) fn destroy(host: &mut Host<'_>, number: Qpn, service: Service) -> Result<()> {
-    host.run(
-        if service == Service::DcTarget { Opcode::DESTROY_DCT } else { Opcode::DESTROY_QP },
-        number.0,
-    )
+    let opcode = match service {
+        Service::DcTarget => Opcode::DESTROY_DCT,
+        Service::FrameSender => Opcode::DESTROY_SQ,
+        Service::FrameReceiver => Opcode::DESTROY_RQ,
+        _ => Opcode::DESTROY_QP,
+    };
+    host.run(opcode, number.0)
 }
 
 fn is_target(host: &mut Host<'_>, qp: Qp) -> Result<bool> {
@@ -160,13 +166,22 @@ pub(crate) fn modify(
     )
 }
 
+/// Switches spread connections over their paths by it.
+pub(super) fn udp_source(peer: Qpn) -> u16 {
+    0xc000 | (peer.0 & 0x3fff) as u16
+}
+
 fn encode(given: &QpAttributes) -> Result<QpContext> {
     let log_reads = |count: Option<u32>| log_size(count.unwrap_or(1), 7);
     let path = |path: Path| {
-        context::Path::default()
-            .with_port(path.port)
-            .with_dlid(path.dlid)
-            .with_sl(path.sl)
+        let link = match path.mac {
+            Some(mac) => context::Path::default()
+                .with_mac(mac)
+                .with_priority(path.sl)
+                .with_udp_source(udp_source(given.remote_qp.unwrap_or_default())),
+            None => context::Path::default().with_dlid(path.dlid).with_sl(path.sl),
+        };
+        link.with_port(path.port)
             .with_path_bits(path.path_bits)
             .with_static_rate(static_rate_code(path.rate))
             .with_global(path.dgid.is_some())

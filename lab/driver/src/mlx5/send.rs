@@ -5,7 +5,8 @@ use device_model::mlx4::abi::wqe::SendOpcode as SharedOpcode;
 use device_model::mlx5::abi::context::{ANY_QP, KeyContext};
 use device_model::mlx5::abi::register::uar;
 use device_model::mlx5::abi::wqe::{
-    AddressVector, BLOCK, Control, Fence, KeyFields, Offloads, Piece, SendOpcode, Umr, XrcTarget,
+    AddressVector, BLOCK, Control, EthernetSegment, Fence, KeyFields, Offloads, Piece, SendOpcode,
+    Umr, XrcTarget,
 };
 use ib_protocol::Qpn;
 use ib_protocol::layout::Layout;
@@ -32,12 +33,16 @@ pub(super) fn piece(slice: Slice) -> Piece {
 }
 
 fn address_vector(Destination { path, qp, qkey, dc_key }: Destination) -> AddressVector {
-    AddressVector::default()
-        .with_dc_key(dc_key | u64::from(qkey) << 32)
+    let link = match path.mac {
+        Some(mac) => AddressVector::default()
+            .with_mac(mac)
+            .with_priority(path.sl)
+            .with_udp_source(super::qp::udp_source(qp)),
+        None => AddressVector::default().with_dlid(path.dlid).with_sl(path.sl),
+    };
+    link.with_dc_key(dc_key | u64::from(qkey) << 32)
         .with_is_long(true)
         .with_dest_qp(qp)
-        .with_dlid(path.dlid)
-        .with_sl(path.sl)
         .with_path_bits(path.path_bits)
         .with_static_rate(device_model::connectx::static_rate_code(path.rate))
         .with_global(path.dgid.is_some())
@@ -108,7 +113,15 @@ fn lay_out(work: &Work, service: Service, offloads: bool, wqe: &mut Wqe) -> Resu
     if service == Service::Xrc && opcode != SendOpcode::NOP {
         wqe.put(&XrcTarget::default().with_srq(work.remote_srq).0)?;
     }
-    if let Some(destination) = work.destination {
+    if service == Service::FrameSender {
+        let checksums = work.flags.contains(Flags::CHECKSUMS);
+        let segment = EthernetSegment::default()
+            .with_ip_checksum(checksums)
+            .with_transport_checksum(checksums)
+            .with_segment_bytes(segment_bytes)
+            .with_header_bytes(headers.len().try_into().unwrap_or(u16::MAX));
+        wqe.put(&[&segment.0[..EthernetSegment::SIZE - 2], headers].concat())?;
+    } else if let Some(destination) = work.destination {
         wqe.put(&address_vector(destination).0)?;
         if offloads {
             let checksums = work.flags.contains(Flags::CHECKSUMS);

@@ -41,6 +41,13 @@ const fn driver(family: Family) -> &'static [Needed] {
     }
 }
 
+const fn ethernet_driver(family: Family) -> &'static Needed {
+    match family {
+        Family::Mlx4 => &("MLX4_EN", Some("mlx4_en")),
+        Family::Mlx5 => &("MLX5_CORE_EN", None),
+    }
+}
+
 /// Without these a guest runs, but some of the kit's tools do not.
 const USEFUL: &[(Needed, &str)] = &[
     (("PCI_MSI", None), "MSI-X interrupts"),
@@ -74,6 +81,18 @@ impl<'a> Config<'a> {
             .chain(drivers)
             .chain(entry_point)
             .filter_map(|n| self.lacks(*n, has_module))
+            .collect()
+    }
+
+    /// The same for cards that have Ethernet ports.
+    pub fn missing_for_ethernet(
+        &self,
+        families: &BTreeSet<Family>,
+        has_module: &dyn Fn(&str) -> bool,
+    ) -> Vec<String> {
+        families
+            .iter()
+            .filter_map(|&family| self.lacks(*ethernet_driver(family), has_module))
             .collect()
     }
 

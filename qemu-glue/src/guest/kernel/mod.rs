@@ -64,8 +64,13 @@ impl Kernel {
             .or_else(|| image.embedded_config(kit));
         let warnings = match config.as_deref().map(Config::parse) {
             Some(config) => {
-                let missing =
+                let mut missing =
                     config.missing(image.is_elf(), &options.families, &|name| modules.has(name));
+                if options.has_ethernet {
+                    missing.extend(
+                        config.missing_for_ethernet(&options.families, &|name| modules.has(name)),
+                    );
+                }
                 if !missing.is_empty() {
                     return Err(GuestError::KernelOptions { kernel: given, missing });
                 }

@@ -107,7 +107,7 @@ impl Faulty {
         let server = Server::new(&mut hosts, std::array::from_fn(|at| objects.ends[at].qp.number))?;
         let (tamper, grants) = (Tamper::new(hosts.on(CLIENT).ram()), server.grants.clone());
         hosts.bed.lab().set_memory(CLIENT, Box::new(tamper.clone()));
-        hosts.bed.lab().set_tap(move |_, bytes| {
+        hosts.bed.lab().set_tap(move |_, _, bytes| {
             let packet = Packet::from_wire(bytes).expect("a card sends whole packets");
             packet.parse().iter().for_each(|view| grants.model().observe(view));
         });

@@ -59,6 +59,7 @@ pub(super) enum Stored<'a> {
     InGuest(u32, u32),
     TellsOwners(u32, bool),
     Owner(u32, u32, &'a str),
+    Frame(u32, #[serde(borrow)] Bytes<'a>),
 }
 
 /// What follows an input. A question's number counts from 0 in each entry.
@@ -229,6 +230,7 @@ impl fmt::Display for Stored<'_> {
             Self::Write(_, region, offset, _) => {
                 write!(f, "a write to {} at {offset:#x}", name(region))
             }
+            Self::Frame(..) => f.write_str("a frame from outside"),
             Self::Reset(_) => f.write_str("a reset"),
             Self::Mad(..) | Self::Decline(..) => f.write_str("a MAD of a program on the host"),
             Self::Control(json) | Self::Inject { json, .. } => f.write_str(json),
@@ -291,6 +293,7 @@ mod tests {
             (InGuest(1, 2), &[1, 2]),
             (TellsOwners(2, true), &[2, 1]),
             (Owner(1, 2, "a"), &[1, 2, 1, b'a']),
+            (Frame(1, bytes), &[1, 1, 9]),
         ]);
     }
 

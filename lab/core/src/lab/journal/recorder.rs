@@ -80,6 +80,10 @@ impl Recorder {
             Input::DelegateMsixMasking(card) => Stored::DelegateMsixMasking(card.0),
             Input::PreferDoorbells(card) => Stored::PreferDoorbells(card.0),
             Input::GateLinks(card, _) => Stored::GateLinks(card.0),
+            Input::Frame(node, bytes) => Stored::Frame(node.0, Bytes(bytes)),
+            Input::Packet(_, _, packet) if packet.is_frame() => {
+                return Err(Unrecordable("a frame that crosses no cable"));
+            }
             Input::Packet(card, port, packet) => {
                 sealed = packet.clone();
                 Stored::Packet(card.0, port, Bytes(sealed.seal()))

@@ -17,7 +17,7 @@ use super::tape::{Aspect, Digests, Tape};
 use crate::control::Checks;
 use crate::fault::{FaultId, PacketFilter};
 use crate::lab::Tap;
-use crate::{CardId, GuestId, Input, Lab, LabError, PortId, Topic};
+use crate::{CardId, GuestId, Input, Lab, LabError, LinkLayer, NodeId, PortId, Topic};
 
 /// The log and the events keep copies of a message, so a longer one is cut.
 const MAX_MESSAGE: usize = 4096;
@@ -25,7 +25,7 @@ const MAX_MESSAGE: usize = 4096;
 /// A running lab sets its clock after each run of its links, so it never needs more than two.
 const MAX_LINK_RUNS: usize = 256;
 
-type Packets = mpsc::Receiver<(Time, Vec<u8>)>;
+type Packets = mpsc::Receiver<(Time, LinkLayer, Vec<u8>)>;
 
 /// Why a replay cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -71,9 +71,9 @@ impl Replay {
     }
 
     /// As [`Lab::set_tap`]. It also sees the packets that went in bursts.
-    pub fn set_tap(&mut self, tap: impl FnMut(Time, &[u8]) + Send + 'static) {
+    pub fn set_tap(&mut self, tap: impl FnMut(Time, LinkLayer, &[u8]) + Send + 'static) {
         let (sender, receiver) = mpsc::channel();
-        self.lab.set_tap(move |now, packet| _ = sender.send((now, packet.to_vec())));
+        self.lab.set_tap(move |now, layer, packet| _ = sender.send((now, layer, packet.to_vec())));
         self.tap = Some((receiver, Box::new(tap)));
     }
 
@@ -131,13 +131,14 @@ impl Replay {
         self.apply(&entry.stored).map_err(|cause| self.reader.damage(cause))?;
         // Nobody takes them, and a lab keeps only so many.
         self.lab.mads.clear();
+        self.lab.frames.clear();
         if entry.is_unfinished {
             return Ok(Some(Ending::Panicked));
         } else if !self.has_stopped() {
             self.check(&entry.stored)?;
         }
         if let Some((packets, tap)) = &mut self.tap {
-            packets.try_iter().for_each(|(now, packet)| tap(now, &packet));
+            packets.try_iter().for_each(|(now, layer, packet)| tap(now, layer, &packet));
         }
         Ok(None)
     }
@@ -228,6 +229,7 @@ impl Replay {
                 packet = Packet::from_wire(bytes).map_err(|error| error.to_string())?;
                 Input::Packet(card(index)?, port, &packet)
             }
+            Stored::Frame(node, Bytes(bytes)) => Input::Frame(NodeId(node), bytes),
             Stored::Mad(at, bytes, to) => {
                 mad = mad_of(bytes)?;
                 Input::Mad(port(at)?, &mad, to.into())
