@@ -50,13 +50,19 @@ pub(super) fn route(
         let name = |index: usize| snapshot.switch_name(members[index]);
         fallback = fallback.or(engine.fallback.map(|why| why.explain(name)));
         for number in 0..members.len() {
-            let mut targets = Vec::new();
+            let (mut targets, mut keys) = (Vec::new(), Vec::new());
             for (port, host) in hosts(links, members[engine.order[number]]) {
                 let starts = snapshot.hosts[host].columns.clone().map(|it| it * links.switches);
-                targets.extend(starts.enumerate().map(|(path, key)| Target { key, port, path }));
+                targets.extend((0..starts.len()).map(|path| Target { port, path }));
+                keys.extend(starts);
             }
             if !targets.is_empty() {
-                engine.route(number, &[], &targets, |at, key, port| set(key + members[at], port));
+                engine.route(number, 0, &targets, |at, place, ports| {
+                    keys[place..]
+                        .iter()
+                        .zip(ports)
+                        .for_each(|(key, &port)| set(key + members[at], port));
+                });
             }
         }
     }

@@ -48,7 +48,7 @@ impl FatTree {
         &mut self,
         paths: &Paths,
         loads: &mut Tally,
-        own: &[usize],
+        own: usize,
         targets: &[Target],
         mut set: impl FnMut(usize, usize, u8),
     ) {
@@ -56,15 +56,15 @@ impl FatTree {
         let others = |count: usize| (0..count).filter(|&at| at != paths.destination);
         let port = |edge: Option<&Edge>| edge.map_or(NO_PORT, |edge| edge.port);
         for at in others(self.exits.len()) {
-            own.iter().for_each(|&key| set(at, key, port(self.exits[at].first())));
+            (0..own).for_each(|place| set(at, place, port(self.exits[at].first())));
         }
         // Most traffic goes to ports' first LIDs, so those are spread out among themselves.
-        let mut targets = targets.to_vec();
-        targets.sort_by_key(|target| target.path);
+        let mut targets = Vec::from_iter((own..).zip(targets));
+        targets.sort_by_key(|(_, target)| target.path);
         // The LIDs that are left over get no way, as each would double up with another's.
         let links = paths.ups[paths.destination].len().clamp(1, targets.len().max(1));
         let with_ways = targets.len() / links * links;
-        for (index, target) in targets.into_iter().enumerate() {
+        for (index, (place, target)) in targets.into_iter().enumerate() {
             self.chosen.fill(None);
             if index < with_ways {
                 let way = self.choose_way_down(paths, target.path);
@@ -73,7 +73,7 @@ impl FatTree {
             let spread = (index >= with_ways).then_some(paths.destination + index);
             self.finish_routes(paths, loads, spread);
             for at in others(self.exits.len()) {
-                set(at, target.key, port(self.chosen[at].as_ref().or(self.exits[at].first())));
+                set(at, place, port(self.chosen[at].as_ref().or(self.exits[at].first())));
             }
         }
     }

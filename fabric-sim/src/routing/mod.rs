@@ -46,8 +46,6 @@ pub(crate) struct Vertex {
 /// One LID of an end node.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
-    /// What the caller knows it by.
-    pub key: usize,
     /// The port of its switch that leads there.
     pub port: u8,
     /// Which of its port's LIDs it is.
@@ -65,6 +63,11 @@ impl Tally {
         let ports = edges.iter().flatten().map(|edge| edge.port.max(edge.back));
         let stride = usize::from(ports.max().unwrap_or(0)) + 1;
         Self { counts: vec![0; edges.len() * stride], stride }
+    }
+
+    #[inline]
+    fn of(&mut self, switch: usize) -> &mut [u32] {
+        &mut self.counts[switch * self.stride..][..self.stride]
     }
 
     #[inline]
@@ -115,50 +118,51 @@ impl Engine {
         Self { order, towards_root, fallback, paths, tree, loads: Tally::new(&edges) }
     }
 
-    /// Routes to the switch with this number: to its `own` LIDs, and to its end nodes' `targets`.
-    /// `set` gets a switch's index, a LID's key and the port. Call it for each number in turn.
+    /// Routes to the switch with this number: to so many LIDs of its `own`, and to its end nodes'
+    /// `targets`. `set` gets a switch's index, the place of a LID among all those, and the ports
+    /// from that LID on. Call it for each number in turn.
     #[inline]
     pub fn route(
         &mut self,
         destination: usize,
-        own: &[usize],
+        own: usize,
         targets: &[Target],
-        mut set: impl FnMut(usize, usize, u8),
+        mut set: impl FnMut(usize, usize, &[u8]),
     ) {
         let Self { order, paths, loads, tree, .. } = self;
-        own.iter().for_each(|&key| set(order[destination], key, 0));
-        targets.iter().for_each(|target| set(order[destination], target.key, target.port));
+        let mut row = vec![0; own];
+        row.extend(targets.iter().map(|target| target.port));
+        set(order[destination], 0, &row);
         paths.measure(destination);
         if let Some(tree) = tree {
-            return tree
-                .route(paths, loads, own, targets, |at, key, port| set(order[at], key, port));
+            return tree.route(paths, loads, own, targets, |at, place, port| {
+                set(order[at], place, &[port])
+            });
         }
-        let mut exits = Vec::new();
+        let mut found = [NO_PORT; 256];
         for (at, &index) in order.iter().enumerate().filter(|&(at, _)| at != destination) {
-            let mut ports = paths.exits(at).map(|edge| edge.port);
-            exits.clear();
-            exits.extend(ports.next());
-            if exits.is_empty() {
-                let keys = own.iter().copied().chain(targets.iter().map(|target| target.key));
-                keys.for_each(|key| set(index, key, NO_PORT));
-                continue;
-            } else if !targets.is_empty() {
-                ports.for_each(|port| exits.push(port));
-            }
+            let most = if targets.is_empty() { 1 } else { found.len() };
+            let exits = paths.list_exits(at, &mut found[..most]);
+            let loads = loads.of(at);
             if exits.len() > 1 {
                 // If all switches broke ties alike, each would use one of its ports for all the
                 // LIDs that the level below sends to it.
-                let turn = scramble(at, destination) % exits.len();
-                exits.rotate_left(turn);
-                exits.sort_by_key(|&port| *loads.at(at, port));
-            }
-            own.iter().for_each(|&key| set(index, key, exits[0]));
-            for round in targets.chunks(exits.len()) {
-                for (target, &port) in round.iter().zip(&exits) {
-                    set(index, target.key, port);
-                    *loads.at(at, port) += 1;
+                exits.rotate_left(scramble(at, destination) % exits.len());
+                if !exits.is_sorted_by_key(|&port| loads[usize::from(port)]) {
+                    exits.sort_by_key(|&port| loads[usize::from(port)]);
                 }
+                row[..own].fill(exits[0]);
+                for round in row[own..].chunks_mut(exits.len()) {
+                    round.copy_from_slice(&exits[..round.len()]);
+                    round.iter().for_each(|&port| loads[usize::from(port)] += 1);
+                }
+            } else if let [only] = *exits {
+                row.fill(only);
+                loads[usize::from(only)] += u32::try_from(targets.len()).unwrap_or(0);
+            } else {
+                row.fill(NO_PORT);
             }
+            set(index, 0, &row);
         }
     }
 }

@@ -79,6 +79,14 @@ impl Paths {
         })
     }
 
+    /// The ports of those, as far as there is room for them.
+    #[inline]
+    pub fn list_exits<'a>(&self, at: usize, room: &'a mut [u8]) -> &'a mut [u8] {
+        let count =
+            room.iter_mut().zip(self.exits(at)).map(|(port, edge)| *port = edge.port).count();
+        &mut room[..count]
+    }
+
     #[inline]
     pub(super) fn reaches(&self, at: usize) -> bool {
         self.hops[at] != UNREACHED

@@ -3,7 +3,7 @@
 use ib_protocol::Lid;
 
 use crate::Routing;
-use crate::network::NO_PORT;
+use crate::network::{LINEAR_BLOCK, NO_PORT};
 use crate::routing::{Edge, Engine, Target, Vertex};
 use crate::subnet::Subnet;
 
@@ -43,7 +43,7 @@ impl Router {
         for (&index, &towards_root) in engine.order.iter().zip(&engine.towards_root) {
             let tables = &mut subnet.tables[stations[index]];
             tables.set_top(top);
-            unused.iter().for_each(|&lid| tables.set_route(lid, NO_PORT));
+            unused.iter().for_each(|&lid| tables.set_routes(lid.into(), &[NO_PORT]));
             tables.towards_root = towards_root;
         }
         let ports: usize = stations.iter().map(|&at| subnet.stations[at].ports.len()).sum();
@@ -65,23 +65,28 @@ impl Router {
         end == self.stations.len()
     }
 
-    #[allow(clippy::cast_possible_truncation, reason = "each key is a LID")]
     fn route_to(&mut self, destination: usize, subnet: &mut Subnet) {
         let home = &subnet.stations[self.stations[self.engine.order[destination]]];
-        let mut targets = Vec::new();
+        let (mut lids, mut targets) = (Vec::from_iter(home.lids().map(usize::from)), Vec::new());
+        let own = lids.len();
         for (port, state) in home.numbered_ports() {
             let peer = state.peer.map(|peer| &subnet.stations[peer.station]);
-            let lids = peer.filter(|peer| !peer.is_switch()).map_or(0..0, |peer| peer.lids());
-            targets.extend(lids.enumerate().map(|(path, lid)| Target {
-                key: lid.into(),
-                port,
-                path,
-            }));
+            let theirs = peer.filter(|peer| !peer.is_switch()).map_or(0..0, |peer| peer.lids());
+            targets.extend((0..theirs.len()).map(|path| Target { port, path }));
+            lids.extend(theirs.map(usize::from));
         }
-        let own = Vec::from_iter(home.lids().map(usize::from));
+        // For each LID, how many from there on lie side by side in a block of the tables.
+        let runs = lids.chunk_by(|&a, &b| a + 1 == b && !b.is_multiple_of(LINEAR_BLOCK));
+        let runs = Vec::from_iter(runs.flat_map(|run| (1..=run.len()).rev()));
         let (stations, tables) = (&self.stations[..], &mut subnet.tables[..]);
-        self.engine.route(destination, &own, &targets, |index, lid, port| {
-            tables[stations[index]].set_route(lid as u16, port)
+        self.engine.route(destination, own, &targets, |index, mut place, mut ports| {
+            let table = &mut tables[stations[index]];
+            while !ports.is_empty() {
+                let run;
+                (run, ports) = ports.split_at(runs[place].min(ports.len()));
+                table.set_routes(lids[place], run);
+                place += run.len();
+            }
         });
     }
 }

@@ -37,11 +37,15 @@ impl Tables {
         self.linear_unwritten.resize(blocks, true);
     }
 
+    /// The LIDs must be of one block.
     #[inline]
-    pub fn set_route(&mut self, lid: u16, port: u8) {
-        if std::mem::replace(&mut self.linear[usize::from(lid)], port) != port {
-            self.linear_unwritten[usize::from(lid) / LINEAR_BLOCK] = true;
-        }
+    pub fn set_routes(&mut self, first: usize, ports: &[u8]) {
+        let (known, unwritten) = (
+            &mut self.linear[first..][..ports.len()],
+            &mut self.linear_unwritten[first / LINEAR_BLOCK],
+        );
+        *unwritten = *unwritten || known != ports;
+        known.copy_from_slice(ports);
     }
 
     pub fn linear_blocks(&self) -> &[[u8; LINEAR_BLOCK]] {
