@@ -187,7 +187,7 @@ fn ports_keep_to_their_vlans_and_their_mtus() {
         let shown = &ask(&mut rig, "ports switch1 1")[0];
         assert_eq!(
             [&shown["native_vlan"], &shown["vlans"], &shown["rate"]],
-            [&json!(7), &json!([]), &json!("40GbE")]
+            [&json!(7), &json!([]), &json!("100GbE")]
         );
     });
 }

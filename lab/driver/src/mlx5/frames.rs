@@ -59,11 +59,7 @@ pub(crate) fn start(host: &mut Host<'_>, qp: Qp, _: u8) -> Result<()> {
     if host.queue_pair(qp)?.settings.service == Service::FrameSender {
         return Ok(());
     }
-    let tir = Tir::default().with_rq(qp.number.0).with_domain(create(
-        host,
-        Opcode::ALLOC_TRANSPORT_DOMAIN,
-        &[],
-    )?);
+    let tir = Tir::default().with_rq(qp.number.0).with_domain(transport_domain(host)?);
     let tir = create(host, Opcode::CREATE_TIR, &mailbox(RMP_CONTEXT, &tir.0, None))?;
     let table =
         create(host, Opcode::CREATE_FLOW_TABLE, &flow_mailbox(FlowCommand::default(), &[]))?;
