@@ -255,6 +255,10 @@ impl Runtime {
         for front_end in &mut self.front_ends {
             front_end.after_turn(&mut self.lab);
         }
+        let is_held = self.held_until().is_some();
+        for front_end in &mut self.front_ends {
+            front_end.before_wait(&mut self.lab, is_held);
+        }
         self.options.printer.catch_up(&mut self.lab);
     }
 

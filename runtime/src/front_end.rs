@@ -21,6 +21,10 @@ pub trait FrontEnd: Send {
     /// The lab has had a turn, or [`Self::next_deadline`] has come.
     fn after_turn(&mut self, _lab: &mut Lab) {}
 
+    /// All front ends have had [`Self::after_turn`]. While one [holds the lab
+    /// up](Self::holds_up_until), none should bring it more packets.
+    fn before_wait(&mut self, _lab: &mut Lab, _is_held: bool) {}
+
     /// The lab has had its last turn.
     fn stopping(&mut self, _lab: &mut Lab) {}
 

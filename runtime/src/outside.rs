@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
+use fabric_sim::codes::PACKET_DISCARDED;
 use ib_protocol::ethernet::Frame;
 use ib_protocol::{Diagnosis, Time};
 use lab::{Input, Lab, NodeId};
@@ -23,7 +24,11 @@ const MAX_RECORD: usize = 65_536 + 4096;
 const FULL: usize = 1 << 20;
 /// A peer that takes nothing for so long holds the lab up no more.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How much is read in a turn, from a tap and from a socket.
 const FRAMES_A_TURN: usize = 64;
+const BYTES_A_TURN: usize = 32 << 10;
+/// On timed links, nothing is read while so many frames wait for the line.
+const MAX_WAITING: usize = 1024;
 
 /// Carries frames between a socket or a tap and one of the CAs that lead outside.
 pub struct Gateway {
@@ -56,7 +61,8 @@ impl Gateway {
     }
 
     fn new(watcher: Watcher, node: NodeId) -> Self {
-        let (input, output) = (vec![0; 2 * (LENGTH_BYTES + MAX_RECORD)].into(), VecDeque::new());
+        let (input, output) =
+            (vec![0; LENGTH_BYTES + MAX_RECORD + BYTES_A_TURN].into(), VecDeque::new());
         Self {
             node,
             watcher,
@@ -87,7 +93,7 @@ impl Gateway {
                 Ok(())
             });
         }
-        match peer.read(&mut self.input[self.received..])? {
+        match peer.read(&mut self.input[self.received..][..BYTES_A_TURN])? {
             0 => return Err(ErrorKind::BrokenPipe.into()),
             more => self.received += more,
         }
@@ -117,16 +123,18 @@ impl Gateway {
         Ok(())
     }
 
-    fn take(&mut self, frame: &Frame<'_>) {
+    /// With no peer, a frame ends here as it would at an empty socket.
+    fn take(&mut self, frame: &Frame<'_>) -> io::Result<()> {
         match self.peer.as_deref() {
-            // A tap that is down, or full, loses the frame as a cable would.
-            Some(mut tap) if self.listener.is_none() => _ = tap.write(frame.bytes),
+            Some(mut tap) if self.listener.is_none() => _ = tap.write(frame.bytes)?,
             Some(_) if self.output.len() < 4 * FULL => {
                 self.output.extend(u32::try_from(frame.bytes.len()).unwrap_or(0).to_be_bytes());
                 self.output.extend(frame.bytes);
             }
-            _ => {}
+            Some(_) => return Err(io::Error::other("its peer does not read")),
+            None => {}
         }
+        Ok(())
     }
 
     /// Lets go of a peer that has left or failed, and waits for the next.
@@ -154,12 +162,24 @@ impl FrontEnd for Gateway {
 
     fn after_turn(&mut self, lab: &mut Lab) {
         while let Some(packet) = lab.poll_frame(self.node) {
-            packet.frame().into_iter().for_each(|frame| self.take(&frame));
+            if let Some(Err(why)) = packet.frame().map(|frame| self.take(&frame)) {
+                let message = format!("{} dropped a frame: {why}", lab.node_name(self.node));
+                lab.diagnose(None, Diagnosis::new(PACKET_DISCARDED, message));
+            }
         }
         let outcome = self.send();
         self.follow(outcome, lab);
         self.full_since = (self.output.len() >= FULL).then(|| self.full_since.unwrap_or(lab.now()));
-        let interest = if self.output.is_empty() { Interest::Read } else { Interest::Both };
+    }
+
+    fn before_wait(&mut self, lab: &mut Lab, is_held: bool) {
+        let reads = !is_held && lab.fabric().waiting_frames(self.node) < MAX_WAITING;
+        let interest = match (reads, self.output.is_empty()) {
+            (true, true) => Interest::Read,
+            (true, false) => Interest::Both,
+            (false, true) => Interest::Paused,
+            (false, false) => Interest::Write,
+        };
         let outcome = self.peer.as_mut().map_or(Ok(()), |peer| peer.wait_for(interest));
         self.follow(outcome, lab);
     }

@@ -65,6 +65,7 @@ pub(crate) struct Setup {
     work_queues: Numbered<WorkQueue>,
     /// The link modes that the driver has enabled, unless all are.
     link_modes: Option<u32>,
+    is_forced: bool,
 }
 
 /// All that is behind the card's BAR.

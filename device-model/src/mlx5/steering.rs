@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use ib_protocol::diagnosis::Result;
 use ib_protocol::ethernet::{Frame, Ip, TCP, ether_type};
-use ib_protocol::{Gid, Qpn};
+use ib_protocol::{Gid, Qpn, ensure};
 use transport::{Numbered, Recipient};
 
 use super::abi::ethernet::{Hash, Tir};
 use super::abi::flow::{Action, Destination, DestinationKind, Headers};
 use crate::hca::rss::Input;
 
-/// Rules can fork, so a frame could otherwise visit a table many times. Drivers' take ten at most.
-const MAX_VISITS: u32 = 64;
+/// Rules can fork and loop. Drivers' lead a frame through ten tables at most.
+const MAX_VISITS: usize = 64;
+const MAX_RECIPIENTS: usize = 512;
 
 pub(super) struct Group {
     pub indexes: RangeInclusive<u32>,
@@ -95,31 +97,48 @@ struct Walk<'a> {
     headers: Headers,
     /// The transport domain that has sent it, if the card has.
     sender: Option<u32>,
-    visits: u32,
+    /// The first `visits` are the tables that it has passed.
+    visited: [u32; MAX_VISITS],
+    visits: usize,
     recipients: &'a mut Vec<Recipient>,
 }
 
 impl Steering {
-    pub fn steer(&self, frame: &Frame<'_>, sender: Option<u32>, recipients: &mut Vec<Recipient>) {
+    pub fn steer(
+        &self,
+        frame: &Frame<'_>,
+        sender: Option<u32>,
+        recipients: &mut Vec<Recipient>,
+    ) -> Result<()> {
         let ip = frame.ip_headers();
         let mut walk = Walk {
             frame,
             headers: headers_of(frame, ip.as_ref()),
             ip,
             sender,
+            visited: [0; MAX_VISITS],
             visits: 0,
             recipients,
         };
-        self.visit(self.root, 0, &mut walk);
+        self.visit(self.root, 0, &mut walk)
     }
 
-    fn visit(&self, table: Option<u32>, flow_tag: u32, walk: &mut Walk<'_>) {
-        walk.visits += 1;
-        let Some(table) =
-            table.and_then(|number| self.tables.get(number)).filter(|_| walk.visits <= MAX_VISITS)
-        else {
-            return;
+    fn visit(&self, number: Option<u32>, flow_tag: u32, walk: &mut Walk<'_>) -> Result<()> {
+        let Some((number, table)) = number.and_then(|it| Some((it, self.tables.get(it)?))) else {
+            return Ok(());
         };
+        ensure!(
+            !walk.visited[..walk.visits].contains(&number),
+            PACKET_DROPPED,
+            "a frame's way ends at flow table {number:#x}, which it has already passed"
+        );
+        ensure!(
+            walk.visits < MAX_VISITS,
+            PACKET_DROPPED,
+            "a frame's way ends after {MAX_VISITS} flow tables"
+        );
+        walk.visited[walk.visits] = number;
+        walk.visits += 1;
         let rule = table.rules.values().find(|rule| rule.matches(&walk.headers));
         let Some(rule) = rule.filter(|rule| rule.action != Action::ALLOW) else {
             return self.visit(table.next, flow_tag, walk);
@@ -127,11 +146,17 @@ impl Steering {
         let flow_tag = if rule.flow_tag == 0 { flow_tag } else { rule.flow_tag };
         for to in &rule.destinations {
             if to.kind() == DestinationKind::TABLE {
-                self.visit(Some(to.number()), flow_tag, walk);
+                self.visit(Some(to.number()), flow_tag, walk)?;
             } else if let Some(recipient) = self.dispatch(to.number(), walk) {
+                ensure!(
+                    walk.recipients.len() < MAX_RECIPIENTS,
+                    PACKET_DROPPED,
+                    "a frame's way ends after {MAX_RECIPIENTS} receive queues"
+                );
                 walk.recipients.push(Recipient { flow_tag, ..recipient });
             }
         }
+        Ok(())
     }
 
     fn dispatch(&self, tir: u32, walk: &Walk<'_>) -> Option<Recipient> {
@@ -156,5 +181,47 @@ impl Steering {
         let (_, queues) = self.rqts.get(tir.rqt())?;
         let place = (hash.map_or(0, |hash| hash.0) as usize).checked_rem(queues.len())?;
         Some(Recipient { qpn: queues[place], hash, flow_tag: 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ib_protocol::Packet;
+
+    use super::*;
+
+    /// Each table has one rule, for all frames. TIR 0 exists.
+    fn steer(tables: &[Vec<(DestinationKind, u32)>]) -> (usize, String) {
+        let mut steering = Steering { root: Some(0), ..Steering::default() };
+        steering.tirs.insert(0, Tir::default());
+        for (number, places) in (0..).zip(tables) {
+            let to = |&(kind, number)| Destination::default().with_kind(kind).with_number(number);
+            let (mask, destinations) = (Headers::default(), places.iter().map(to).collect());
+            let rule =
+                Rule { mask, value: mask, action: Action::FORWARD, flow_tag: 0, destinations };
+            steering.tables.insert(number, Table { rules: [(0, rule)].into(), ..Table::default() });
+        }
+        let (packet, mut recipients) = (Packet::from_frame(&[2; 60]).unwrap(), Vec::new());
+        let outcome = steering.steer(&packet.frame().unwrap(), None, &mut recipients);
+        (recipients.len(), outcome.err().map_or(String::new(), |it| it.to_string()))
+    }
+
+    #[test]
+    fn a_frame_passes_a_table_once_and_its_copies_are_bounded() {
+        let chain = |length, copies| {
+            Vec::from_iter((1..=length).map(|next| {
+                [vec![(DestinationKind::TIR, 0); copies], vec![(DestinationKind::TABLE, next)]]
+                    .concat()
+            }))
+        };
+        assert_eq!(steer(&chain(64, 8)), (512, String::new()));
+        let looped = [vec![(DestinationKind::TIR, 0), (DestinationKind::TABLE, 0)]];
+        for ((copies, why), wanted, words) in [
+            (steer(&looped), 1, "already passed"),
+            (steer(&chain(65, 1)), 64, "64 flow tables"),
+            (steer(&chain(3, 255)), 512, "512 receive queues"),
+        ] {
+            assert!(copies == wanted && why.contains(words), "{copies} {why}");
+        }
     }
 }

@@ -39,6 +39,12 @@ impl Fabric {
         Ok(())
     }
 
+    /// How many of those frames have yet to start on the line.
+    pub fn waiting_frames(&self, node: NodeId) -> usize {
+        let both = self.network.timed.as_ref().zip(self.management_port(node).ok());
+        both.map_or(0, |(timed, port)| timed.waiting_frames(port))
+    }
+
     pub(super) fn check_ethernet(&self, port: PortId) -> Result<(), FabricError> {
         self.peer(port)?;
         let name = || self.network.node(port.node).name();

@@ -79,6 +79,15 @@ impl Path {
     pub fn to(dlid: Lid) -> Self {
         Self::default().dlid(dlid)
     }
+
+    /// An untagged frame has its priority in its DSCP.
+    pub(crate) fn class(&self) -> u8 {
+        if self.mac.is_some() && self.traffic_class == 0 {
+            self.sl << 5
+        } else {
+            self.traffic_class
+        }
+    }
 }
 
 settings! {

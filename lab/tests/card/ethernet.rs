@@ -189,7 +189,22 @@ fn ports_keep_to_their_vlans_and_their_mtus() {
             [&shown["native_vlan"], &shown["vlans"], &shown["rate"]],
             [&json!(7), &json!([]), &json!("100GbE")]
         );
+        let refusal = rig.bed.lab().execute("trace node1 node3".parse().unwrap()).unwrap_err();
+        assert!(refusal.to_string().contains("no VLAN in common"), "{refusal}");
     });
+}
+
+#[test]
+fn the_sl_of_a_qp_is_its_priority() {
+    for model in ["connectx3-pro", "connectx5"] {
+        let mut rig = rig(&options(model, "star:2", 2));
+        let (a, b) = (rig.endpoint(0, rc()), rig.endpoint(1, rc()));
+        rig.connect(a, b, usual().path(Path::default().sl(3)));
+        rig.exchange(a, b, 8);
+        let [low, high] =
+            [0, 3].map(|it| count(&mut rig, "switch1 1", &format!("rx_prio{it}_packets")));
+        assert!(low == 0 && high > 0, "{low} {high}");
+    }
 }
 
 #[test]

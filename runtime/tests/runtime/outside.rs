@@ -2,15 +2,21 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use lab::{Lab, LabOptions, LinkLayer, Topology};
+use lab::{Lab, LabOptions, LinkLayer, TimingSettings, Topology};
 use runtime::{Gateway, RunningLab, Runtime, RuntimeOptions};
 use tempfile::TempDir;
 
 /// A switch with two ports that lead outside, to the sockets `0` and `1`.
 fn start(folder: &TempDir) -> RunningLab {
+    start_with(folder, None)
+}
+
+fn start_with(folder: &TempDir, slowdown: Option<u32>) -> RunningLab {
     let mut options = LabOptions::new(Topology::star(2, 1).unwrap(), 0);
+    slowdown.into_iter().for_each(|it| options.time_links(it, &TimingSettings::default()));
     (options.outside, options.fabric.link_layer) = (2, LinkLayer::Ethernet);
     let mut runtime = Runtime::new(Lab::new(&options).unwrap(), RuntimeOptions::default()).unwrap();
     for (number, node) in runtime.lab().outside().to_vec().into_iter().enumerate() {
@@ -85,4 +91,35 @@ fn a_peer_that_never_reads_holds_the_lab_up_only_for_a_while() {
     (0..2000).for_each(|_| near.write_all(&record(2, 9000)).unwrap());
     far.write_all(&record(4, 60)).unwrap();
     expect(&mut near, &record(4, 60));
+    let told = lab
+        .handle()
+        .call(|lab| lab.diagnoses().iter().map(|it| it.diagnosis.to_string()).collect::<String>());
+    assert!(told.unwrap().contains("its peer does not read"));
+}
+
+#[test]
+fn a_sender_waits_for_a_slow_reader_and_for_a_slow_line() {
+    for slowdown in [None, Some(100)] {
+        let folder = tempfile::tempdir().unwrap();
+        let lab = start_with(&folder, slowdown);
+        let [mut near, mut far] = join(&folder, &lab);
+        let (frame, sent) = (record(2, 1500), AtomicUsize::new(0));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                for _ in 0..12_000 {
+                    near.write_all(&frame).unwrap();
+                    sent.fetch_add(1, Ordering::Relaxed);
+                }
+            });
+            let lead = (0..12_000).map(|taken| {
+                expect(&mut far, &frame);
+                if slowdown.is_none() && taken % 50 == 0 {
+                    std::thread::sleep(Duration::from_millis(2));
+                }
+                sent.load(Ordering::Relaxed).saturating_sub(taken)
+            });
+            let lead = lead.max().unwrap();
+            assert!(lead < 4096, "{lead}");
+        });
+    }
 }

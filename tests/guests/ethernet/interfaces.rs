@@ -127,6 +127,39 @@ fn the_carrier_follows_the_cable_and_a_missing_neighbour_is_named() {
 
 #[test]
 #[ignore = "slow; make test-full runs it"]
+fn rates_pauses_and_offloads_can_be_changed() {
+    with_pair(|rig| {
+        let (one, two) = rig.pair();
+        let shown = |name: &str| control(rig, "ports node1")[0][name].clone();
+        let rate = shown("rate");
+        one.sh("ethtool -s eth0 speed 25000 autoneg off");
+        one.sh("until ethtool eth0 | grep -q 'Speed: 25000'; do sleep 0.1; done");
+        assert_eq!(shown("rate"), "25GbE");
+        one.sh("ethtool -s eth0 autoneg on");
+        rig.wait_for_ports();
+        assert_eq!(shown("rate"), rate);
+
+        for node in [one, two] {
+            for (words, state) in [("rx on tx on", "on"), ("rx off tx off", "off")] {
+                let told = node.sh(&format!("ethtool -A eth0 {words} || true; ethtool -a eth0"));
+                assert_has(&told, &[&format!("RX:\t\t{state}"), &format!("TX:\t\t{state}")]);
+            }
+            node.sh("ethtool -K eth0 rx off tx off rxvlan off");
+        }
+        one.sh("dcb pfc set dev eth0 prio-pfc all:off 3:on");
+        assert_eq!(shown("pfc"), 8);
+        assert_has(&one.sh("dcb pfc show dev eth0 prio-pfc"), &["2:off 3:on 4:off"]);
+        rig.wait_for_ports();
+        pings(rig);
+        tcp_transfer(rig);
+        one.sh("dcb pfc set dev eth0 prio-pfc all:on");
+        rig.nodes.iter().for_each(|node| _ = node.sh("ethtool -K eth0 rx on tx on rxvlan on"));
+        rig.wait_for_ports();
+    });
+}
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
 fn flows_spread_over_the_receive_queues() {
     with_pair(|rig| {
         let (one, two) = rig.pair();

@@ -45,7 +45,7 @@ fn soft_roce_agrees_with_a_connectx5_and_so_do_tshark_and_scapy() {
     let packets = tshark("infiniband");
     assert_has(
         &packets,
-        &["CM: ConnectRequest", "RC RDMA Write Middle", "RC RDMA Read Request", "RC FetchAdd"],
+        &["CM: ConnectRequest", "RC RDMA Write Middle", "RC RDMA Read Request", "RC Fetch Add"],
     );
 
     let python = concat!(env!("CARGO_MANIFEST_DIR"), "/target/python-tools/bin/python");
@@ -58,12 +58,17 @@ fn soft_roce_agrees_with_a_connectx5_and_so_do_tshark_and_scapy() {
     assert_eq!(verdict, format!("{} right, 0 wrong\n", packets.lines().count()), "{judged:?}");
 }
 
-/// tshark would guess that some short random payloads are RPC or Ethernet, and find those cut short.
-const TSHARK: [&str; 4] = [
+/// tshark would guess that some short random payloads are of other protocols, and find those cut short.
+const TSHARK: [&str; 9] = [
     "-oip.check_checksum:TRUE",
     "-otcp.check_checksum:TRUE",
     "--disable-protocol=rpcordma",
     "--disable-heuristic=eth_over_ib",
+    "--disable-heuristic=mellanox_eoib",
+    "--disable-heuristic=fc_infiniband",
+    "--disable-heuristic=lnet_ib",
+    "--disable-heuristic=smb_direct_infiniband",
+    "--disable-heuristic=smcr_infiniband",
 ];
 
 #[test]

@@ -113,3 +113,16 @@ fn raw_packet_qps_send_and_receive() {
         }
     });
 }
+
+#[test]
+#[ignore = "slow; make test-full runs it"]
+fn both_drivers_work_on_timed_links() {
+    let mut setup = super::setup(&["connectx5", "connectx3-pro"]);
+    setup.guest.cpus = 1;
+    setup.lab.time_links(200, &lab::TimingSettings::default());
+    crate::harness::with_own(setup, |rig| {
+        super::interfaces::pings(rig);
+        rping(rig);
+        crate::payloads::compare(rig, 2, 0);
+    });
+}

@@ -39,6 +39,9 @@ ib_protocol::layout! {
 
     /// PTYS. A bit stands for each width or speed, from the least.
     pub struct Rates[0x40] {
+        /// Auto-negotiation is off, and can be.
+        is_forced: bool = dword(0x00, 30, 30),
+        can_be_forced: bool = dword(0x00, 29, 29),
         port: u8 = bytes(1, 1),
         /// Bit 0 is InfiniBand, and bit 2 Ethernet.
         protocols: u8 = dword(0x00, 2, 0),

@@ -183,11 +183,15 @@ impl Hca {
                 Widths::up_to(width).intersection(offer.widths),
                 Speeds::up_to(speed).intersection(offer.speeds),
             );
-            self.setup.link_modes = Some(wanted & all);
+            (self.setup.link_modes, self.setup.is_forced) = (Some(wanted & all), asked.is_forced());
             self.agent.set_supported_rates(PORT, Some(widths), Some(speeds));
         }
         let (rates, enabled) = (
-            Rates::default().with_port(PORT).with_protocols(ETHERNET),
+            Rates::default()
+                .with_port(PORT)
+                .with_protocols(ETHERNET)
+                .with_can_be_forced(true)
+                .with_is_forced(self.setup.is_forced),
             self.setup.link_modes.unwrap_or(all),
         );
         Ok(match extended {

@@ -72,8 +72,7 @@ impl Adapter for Hca {
     ) -> Result<()> {
         let Setup { steering, work_queues, .. } = &self.setup;
         let domain = |sender: Qpn| steering.tises.get(work_queues.get(sender.0)?.tis()).copied();
-        steering.steer(frame, sender.and_then(domain), out);
-        Ok(())
+        steering.steer(frame, sender.and_then(domain), out)
     }
 
     fn takes_mad(&mut self, _: u8, packet: &View<'_>) -> bool {

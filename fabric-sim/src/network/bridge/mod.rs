@@ -34,6 +34,11 @@ pub struct Vlans {
 }
 
 impl Vlans {
+    /// Whether any frame can pass both ports.
+    pub fn meets(&self, other: &Self) -> bool {
+        (UNTAGGED..1 << 12).any(|vlan| self.has(vlan) && other.has(vlan))
+    }
+
     fn has(&self, vlan: u16) -> bool {
         match vlan {
             UNTAGGED => self.native.is_none(),

@@ -12,6 +12,10 @@ use crate::network::discard::Discard;
 use crate::network::node::Node;
 
 impl Timed {
+    pub fn waiting_frames(&self, port: PortId) -> usize {
+        self.ports[self.number(port) as usize].lanes.iter().map(|lane| usize::from(lane.own)).sum()
+    }
+
     /// What a port counts a frame as, unless a card counts it itself.
     fn class_at(&self, node: &Node, id: u32) -> Option<FrameClass> {
         let flight = &self.flights[id];
@@ -65,8 +69,14 @@ impl Timed {
             };
         }
         let flow = self.flows.status(FlowId(flight.owner)).ok_or(Discard::NoPath)?;
+        let edge = |end: PortId| nodes[end.node.index()].socket(end.port).neighbor;
         let end = if flight.kind == Kind::Data { flow.to } else { flow.from };
-        let goal = nodes[end.node.index()].socket(end.port).neighbor.ok_or(Discard::NoPath)?;
+        let goal = edge(end).ok_or(Discard::NoPath)?;
+        // A flow's hosts know no tags.
+        let native = |end| bridge.vlans(edge(end)?)?.native;
+        if bridge.retags() && native(flow.from) != native(flow.to) {
+            return Err(Discard::WrongVlan);
+        }
         bridge.toward(nodes, at.node, goal, || u64::from(flight.owner) << 32).map(Way::Port)
     }
 

@@ -68,6 +68,10 @@ impl Viewer<'_> {
             _ => refuse!(state: "{} has no Ethernet link", self.0.port_name(port)),
         };
         let (edge, mut routes) = (linked(to)?, self.0.fabric.ethernet_routes());
+        if !self.0.fabric.vlans(linked(from)?).meets(&self.0.fabric.vlans(edge)) {
+            let [from, to] = [from, to].map(|port| self.0.port_name(port));
+            refuse!(state: "{from} and {to} have no VLAN in common");
+        }
         let (mut at, mut hops) = (from, Vec::new());
         while at != to {
             let name = self.0.node_name(at.node);

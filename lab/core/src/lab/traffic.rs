@@ -194,7 +194,10 @@ impl Lab {
         if self.watches_packets() {
             self.watch_packet(Seen::Leaving(self.main_port(node)), &mut packet);
         }
-        Ok(self.cx.cluster.fabric.send_from_outside(node, packet, self.cx.cluster.now)?)
+        self.cx.cluster.fabric.send_from_outside(node, packet, self.cx.cluster.now)?;
+        // The copies of a broadcast must not pile up.
+        self.run_fabric();
+        Ok(())
     }
 
     fn follow_fabric(&mut self, activity: fabric_sim::intercept::Activity) {

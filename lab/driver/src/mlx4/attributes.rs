@@ -20,7 +20,7 @@ impl Path {
             .with_dgid(dgid)
             .with_gid_index(self.gid_index)
             .with_hop_limit(self.hop_limit)
-            .with_traffic_class(self.traffic_class)
+            .with_traffic_class(self.class())
             .with_flow_label(self.flow_label)
     }
 

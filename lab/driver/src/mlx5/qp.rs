@@ -188,7 +188,7 @@ fn encode(given: &QpAttributes) -> Result<QpContext> {
             .with_dgid(path.dgid.unwrap_or_default())
             .with_gid_index(path.gid_index)
             .with_hop_limit(path.hop_limit)
-            .with_traffic_class(path.traffic_class)
+            .with_traffic_class(path.class())
             .with_flow_label(path.flow_label)
             .with_pkey_index(given.pkey_index.unwrap_or(0).into())
             .with_ack_timeout(given.ack_timeout.unwrap_or(0))

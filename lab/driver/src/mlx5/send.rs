@@ -49,7 +49,7 @@ fn address_vector(Destination { path, qp, qkey, dc_key }: Destination) -> Addres
         .with_dgid(path.dgid.unwrap_or_default())
         .with_gid_index(path.gid_index)
         .with_hop_limit(path.hop_limit)
-        .with_traffic_class(path.traffic_class)
+        .with_traffic_class(path.class())
         .with_flow_label(path.flow_label)
 }
 
