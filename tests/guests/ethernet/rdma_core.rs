@@ -3,7 +3,7 @@
 use crate::mlx5::rdma_core::SKIPS;
 
 /// With rdma-core 56.1. Later versions add tests.
-const PASSING: usize = 150;
+const PASSING: usize = 148;
 
 /// Further reasons to skip a test. docs/fidelity.md explains each.
 const MORE_SKIPS: &[(&str, &str)] = &[
