@@ -77,6 +77,7 @@ fn one_guest_passes_everything_through_and_takes_its_options() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn several_guests_are_prefixed_and_stay_up_for_each_other() {
     // node2's command has long ended when node1 pings it.
     let script = "[ $HCASIM_NODE = 2 ] && printf '\\r\\033[Kearly' && exit 7; sleep 1; ping -c 1 -w 60 node2; ping -c 1 -w 60 node3";

@@ -43,6 +43,7 @@ const SKIPS: &[(&str, &str)] = &[
 ];
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn no_test_fails_and_a_real_card_would_skip_the_same() {
     assert_eq!(run_suite(Setup::of(&["connectx3"]), PASSING, SKIPS), [""; 0]);
 }

@@ -220,6 +220,7 @@ fn perfquery_counts_the_real_traffic() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn ibqueryerrors_finds_the_one_bad_port() {
     FAT_TREE.with(|rig| {
         let one = &rig.nodes[0];
@@ -236,6 +237,7 @@ fn ibqueryerrors_finds_the_one_bad_port() {
 }
 
 #[test]
+#[ignore = "slow; make test-full runs it"]
 fn ibportstate_takes_a_link_down_and_brings_it_back_narrower() {
     FAT_TREE.with(|rig| {
         let (one, two) = rig.pair();
