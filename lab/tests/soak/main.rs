@@ -91,6 +91,13 @@ fn a_flood_that_outlives_its_tree_reaches_no_host_twice() {
     soak(MODELS[1], (Ethernet, Links::Timed), 80..81);
 }
 
+#[test]
+fn kilometres_of_cable_lose_nothing() {
+    for seed in [217, 444, 1571, 3456, 4142, 4341, 4513, 4605, 4697, 4856, 4890] {
+        soak(MODELS[0], (InfiniBand, Links::Timed), seed..seed + 1);
+    }
+}
+
 /// `HCASIM_SOAK=17..18` repeats one seed.
 #[test]
 #[ignore = "takes minutes"]

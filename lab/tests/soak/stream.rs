@@ -66,13 +66,15 @@ impl Stream {
         let depth = 1 << rng.random_range(0..5);
         let mtu = pick(rng, &[Mtu::B256, Mtu::B512, Mtu::B2048]);
         let near_wrap = 0xff_ffff - rng.random_range(0..40);
+        // A slowdown stretches the round trip over long cables, and not the time-out.
+        let is_slow = bed.lab().fabric().timing().is_some_and(|timing| timing.slowdown > 1);
         let attributes = QpAttributes::default()
             .mtu(if service == Service::Ud { Mtu::B2048 } else { mtu })
             .send_psn(Psn(if rng.random() { near_wrap } else { rng.random_range(0..1 << 24) }))
             .requester_reads(depth)
             .responder_reads(depth)
             .rnr_timer(14)
-            .ack_timeout(rng.random_range(6..15))
+            .ack_timeout(rng.random_range(6..15).max(if is_slow { 9 } else { 0 }))
             .retries(pick(rng, &[1, 3, 7, 7]));
         bed.connect(from.qp, to.qp, attributes).unwrap();
         let kinds: &[_] = match service {

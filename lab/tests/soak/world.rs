@@ -222,6 +222,14 @@ impl World {
             assert!(self.bed.lab().now() < deadline, "requests never complete: {sends:?}");
             self.pass(POLL);
         }
+        // On timed links, a datagram's send completes before its receive does.
+        if !stream.is_reliable() && self.bed.lab().is_timed() {
+            while !self.bed.lab().is_quiet() {
+                assert!(self.bed.lab().now() < deadline, "packets never arrive");
+                self.pass(Duration::from_millis(1));
+            }
+            self.pass(Duration::from_millis(1));
+        }
         let fired = self.fired();
         let excuses = Excuses {
             errors: !fired.is_empty(),
