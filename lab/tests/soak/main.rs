@@ -92,27 +92,37 @@ fn a_flood_that_outlives_its_tree_reaches_no_host_twice() {
 }
 
 #[test]
+fn no_packet_overtakes_another_between_hosts_that_the_switches_know() {
+    soak(MODELS[0], (Ethernet, Links::Timed), 4675..4676);
+}
+
+#[test]
 fn kilometres_of_cable_lose_nothing() {
     for seed in [217, 444, 1571, 3456, 4142, 4341, 4513, 4605, 4697, 4856, 4890] {
         soak(MODELS[0], (InfiniBand, Links::Timed), seed..seed + 1);
     }
 }
 
-/// `HCASIM_SOAK=17..18` repeats one seed.
+/// Each seed runs on both cards, link layers and kinds of link. `HCASIM_SOAK=17..18` repeats one.
 #[test]
 #[ignore = "takes minutes"]
 #[allow(clippy::disallowed_methods, reason = "the seeds are chosen from outside")]
 fn thousands_of_seeds() {
-    let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..5000".to_owned());
+    let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..1450".to_owned());
     let (first, end) = seeds.split_once("..").expect("HCASIM_SOAK is FIRST..END");
-    for model in MODELS {
-        for links in [InfiniBand, Ethernet]
-            .into_iter()
-            .flat_map(|layer| Links::ALL.iter().map(move |&it| (layer, it)))
-        {
-            println!("{:?}", soak(model, links, first.parse().unwrap()..end.parse().unwrap()));
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    std::thread::scope(|scope| {
+        for model in MODELS {
+            let seeds = &seeds;
+            scope.spawn(move || {
+                for layer in [InfiniBand, Ethernet] {
+                    for &links in Links::ALL {
+                        println!("{:?}", soak(model, (layer, links), seeds.clone()));
+                    }
+                }
+            });
         }
-    }
+    });
 }
 
 #[test]

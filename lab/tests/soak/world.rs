@@ -49,6 +49,8 @@ pub struct World {
     bed: Testbed,
     rng: ChaCha8Rng,
     connections: Vec<([Endpoint; 2], Service)>,
+    /// On Ethernet, a raw packet QP for each host.
+    announcers: Vec<Endpoint>,
     /// The faults of the round in hand.
     faults: Vec<FaultId>,
     /// What to print if a check fails.
@@ -59,6 +61,12 @@ pub struct World {
 fn endpoint(bed: &mut Testbed, card: CardId, service: Service) -> Endpoint {
     let settings = QpSettings::default().service(service);
     bed.host_of(card).unwrap().create_endpoint(settings, REGION).unwrap()
+}
+
+fn announcer(bed: &mut Testbed, card: CardId) -> Endpoint {
+    let end = endpoint(bed, card, Service::FrameSender);
+    bed.host_of(card).unwrap().start_frames(end.qp, 1).unwrap();
+    end
 }
 
 impl World {
@@ -96,7 +104,9 @@ impl World {
         let story =
             vec![format!("seed {seed}: {hosts} {model} hosts on {topology}, {links:?} {layer}")];
         let (connections, tally) = (connections.into(), Tally::default());
-        Self { bed, rng, connections, faults: Vec::new(), story, tally }
+        let silent = (0..hosts).map(CardId).filter(|_| layer == LinkLayer::Ethernet);
+        let announcers = silent.map(|card| announcer(&mut bed, card)).collect();
+        Self { bed, rng, connections, announcers, faults: Vec::new(), story, tally }
     }
 
     /// Stops the event log, and fills the list of faults and the pool of packets. Their growth up
@@ -125,6 +135,7 @@ impl World {
         self.story.drain(1..self.story.len().saturating_sub(20).max(1));
         self.story.push(format!("a round at {}", self.bed.lab().now()));
         self.faults.clear();
+        self.announce_hosts();
         let (bed, rng) = (&mut self.bed, &mut self.rng);
         let streams = self.connections.iter().map(|&(ends, it)| Stream::new(bed, rng, ends, it));
         let mut streams: Vec<_> = streams.collect();
@@ -150,6 +161,23 @@ impl World {
         self.end_faults();
         streams.iter().for_each(|stream| self.check(stream));
         self.recover();
+    }
+
+    /// Does what ARP does for real hosts. Packets for a MAC that no switch knows are flooded, and
+    /// the first one that goes the short way would overtake them.
+    fn announce_hosts(&mut self) {
+        for end in self.announcers.clone() {
+            let port = self.bed.lab().card(end.qp.card).port(1).unwrap().ethernet().unwrap();
+            let frame = [&[0xff; 6][..], &port.mac.0, b"\x88\xb5", &[0; 46]].concat();
+            let (mut host, segment) =
+                (self.bed.host_of(end.qp.card).unwrap(), end.region.slice(0, 60));
+            host.write(end.region, 0, &frame).unwrap();
+            host.post_send(end.qp, &Work::send(&[segment])).unwrap();
+            self.bed.wait(end.cq).unwrap();
+        }
+        if !self.announcers.is_empty() {
+            self.pass(Duration::from_millis(1));
+        }
     }
 
     fn inject(&mut self) {
@@ -274,6 +302,9 @@ impl World {
 
     fn restart(&mut self, card: CardId) {
         self.bed.host_of(card).unwrap().probe().unwrap();
+        if let Some(end) = self.announcers.get_mut(card.index()) {
+            *end = announcer(&mut self.bed, card);
+        }
         for (ends, service) in &mut self.connections {
             let void = ends.iter_mut().filter(|end| end.qp.card == card);
             void.for_each(|end| *end = endpoint(&mut self.bed, card, *service));
