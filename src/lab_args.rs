@@ -255,6 +255,9 @@ impl LabArgs {
             attach(wish, &mut options).with_context(|| format!("--attach {wish:?}"))?;
         }
         options.fabric = self.fabric_options(&options)?;
+        if hosts > 0 {
+            options.expect_guests();
+        }
         // With no switch and no card, the SM can have a CA.
         if hosts == 0 && options.topology.nodes_of(NodeKind::Switch).next().is_none() {
             let first = options.topology.nodes_of(NodeKind::Ca).next();

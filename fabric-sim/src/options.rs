@@ -1,5 +1,7 @@
 //! How a fabric is set up.
 
+use std::time::Duration;
+
 use ib_protocol::link::LinkLayer;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +74,8 @@ pub struct FabricOptions {
     pub suppress_multicast_traps: bool,
     /// Whether it sets ClientReregister at ports that are new to it.
     pub client_reregister: bool,
+    /// How long it leaves a port in Init after that, for the host to take the news in.
+    pub activation_delay: Duration,
     /// Its partitions. With `None`, every port is a full member of the default one.
     pub partitions: Option<Partitions>,
     /// Its arbitration tables. With `None`, all lanes weigh the same.
@@ -100,6 +104,7 @@ impl Default for FabricOptions {
             m_key: 0,
             suppress_multicast_traps: true,
             client_reregister: true,
+            activation_delay: Duration::ZERO,
             partitions: None,
             arbitration: None,
             congestion_control: false,

@@ -234,6 +234,8 @@ impl SubnetManager {
             }
             Write::Port(port, _) => {
                 let old = std::mem::replace(&mut station.port_mut(port).info, answer.data());
+                self.has_roused_host |=
+                    station.reregister && !station.is_switch() && old.state() == PortState::INIT;
                 station.reregister &= port != station.end_number();
                 // Its trap may have had no SM to go to.
                 let is_sm = |info: &PortInfo| info.can(Capabilities::IS_SM);

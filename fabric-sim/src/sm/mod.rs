@@ -36,6 +36,8 @@ enum Phase {
     Routing(Box<Router>),
     /// With the next station to plan for.
     Writing(Stage, usize),
+    /// Between addresses and arming, until then.
+    Pausing(Time),
 }
 
 /// The most SMPs that one step starts.
@@ -72,6 +74,8 @@ pub(crate) struct SubnetManager {
     retries: u32,
     /// When a master tries again, or a standby polls.
     alarm: Option<Time>,
+    /// Whether this sweep has asked a CA's port that is not yet Active to reregister.
+    has_roused_host: bool,
     is_due: bool,
     requests: Requests,
     outgoing: VecDeque<Outgoing>,
@@ -96,7 +100,8 @@ impl SubnetManager {
 
     pub fn next_deadline(&self) -> Option<Time> {
         let own = Time::earliest(self.alarm, self.requests.next_deadline());
-        Time::earliest(own, self.sa.next_deadline())
+        let pause = if let Phase::Pausing(until) = self.phase { Some(until) } else { None };
+        Time::earliest(Time::earliest(own, pause), self.sa.next_deadline())
     }
 
     pub fn wake_if_due(&mut self, now: Time) {
@@ -222,6 +227,9 @@ impl SubnetManager {
                 SmState::STANDBY => self.poll_master(),
                 _ => self.sweep_wanted = true,
             }
+        }
+        if matches!(self.phase, Phase::Pausing(until) if until <= now) {
+            self.phase = Phase::Writing(Stage::Arm, 0);
         }
         self.sa.handle_timeout(now);
     }

@@ -27,6 +27,7 @@ impl SubnetManager {
                 self.requests.waiting() < SMPS_PER_STEP
             }
             Phase::Routing(_) => true,
+            Phase::Pausing(_) => false,
             _ => self.requests.are_done(),
         }
     }
@@ -48,6 +49,14 @@ impl SubnetManager {
                 }
                 self.phase = Phase::Writing(stage, next);
             }
+            // Linux empties its GID cache on ClientReregister. A join that ends meanwhile fails.
+            Phase::Writing(Stage::Addresses, _)
+                if self.has_roused_host && !self.options.activation_delay.is_zero() =>
+            {
+                self.has_roused_host = false;
+                self.phase = Phase::Pausing(now + self.options.activation_delay);
+            }
+            Phase::Pausing(_) => {}
             Phase::Writing(stage, _) => match stage.next() {
                 Some(next) => self.phase = Phase::Writing(next, 0),
                 None => self.finish_sweep(now),

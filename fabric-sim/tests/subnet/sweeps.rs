@@ -84,6 +84,21 @@ fn a_silent_card_holds_nobody_up_and_is_taken_in_when_it_wakes() {
 }
 
 #[test]
+fn a_host_gets_time_between_client_reregister_and_an_active_port() {
+    let delay = std::time::Duration::from_millis(100);
+    let mut bench = Bench::with(generate("star:3"), |options| options.activation_delay = delay);
+    bench.wait(1);
+    bench.attach(bench.hosts[2], true);
+    bench.run();
+    let state = bench.card().agent.port(1).info().state();
+    assert_eq!((bench.card().reregistrations, state), (1, PortState::INIT));
+    assert_eq!(bench.fabric.next_deadline(), Some(bench.now + delay));
+    bench.wait(1);
+    bench.assert_up();
+    assert_eq!((bench.card().reregistrations, bench.fabric.next_deadline()), (1, None));
+}
+
+#[test]
 fn a_stopped_guest_keeps_its_routes_through_a_sweep() {
     let mut bench = Bench::new("star:3");
     bench.attach(bench.hosts[2], true);

@@ -125,6 +125,11 @@ impl LabOptions {
         Ok(Self::new(Topology::star(cards, 1)?, cards))
     }
 
+    /// Has the built-in SM allow for hosts whose drivers take real time, as those of guests do.
+    pub fn expect_guests(&mut self) {
+        self.fabric.activation_delay = std::time::Duration::from_millis(100);
+    }
+
     /// The model of one of the cards.
     pub fn profile_of<'a>(&'a self, card: &'a Placement) -> &'a Profile {
         card.profile.as_ref().unwrap_or(&self.profile)

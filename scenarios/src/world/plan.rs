@@ -7,7 +7,7 @@ use fabric_sim::{Arbitration, FabricOptions, Partitions, Routing, Topology};
 use lab::{Family, Lab, LabOptions, LinkLayers, Placement, Profile, TimingSettings};
 use runtime::Recording;
 
-use super::hosts::Host;
+use super::hosts::{Host, Software};
 use crate::RunOptions;
 use crate::script::read_file;
 use crate::stop::{Result, Stop};
@@ -121,6 +121,9 @@ impl Plan {
         };
         options.fabric = self.fabric.clone();
         options.fabric.sm_at = find(&options, &self.sm_at)?;
+        if hosts.iter().any(|host| !matches!(host.software, Software::Builtin(_))) {
+            options.expect_guests();
+        }
         for (index, host) in hosts.iter().enumerate() {
             options.cards[index].node = find(&options, &host.at)?;
             options.cards[index].profile.clone_from(&host.profile);
