@@ -11,7 +11,7 @@ CORPUS_TESTS = $(if $(HCASIM_CORPUS),cargo test --workspace --locked --test '*_c
 demo:
 	scripts/set-up build guests
 	mkdir -p target
-	cargo run --release --locked -- demo --pcap target/demo.pcap
+	cargo run --release --locked -- demo --profile connectx6 --pcap target/demo.pcap
 
 # The linters and all quick tests, then real guests, whose first test builds the kit.
 test: lint test-quick

@@ -112,11 +112,12 @@ impl Card {
         either!(&mut self.model, model => model.hca.interrupts.masking_delegated = true);
     }
 
-    /// For a front end through which BlueFlame is slower than a doorbell: the card then has it only
-    /// if its profile's file asks for it.
+    /// For a front end that makes a message of each access to a BAR: the card then has BlueFlame and
+    /// device memory only if its profile's file asks for them.
     pub fn prefer_doorbells(&mut self) {
         let profile = either!(&mut self.model, model => &mut model.hca.profile);
         profile.features.blueflame &= profile.names_blueflame;
+        profile.features.device_memory &= profile.names_device_memory;
     }
 
     /// From now on, reports each send buffer that changes between its post and its completion.
@@ -337,7 +338,7 @@ impl Card {
             &Message::Completion(held) => {
                 model.hca.release_completion(&mut model.qps.engine, held, edits);
             }
-            Message::Event { eqn, bytes, .. } => model.hca.release_event(*eqn, bytes, edits),
+            Message::Event { eqn, bytes, .. } => model.release_event(*eqn, bytes, edits),
         });
     }
 

@@ -27,9 +27,15 @@ ib_protocol::diagnosis_codes! {
     WRONG_DOMAIN = ApplicationError("wrong-domain", "A key, address or SRQ belongs to another PD, XRC domain or QP.");
     OUT_OF_BOUNDS = ApplicationError("out-of-bounds", "An access lies outside its region or window.");
     BAD_OPERATION = ApplicationError("bad-operation", "The QP cannot carry out this work request.");
+    FOREIGN_OBJECT = ApplicationError("foreign-object", "A process's command names an object that is not its own.");
+    DEVX_REFUSED = ApplicationError("devx-refused", "A command that a process sent through DEVX is wrong, or only the kernel's to send.");
+    PAGE_FAULT_FAILED = ApplicationError("page-fault-failed", "The driver could not map the pages that a request needs.");
+    BAD_TAG_OPERATION = ApplicationError("bad-tag-operation", "A request to change a tag list does not suit the list.");
     CQ_OVERRUN = ApplicationError("cq-overrun", "A completion was due on a full CQ.");
 
     CONNECTION_REJECTED = Note("connection-rejected", "The peer's connection manager refused a connection, or the lookup of a datagram service.");
+    SIGNATURE_ERROR = Note("signature-error", "A block of data does not match its protection information.");
+    RENDEZVOUS_INCOMPLETE = Note("rendezvous-incomplete", "A rendezvous matched a tag, and the card left its data to the program.");
     LEFT_OVER = Note("left-over", "Work from before a reset, or from before the card left the bus, came to nothing.");
     DMA_BLOCKED = Note("dma-blocked", "Work failed because an injected fault blocks DMA.");
     DMA_CUT_OFF = Note("dma-cut-off", "Work was cut off because the function was disabled or its memory is not shared.");

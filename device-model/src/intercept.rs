@@ -25,6 +25,8 @@ pub struct Intercepts {
     pub block_dma: bool,
     /// The health counter stands still, and the health buffer ends in this dword.
     pub stop_health: Option<u32>,
+    /// A bit flips in this block of all data that passes through a key with a signature.
+    pub corrupt_block: Option<u32>,
     pub report_commands: bool,
     pub report_completions: bool,
     pub report_events: bool,
@@ -105,7 +107,7 @@ pub enum Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// A command gets this status and is not carried out, or a completion gets this syndrome and
-    /// vendor syndrome.
+    /// vendor syndrome. A page fault fails, and the driver never hears of it.
     Fail(u8, u8),
     /// A completion's QP goes to the state that an error leaves it in.
     FailQp,

@@ -10,7 +10,7 @@ use crate::harness::{alone, assert_has};
 #[test]
 fn shows_traffic_and_leaves_a_capture_with_no_malformed_packet() {
     let folder = TempDir::new().unwrap();
-    let mut demo = hcasim(&["demo", "--strict"]);
+    let mut demo = hcasim(&["demo", "--strict", "--profile", "connectx6"]);
     let (shown, _) = alone(|| expect_status(demo.current_dir(folder.path()), 0));
     assert_has(
         &shown,

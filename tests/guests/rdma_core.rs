@@ -76,6 +76,7 @@ pub fn run_suite(mut setup: Setup, passing: usize, skips: &[(&str, &str)]) -> Ve
         let (passed, others): (Vec<_>, Vec<_>) =
             outcomes.iter().partition(|[_, outcome, _]| outcome == "passed");
         println!("{} passed, {} did not run or failed", passed.len(), others.len());
+        others.iter().for_each(|test| println!("{}", test.join(": ")));
         let is_fair_skip = |[name, outcome, reason]: &[String; 3]| {
             outcome == "skipped"
                 && skips.iter().any(|(start, why)| name.starts_with(start) && reason.contains(why))

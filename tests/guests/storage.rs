@@ -65,30 +65,39 @@ fn nvme_over_rdma_stores_64_mib() {
 }
 
 pub fn nvme(rig: &Rig) {
-    let (client, server) = rig.pair();
-    let serve = || {
-        server.sh(&format!(
-            "modprobe nvmet-rdma; {CONFIGFS}; cd nvmet
-                mkdir subsystems/disk subsystems/disk/namespaces/1 ports/1
-                echo 1 >subsystems/disk/attr_allow_any_host
-                (cd subsystems/disk/namespaces/1; echo -n {DISK} >device_path
-                 echo 1 >buffered_io; echo 1 >enable)
-                (cd ports/1; echo rdma >addr_trtype; echo ipv4 >addr_adrfam
-                 echo 10.11.0.2 >addr_traddr; echo 4420 >addr_trsvcid)
-                ln -s $PWD/subsystems/disk ports/1/subsystems/"
-        ));
-        let found = client.sh("modprobe nvme-rdma; nvme discover -t rdma -a 10.11.0.2");
-        assert_has(&found, &["trtype: rdma", "subnqn: disk"]);
-        client.sh("nvme connect -t rdma -a 10.11.0.2 -n disk
-                timeout 30 sh -c 'until [ -b /dev/nvme0n1 ]; do sleep 0.1; done'");
-    };
-    let stop = || {
-        assert_has(&client.sh("nvme disconnect -n disk"), &["disconnected 1 controller"]);
-        client.sh("rmmod nvme-rdma");
-        server.sh("cd /sys/kernel/config/nvmet; rm ports/1/subsystems/disk
-                rmdir ports/1 subsystems/disk/namespaces/1 subsystems/disk; rmmod nvmet-rdma");
-    };
+    let (serve, stop) = (|| connect_nvme(rig, DISK, false, ""), || disconnect_nvme(rig));
     round_trip(rig, serve, direct("/dev/nvme0n1").each_ref().map(String::as_str), stop);
+}
+
+/// Makes a file of node2's, or its disk with protection information, node1's `/dev/nvme0n1`.
+pub fn connect_nvme(rig: &Rig, path: &str, is_protected: bool, options: &str) {
+    let ((client, server), [protected, buffered]) =
+        (rig.pair(), [is_protected, !is_protected].map(u8::from));
+    server.sh(&format!(
+        "modprobe nvmet-rdma; {CONFIGFS}; cd nvmet
+        mkdir subsystems/disk subsystems/disk/namespaces/1 ports/1
+        echo 1 >subsystems/disk/attr_allow_any_host
+        echo {protected} | tee subsystems/disk/attr_pi_enable ports/1/param_pi_enable
+        (cd subsystems/disk/namespaces/1; echo -n {path} >device_path
+         echo {buffered} >buffered_io; echo 1 >enable)
+        (cd ports/1; echo rdma >addr_trtype; echo ipv4 >addr_adrfam
+         echo 10.11.0.2 >addr_traddr; echo 4420 >addr_trsvcid)
+        ln -s $PWD/subsystems/disk ports/1/subsystems/"
+    ));
+    let found = client.sh("modprobe nvme-rdma; nvme discover -t rdma -a 10.11.0.2");
+    assert_has(&found, &["trtype: rdma", "subnqn: disk"]);
+    client.sh(&format!(
+        "nvme connect -t rdma -a 10.11.0.2 -n disk {options}
+        timeout 30 sh -c 'until [ -b /dev/nvme0n1 ]; do sleep 0.1; done'"
+    ));
+}
+
+pub fn disconnect_nvme(rig: &Rig) {
+    let (client, server) = rig.pair();
+    assert_has(&client.sh("nvme disconnect -n disk"), &["disconnected 1 controller"]);
+    client.sh("rmmod nvme-rdma");
+    server.sh("cd /sys/kernel/config/nvmet; rm ports/1/subsystems/disk
+        rmdir ports/1 subsystems/disk/namespaces/1 subsystems/disk; rmmod nvmet-rdma");
 }
 
 #[test]

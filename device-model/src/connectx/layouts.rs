@@ -181,7 +181,7 @@ impl Rights {
     pub(crate) fn needed_for(purpose: transport::Access) -> Self {
         match purpose {
             transport::Access::Gather => Self::LOCAL_READ,
-            transport::Access::Scatter => Self::LOCAL_WRITE,
+            transport::Access::Scatter | transport::Access::Fetch => Self::LOCAL_WRITE,
             transport::Access::RemoteRead => Self::REMOTE_READ,
             transport::Access::RemoteWrite => Self::REMOTE_WRITE,
             transport::Access::Atomic => Self::ATOMIC,

@@ -65,6 +65,7 @@ ib_protocol::wire_enum! {
         PORT_CHANGE = 0x09,
         COMMAND = 0x0a,
         PAGE_REQUEST = 0x0b,
+        PAGE_FAULT = 0x0c,
         QP_INVALID_REQUEST = 0x10,
         QP_ACCESS_ERROR = 0x11,
         SRQ_CATASTROPHIC = 0x12,

@@ -56,13 +56,13 @@ pub fn about_key(mut diagnosis: Box<Diagnosis>, key: u32) -> Box<Diagnosis> {
 }
 
 pub fn is_local(purpose: Access) -> bool {
-    matches!(purpose, Access::Gather | Access::Scatter)
+    matches!(purpose, Access::Gather | Access::Scatter | Access::Fetch)
 }
 
 pub fn action(purpose: Access) -> &'static str {
     match purpose {
         Access::Gather => "the WQE reads",
-        Access::Scatter => "the WQE writes",
+        Access::Scatter | Access::Fetch => "the WQE writes",
         Access::RemoteRead => "the request reads",
         Access::RemoteWrite => "the request writes",
         Access::Atomic => "the atomic request reaches",

@@ -105,6 +105,8 @@ pub(crate) struct Srq<G: Generation> {
     pub queue: ReceiveQueue<PagesOf<G>>,
     /// WQEs form a list, since they may complete out of order.
     next: u16,
+    /// Its WQEs are taken in the ring's order, whatever their links say.
+    pub is_cyclic: bool,
     pub broken: bool,
     /// The QPs that receive from it.
     pub users: u32,
@@ -117,7 +119,7 @@ impl<G: Generation> Srq<G> {
         limit: u16,
         queue: ReceiveQueue<PagesOf<G>>,
     ) -> Self {
-        Self { context, pd, xrc, limit, queue, next: 0, broken: false, users: 0 }
+        Self { context, pd, xrc, limit, queue, next: 0, is_cyclic: false, broken: false, users: 0 }
     }
 
     pub fn arm(&mut self, limit: u64) -> Result<()> {
@@ -137,7 +139,8 @@ impl<G: Generation> Srq<G> {
         let below_limit = limit != 0 && self.queue.refresh(memory)? <= limit;
         load(&self.queue.ring, memory, (self.next, SrqLink::SIZE), wqe)?;
         let last = u16::try_from(self.queue.ring.entries() - 1).unwrap_or(u16::MAX);
-        self.next = SrqLink::read(&wqe.data.bytes).unwrap_or_default().next() & last;
+        let link = SrqLink::read(&wqe.data.bytes).unwrap_or_default().next();
+        self.next = if self.is_cyclic { self.next.wrapping_add(1) } else { link } & last;
         self.queue.consumed = self.queue.consumed.wrapping_add(1);
         Ok((true, below_limit))
     }

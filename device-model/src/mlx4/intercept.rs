@@ -39,6 +39,10 @@ impl Mlx4 {
         }
     }
 
+    pub fn release_event(&mut self, eqn: u32, bytes: &[u8], edits: &[Edit]) {
+        self.hca.release_event(eqn, bytes, edits);
+    }
+
     pub fn halt(&mut self, error: u32) {
         (self.qps, self.registers.error) = (Default::default(), Some(error));
         self.hca.close();

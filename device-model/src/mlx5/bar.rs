@@ -12,6 +12,7 @@ use super::abi::register::{
 };
 use super::gateway::Gateway;
 use super::health::Health;
+use super::memory::DeviceMemory;
 use crate::connectx::{LOG_PAGE, PAGE};
 use crate::pci::whole_dwords;
 use crate::{BusAddr, Region};
@@ -41,6 +42,11 @@ fn dword_in(start: u64, offset: u64) -> Option<usize> {
 
 impl Mlx5 {
     pub fn read_bar(&mut self, _: Region, offset: u64, into: &mut [u8]) {
+        if DeviceMemory::window(&self.hca.profile).contains(&offset) {
+            into.fill(0);
+            let outcome = self.hca.memory.device.read(offset, into);
+            return outcome.unwrap_or_else(|diagnosis| self.hca.outbox.report(diagnosis));
+        }
         let mut dword = Dword::default();
         for (at, byte) in (offset..).zip(into) {
             if at == offset || at % 4 == 0 {
@@ -87,6 +93,10 @@ impl Mlx5 {
 
     #[inline(never)]
     pub fn write_bar(&mut self, region: Region, offset: u64, bytes: &[u8]) {
+        if DeviceMemory::window(&self.hca.profile).contains(&offset) {
+            let outcome = self.hca.memory.device.write(offset, bytes);
+            return outcome.unwrap_or_else(|diagnosis| self.hca.outbox.report(diagnosis));
+        }
         let dwords = whole_dwords((region, offset), bytes, &mut self.hca.outbox);
         for (at, &dword) in (offset..).step_by(4).zip(dwords) {
             let page = u32::try_from(at / PAGE).unwrap_or(u32::MAX);

@@ -157,7 +157,7 @@ impl Mlx5 {
         let (input, room) = (read_input(&mut hca.memory.bus, slot)?, slot.output_length() as usize);
         let mut output = match edits.iter().rfind(|edit| matches!(edit, Edit::Fail(..))) {
             Some(&Edit::Fail(status, _)) => Answer::default().with_status(Status(status)).0.into(),
-            _ => Executor { firmware, qps, hca, input: &input, room }.run(),
+            _ => Executor::new((firmware, qps, hca), &input, room).run(),
         };
         if !edits.is_empty() {
             output.resize(output.len().max(EDITABLE), 0);

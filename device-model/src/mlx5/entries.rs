@@ -2,6 +2,7 @@
 
 use super::abi::context::CqContext;
 use super::abi::entry::{Cqe, CqeKind, Eqe, Event, Syndrome, port_change};
+use super::abi::paging::FaultEvent;
 use crate::connectx::subtype;
 use crate::hca::{CompletionEntry, Entry, EventEntry};
 use crate::intercept::{AsyncEvent, Completion};
@@ -90,6 +91,9 @@ impl EventEntry for Eqe {
             (Event::PORT_CHANGE, _) => eqe.with_port(port),
             (Event::CQ_ERROR, _) => eqe.with_failed_cq(object),
             (Event::PAGE_REQUEST, _) => eqe.with_pages(object),
+            (Event::SRQ_LIMIT | Event::SRQ_CATASTROPHIC, _) => {
+                eqe.with_queue_type(1).with_object(object)
+            }
             _ => eqe.with_object(object),
         }
     }
@@ -111,6 +115,7 @@ impl EventEntry for Eqe {
             (Event::PORT_CHANGE, None) => AsyncEvent { event, subtype, object: port },
             (Event::CQ_ERROR, _) => AsyncEvent { event, subtype, object: self.failed_cq() },
             (Event::PAGE_REQUEST, _) => AsyncEvent { event, subtype, object: self.pages() },
+            (Event::PAGE_FAULT, _) => AsyncEvent::about(event, FaultEvent(self.0).qpn().0),
             _ => AsyncEvent { event, subtype, object: self.object() },
         }
     }

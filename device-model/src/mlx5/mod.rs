@@ -12,6 +12,7 @@ mod management;
 mod memory;
 mod qp;
 mod steering;
+mod tag_list;
 
 use std::collections::VecDeque;
 
@@ -28,8 +29,9 @@ use self::bar::Registers;
 use self::counters::Counters;
 use self::firmware::Firmware;
 use self::memory::Memory;
-use self::qp::Qps;
+use self::qp::{PageFaults, Qps, Transfers};
 use self::steering::Steering;
+use self::tag_list::TagList;
 use crate::hca::Generation;
 use crate::inspect::KeyView;
 use crate::pci::Bars;
@@ -66,6 +68,13 @@ pub(crate) struct Setup {
     /// The link modes that the driver has enabled, unless all are.
     link_modes: Option<u32>,
     is_forced: bool,
+    page_faults: PageFaults,
+    /// By SRQ.
+    tag_lists: Numbered<TagList>,
+    /// By QP.
+    rendezvous: Numbered<Transfers>,
+    /// The PD of each protection signature vector (PSV).
+    signature_vectors: Numbered<u32>,
 }
 
 /// All that is behind the card's BAR.

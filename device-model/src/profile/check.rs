@@ -116,7 +116,29 @@ fn mlx5_rules(Profile { limits, features, .. }: &Profile) -> Vec<(bool, Contradi
                 "`send_wqe_bytes` must be a multiple of 64, or 1008, on this card",
             ),
         ),
+        (
+            limits.reserved_mpts < 8,
+            (&["reserved_mpts"], "`reserved_mpts` must be at least 8 on this card"),
+        ),
         (features.dc && !features.srq, (&["dc", "srq"], "`dc` needs `srq`")),
+        (
+            features.tag_matching && !features.srq,
+            (&["tag_matching", "srq"], "`tag_matching` needs `srq`"),
+        ),
+        (
+            features.on_demand_paging && !features.fast_registration,
+            (
+                &["on_demand_paging", "fast_registration"],
+                "`on_demand_paging` needs `fast_registration`",
+            ),
+        ),
+        (
+            features.signature && !features.memory_windows,
+            (
+                &["signature", "memory_windows"],
+                "`signature` needs the indirect keys that come with `memory_windows`",
+            ),
+        ),
         (
             features.ipoib_checksum != features.large_send,
             (
@@ -137,7 +159,16 @@ fn mlx5_rules(Profile { limits, features, .. }: &Profile) -> Vec<(bool, Contradi
 /// The settings that mean nothing to a family's cards.
 pub(super) fn foreign_settings(family: Family) -> &'static [&'static str] {
     match family {
-        Family::Mlx4 => &["extra_clock_khz", "dc", "split_links"],
+        Family::Mlx4 => &[
+            "extra_clock_khz",
+            "dc",
+            "split_links",
+            "devx",
+            "on_demand_paging",
+            "device_memory",
+            "tag_matching",
+            "signature",
+        ],
         Family::Mlx5 => &[
             "send_entries",
             "reserved_mtts",

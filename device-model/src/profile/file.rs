@@ -87,7 +87,8 @@ pub(super) fn parse(text: &str, base: Profile) -> Result<Profile, ProfileError> 
         profile.limits.send_entries =
             u8::try_from(profile.limits.send_wqe_bytes / 16 - 1).unwrap_or(u8::MAX);
     }
-    profile.names_blueflame = places.iter().any(|&(name, _)| name == "blueflame");
+    [profile.names_blueflame, profile.names_device_memory] =
+        ["blueflame", "device_memory"].map(|wanted| places.iter().any(|&(name, _)| name == wanted));
     if let Some((names, cause)) = check::contradiction(&profile) {
         let involved = places.iter().filter(|(name, _)| names.contains(name));
         let last = involved.map(|&(_, offset)| offset).max();
@@ -105,6 +106,7 @@ fn write(profile: &Profile) -> String {
     };
     let is_written = |name: &str| match name {
         "blueflame" => profile.names_blueflame || !profile.features.blueflame,
+        "device_memory" if profile.features.device_memory => profile.names_device_memory,
         _ => !check::foreign_settings(profile.family).contains(&name),
     };
     let mut text = format!("version = {FORMAT_VERSION}\nextends = {base:?}\n");

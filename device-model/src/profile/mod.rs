@@ -57,6 +57,8 @@ pub struct Profile {
     pub timing: CardTiming,
     /// Whether a file has asked for BlueFlame, which is otherwise left out where it is slow.
     pub(crate) names_blueflame: bool,
+    /// Likewise.
+    pub(crate) names_device_memory: bool,
     /// What each port runs. It is the lab's choice, and no file's.
     link_layers: [LinkLayer; 2],
     /// The priorities for which an Ethernet port starts with PFC, as if it had asked its switch.
@@ -76,7 +78,7 @@ impl Profile {
     pub fn named(name: &str) -> Option<Self> {
         let &(_, family, text) = BUILT_IN.iter().find(|&&(known, ..)| known == name)?;
         let profile = file::parse(text, Self { family, ..Self::default() }).ok()?;
-        Some(Self { is_vf: name == VIRTUAL_FUNCTION, ..profile })
+        Some(Self { is_vf: name == VIRTUAL_FUNCTION, names_device_memory: false, ..profile })
     }
 
     /// The family of a built-in profile.
@@ -124,7 +126,7 @@ impl Profile {
         }
         if self.family == Family::Mlx5 && self.has_ethernet() {
             (self.features.dc, self.features.path_migration) = (false, false);
-            self.limits.gids = ROCE_GIDS;
+            (self.features.tag_matching, self.limits.gids) = (false, ROCE_GIDS);
         }
         self
     }
@@ -140,6 +142,11 @@ impl Profile {
 
     pub(crate) fn has_ethernet(&self) -> bool {
         self.ethernet_ports().next().is_some()
+    }
+
+    /// Whether keys can list pieces of one size, as implicit regions and UCX need.
+    pub(crate) fn has_fixed_pieces(&self) -> bool {
+        self.features.memory_windows && (self.features.on_demand_paging || self.features.devx)
     }
 
     /// The latest version of RoCE that the card has.

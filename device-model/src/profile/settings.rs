@@ -161,6 +161,11 @@ sections! {
         uc: bool = true, Any;
         xrc: bool = true, Any;
         dc: bool = false, Any;
+        devx: bool = false, Any;
+        on_demand_paging: bool = false, Any;
+        device_memory: bool = false, Any;
+        tag_matching: bool = false, Any;
+        signature: bool = false, Any;
         roce_v2: bool = false, Any;
         split_links: bool = false, Any;
         srq: bool = true, Any;

@@ -74,6 +74,24 @@ pub trait Adapter: Sized {
         None
     }
 
+    /// Has the driver map the pages that an access has [missed](crate::codes::PAGE_NOT_PRESENT),
+    /// unless that is under way. An error means that they will not come. Once the pages of a send
+    /// WQE have, the card calls [`Qp::resume`](crate::Qp::resume).
+    fn page_in(&mut self, _queues: &Self::Queues, _fault: PageFault) -> Result<()> {
+        ib_protocol::bail!(UNSUPPORTED, "this card has no on-demand paging")
+    }
+
+    /// As [`take_recv`](Self::take_recv), for a QP that matches tags. `first` is the message's
+    /// first packet.
+    fn take_tagged(
+        &mut self,
+        _queues: &mut Self::Queues,
+        _first: &View<'_>,
+        _out: &mut RecvRequest,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
     /// False only if the driver has surely not handed over the WQE at `index`.
     fn has_send(&self, queues: &Self::Queues, index: u32) -> bool;
     /// Copies the WQE at `index` if the driver has handed it over, and sets the request's `places`
@@ -104,6 +122,11 @@ pub trait Adapter: Sized {
         access: Access,
     ) -> Result<Self::Place>;
     fn read(&self, place: Self::Place, into: &mut [u8]) -> Result<()>;
+    /// Reads a packet's payload. The card may check it on the way, and report what it finds.
+    #[inline(always)]
+    fn read_payload(&mut self, place: Self::Place, into: &mut [u8]) -> Result<()> {
+        self.read(place, into)
+    }
     fn write(&mut self, place: Self::Place, from: &[u8]) -> Result<()>;
     /// Appends where `length` bytes lie on the bus, up to the first that cannot be reached.
     fn extents(&self, place: Self::Place, length: usize, out: &mut Vec<Extent>) -> Result<()>;
@@ -142,11 +165,32 @@ pub enum Access {
     Gather,
     #[strum(to_string = "local write")]
     Scatter,
+    /// The buffer of a read or an atomic is filled.
+    #[strum(to_string = "local write")]
+    Fetch,
     #[strum(to_string = "remote read")]
     RemoteRead,
     #[strum(to_string = "remote write")]
     RemoteWrite,
     Atomic,
+}
+
+/// What has missed a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PageFault {
+    Send {
+        index: u32,
+        fetches: bool,
+    },
+    Receive {
+        srq: Option<u32>,
+        index: u32,
+    },
+    /// The rest of a peer's request.
+    Remote {
+        target: Sge,
+        writes: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

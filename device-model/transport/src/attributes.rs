@@ -20,6 +20,8 @@ pub struct QpAttributes {
     pub send_depth: u32,
     pub has_receive_queue: bool,
     pub srq: Option<u32>,
+    /// Whether that SRQ chooses a send's buffer by the tag at its start.
+    pub matches_tags: bool,
     pub qkey: u32,
     /// Whether a frame's VLAN tag goes into its completion, and not into its buffer.
     pub strips_tag: bool,

@@ -14,6 +14,7 @@ ib_protocol::diagnosis_codes! {
     MIGRATION_REFUSED = ApplicationError("migration-refused", "The peer migrated to a path that is not this QP's alternate path.");
     RETRIES_EXHAUSTED = Note("retries-exceeded", "The peer stopped answering.");
     FLUSHED = Note("flushed", "Work requests were flushed from a QP in an error state.");
+    PAGE_NOT_PRESENT = ApplicationError("page-not-present", "A page of an on-demand region is not mapped, and this kind of QP cannot wait for it.");
     PATH_MIGRATED = Note("path-migrated", "A QP moved to its alternate path.");
     PACKET_DROPPED = Note("packet-dropped", "A packet was dropped silently, as the architecture says.");
     WRONG_GID = ApplicationError("wrong-gid-index", "A RoCE packet names a GID entry that is empty, or that does not suit its destination.");

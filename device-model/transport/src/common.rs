@@ -3,12 +3,12 @@
 use std::ops::Deref;
 
 use ib_protocol::agent::Port;
-use ib_protocol::diagnosis::{Object, Peer};
+use ib_protocol::diagnosis::{Answered, Failure, Object, Peer};
 use ib_protocol::packet::{Bth, Operation, Writer};
 use ib_protocol::{Diagnosis, Psn, diagnosis};
 
 use crate::transfer::Owner;
-use crate::{Adapter, Event, Migration, QpAttributes, Service, WorkCompletion};
+use crate::{Adapter, Event, Migration, PageFault, QpAttributes, Service, WorkCompletion, codes};
 
 pub(crate) struct Common<A: Adapter> {
     pub attributes: QpAttributes,
@@ -41,6 +41,19 @@ impl<A: Adapter> Common<A> {
     pub fn report(&self, card: &mut A, mut diagnosis: Box<Diagnosis>) {
         diagnosis.objects.insert(0, Object::Qp(self.qpn));
         card.report(diagnosis);
+    }
+
+    /// Succeeds if the failure is only a missing page, which is now on its way.
+    pub fn page_in<T>(
+        &self,
+        card: &mut A,
+        failure: Failure<T>,
+        fault: PageFault,
+    ) -> Result<(), Failure<T>> {
+        if failure.diagnosis.code != codes::PAGE_NOT_PRESENT {
+            return Err(failure);
+        }
+        card.page_in(&self.queues, fault).answer(failure.answer)
     }
 
     /// The other end, if the QP is connected.

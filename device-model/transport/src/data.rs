@@ -9,7 +9,7 @@ pub struct Extent {
     pub length: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sge {
     pub address: u64,
     pub length: u32,

@@ -31,7 +31,9 @@ mod transfer;
 mod wire;
 mod work;
 
-pub use adapter::{Access, Adapter, Counter, Event, Features, GroupMember, Recipient, Traffic};
+pub use adapter::{
+    Access, Adapter, Counter, Event, Features, GroupMember, PageFault, Recipient, Traffic,
+};
 pub use attributes::{
     EthernetRoute, GlobalRoute, Migration, Path, QpAttributes, QpState, Route, Service,
 };
@@ -45,7 +47,7 @@ pub use pacing::{Pacing, lane_bit};
 pub use qp::{Modification, Progress, Qp};
 pub use work::{
     Arrival, Datagram, FrameOptions, Loopback, Opcode, Operands, Origin, Received, ReceivedFrame,
-    RecvRequest, SendRequest, Status, Target, WorkCompletion, WorkError,
+    RecvRequest, SendRequest, Status, Tagged, Target, WorkCompletion, WorkError,
 };
 
 /// The log target of packets and WQEs.

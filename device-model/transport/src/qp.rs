@@ -147,6 +147,11 @@ impl<A: Adapter> Qp<A> {
         }
     }
 
+    /// A page fault of its send queue is over, for better or worse.
+    pub fn resume(&mut self, _: &mut A) {
+        self.requester.stalled = false;
+    }
+
     /// Enters ERROR, and sends none of the replies that are queued.
     pub fn abort(&mut self, card: &mut A) {
         self.responder.replies.clear();
@@ -270,7 +275,9 @@ impl<A: Adapter> Qp<A> {
             if qp.state == QpState::Rtr && !std::mem::replace(&mut responder.established, true) {
                 card.raise(&mut qp.queues, Event::CommunicationEstablished);
             }
-            match card.features().in_order_dma {
+            // A rendezvous gives the QP sends of the card's own.
+            self.requester.doorbell_pending |= qp.matches_tags;
+            match card.features().in_order_dma || qp.matches_tags {
                 true => responder.handle_request(qp, card, view),
                 false => responder.handle_request_out_of_order(qp, card, (packet, view)),
             }

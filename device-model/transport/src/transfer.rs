@@ -62,7 +62,7 @@ impl DataList {
                 // The whole rest of the entry is checked, so that a bad one sends nothing.
                 Segment::Memory(sge) => {
                     let place = card.translate(queues, pd, sge.skip(skip), Access::Gather)?;
-                    card.read(place, &mut into[piece])
+                    card.read_payload(place, &mut into[piece])
                 }
                 Segment::Inline { start, .. } => {
                     let from = &self.bytes[usize::from(start) + skip as usize..][..piece.len()];
@@ -78,7 +78,7 @@ impl DataList {
     pub(crate) fn scatter<A: Adapter>(
         &self,
         card: &mut A,
-        Owner { queues, pd }: Owner<'_, A>,
+        (Owner { queues, pd }, access): (Owner<'_, A>, Access),
         offset: u32,
         from: &[u8],
     ) -> Result<()> {
@@ -88,7 +88,7 @@ impl DataList {
             #[inline(always)]
             |segment, skip, piece| {
                 let sge = in_memory(segment)?.skip(skip).take(piece.len());
-                let place = card.translate(queues, pd, sge, Access::Scatter)?;
+                let place = card.translate(queues, pd, sge, access)?;
                 card.write(place, &from[piece])
             },
         )

@@ -142,6 +142,18 @@ pub struct RecvRequest {
     pub cq: u32,
     pub pd: u32,
     pub data: DataList,
+    /// Only on a QP that matches tags.
+    pub tagged: Option<Box<Tagged>>,
+}
+
+/// What tag matching has made of a message.
+pub struct Tagged {
+    /// The part of the first packet's payload that goes into the buffer.
+    pub kept: Range<usize>,
+    /// The card's own number for it.
+    pub outcome: u8,
+    /// The start of the message.
+    pub header: [u8; 16],
 }
 
 /// How a request failed.

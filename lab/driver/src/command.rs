@@ -19,6 +19,7 @@ pub struct Command<'a> {
     pub(crate) opcode: u16,
     pub(crate) modifier: u32,
     pub(crate) opmod: u8,
+    pub(crate) uid: u16,
     pub(crate) input: u64,
     pub(crate) output: u64,
     pub(crate) mailbox: Option<&'a [u8]>,
@@ -33,6 +34,11 @@ impl<'a> Command<'a> {
     /// Sets the opcode modifier.
     pub fn opmod(self, opmod: u8) -> Self {
         Self { opmod, ..self }
+    }
+
+    /// On mlx5, gives the command for this user context, as a process does through DEVX.
+    pub fn user(self, uid: u16) -> Self {
+        Self { uid, ..self }
     }
 
     /// An immediate value, or on mlx4 the address of a mailbox of the caller's own.

@@ -48,6 +48,13 @@ pub enum Operation {
     Receive,
     /// A receive that an RDMA write with immediate data took.
     ReceiveWrite,
+    MapPages,
+    Protect,
+    ChangeTags,
+    /// News of the tag whose index is the identifier. `raw` is a `TagCompletion`.
+    Tag,
+    /// A block is wrong in the key that is the identifier. `raw` is a `SignatureError`.
+    SignatureError,
 }
 
 /// The end of one work request.

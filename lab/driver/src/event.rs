@@ -7,7 +7,7 @@ use ib_protocol::Qpn;
 use lab_core::Interrupt;
 
 use crate::ring::EntryRing;
-use crate::{Error, Host, Result, by_family, mlx5};
+use crate::{Error, Host, PageFault, Result, by_family, mlx5};
 
 pub(crate) const LOG_EQ_SIZE: u8 = 8;
 /// How many events or MADs wait to be taken, before the oldest are dropped.
@@ -51,6 +51,8 @@ pub enum Event {
     SrqFatal(u32),
     /// A DC target has ended its connections.
     TargetDrained(Qpn),
+    /// A QP waits for the pages of an on-demand region.
+    PageFault(PageFault),
     /// A port became active.
     PortActive(u8),
     /// A port went down.

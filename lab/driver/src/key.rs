@@ -105,6 +105,7 @@ pub(crate) struct KeyState {
     /// As it was made.
     pub key: u32,
     pub is_window: bool,
+    pub is_on_demand: bool,
     pub pages: Option<Mapped>,
     /// Where a fast registration's list of pages is put for the card.
     pub page_list: Option<Buffer>,

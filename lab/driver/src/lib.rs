@@ -67,6 +67,7 @@ use ib_protocol::Qpn;
 pub use key::{Access, Pd, Region, Slice, Window};
 use lab_core::{CardId, Lab};
 pub use mad::ReceivedMad;
+pub use mlx5::paging::PageFault;
 use pool::Pool;
 pub use qp::{Qp, QpSettings, Service};
 pub use srq::{Srq, SrqSettings, XrcDomain};

@@ -72,6 +72,9 @@ settings! {
         hears_itself: bool = false,
         /// For a DC target, the key that its initiators must know.
         dc_key: u64 = 0,
+        /// For an RC QP whose SRQ matches tags: whether the card fetches the data of each rendezvous.
+        /// The QP then has no send queue.
+        fetches_rendezvous: bool = false,
     } optional {
         /// Where receives complete, if not on the CQ of its sends.
         receive_cq: Cq,

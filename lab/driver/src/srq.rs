@@ -1,5 +1,6 @@
 //! Shared receive queues, and XRC domains.
 
+use device_model::Family;
 use device_model::connectx::{ReceiveRecord, SrqLink, UNIT};
 use lab_core::CardId;
 
@@ -32,6 +33,8 @@ settings! {
     } optional {
         /// For XRC: its domain, and the CQ that its receives complete on.
         xrc: (XrcDomain, Cq),
+        /// On mlx5, has it match tags, with a list of 128 entries: the CQ that its receives complete on.
+        tags: Cq,
     }
 }
 
@@ -40,6 +43,7 @@ pub(crate) struct SrqState {
     pub memory: Mapped,
     pub record: u64,
     pub xrc: Option<(XrcDomain, Cq)>,
+    pub tags: Option<Cq>,
     stride: u64,
     /// The identifier of each WQE that the card holds.
     ids: Vec<Option<u64>>,
@@ -58,6 +62,9 @@ impl Host<'_> {
 
     /// Creates an SRQ.
     pub fn create_srq(&mut self, pd: Pd, settings: SrqSettings) -> Result<Srq> {
+        if settings.tags.is_some() && self.driver.family == Family::Mlx4 {
+            return Err(Error::Invalid("mlx4 matches no tags"));
+        }
         let log_stride = log_size(settings.slices.max(1).saturating_add(1), 6)?;
         let log_size = log_size(settings.depth.saturating_add(1), 15)?;
         let (stride, last) = ((UNIT as u64) << log_stride, (1_u16 << log_size) - 1);
@@ -72,6 +79,7 @@ impl Host<'_> {
                 record,
                 stride,
                 xrc,
+                tags: settings.tags,
                 ids,
                 first_free: 0,
                 last_free: last,

@@ -1,8 +1,10 @@
 //! Requests for a send queue.
 
+use device_model::Family;
 use device_model::connectx::{Atomic, RemoteAddress};
 use device_model::mlx4::abi::context::Mtt;
 use device_model::mlx4::abi::wqe::{Control, SendOpcode};
+use device_model::mlx5::abi::paging::{PAGE_READ, PAGE_WRITE};
 use ib_protocol::Qpn;
 use ib_protocol::layout::Layout;
 
@@ -251,8 +253,11 @@ impl Host<'_> {
         let list = self.key_state(key)?.1.page_list.ok_or(Error::NoSuch("fast key"))?;
         // Pages that do not fit are left out, and the card refuses the request.
         for page in 0..buffer.page_count().min(list.length() / Mtt::SIZE as u64) {
-            let entry = Mtt::pointing_at(buffer.page_address(page));
-            self.driver.store(list, page * Mtt::SIZE as u64, &entry.0);
+            let entry = match self.driver.family {
+                Family::Mlx4 => Mtt::pointing_at(buffer.page_address(page)).0,
+                Family::Mlx5 => (buffer.page_address(page) | PAGE_READ | PAGE_WRITE).to_be_bytes(),
+            };
+            self.driver.store(list, page * Mtt::SIZE as u64, &entry);
         }
         let region = Region { buffer, key: next_key(key) };
         Ok((Work::of(Request::Register(region, list, access)), region))

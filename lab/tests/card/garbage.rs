@@ -310,7 +310,18 @@ fn a_card_survives_garbage_and_works_again_after_a_reset() {
     let apart = [codes::RECEIVE_MISSING, codes::CONNECTION_REJECTED, codes::SEND_BUFFER_CHANGED];
     let of_ethernet =
         [codes::WRONG_GID, codes::ROCE_VERSION, codes::MTU_MISMATCH, codes::NO_NEIGHBOR];
-    let all = codes::all().filter(|code| !apart.contains(code) && !of_ethernet.contains(code));
+    // The fuzz target `driver` sets these up.
+    let of_offloads = [
+        codes::FOREIGN_OBJECT,
+        codes::DEVX_REFUSED,
+        codes::PAGE_FAULT_FAILED,
+        codes::PAGE_NOT_PRESENT,
+        codes::BAD_TAG_OPERATION,
+        codes::SIGNATURE_ERROR,
+        codes::RENDEZVOUS_INCOMPLETE,
+    ];
+    let others = [&apart[..], &of_ethernet, &of_offloads].concat();
+    let all = codes::all().filter(|code| !others.contains(code));
     let missed: Vec<_> = all.clone().filter(|code| !reached.contains(code.name)).collect();
     assert!(missed.len() <= all.count() / 4, "{missed:?}");
 }

@@ -197,6 +197,16 @@ impl<const MLX5: bool> RigOf<MLX5> {
         self.bed.connect(a.qp, b.qp, attributes).unwrap();
     }
 
+    /// A QP beside `end`'s with a CQ of its own, connected to itself, for work that sends nothing.
+    #[track_caller]
+    pub fn helper(&mut self, mut end: Endpoint, settings: QpSettings) -> Endpoint {
+        end.cq = self.on(end).create_cq(CqSettings::default()).unwrap();
+        let end = self.sibling(end, settings);
+        let own = usual().path(Path::to(self.lid(end.qp.card.index(), 1))).remote_qp(end.qp.number);
+        self.on(end).bring_up(end.qp, QpState::ReadyToSend, own).unwrap();
+        end
+    }
+
     /// Resets both QPs, and connects them again.
     #[track_caller]
     pub fn reconnect(&mut self, a: Endpoint, b: Endpoint, attributes: QpAttributes) {

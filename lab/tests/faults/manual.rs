@@ -49,7 +49,9 @@ fn every_fault_has_an_example_and_every_example_is_accepted() {
     let mut ethernet = Bench::with(&lab, Options::default());
     mlx4.bed.lab().give(lab::Input::InGuest(lab::CardId(1), lab::GuestId(1)));
     for example in &examples {
-        let is_special = ["health-", "credits-", "slow-"].iter().any(|it| example.starts_with(it));
+        let is_special = ["health-", "credits-", "slow-", "page-", "protected-"]
+            .iter()
+            .any(|it| example.starts_with(it));
         let bench = match is_special {
             true => &mut timed_mlx5,
             false if example.starts_with("pause-") => &mut ethernet,

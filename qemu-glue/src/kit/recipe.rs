@@ -16,7 +16,9 @@ pub(super) const PACKAGES: &[&[&str]] = &[
     &["rdma-core", "ibverbs-providers", "ibverbs-utils", "rdmacm-utils", "python3-pyverbs"],
     &["infiniband-diags", "opensm", "perftest"],
     &["nfs-kernel-server", "nvme-cli", "srptools"],
-    &["openmpi-bin", "python3-mpi4py"],
+    &["openmpi-bin", "python3-mpi4py", "ucx-utils"],
+    // rdma-core's tests of DEVX build their commands with it.
+    &["python3-scapy"],
     &["ipxe", "ipxe-qemu", "ovmf", "dnsmasq-base"],
     &["ethtool", "iperf3", "iproute2", "iputils-ping", "netbase", "netcat-openbsd", "socat"],
     &["openssh-client", "openssh-server"],

@@ -38,6 +38,15 @@ impl Setup {
         guest.families = profiles.iter().filter_map(|name| Profile::family_of(name)).collect();
         Self { lab, guest, pcap: None }
     }
+
+    /// So many ConnectX-6 with device memory, which QEMU's cards lack by default.
+    pub fn with_device_memory(hosts: usize) -> Self {
+        let mut setup = Self::of(&vec!["connectx6"; hosts]);
+        let profile =
+            Profile::from_toml(b"extends = 'connectx6'\nfeatures.device_memory = true").unwrap();
+        setup.lab.cards.iter_mut().for_each(|card| card.profile = Some(profile.clone()));
+        setup
+    }
 }
 
 pub struct Rig {
@@ -53,7 +62,8 @@ impl Rig {
     }
 
     /// The last `spare` cards get no guest.
-    pub(super) fn boot_leaving(spare: usize, setup: Setup) -> Self {
+    pub(super) fn boot_leaving(spare: usize, mut setup: Setup) -> Self {
+        setup.lab.expect_guests();
         let launcher = Launcher::new(super::kit(), setup.guest).or_fail();
         let sockets = TempDir::with_prefix("hcasim-").unwrap();
         let options = RuntimeOptions { pcap: setup.pcap, ..RuntimeOptions::default() };

@@ -3,8 +3,10 @@
 mod identity;
 mod lifecycle;
 mod machines;
+mod offloads;
 pub mod rdma_core;
 mod traffic;
+mod ucx;
 
 use crate::harness::{Rig, Setup, SharedRig};
 

@@ -48,6 +48,7 @@ pub(super) fn decode(context: &QpContext, special: Option<Qpn>, hca: &Hca) -> Qp
         has_receive_queue: has_receive_queue(context),
         srq: context.has_srq().then(|| context.srq()),
         qkey: context.qkey(),
+        matches_tags: false,
         strips_tag: !context.keeps_tag(),
         remote_qpn: context.remote_qpn(),
         mtu: Mtu::from_code(context.mtu()).unwrap_or(Mtu::B256).bytes(),

@@ -14,8 +14,6 @@ pub const CONTEXT: usize = 0x10;
 pub const QP_CONTEXT: usize = 0x18;
 /// Where the commands of RMPs and of Ethernet's queues have theirs.
 pub const RMP_CONTEXT: usize = 0x20;
-/// Where CREATE_MKEY says how long its list is.
-pub const LIST_LENGTH: usize = 0x60;
 /// Where a command that creates an object has its pages.
 pub const PAGES: usize = 0x110;
 
@@ -71,8 +69,28 @@ ib_protocol::layout! {
         board_id: [u8; 16] = bytes(0xf0, 16),
     }
 
-    pub struct SpecialKeys[16] {
+    pub struct SpecialKeys[20] {
         reserved_lkey: u32 = bytes(12, 4),
+        null_key: u32 = bytes(16, 4),
+    }
+
+    /// All of CREATE_MKEY's input before its list, but for the context.
+    pub struct NewKey[0x70] {
+        /// Whether the low bits of its pages are their rights.
+        has_page_rights: bool = dword(0x0c, 31, 31),
+        is_in_umem: bool = dword(0x0c, 30, 30),
+        others: u32 = dword(0x0c, 29, 0),
+        list_units: u32 = bytes(0x60, 4),
+        umem: u32 = bytes(0x64, 4),
+        umem_offset: u64 = bytes(0x68, 8),
+    }
+
+    /// Behind the headers of ALLOC_MEMIC and DEALLOC_MEMIC.
+    pub struct DeviceRange[16] {
+        start: u64 = bytes(0, 8),
+        span: u32 = bytes(8, 4),
+        /// Of ALLOC_MEMIC: how much of the range is wanted.
+        length: u32 = bytes(12, 4),
     }
 
     /// Behind the header of QUERY_Q_COUNTER.
@@ -113,6 +131,9 @@ ib_protocol::wire_enum! {
         QUERY_MKEY = 0x201,
         DESTROY_MKEY = 0x202,
         QUERY_SPECIAL_CONTEXTS = 0x203,
+        PAGE_FAULT_RESUME = 0x204,
+        ALLOC_MEMIC = 0x205,
+        DEALLOC_MEMIC = 0x206,
         CREATE_EQ = 0x301,
         DESTROY_EQ = 0x302,
         QUERY_EQ = 0x303,
@@ -132,6 +153,9 @@ ib_protocol::wire_enum! {
         QUERY_QP = 0x50b,
         MAD_IFC = 0x50d,
         INIT2INIT_QP = 0x50e,
+        CREATE_PSV = 0x600,
+        DESTROY_PSV = 0x601,
+        ARM_RQ = 0x703,
         CREATE_XRC_SRQ = 0x705,
         DESTROY_XRC_SRQ = 0x706,
         QUERY_XRC_SRQ = 0x707,
@@ -140,6 +164,10 @@ ib_protocol::wire_enum! {
         DESTROY_DCT = 0x711,
         DRAIN_DCT = 0x712,
         QUERY_DCT = 0x713,
+        CREATE_XRQ = 0x717,
+        DESTROY_XRQ = 0x718,
+        QUERY_XRQ = 0x719,
+        ARM_XRQ = 0x71a,
         QUERY_VPORT_STATE = 0x750,
         QUERY_NIC_VPORT_CONTEXT = 0x754,
         MODIFY_NIC_VPORT_CONTEXT = 0x755,
@@ -165,6 +193,7 @@ ib_protocol::wire_enum! {
         ALLOC_TRANSPORT_DOMAIN = 0x816,
         DEALLOC_TRANSPORT_DOMAIN = 0x817,
         QUERY_CONG_STATISTICS = 0x826,
+        QUERY_LAG = 0x842,
         CREATE_TIR = 0x900,
         MODIFY_TIR = 0x901,
         DESTROY_TIR = 0x902,
@@ -194,6 +223,10 @@ ib_protocol::wire_enum! {
         SET_FLOW_TABLE_ENTRY = 0x936,
         DELETE_FLOW_TABLE_ENTRY = 0x938,
         MODIFY_FLOW_TABLE = 0x93c,
+        CREATE_UCTX = 0xa04,
+        DESTROY_UCTX = 0xa06,
+        CREATE_UMEM = 0xa08,
+        DESTROY_UMEM = 0xa0a,
     }
 }
 
@@ -203,10 +236,12 @@ pub mod opmod {
     pub const CURRENT: u16 = 1;
     pub const GENERAL: u16 = 0;
     pub const ETHERNET: u16 = 1;
+    pub const PAGING: u16 = 2;
     pub const ATOMICS: u16 = 3;
     pub const ROCE: u16 = 4;
     pub const FLOW_TABLES: u16 = 7;
     pub const QOS: u16 = 0xc;
+    pub const DEVICE_MEMORY: u16 = 0xf;
     pub const BOOT_PAGES: u16 = 1;
     pub const INIT_PAGES: u16 = 2;
     pub const REGULAR_PAGES: u16 = 3;

@@ -21,6 +21,7 @@ ib_protocol::layout! {
         state: QpState = dword(0x00, 31, 28),
         service: Service = dword(0x00, 23, 16),
         migration: Migration = dword(0x00, 12, 11),
+        /// With 1, the card sends on it by itself, to fetch the data of a rendezvous.
         offload: u8 = dword(0x00, 7, 4),
         signs_wqes: bool = dword(0x04, 31, 31),
         blocks_loopback: bool = dword(0x04, 30, 30),
@@ -153,7 +154,9 @@ ib_protocol::layout! {
     pub struct RmpContext[0xf0] {
         /// 1 is ready, and 3 failed.
         state: u8 = dword(0x00, 23, 20),
-        /// 0 is a linked list.
+        /// Its WQEs have no link segment.
+        is_basic: bool = dword(0x04, 31, 31),
+        /// 0 is a linked list, and 1 is cyclic.
         kind: u8 = dword(0x30, 31, 28),
         signs_wqes: bool = dword(0x30, 27, 27),
         page_offset: u8 = dword(0x34, 20, 16),
@@ -187,11 +190,6 @@ ib_protocol::layout! {
         /// Over one byte.
         log_page_bytes: u8 = dword(0x38, 5, 0),
     }
-
-    /// Lies at 0x60 in CREATE_MKEY.
-    pub struct ListLength[4] {
-        units: u32 = bytes(0, 4),
-    }
 }
 
 ib_protocol::wire_enum! {
@@ -224,6 +222,16 @@ ib_protocol::wire_enum! {
         PAGED = 1,
         /// Its list has pieces of other keys (KLMs).
         INDIRECT = 2,
+        /// Its pieces are each one page long (KSMs).
+        FIXED = 3,
+        /// It covers device memory. Only [`KeyContext::full_mode`] has room for this.
+        DEVICE = 5,
+    }
+}
+
+impl KeyContext {
+    pub fn full_mode(&self) -> KeyMode {
+        KeyMode(self.mode_high() << 2 | self.mode().0)
     }
 }
 

@@ -73,6 +73,9 @@ ib_protocol::wire_enum! {
         SEND_IMMEDIATE = 3,
         SEND_INVALIDATE = 4,
         RESIZE = 5,
+        /// Tag matching tells of something that is no message.
+        NO_PACKET = 6,
+        SIGNATURE_ERROR = 12,
         SEND_ERROR = 13,
         RECEIVE_ERROR = 14,
         /// Drivers fill a new ring with these.

@@ -8,9 +8,13 @@
 pub mod caps;
 pub mod command;
 pub mod context;
+pub mod devx;
 pub mod entry;
 pub mod ethernet;
 pub mod flow;
+pub mod paging;
 pub mod port;
 pub mod register;
+pub mod signature;
+pub mod tags;
 pub mod wqe;

@@ -4,6 +4,8 @@
 pub mod bar {
     pub const SIZE: u64 = 32 << 20;
     pub const VF_SIZE: u64 = 2 << 20;
+    /// Device memory appears in the last this many bytes.
+    pub const DEVICE_MEMORY_SPAN: u64 = 512 << 10;
     pub const QUEUE_HIGH: u64 = 0x10;
     /// A [`QueueRegister`](super::QueueRegister).
     pub const QUEUE_LOW: u64 = 0x14;

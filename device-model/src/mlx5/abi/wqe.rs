@@ -75,6 +75,8 @@ ib_protocol::layout! {
         must_be_own: bool = byte(0, 3, 3),
         list_units: u16 = bytes(4, 2),
         offset_low: u16 = bytes(6, 2),
+        /// Without an offset: the size of the signature's format, which follows the list.
+        format_units: u16 = bytes(6, 2),
         fields: KeyFields = bytes(8, 8),
         offset_high: u32 = bytes(16, 4),
     }
@@ -82,6 +84,22 @@ ib_protocol::layout! {
     /// An entry of an indirect key's list.
     pub struct Piece[16] {
         length: u32 = bytes(0, 4),
+        key: u32 = bytes(4, 4),
+        address: u64 = bytes(8, 8),
+    }
+
+    /// A list that starts with this has [`StridedPiece`]s, and goes through them again and again.
+    pub struct Repeat[16] {
+        /// [`Repeat::MARK`], where a piece has its key.
+        mark: u32 = bytes(4, 4),
+        rounds: u32 = bytes(8, 4),
+        pieces: u16 = bytes(14, 2),
+    }
+
+    /// Its address grows by the stride with each round.
+    pub struct StridedPiece[16] {
+        stride: u16 = bytes(0, 2),
+        length: u16 = bytes(2, 2),
         key: u32 = bytes(4, 4),
         address: u64 = bytes(8, 8),
     }
@@ -96,6 +114,9 @@ bitflags::bitflags! {
         const START = 1 << 6;
         const PD = 1 << 7;
         const REMOTE_INVALIDATE = 1 << 8;
+        /// The key reports one signature error, and then none until a UMR has this.
+        const REARM = 1 << 9;
+        const SIGNATURE = 1 << 12;
         const TAG = 1 << 13;
         const QPN = 1 << 14;
         /// One for each of the [`Rights`](crate::connectx::Rights), in their order.
@@ -121,7 +142,9 @@ ib_protocol::wire_enum! {
         FETCH_ADD = 0x12,
         MASKED_COMPARE_SWAP = 0x14,
         MASKED_FETCH_ADD = 0x15,
+        SET_PSV = 0x20,
         UMR = 0x25,
+        TAG_LIST = 0x28,
     }
 
     pub struct Fence(u8) {
@@ -132,6 +155,10 @@ ib_protocol::wire_enum! {
         STRONG = 3,
         SMALL_AND_READS = 4,
     }
+}
+
+impl Repeat {
+    pub const MARK: u32 = 0x400;
 }
 
 impl Control {

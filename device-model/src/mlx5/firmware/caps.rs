@@ -6,10 +6,13 @@ use ib_protocol::{bail, ensure};
 use super::{Executor, Outcome, done, reply};
 use crate::Profile;
 use crate::connectx::{MELLANOX_OUI, UNIT};
-use crate::mlx5::abi::caps::{AtomicCaps, EthernetCaps, FlowTableCaps, GeneralCaps, RoceCaps};
+use crate::mlx5::abi::caps::{
+    AtomicCaps, DeviceMemoryCaps, EthernetCaps, FlowTableCaps, GeneralCaps, PagingCaps, RoceCaps,
+};
 use crate::mlx5::abi::command::{Adapter, HEAD, opmod};
+use crate::mlx5::abi::tags::LOG_TAGS;
 use crate::mlx5::abi::wqe::BLOCK;
-use crate::mlx5::memory::MAX_DEPTH;
+use crate::mlx5::memory::{DeviceMemory, MAX_DEPTH};
 use crate::profile::log2;
 
 pub(super) const LOG_EQES: u8 = 22;
@@ -28,6 +31,8 @@ pub(super) const LOG_FLOW_INDEXES: u8 = 24;
 pub(super) const LOG_FLOWS: u8 = 14;
 pub(super) const LOG_DESTINATIONS: u8 = 8;
 pub(super) const LOG_UNICAST_LIST: u8 = 7;
+pub(super) const LOG_USER_CONTEXTS: u8 = 15;
+pub(super) const LOG_UMEMS: u8 = 18;
 /// The MACs, the type, the first tag, and the fields of IP, TCP and UDP.
 const MATCHED_FIELDS: u32 = 0xff0f_fe00;
 /// A BlueFlame register holds two buffers.
@@ -117,12 +122,60 @@ fn general(profile @ Profile { features, .. }: &Profile) -> GeneralCaps {
         .with_sequence_counters(features.counters)
         .with_retry_counters(features.counters)
         .with_error_counters(features.counters);
+    let caps = offloads(caps, profile);
     let caps = if profile.has_ethernet() { for_ethernet(caps, profile) } else { caps };
     if features.multicast {
         caps.with_log_groups(LOG_GROUPS).with_qps_per_group(QPS_PER_GROUP)
     } else {
         caps
     }
+}
+
+fn offloads(caps: GeneralCaps, profile @ Profile { features, .. }: &Profile) -> GeneralCaps {
+    let when = |is_there: bool, value: u8| if is_there { value } else { 0 };
+    caps.with_log_user_contexts(when(features.devx, LOG_USER_CONTEXTS))
+        .with_log_umems(when(features.devx, LOG_UMEMS))
+        .with_guards_frames(features.devx)
+        .with_on_demand_paging(features.on_demand_paging)
+        .with_fixed_pieces(profile.has_fixed_pieces())
+        .with_null_key(profile.has_fixed_pieces())
+        .with_device_memory(features.device_memory)
+        .with_tag_matching(features.tag_matching)
+        .with_rendezvous(features.tag_matching)
+        .with_log_tags(when(features.tag_matching, LOG_TAGS))
+        .with_log_xrqs(when(features.tag_matching, caps.log_srqs()))
+        .with_signature(features.signature)
+        .with_signature_completions(features.signature)
+        .with_signature_sides(features.signature)
+        .with_log_signature_units(when(features.signature, 2))
+        .with_crc32c(features.signature)
+        .with_crc64(features.signature)
+        .with_blocks_of_4048(features.signature)
+}
+
+/// A datagram cannot be sent again, so its receiver cannot wait for a page.
+fn paging(Profile { features, .. }: &Profile) -> PagingCaps {
+    const SEND: u8 = 1 << 5;
+    const ATOMIC: u8 = 1 << 1;
+    let all = if features.atomics { 0x3f } else { 0x3f & !ATOMIC };
+    let when = |is_there: bool| if is_there { all } else { 0 };
+    PagingCaps::default()
+        .with_rc(all)
+        .with_ud(SEND)
+        .with_xrc(when(features.xrc))
+        .with_dc(when(features.dc))
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the window is small")]
+fn device_memory(profile: &Profile) -> DeviceMemoryCaps {
+    let window = DeviceMemory::window(profile);
+    DeviceMemoryCaps::default()
+        .with_supported(true)
+        .with_log_least_bytes(DeviceMemory::LOG_UNIT)
+        .with_log_alignment(crate::connectx::LOG_PAGE - DeviceMemory::LOG_UNIT)
+        .with_start(window.start)
+        .with_span((window.end - window.start) as u32)
+        .with_capacity(DeviceMemory::CAPACITY)
 }
 
 fn for_ethernet(caps: GeneralCaps, profile: &Profile) -> GeneralCaps {
@@ -221,8 +274,14 @@ impl Executor<'_> {
                     .with_dc_sizes(if profile.features.dc { EIGHT_BYTES } else { 0 });
                 reply(HEAD, &caps.0)
             }
+            opmod::PAGING if profile.features.on_demand_paging => reply(HEAD, &paging(profile).0),
+            opmod::DEVICE_MEMORY if profile.features.device_memory => {
+                reply(HEAD, &device_memory(profile).0)
+            }
             group => match ethernet_group(group, profile).filter(|_| profile.has_ethernet()) {
                 Some(caps) => reply(HEAD, &caps),
+                // A process asks for groups without looking whether the card has them.
+                None if self.user().is_some() => done(),
                 None => Err(self.unknown_opmod()),
             },
         }
@@ -254,6 +313,8 @@ impl Executor<'_> {
                 self.hca.setup.atomics_in_host_order =
                     self.read::<AtomicCaps>(HEAD)?.result_order() == 1;
             }
+            // All that the card can page in, it does from the start.
+            opmod::PAGING if self.hca.profile.features.on_demand_paging => {}
             _ => return Err(self.unknown_opmod()),
         }
         done()

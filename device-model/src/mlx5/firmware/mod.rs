@@ -5,14 +5,20 @@ mod caps;
 mod ethernet_registers;
 mod flows;
 mod interfaces;
+mod keys;
 mod objects;
 mod pages;
 mod ports;
 mod qps;
 mod queues;
 mod registers;
+mod srqs;
+mod umems;
+mod users;
 mod vport;
 mod work_queues;
+
+use std::cell::RefCell;
 
 use ib_protocol::diagnosis::{Object, Result};
 use ib_protocol::layout::Layout;
@@ -20,8 +26,10 @@ use ib_protocol::{Qpn, diagnosis, ensure, fail};
 
 use self::objects::Objects;
 use self::pages::Pages;
+use self::users::Named;
 use super::Hca;
-use super::abi::command::{Answer, HEAD, Header, Opcode, PAGES, RMP_CONTEXT, Status};
+use super::abi::command::{Answer, HEAD, Header, Opcode, RMP_CONTEXT, Status};
+use super::abi::paging::Resume;
 use super::qp::{Qps, Transition};
 use crate::refusal::Refusal;
 
@@ -74,13 +82,25 @@ pub(super) struct Executor<'a> {
     pub input: &'a [u8],
     /// How much output the driver takes.
     pub room: usize,
+    /// The objects that the command has been found to name.
+    named: RefCell<Vec<Named>>,
 }
 
 impl<'a> Executor<'a> {
+    pub fn new(
+        (firmware, qps, hca): (&'a mut Firmware, &'a mut Qps, &'a mut Hca),
+        input: &'a [u8],
+        room: usize,
+    ) -> Self {
+        Self { firmware, qps, hca, input, room, named: RefCell::default() }
+    }
+
     pub fn run(mut self) -> Vec<u8> {
         let header = self.header();
-        match self.check_stage(&header).and_then(|()| self.dispatch(&header)) {
+        let admitted = self.check_stage(&header).and_then(|()| self.check_user());
+        match admitted.and_then(|()| self.dispatch(&header)) {
             Ok(output) => {
+                self.follow_owners(Answer::read(&output).unwrap_or_default().number());
                 if matches!(
                     header.opcode(),
                     Opcode::TO_RST_QP
@@ -95,7 +115,9 @@ impl<'a> Executor<'a> {
                 self.follow_demand_for_pages();
                 output
             }
-            Err(Refusal { answer, mut diagnosis }) => {
+            Err(mut refusal) => {
+                self.blame_user(&mut refusal);
+                let Refusal { answer, mut diagnosis } = refusal;
                 diagnosis.objects.extend(subject(&header));
                 self.hca.outbox.report_on(named(&header), diagnosis);
                 Answer::default().with_status(answer).0.into()
@@ -106,11 +128,6 @@ impl<'a> Executor<'a> {
     fn check_stage(&self, header: &Header) -> Result<(), Refusal> {
         use Opcode as Op;
         use Stage::{Enabled, Open};
-        ensure!(
-            header.uid() == 0,
-            UNSUPPORTED,
-            "the card has no DEVX, so no command may have a uid"
-        );
         let (allowed, when) = match header.opcode() {
             opcode if opcode.name().is_none() => {
                 return Err(unknown(format_args!("opcode {opcode}")));
@@ -160,11 +177,25 @@ impl<'a> Executor<'a> {
             Op::DEALLOC_Q_COUNTER => found(self.hca.counters.sets.remove(number)).and(done()),
             Op::QUERY_Q_COUNTER => self.query_counters(),
             Op::CREATE_MKEY => self.create_key(),
-            Op::QUERY_MKEY => {
-                reply(HEAD, &found(self.hca.memory.keys.by_index.get(number))?.context.0)
-            }
+            Op::QUERY_MKEY => self.query_key(number),
             Op::DESTROY_MKEY => self.destroy_key(number),
             Op::QUERY_SPECIAL_CONTEXTS => self.query_special_keys(),
+            Op::ALLOC_MEMIC => self.allocate_device_memory(),
+            Op::DEALLOC_MEMIC => self.free_device_memory(),
+            Op::CREATE_PSV => self.create_signature_vectors(),
+            Op::DESTROY_PSV => found(self.hca.setup.signature_vectors.remove(number)).and(done()),
+            Op::PAGE_FAULT_RESUME => {
+                let resume = Resume(header.0);
+                self.qps.end_page_fault(self.hca, resume.token(), resume.has_failed());
+                done()
+            }
+
+            Op::CREATE_UCTX => self.create_user_context(),
+            Op::DESTROY_UCTX => self.destroy_user_context(),
+            Op::CREATE_UMEM => self.create_umem(),
+            Op::DESTROY_UMEM => found(self.firmware.objects.umems.remove(number)).and(done()),
+            // The card's functions are never bonded.
+            Op::QUERY_LAG => done(),
 
             Op::CREATE_EQ => self.create_eq(),
             Op::QUERY_EQ => reply(HEAD, &found(self.hca.eqs.by_number.get(number))?.context().0),
@@ -173,15 +204,15 @@ impl<'a> Executor<'a> {
             Op::QUERY_CQ => self.query_cq(number),
             Op::MODIFY_CQ => self.modify_cq(number),
             Op::DESTROY_CQ => self.destroy_cq(number),
-            Op::CREATE_RMP | Op::CREATE_XRC_SRQ => self.create_srq(),
-            Op::QUERY_RMP | Op::QUERY_XRC_SRQ => self.query_srq(),
-            Op::MODIFY_RMP | Op::ARM_XRC_SRQ => self.arm_srq(),
-            Op::DESTROY_RMP | Op::DESTROY_XRC_SRQ => self.destroy_srq(),
+            Op::CREATE_RMP | Op::CREATE_XRC_SRQ | Op::CREATE_XRQ => self.create_srq(),
+            Op::QUERY_RMP | Op::QUERY_XRC_SRQ | Op::QUERY_XRQ => self.query_srq(),
+            Op::MODIFY_RMP | Op::ARM_XRC_SRQ | Op::ARM_XRQ | Op::ARM_RQ => self.arm_srq(),
+            Op::DESTROY_RMP | Op::DESTROY_XRC_SRQ | Op::DESTROY_XRQ => self.destroy_srq(),
 
             Op::CREATE_QP | Op::CREATE_DCT => self.create_qp(),
             Op::QUERY_QP | Op::QUERY_DCT => self.query_qp(qpn),
             Op::TO_ERR_QP => self.qps.move_to_error(self.hca, qpn).and(done()),
-            Op::TO_RST_QP => self.qps.reset(qpn).and(done()),
+            Op::TO_RST_QP => self.qps.reset(self.hca, qpn).and(done()),
             Op::DESTROY_QP => self.qps.destroy(self.hca, qpn, false).and(done()),
             Op::DESTROY_DCT => self.qps.destroy(self.hca, qpn, true).and(done()),
             Op::DRAIN_DCT => self.drain_dct(qpn),
@@ -266,11 +297,6 @@ impl<'a> Executor<'a> {
         Ok(input)
     }
 
-    /// The pages of the object that the command creates.
-    fn page_list(&self) -> &'a [u8] {
-        self.input.get(PAGES..).unwrap_or_default()
-    }
-
     fn unknown_opmod(&self) -> Refusal {
         unknown(format_args!("opcode modifier {} of this command", self.header().opmod()))
     }
@@ -319,6 +345,10 @@ pub(super) fn subject(header: &Header) -> Option<Object> {
         | Op::MODIFY_RMP
         | Op::DESTROY_XRC_SRQ
         | Op::QUERY_XRC_SRQ
+        | Op::DESTROY_XRQ
+        | Op::QUERY_XRQ
+        | Op::ARM_XRQ
+        | Op::ARM_RQ
         | Op::ARM_XRC_SRQ => Object::Srq(number),
         Op::DESTROY_MKEY | Op::QUERY_MKEY => Object::Key(number << 8),
         _ => Transition::of(opcode).map(|_| Object::Qp(Qpn(number)))?,

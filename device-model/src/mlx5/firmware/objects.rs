@@ -4,22 +4,22 @@ use ib_protocol::diagnosis::Result;
 use ib_protocol::{diagnosis, fail};
 use transport::Numbered;
 
-use super::caps::{COUNTER_SETS, LOG_INTERFACES, LOG_TABLES, LOG_XRC_DOMAINS};
-use super::{Executor, Outcome, created, done, found, reply};
-use crate::connectx::{PAGE, UNIT};
-use crate::hca::Ending;
-use crate::mlx5::abi::command::{
-    CONTEXT, CounterQuery, HEAD, LIST_LENGTH, Opcode, PAGES, SpecialKeys, Status,
+use super::caps::{
+    COUNTER_SETS, LOG_INTERFACES, LOG_TABLES, LOG_UMEMS, LOG_USER_CONTEXTS, LOG_XRC_DOMAINS,
 };
-use crate::mlx5::abi::context::{KeyContext, ListLength};
+use super::users::Users;
+use super::{Executor, Outcome, created, done, found, reply};
+use crate::connectx::PAGE;
+use crate::mlx5::abi::command::{CounterQuery, HEAD, Opcode, Status};
 use crate::mlx5::abi::register::uar;
+use crate::mlx5::memory::{DeviceMemory, UserMemory};
 use crate::refusal::{Refusal, require};
 
 /// Of each kind but keys, whatever the profile allows.
 const MAX_ALIVE: u32 = 1 << 18;
 const MAX_KEYS: u32 = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "UPPERCASE")]
 pub(super) enum Kind {
     Uar,
@@ -39,6 +39,10 @@ pub(super) enum Kind {
     Tis,
     Tir,
     Rqt,
+    Psv,
+    Umem,
+    #[strum(to_string = "user context")]
+    UserContext,
     #[strum(to_string = "flow table")]
     FlowTable,
 }
@@ -49,10 +53,12 @@ pub(super) struct Objects {
     plain: [Numbered<()>; 4],
     /// By kind, where the search for a free number goes on, so that none comes straight back.
     next: [u32; Kind::FlowTable as usize + 1],
+    pub umems: Numbered<UserMemory>,
+    pub users: Users,
 }
 
 impl Executor<'_> {
-    fn exists(&self, kind: Kind, number: u32) -> bool {
+    pub(super) fn exists(&self, kind: Kind, number: u32) -> bool {
         match kind {
             Kind::Uar | Kind::Pd | Kind::XrcDomain | Kind::TransportDomain => {
                 self.firmware.objects.plain[kind as usize].contains(number)
@@ -66,22 +72,26 @@ impl Executor<'_> {
             Kind::Tis => self.hca.setup.steering.tises.contains(number),
             Kind::Tir => self.hca.setup.steering.tirs.contains(number),
             Kind::Rqt => self.hca.setup.steering.rqts.contains(number),
+            Kind::Psv => self.hca.setup.signature_vectors.contains(number),
+            Kind::Umem => self.firmware.objects.umems.contains(number),
+            Kind::UserContext => self.firmware.objects.users.contexts.contains(number),
             Kind::FlowTable => self.hca.setup.steering.tables.contains(number),
         }
     }
 
     /// Checks an object that a context names.
     pub(super) fn check(&self, kind: Kind, number: u32) -> Result<(), Refusal> {
+        self.named.borrow_mut().push((kind, number));
         if !self.exists(kind, number) {
             fail!(Status::BAD_RESOURCE, BAD_OBJECT, "{kind} {number:#x} does not exist");
         }
-        Ok(())
+        self.check_owner((kind, number))
     }
 
     /// A number that no object of the kind has. Zero stands for none in several contexts.
     pub(super) fn free_number(&mut self, kind: Kind) -> Result<u32> {
         let (profile, limits) = (&self.hca.profile, &self.hca.profile.limits);
-        let pages = u32::try_from(crate::mlx5::bars(profile).bar0 / PAGE).unwrap_or(0);
+        let pages = u32::try_from(DeviceMemory::window(profile).start / PAGE).unwrap_or(0);
         let (first, count) = match kind {
             Kind::Uar => (uar::FIRST, pages - uar::FIRST),
             Kind::Pd => (1, limits.pds.min(MAX_ALIVE)),
@@ -93,6 +103,9 @@ impl Executor<'_> {
             Kind::Srq => (1, limits.srqs.min(MAX_ALIVE)),
             Kind::Qp => (0x40, limits.qps.min(MAX_ALIVE)),
             Kind::TransportDomain | Kind::Tis | Kind::Tir => (1, 1 << LOG_INTERFACES),
+            Kind::Psv => (1, MAX_ALIVE),
+            Kind::Umem => (1, 1 << LOG_UMEMS),
+            Kind::UserContext => (1, 1 << LOG_USER_CONTEXTS),
             Kind::Rqt | Kind::FlowTable => (1, 1 << LOG_TABLES),
         };
         let start = self.firmware.objects.next[kind as usize];
@@ -141,31 +154,5 @@ impl Executor<'_> {
             self.hca.counters.begin(query.set().into());
         }
         reply(HEAD, &counters.0)
-    }
-
-    pub(super) fn create_key(&mut self) -> Outcome {
-        let (context, units) =
-            (self.read::<KeyContext>(CONTEXT)?, self.read::<ListLength>(LIST_LENGTH)?.units());
-        require(self.header().argument() == 0, "on-demand paging or user memory")?;
-        self.check(Kind::Pd, context.pd())?;
-        // A driver may count a page more than it lists, for a region that starts inside a page.
-        let listed = self.input.get(PAGES..).unwrap_or_default();
-        let list = &listed[..(units as usize).min(listed.len() / UNIT) * UNIT];
-        let index = self.free_number(Kind::Key)?;
-        self.hca.memory.create_key(index, context, list, &self.hca.profile)?;
-        created(index)
-    }
-
-    pub(super) fn destroy_key(&mut self, index: u32) -> Outcome {
-        let key = found(self.hca.memory.keys.by_index.remove(index))?;
-        self.hca.freed_keys.remember(key.freed(index, Ending::Deregistered), self.hca.now);
-        done()
-    }
-
-    pub(super) fn query_special_keys(&mut self) -> Outcome {
-        Ok(SpecialKeys::default()
-            .with_reserved_lkey(self.hca.profile.limits.reserved_lkey)
-            .0
-            .into())
     }
 }

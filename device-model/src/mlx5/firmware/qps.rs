@@ -5,11 +5,13 @@ use transport::GroupMember;
 
 use super::caps::{LOG_GROUPS, QPS_PER_GROUP};
 use super::objects::Kind;
+use super::umems::QueuePlace;
 use super::{Executor, Outcome, created, done, reply};
 use crate::connectx::Event;
 use crate::mlx5::abi::command::{CONTEXT, Opcode, QP_CONTEXT, Status};
 use crate::mlx5::abi::context::{QpChanges, QpContext, Service};
-use crate::mlx5::qp::{Transition, dct_context, dct_view};
+use crate::mlx5::abi::devx::{QP_MEMORY, QP_RECORD};
+use crate::mlx5::qp::{Transition, dct_context, dct_view, srq_of};
 use crate::refusal::{Refusal, require};
 
 impl Executor<'_> {
@@ -20,7 +22,11 @@ impl Executor<'_> {
         } else {
             self.read(QP_CONTEXT)?
         };
-        let service = context.service();
+        let user = self.user_rings(QP_MEMORY, QP_CONTEXT + QP_RECORD).filter(|_| !is_target);
+        let place =
+            QueuePlace::new(context.log_page(), context.page_offset(), context.doorbell_record());
+        let ((placement, record), service) = (self.place(place, user, false)?, context.service());
+        self.check_privileges(&context)?;
         ensure!(is_target == (service == Service::DCT), BAD_PARAMETER, "a DC target is no QP");
         ensure!(
             service != Service::RAW,
@@ -33,16 +39,20 @@ impl Executor<'_> {
             (Kind::Pd, context.pd(), service != Service::UMR),
             (Kind::Uar, context.uar(), !context.no_sq()),
             (Kind::XrcDomain, context.xrcd(), service == Service::XRC),
+            (Kind::Cq, context.send_cq(), true),
+            (Kind::Cq, context.receive_cq(), true),
+            (Kind::Srq, context.srq(), srq_of(&context).is_some()),
         ] {
             counts.then(|| self.check(kind, number)).transpose()?;
         }
-        let (number, pages) = (self.free_number(Kind::Qp)?, self.page_list());
-        self.qps.create(self.hca, Qpn(number), context, pages)?;
+        let number = self.free_number(Kind::Qp)?;
+        self.qps.create(self.hca, Qpn(number), context.with_doorbell_record(record), placement)?;
         created(number)
     }
 
     pub(super) fn modify_qp(&mut self, qpn: Qpn, transition: Transition) -> Outcome {
         let (changes, context): (QpChanges, _) = (self.read(CONTEXT)?, self.read(QP_CONTEXT)?);
+        self.check_privileges(&context)?;
         self.qps.modify(self.hca, (qpn, transition), &context, changes.optional())?;
         done()
     }

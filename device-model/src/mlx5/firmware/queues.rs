@@ -1,35 +1,29 @@
-//! The commands on EQs, CQs and SRQs.
+//! The commands on EQs and CQs.
 
-use ib_protocol::diagnosis::Result;
 use ib_protocol::layout::Layout;
 use ib_protocol::{bail, ensure, fail};
 
 use super::caps::LOG_EQES;
 use super::objects::Kind;
+use super::umems::{QueuePlace, UserRings};
 use super::{Executor, Outcome, created, done, found, reply};
 use crate::connectx::Event;
-use crate::hca::{Cq, Eq, ReceiveQueue, Srq, check_ring_size};
-use crate::mlx5::Mlx5;
-use crate::mlx5::abi::command::{CONTEXT, Opcode, RMP_CONTEXT, Status, cq_field, opmod};
-use crate::mlx5::abi::context::{
-    CqContext, EqContext, EventMask, RingSettings, RmpContext, XrcSrqContext,
-};
+use crate::hca::{Cq, Eq, check_ring_size};
+use crate::mlx5::abi::command::{CONTEXT, Status, cq_field, opmod};
+use crate::mlx5::abi::context::{CqContext, EqContext, EventMask, RingSettings};
+use crate::mlx5::abi::devx::{CQ_MEMORY, CQ_RECORD};
 use crate::mlx5::abi::entry::LOG_ENTRY_BYTES;
-use crate::mlx5::memory::{Placement, Ring};
-use crate::profile::log2;
+use crate::mlx5::memory::Ring;
 use crate::refusal::{Refusal, require};
 
-/// The logarithm of a unit.
-const LOG_UNIT: u8 = 4;
-const RMP_READY: u8 = 1;
-const RMP_FAILED: u8 = 3;
-/// Where MODIFY_RMP says that it changes the limit, and nothing else.
-const RMP_CHANGES: (usize, [u8; 8]) = (0x10, 1_u64.to_be_bytes());
-
 impl Executor<'_> {
-    /// The ring of the CQ or EQ that the input describes.
-    fn entry_ring(&self, log_page: u8, log_size: u8, most: u32) -> Result<Ring, Refusal> {
+    /// The ring of the CQ or EQ that the input describes, and a CQ's doorbell record. An EQ's
+    /// context has its sizes where a CQ's has.
+    fn entry_ring(&self, most: u32, user: Option<UserRings>) -> Result<(Ring, u64), Refusal> {
         let settings: RingSettings = self.read(CONTEXT)?;
+        let (context, offset) = (CqContext(settings.0), settings.page_offset());
+        let place = QueuePlace::new(context.log_page(), offset, context.doorbell_record());
+        let ((placement, record), log_size) = (self.place(place, user, true)?, context.log_size());
         check_ring_size(log_size, most)?;
         if settings.entry_size() > 1 || settings.compressed() || settings.period_from_entry() != 0 {
             bail!(
@@ -37,12 +31,8 @@ impl Executor<'_> {
                 "the card's entries have 64 or 128 bytes, are not compressed, and start no period"
             );
         }
-        let placement = Placement { log_page, page_offset: settings.page_offset() };
-        Ok(self.hca.memory.ring(
-            self.page_list(),
-            placement,
-            (log_size, LOG_ENTRY_BYTES + settings.entry_size()),
-        )?)
+        let shape = (log_size, LOG_ENTRY_BYTES + settings.entry_size());
+        Ok((self.hca.memory.ring(placement, shape)?, record))
     }
 
     pub(super) fn create_eq(&mut self) -> Outcome {
@@ -55,7 +45,7 @@ impl Executor<'_> {
             BAD_PARAMETER,
             "the card has no MSI-X vector {vector}"
         );
-        let ring = self.entry_ring(context.log_page(), context.log_size(), 1 << LOG_EQES)?;
+        let (ring, _) = self.entry_ring(1 << LOG_EQES, None)?;
         let number = self.free_number(Kind::Eq)?;
         self.hca.eqs.by_number.insert(number, Eq::new(context, ring));
         let events = (1..64).filter(|bit| mask.events() >> bit & 1 != 0);
@@ -70,18 +60,18 @@ impl Executor<'_> {
     }
 
     pub(super) fn create_cq(&mut self) -> Outcome {
-        let context: CqContext = self.read(CONTEXT)?;
+        let (context, user): (CqContext, _) =
+            (self.read(CONTEXT)?, self.user_rings(CQ_MEMORY, CONTEXT + CQ_RECORD));
+        let (ring, record) = self.entry_ring(self.hca.profile.limits.cqes, user)?;
         self.check(Kind::Uar, context.uar())?;
         self.check(Kind::Eq, context.eq())?;
         require(
             context.period_micros() == 0 || self.hca.profile.features.cq_moderation,
             "CQ moderation",
         )?;
-        let ring =
-            self.entry_ring(context.log_page(), context.log_size(), self.hca.profile.limits.cqes)?;
         let number = self.free_number(Kind::Cq)?;
         let context = context.with_collapsed(RingSettings(context.0).collapsed());
-        self.hca.cqs.insert(number, Cq::new(context, ring));
+        self.hca.cqs.insert(number, Cq::new(context.with_doorbell_record(record), ring));
         created(number)
     }
 
@@ -100,8 +90,8 @@ impl Executor<'_> {
                     BAD_PARAMETER,
                     "a resize gives the size, the offset and the page size"
                 );
-                let ring =
-                    self.entry_ring(new.log_page(), new.log_size(), self.hca.profile.limits.cqes)?;
+                self.refuse_umem(CQ_MEMORY, "the new ring of a CQ")?;
+                let (ring, _) = self.entry_ring(self.hca.profile.limits.cqes, None)?;
                 found(self.hca.cqs.get_mut(number))?.resize(
                     &new,
                     ring,
@@ -148,121 +138,4 @@ impl Executor<'_> {
         self.hca.cqs.remove(number);
         done()
     }
-
-    fn is_for_xrc(&self) -> bool {
-        use Opcode as Op;
-        matches!(
-            self.opcode(),
-            Op::CREATE_XRC_SRQ | Op::QUERY_XRC_SRQ | Op::ARM_XRC_SRQ | Op::DESTROY_XRC_SRQ
-        )
-    }
-
-    /// Both kinds share one range of numbers.
-    fn srq(&mut self) -> Result<&mut Srq<Mlx5>, Refusal> {
-        let (number, is_for_xrc) = (self.header().number(), self.is_for_xrc());
-        found(self.hca.srqs.get_mut(number).filter(|srq| srq.xrc.is_some() == is_for_xrc))
-    }
-
-    pub(super) fn create_srq(&mut self) -> Outcome {
-        let context = if self.is_for_xrc() {
-            self.read(CONTEXT)?
-        } else {
-            from_rmp(&self.read(RMP_CONTEXT)?)?
-        };
-        let (limits, xrc) =
-            (&self.hca.profile.limits, self.is_for_xrc().then(|| (context.xrcd(), context.cq())));
-        self.check(Kind::Pd, context.pd())?;
-        if let Some((domain, cq)) = xrc {
-            self.check(Kind::XrcDomain, domain).and(self.check(Kind::Cq, cq))?;
-        }
-        // Linux makes one of each kind as placeholders, with room for one WQE.
-        require(self.hca.profile.features.srq || context.log_size() <= 1, "SRQs")?;
-        ensure!(
-            !context.signs_wqes() && !context.is_cyclic(),
-            UNSUPPORTED,
-            "the card's SRQs are linked lists, with no signatures"
-        );
-        check_ring_size(context.log_size(), limits.srq_wqes)?;
-        if context.log_stride() > log2(limits.receive_entries) {
-            bail!(LIMIT_EXCEEDED, "an SRQ's WQE may have {} entries", limits.receive_entries - 1);
-        }
-        let placement =
-            Placement { log_page: context.log_page(), page_offset: context.page_offset() };
-        let ring = self.hca.memory.ring(
-            self.page_list(),
-            placement,
-            (context.log_size(), context.log_stride() + LOG_UNIT),
-        )?;
-        let (number, queue) =
-            (self.free_number(Kind::Srq)?, ReceiveQueue::new(ring, context.doorbell_record()));
-        self.hca
-            .srqs
-            .insert(number, Srq::new(context, (context.pd(), xrc), context.limit(), queue));
-        xrc.into_iter().for_each(|(_, cq)| self.hca.count_uses([cq; 2], None, 1));
-        created(number)
-    }
-
-    pub(super) fn query_srq(&mut self) -> Outcome {
-        let &mut Srq { context, limit, broken, xrc, .. } = self.srq()?;
-        if xrc.is_some() {
-            return reply(CONTEXT, &context.with_limit(limit).with_state(broken.into()).0);
-        }
-        let rmp = RmpContext::default()
-            .with_state(if broken { RMP_FAILED } else { RMP_READY })
-            .with_limit(limit)
-            .with_pd(context.pd())
-            .with_doorbell_record(context.doorbell_record())
-            .with_page_offset(context.page_offset())
-            .with_log_page(context.log_page())
-            .with_log_size(context.log_size())
-            .with_log_wqe_bytes(context.log_stride() + LOG_UNIT);
-        reply(RMP_CONTEXT, &rmp.0)
-    }
-
-    pub(super) fn arm_srq(&mut self) -> Outcome {
-        let limit = if self.is_for_xrc() {
-            self.header().argument() & 0xffff
-        } else {
-            let (at, only_the_limit) = RMP_CHANGES;
-            ensure!(
-                self.bytes(at, 8)? == only_the_limit,
-                UNSUPPORTED,
-                "only an RMP's limit can be changed"
-            );
-            self.read::<RmpContext>(RMP_CONTEXT)?.limit().into()
-        };
-        self.srq()?.arm(limit.into())?;
-        done()
-    }
-
-    pub(super) fn destroy_srq(&mut self) -> Outcome {
-        let &mut Srq { users, xrc, .. } = self.srq()?;
-        if users > 0 {
-            fail!(
-                Status::BAD_RESOURCE_STATE,
-                STILL_IN_USE,
-                "{users} live QPs still receive from it"
-            );
-        }
-        self.hca.srqs.remove(self.header().number());
-        xrc.into_iter().for_each(|(_, cq)| self.hca.count_uses([cq; 2], None, -1));
-        done()
-    }
-}
-
-fn from_rmp(rmp: &RmpContext) -> Result<XrcSrqContext> {
-    let Some(log_stride @ ..8) = rmp.log_wqe_bytes().checked_sub(LOG_UNIT) else {
-        bail!(BAD_PARAMETER, "a WQE cannot have 2^{} bytes", rmp.log_wqe_bytes());
-    };
-    check_ring_size(rmp.log_size(), 1 << 15)?;
-    Ok(XrcSrqContext::default()
-        .with_signs_wqes(rmp.signs_wqes())
-        .with_is_cyclic(rmp.kind() != 0)
-        .with_limit(rmp.limit())
-        .with_pd(rmp.pd())
-        .with_doorbell_record(rmp.doorbell_record())
-        .with_page_offset(rmp.page_offset())
-        .with_log_page(rmp.log_page())
-        .with_log_size(rmp.log_size())
-        .with_log_stride(log_stride))
 }

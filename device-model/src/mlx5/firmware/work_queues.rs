@@ -3,6 +3,7 @@
 use ib_protocol::{Qpn, bail, ensure, fail};
 
 use super::objects::Kind;
+use super::umems::QueuePlace;
 use super::{Executor, Outcome, created, done, found};
 use crate::mlx5::PORT;
 use crate::mlx5::abi::command::{Opcode, RMP_CONTEXT, Status};
@@ -59,6 +60,8 @@ impl Executor<'_> {
 
     pub(super) fn create_work_queue(&mut self) -> Outcome {
         let (queue, sends): (WorkQueue, _) = (self.read(RMP_CONTEXT)?, self.is_for_sending());
+        let place = QueuePlace::new(queue.log_page(), queue.page_offset(), queue.doorbell_record());
+        let (placement, record) = self.place(place, self.user_queue(RMP_CONTEXT), false)?;
         let strides = if sends { LOG_BLOCK..=LOG_BLOCK } else { LOG_UNIT..=LOG_UNIT + 7 };
         if queue.kind() != PLAIN_RING
             || queue.signs_wqes()
@@ -80,12 +83,15 @@ impl Executor<'_> {
             // An RQ that is only there to drop frames has no PD.
             (Kind::Pd, queue.pd(), sends || queue.pd() != 0),
             (Kind::Uar, queue.uar(), sends),
+            (Kind::Cq, queue.cq(), true),
             (Kind::Tis, queue.tis(), sends && queue.tises() != 0),
         ] {
             counts.then(|| self.check(kind, number)).transpose()?;
         }
-        let (number, pages) = (self.free_number(Kind::Qp)?, self.page_list());
-        self.qps.create(self.hca, Qpn(number), as_qp(&queue, sends), pages)?;
+        let context = as_qp(&queue, sends).with_doorbell_record(record);
+        self.check_privileges(&context)?;
+        let number = self.free_number(Kind::Qp)?;
+        self.qps.create(self.hca, Qpn(number), context, placement)?;
         self.hca.setup.work_queues.insert(number, queue);
         self.enter(Qpn(number), queue.state());
         created(number)
@@ -134,6 +140,7 @@ impl Executor<'_> {
             queue.set_keeps_tag(new.keeps_tag());
         }
         if fields & field::RQ_COUNTER_SET != 0 {
+            self.check_owner((Kind::CounterSet, new.counter_set().into()))?;
             queue.set_counter_set(new.counter_set());
         }
         self.hca.setup.work_queues.insert(number.0, queue);

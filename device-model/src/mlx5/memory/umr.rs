@@ -7,12 +7,14 @@ use transport::{Access, Sge};
 
 use super::Memory;
 use super::keys::check;
+use super::signature::Signature;
 use crate::Profile;
 use crate::connectx::{DataPointer, Rights, UNIT};
 use crate::hca::keys::{Invalid, Principal, invalid};
 use crate::hca::work::segment;
 use crate::hca::{Ending, FreedKey};
 use crate::mlx5::abi::context::{ANY_QP, KeyContext, KeyMode};
+use crate::mlx5::abi::signature::ByteStreamFormat;
 use crate::mlx5::abi::wqe::{Control, KeyFields, Umr};
 use crate::refusal::require;
 
@@ -44,6 +46,7 @@ fn merge(mut key: KeyContext, new: &KeyContext, fields: KeyFields) -> KeyContext
         START => start;
         PD => pd;
         REMOTE_INVALIDATE => remote_invalidate;
+        SIGNATURE => has_signature;
         TAG => tag;
         QPN => qpn;
         FREE => free;
@@ -70,16 +73,28 @@ fn check_request(
             "only a QP made for UMRs may move a key to another PD"
         );
     }
-    if rights == UmrRights::Indirect && old.mode() != KeyMode::INDIRECT {
+    if rights == UmrRights::Indirect && old.full_mode() != KeyMode::INDIRECT {
         bail!(ACCESS_DENIED, "key {key:#x} is a region's, and this QP may change only windows");
     } else if umr.must_be_free() && !old.free() {
         bail!(BAD_OPERATION, "key {key:#x} is still registered or bound: invalidate it first");
     } else if umr.must_be_in_use() && old.free() {
         return Err(invalid("key", key, Invalid::Free));
-    } else if umr.must_be_own() && !old.free() && old.qpn() != who.qpn {
+    } else if umr.must_be_own() && !old.free() && ![who.qpn, ANY_QP].contains(&old.qpn()) {
         bail!(WRONG_DOMAIN, "window {key:#x} is not bound to this QP");
     }
     Ok(())
+}
+
+/// The signature's format, which follows the list in a UMR that sets one.
+fn read_format(wqe: &[u8], umr: &Umr) -> Result<Option<Signature>> {
+    if umr.has_offset() || umr.format_units() == 0 {
+        return Ok(None);
+    }
+    let rest = wqe.get(LIST + usize::from(umr.list_units()) * UNIT..).filter(|_| umr.is_inline());
+    match rest.and_then(ByteStreamFormat::read) {
+        Some(format) => Signature::new(&format).map(Some),
+        None => bail!(MALFORMED_WQE, "a signature's format must follow an inline list"),
+    }
 }
 
 impl Memory {
@@ -92,7 +107,7 @@ impl Memory {
     ) -> Result<Option<FreedKey>> {
         let (key, umr) =
             (segment::<Control>(wqe, 0).immediate(), segment::<Umr>(wqe, Control::SIZE));
-        let old = self.keys.entry(key)?.context;
+        let old = *self.keys.entry(key)?.context();
         check_request(key, &old, &umr, (who, rights))?;
         let new = merge(old, &segment(wqe, Control::SIZE + Umr::SIZE), umr.fields());
         check(&new, profile)?;
@@ -109,9 +124,13 @@ impl Memory {
             );
         }
         let list = self.read_list(wqe, &umr, who, profile)?;
+        let format = read_format(wqe, &umr)?;
         let offset = u64::from(umr.offset_high()) << 16 | u64::from(umr.offset_low());
         let entry = self.keys.entry(key)?;
-        entry.write_list(if umr.has_offset() { offset } else { 0 }, &list)?;
+        let offset = if umr.has_offset() { offset } else { 0 };
+        entry.write_list(offset, &list, profile.features.on_demand_paging)?;
+        entry.format = format.map(Box::new).or(entry.format.take());
+        entry.has_reported &= !umr.fields().contains(KeyFields::REARM);
         let ending = match new.free() {
             // That is how Linux deregisters a region whose entry it keeps for the next.
             true if rights == UmrRights::All => Some(Ending::Deregistered),
@@ -119,7 +138,7 @@ impl Memory {
             false => (new.tag() != old.tag()).then_some(Ending::Replaced(who.qpn)),
         };
         let freed = ending.and_then(|ending| entry.freed(key >> 8, ending));
-        entry.context = new;
+        entry.set_context(new);
         Ok(freed)
     }
 
@@ -149,7 +168,7 @@ impl Memory {
             let sge =
                 Sge { address: pointer.address(), length: pointer.length(), key: pointer.lkey() };
             self.read(
-                self.resolve(sge, Access::Gather, who, profile.limits.reserved_lkey)?,
+                self.resolve(sge, Access::Gather, (who, [0; 2]), profile.limits.reserved_lkey)?,
                 &mut list,
             )?;
         }
@@ -162,7 +181,7 @@ impl Memory {
         key: u32,
         who: Principal,
     ) -> Result<Option<FreedKey>> {
-        let context = self.keys.entry(key)?.context;
+        let context = *self.keys.entry(key)?.context();
         who.check_pd(key, context.pd(), "key")?;
         ensure!(context.remote_invalidate(), ACCESS_DENIED, "key {key:#x} cannot be invalidated");
         // Invalidating twice is harmless, and storage protocols do it.
@@ -178,7 +197,7 @@ impl Memory {
         }
         let entry = self.keys.entry(key)?;
         let freed = entry.freed(key >> 8, Ending::InvalidatedByPeer(who.qpn));
-        entry.context = context.with_free(true).with_qpn(ANY_QP);
+        entry.set_context(context.with_free(true).with_qpn(ANY_QP));
         Ok(freed)
     }
 }

@@ -9,8 +9,8 @@ use ib_protocol::ethernet::Frame;
 use ib_protocol::packet::View;
 use ib_protocol::{Diagnosis, Gid, Packet, Qpn, Time};
 use transport::{
-    Access, Adapter, Counter, Event, Extent, Features, GroupMember, Opcode, Recipient, RecvRequest,
-    SendRequest, Sge, Traffic, WorkCompletion, WorkError,
+    Access, Adapter, Counter, Event, Extent, Features, GroupMember, PageFault, Recipient,
+    RecvRequest, SendRequest, Sge, Traffic, WorkCompletion, WorkError,
 };
 
 use super::{Queues, completions, send};
@@ -35,7 +35,10 @@ impl Adapter for Hca {
 
     fn features(&self) -> Features {
         let big_endian = self.setup.is_big_endian_host || !self.setup.atomics_in_host_order;
-        self.transport_features(big_endian, true)
+        let features = self.transport_features(big_endian, true);
+        // A block is checked as its end arrives, so the rest must be there by then.
+        let in_order_dma = features.in_order_dma || !self.setup.signature_vectors.is_empty();
+        Features { in_order_dma, ..features }
     }
 
     fn agent(&self) -> &Agent {
@@ -80,7 +83,7 @@ impl Adapter for Hca {
     }
 
     fn connection_queues(target: &Queues) -> Option<Queues> {
-        Some(Queues { qpn: target.qpn, context: target.context, send: None, receive: None })
+        Some(Queues { send: None, receive: None, ..*target })
     }
 
     fn watch_mad(&mut self, traffic: Traffic, packet: &Packet) {
@@ -102,11 +105,14 @@ impl Adapter for Hca {
 
     #[inline]
     fn has_send(&self, queues: &Queues, index: u32) -> bool {
-        !matches!(queues.blocks_posted(&self.memory, index), Ok(0))
+        queues.send.is_none() || !matches!(queues.blocks_posted(&self.memory, index), Ok(0))
     }
 
     fn fetch_send(&self, queues: &Queues, index: u32, out: &mut SendRequest) -> Result<bool> {
-        queues.fetch(&self.memory, index, out)
+        match &queues.send {
+            Some(ring) => queues.fetch((ring, &self.memory), index, out),
+            None => Ok(self.fetch_rendezvous_step(queues, index, out)),
+        }
     }
 
     fn decode_send(&self, queues: &Queues, out: &mut SendRequest) -> Result<(), WorkError> {
@@ -117,17 +123,20 @@ impl Adapter for Hca {
 
     fn run_local(&mut self, queues: &Queues, request: &SendRequest) -> Result<()> {
         let (context, wqe) = (&queues.context, &request.data.bytes);
+        let wqe = &wqe[..send::size(wqe)];
+        match segment::<Control>(wqe, 0).opcode() {
+            SendOpcode::UMR => {}
+            SendOpcode::SET_PSV => return self.set_signature_vector(queues, wqe),
+            SendOpcode::TAG_LIST => return self.change_tag_list(queues, wqe),
+            _ => return Ok(()),
+        }
         let rights = match context.service() {
-            _ if request.opcode != Opcode::Local(SendOpcode::UMR.0) => return Ok(()),
             Service::UMR => UmrRights::All,
             _ if context.fast_registration() => UmrRights::OwnDomain,
             _ => UmrRights::Indirect,
         };
-        let freed = self.memory.run_umr(
-            &wqe[..send::size(wqe)],
-            (queues.principal(context.pd()), rights),
-            &self.profile,
-        )?;
+        let freed =
+            self.memory.run_umr(wqe, (queues.principal(context.pd()), rights), &self.profile)?;
         self.freed_keys.remember(freed, self.now);
         Ok(())
     }
@@ -148,6 +157,19 @@ impl Adapter for Hca {
         }
     }
 
+    fn take_tagged(
+        &mut self,
+        queues: &mut Queues,
+        first: &View<'_>,
+        out: &mut RecvRequest,
+    ) -> Result<bool> {
+        self.match_tag(queues, first, out)
+    }
+
+    fn page_in(&mut self, queues: &Queues, fault: PageFault) -> Result<()> {
+        self.raise_page_fault(queues, fault)
+    }
+
     fn drain_recv(&mut self, queues: &mut Queues) -> Result<Range<u32>> {
         queues.receive.as_mut().map_or(Ok(0..0), |queue| queue.drain(&self.memory))
     }
@@ -159,7 +181,12 @@ impl Adapter for Hca {
     #[inline(always)]
     fn translate(&mut self, queues: &Queues, pd: u32, sge: Sge, access: Access) -> Result<Place> {
         self.memory
-            .resolve(sge, access, queues.principal(pd), self.profile.limits.reserved_lkey)
+            .resolve(
+                sge,
+                access,
+                (queues.principal(pd), queues.cqs()),
+                self.profile.limits.reserved_lkey,
+            )
             .map_err(|diagnosis| self.freed_keys.explain_reuse(diagnosis, sge, self.now))
     }
 
@@ -169,8 +196,23 @@ impl Adapter for Hca {
     }
 
     #[inline(always)]
+    fn read_payload(&mut self, place: Place, into: &mut [u8]) -> Result<()> {
+        match place {
+            Place::Signed(key, at, access) => {
+                self.move_signed((key, access), |it| it.read(at, into))
+            }
+            _ => self.memory.read(place, into),
+        }
+    }
+
+    #[inline(always)]
     fn write(&mut self, place: Place, from: &[u8]) -> Result<()> {
-        self.memory.write(place, from)
+        match place {
+            Place::Signed(key, at, access) => {
+                self.move_signed((key, access), |it| it.write(at, from))
+            }
+            _ => self.memory.write(place, from),
+        }
     }
 
     fn extents(&self, place: Place, length: usize, out: &mut Vec<Extent>) -> Result<()> {
@@ -185,6 +227,9 @@ impl Adapter for Hca {
 
     #[inline(always)]
     fn complete(&mut self, queues: &Queues, done: &WorkCompletion<'_>) -> bool {
+        if queues.matches_tags {
+            return self.complete_tagged(queues, done);
+        }
         self.post_completion(completions::encode(self, queues, done))
     }
 

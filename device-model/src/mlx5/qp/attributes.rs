@@ -71,7 +71,10 @@ pub(super) fn special(service: Service) -> Option<Qpn> {
         .map(|it| it.1)
 }
 
-pub(super) fn decode(Queues { qpn, context, receive, .. }: &Queues, hca: &Hca) -> QpAttributes {
+pub(super) fn decode(
+    queues @ Queues { qpn, context, receive, .. }: &Queues,
+    hca: &Hca,
+) -> QpAttributes {
     let is_connected = matches!(context.service(), Service::RC | Service::UC | Service::XRC);
     QpAttributes {
         qpn: *qpn,
@@ -88,9 +91,14 @@ pub(super) fn decode(Queues { qpn, context, receive, .. }: &Queues, hca: &Hca) -
         },
         state: native(&STATES, context.state()),
         pd: context.pd(),
-        send_depth: if context.no_sq() { 0 } else { 1 << context.log_sq_size() },
+        send_depth: match context.no_sq() {
+            true if queues.offloads() => super::rendezvous::MAX_STEPS,
+            true => 0,
+            false => 1 << context.log_sq_size(),
+        },
         has_receive_queue: receive.is_some(),
         srq: srq_of(context),
+        matches_tags: queues.matches_tags,
         qkey: context.qkey(),
         strips_tag: hca.setup.work_queues.get(qpn.0).is_some_and(|queue| !queue.keeps_tag()),
         dc_key: context.dc_key(),

@@ -17,13 +17,13 @@ use crate::mlx5::{Hca, PORT};
 #[expect(clippy::cast_possible_truncation, reason = "a CQE has the low 16 bits of an index")]
 pub(super) fn encode(
     hca: &Hca,
-    Queues { qpn, context, .. }: &Queues,
+    Queues { qpn, context, matches_tags, .. }: &Queues,
     done: &WorkCompletion<'_>,
 ) -> (u32, Cqe, bool) {
     let blank = |index: u32, srq: Option<u32>| {
-        let xrc =
-            srq.filter(|_| context.service() == Service::XRC).and_then(|srq| hca.srqs.get(srq));
-        let user_index = match xrc.map_or(context.user_index(), |srq| srq.context.user_index()) {
+        let has_index = |_: &u32| *matches_tags || context.service() == Service::XRC;
+        let shared = srq.filter(has_index).and_then(|srq| hca.srqs.get(srq));
+        let user_index = match shared.map_or(context.user_index(), |srq| srq.context.user_index()) {
             NO_USER_INDEX => srq.unwrap_or(0),
             user_index => user_index,
         };
@@ -45,8 +45,12 @@ pub(super) fn encode(
         }
         WorkCompletion::Received(request, ref received) => {
             let mut cqe = with_arrival(blank(request.index, request.srq), received);
-            if context.service() == Service::QP1 {
-                cqe.set_immediate(hca.agent.port(PORT).pkey(received.pkey_index.into()).0.into());
+            match context.service() {
+                Service::QP1 => cqe
+                    .set_immediate(hca.agent.port(PORT).pkey(received.pkey_index.into()).0.into()),
+                // The flag says that the buffer starts with the GRH.
+                Service::RC | Service::UC | Service::XRC => cqe.set_global(false),
+                _ => {}
             }
             (request.cq, cqe, received.solicited)
         }

@@ -3,7 +3,7 @@
 use ib_protocol::diagnosis::Result;
 use ib_protocol::{Mtu, Qpn, bail, ensure};
 
-use super::Queues;
+use super::{Queues, srq_of};
 use crate::Profile;
 use crate::connectx::UNIT;
 use crate::hca::ReceiveQueue;
@@ -80,21 +80,19 @@ fn check_service(Profile { features, .. }: &Profile, context: &QpContext) -> Res
         context.receives()
     );
     require(context.ipoib_mode() <= features.ipoib_checksum.into(), "such offloads for IPoIB")?;
-    if context.signs_wqes()
-        || context.offload() != 0
-        || context.cross_channel() != 0
-        || context.log_dc_streams() != 0
-    {
-        bail!(
-            UNSUPPORTED,
-            "the card has no WQE signatures, rendezvous, cross-channel QPs or DC streams"
-        );
+    if context.signs_wqes() || context.cross_channel() != 0 || context.log_dc_streams() != 0 {
+        bail!(UNSUPPORTED, "the card has no WQE signatures, cross-channel QPs or DC streams");
     }
     Ok(())
 }
 
 /// Checks a new QP's context, and lays its rings out: the receive queue comes first.
-pub(super) fn queues(hca: &Hca, qpn: Qpn, context: QpContext, pages: &[u8]) -> Result<Queues> {
+pub(super) fn queues(
+    hca: &Hca,
+    qpn: Qpn,
+    context: QpContext,
+    placement: Placement<'_>,
+) -> Result<Queues> {
     check_service(&hca.profile, &context)?;
     check_settings(&hca.profile, &context)?;
     let (limits, log_unit) = (&hca.profile.limits, log2(UNIT as u64));
@@ -106,11 +104,21 @@ pub(super) fn queues(hca: &Hca, qpn: Qpn, context: QpContext, pages: &[u8]) -> R
     } else if has_rq && context.log_rq_stride() > log2(limits.receive_entries) {
         bail!(LIMIT_EXCEEDED, "a receive WQE may have {} entries", limits.receive_entries);
     }
-    let placement = Placement { log_page: context.log_page(), page_offset: context.page_offset() };
+    let matches_tags = srq_of(&context).is_some_and(|srq| hca.setup.tag_lists.contains(srq));
+    let service = context.service();
+    if matches_tags && !matches!(service, Service::RC | Service::DCT) {
+        bail!(UNSUPPORTED, "a {service} QP cannot match tags");
+    } else if context.offload() > u8::from(matches_tags && service == Service::RC && send.is_none())
+    {
+        bail!(
+            UNSUPPORTED,
+            "only an RC QP with a tag-matching SRQ and no send queue has an offload"
+        );
+    }
     let [receive, send] = match (receive, send) {
         (None, None) => [None, None],
-        _ => hca.memory.rings(pages, placement, [receive, send])?,
+        _ => hca.memory.rings(placement, [receive, send])?,
     };
     let receive = receive.map(|ring| ReceiveQueue::new(ring, context.doorbell_record()));
-    Ok(Queues { qpn, context, send, receive })
+    Ok(Queues { qpn, context, send, receive, matches_tags })
 }

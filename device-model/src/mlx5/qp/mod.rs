@@ -4,7 +4,11 @@ mod adapter;
 mod attributes;
 mod completions;
 mod context_checks;
+mod paging;
+mod rendezvous;
 mod send;
+mod signatures;
+mod tags;
 mod transitions;
 
 use std::sync::Arc;
@@ -14,6 +18,8 @@ use ib_protocol::{Qpn, diagnosis};
 use transport::{Engine, Numbered};
 
 pub(super) use self::attributes::{dct_context, dct_view};
+pub(super) use self::paging::PageFaults;
+pub(super) use self::rendezvous::Transfers;
 pub(super) use self::transitions::Transition;
 use super::Hca;
 use super::abi::context::{QpContext, Receives, Service};
@@ -28,6 +34,7 @@ pub(crate) struct Queues {
     context: QpContext,
     send: Option<Ring>,
     receive: Option<ReceiveQueue<Arc<PageList>>>,
+    matches_tags: bool,
 }
 
 impl Queues {
@@ -36,13 +43,19 @@ impl Queues {
         Principal { pd, qpn: self.qpn, may_use_reserved_lkey: self.context.reserved_lkey() }
     }
 
+    /// Whether the card sends on it by itself.
+    fn offloads(&self) -> bool {
+        self.context.offload() != 0
+    }
+
+    #[inline(always)]
     fn cqs(&self) -> [u32; 2] {
         [self.context.send_cq(), self.context.receive_cq()]
     }
 }
 
 /// The SRQ that a QP receives from. The others name one too, as a placeholder.
-fn srq_of(context: &QpContext) -> Option<u32> {
+pub(super) fn srq_of(context: &QpContext) -> Option<u32> {
     let has_none = matches!(context.service(), Service::XRC | Service::DCI);
     (context.receives() == Receives::SHARED && !has_none).then(|| context.srq())
 }

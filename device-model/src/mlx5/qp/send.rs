@@ -17,10 +17,12 @@ use crate::connectx::{Atomic, RemoteAddress, UNIT};
 use crate::hca::work::{decode_data, remote_operands, segment};
 use crate::mlx5::Hca;
 use crate::mlx5::abi::context::{KeyContext, Service};
+use crate::mlx5::abi::signature::SetVector;
+use crate::mlx5::abi::tags::ListChange;
 use crate::mlx5::abi::wqe::{
     AddressVector, BLOCK, Control, EthernetSegment, Fence, Offloads, SendOpcode, Umr, XrcTarget,
 };
-use crate::mlx5::memory::Memory;
+use crate::mlx5::memory::{Memory, Ring};
 use crate::{BusAddr, Profile};
 
 /// Where a QP's record has the count of its send queue.
@@ -40,8 +42,12 @@ impl Queues {
 
     /// Copies the WQE at `index`, if the driver has handed it over.
     #[inline(always)]
-    pub(super) fn fetch(&self, memory: &Memory, index: u32, out: &mut SendRequest) -> Result<bool> {
-        let Some(ring) = &self.send else { return Ok(false) };
+    pub(super) fn fetch(
+        &self,
+        (ring, memory): (&Ring, &Memory),
+        index: u32,
+        out: &mut SendRequest,
+    ) -> Result<bool> {
         let (posted, entries) = (self.blocks_posted(memory, index)?, ring.entries());
         if posted == 0 {
             return Ok(false);
@@ -193,7 +199,9 @@ impl Queues {
                     show(&segment::<Umr>(wqe, Control::SIZE))?;
                     show(&segment::<KeyContext>(wqe, Control::SIZE + Umr::SIZE))?;
                 }
-                (SendOpcode::NOP, _) | (_, Service::RC | Service::UC | Service::UMR) => {}
+                (SendOpcode::TAG_LIST, _) => show(&segment::<ListChange>(wqe, Control::SIZE))?,
+                (SendOpcode::NOP | SendOpcode::SET_PSV, _)
+                | (_, Service::RC | Service::UC | Service::UMR) => {}
                 (_, Service::RAW) => show(&segment::<EthernetSegment>(wqe, Control::SIZE))?,
                 (_, Service::XRC) => show(&segment::<XrcTarget>(wqe, Control::SIZE))?,
                 _ => show(&vector(wqe).0)?,
@@ -282,6 +290,8 @@ fn admit(
             (Opcode::MaskedCompareSwap, reliable, masks, atomic + Atomic::SIZE)
         }
         Op::NOP => (Opcode::Local(own.0), true, true, 0),
+        Op::SET_PSV => (Opcode::Local(own.0), connected, features.signature, SetVector::SIZE),
+        Op::TAG_LIST => (Opcode::Local(own.0), reliable, features.tag_matching, ListChange::SIZE),
         Op::UMR => (
             Opcode::Local(own.0),
             connected || service == Service::UMR,

@@ -11,6 +11,7 @@ use crate::codes;
 use crate::mlx5::Hca;
 use crate::mlx5::abi::command::{Opcode, Status};
 use crate::mlx5::abi::context::{Migration, Optional, Path, QpContext, QpState, Service};
+use crate::mlx5::memory::Placement;
 use crate::refusal::Refusal;
 
 const LOG_DATAGRAM_BYTES: u8 = 12;
@@ -108,6 +109,11 @@ impl Transition {
     }
 }
 
+fn forget_work(hca: &mut Hca, qpn: Qpn) {
+    hca.setup.page_faults.forget(qpn);
+    hca.setup.rendezvous.remove(qpn.0);
+}
+
 impl Qps {
     /// The queues of a QP, or with `is_target` of a DC target.
     fn existing(&self, qpn: Qpn, is_target: bool) -> Result<&Queues, Refusal> {
@@ -134,18 +140,10 @@ impl Qps {
         hca: &mut Hca,
         qpn: Qpn,
         context: QpContext,
-        pages: &[u8],
+        placement: Placement<'_>,
     ) -> Result<(), Refusal> {
         let (service, srq) = (context.service(), srq_of(&context));
-        if let Some(cqn) = [context.send_cq(), context.receive_cq()]
-            .into_iter()
-            .find(|&cqn| !hca.cqs.contains(cqn))
-        {
-            fail!(Status::BAD_RESOURCE, BAD_OBJECT, "CQ {cqn:#x} does not exist");
-        } else if let Some(srq) = srq.filter(|&srq| !hca.srqs.contains(srq)) {
-            fail!(Status::BAD_RESOURCE, BAD_OBJECT, "SRQ {srq:#x} does not exist");
-        }
-        let queues = queues(hca, qpn, context, pages)?;
+        let queues = queues(hca, qpn, context, placement)?;
         if let Some(wire_number) = special(service) {
             match &mut hca.setup.special_qps[wire_number.0 as usize] {
                 Some(other) => {
@@ -185,6 +183,7 @@ impl Qps {
             return;
         };
         self.engine.remove(qpn.0);
+        forget_work(hca, qpn);
         self.resting.remove(qpn.0);
         self.count -= 1;
         hca.count_uses(cqs, srq_of(&context), -1);
@@ -244,8 +243,9 @@ impl Qps {
         }
     }
 
-    pub(in crate::mlx5) fn reset(&mut self, qpn: Qpn) -> Result<(), Refusal> {
+    pub(in crate::mlx5) fn reset(&mut self, hca: &mut Hca, qpn: Qpn) -> Result<(), Refusal> {
         self.existing(qpn, false)?;
+        forget_work(hca, qpn);
         if let Some(qp) = self.engine.remove(qpn.0) {
             self.rest((*qp).into_queues());
         }

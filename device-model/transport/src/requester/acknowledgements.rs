@@ -9,7 +9,10 @@ use ib_protocol::{Psn, Time, diagnosis, fail};
 use super::{Credits, InFlight, Requester, Wait, ack_wait, reload};
 use crate::common::Common;
 use crate::transfer::operand_bytes;
-use crate::{Adapter, Counter, Migration, Opcode, Operands, QpAttributes, Status, WorkError};
+use crate::{
+    Access, Adapter, Counter, Migration, Opcode, Operands, PageFault, QpAttributes, Status,
+    WorkError,
+};
 
 /// An RNR retry count that never runs out.
 const FOREVER: u8 = 7;
@@ -149,10 +152,14 @@ impl Requester {
         }
         let request = self.answered.get_or_insert_default();
         reload(request, qp, card, work)?;
-        request
-            .data
-            .scatter(card, qp.owner(qp.pd), offset, data)
-            .answer(Status::LocalProtection)?;
+        let placed = request.data.scatter(card, (qp.owner(qp.pd), Access::Fetch), offset, data);
+        if let Err(error) = placed.answer(Status::LocalProtection) {
+            qp.page_in(card, error, PageFault::Send { index: work.index, fetches: true })?;
+            // The response is dropped, and asked for again when its pages are there.
+            self.rewind();
+            self.stalled = true;
+            return Ok(());
+        }
         // What waits behind a read is looked at again when the read ends, not at every packet.
         let stays_stalled = self.stalled && operation.has_more();
         self.advance(qp, card, 1);

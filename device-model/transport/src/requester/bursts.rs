@@ -41,7 +41,7 @@ impl Requester {
         let number = self.unacked.since(work.first_psn);
         if request.index == Some(work.index) {
             let part = (number * qp.mtu, (max.min(work.packets - 1 - number) * qp.mtu) as usize);
-            request.data.extents(card, (qp.owner(qp.pd), Access::Scatter), part, out);
+            request.data.extents(card, (qp.owner(qp.pd), Access::Fetch), part, out);
         }
     }
 

@@ -21,8 +21,8 @@ use self::credits::Allowance;
 pub(crate) use self::credits::Credits;
 use crate::common::Common;
 use crate::{
-    Adapter, Event, Opcode, Operands, QpAttributes, QpState, SendRequest, Service, Status, Target,
-    WorkCompletion, WorkError,
+    Adapter, Event, Opcode, Operands, PageFault, QpAttributes, QpState, SendRequest, Service,
+    Status, Target, WorkCompletion, WorkError,
 };
 
 /// The maximum number of WQEs started but not completed. It covers the largest read depth.
@@ -108,7 +108,7 @@ pub(crate) struct Requester {
     rnr_wait: Option<Box<RnrWait>>,
     /// A retry is under way, so more signs of the same loss call for no other.
     recovering: bool,
-    /// Nothing can be sent until an answer comes or the state changes.
+    /// Nothing can be sent until an answer or a page comes, or the state changes.
     pub stalled: bool,
     pub report_drained: bool,
     /// Only a card that checks send buffers has it.
@@ -147,13 +147,28 @@ impl Requester {
         card: &mut A,
     ) -> Result<Option<(Packet, bool)>, SendError> {
         match self.next_packet(qp, card) {
-            // Completions keep their order, so the error is met again once its WQE is the oldest.
-            Err(SendError::Work(_)) if self.cursor != 0 => {
-                self.stalled = true;
-                Ok(None)
-            }
+            Err(SendError::Work(error)) => Ok(self.put_off(qp, card, error).map(|()| None)?),
             outcome => outcome,
         }
+    }
+
+    /// Stalls for a missing page. Completions keep their order, so any other error is met again
+    /// once its WQE is the oldest.
+    #[cold]
+    fn put_off<A: Adapter>(
+        &mut self,
+        qp: &Common<A>,
+        card: &mut A,
+        error: WorkError,
+    ) -> Result<(), WorkError> {
+        let outcome = match self.in_flight.get(self.cursor).filter(|work| work.packets > 0) {
+            Some(&InFlight { index, .. }) => {
+                qp.page_in(card, error, PageFault::Send { index, fetches: false })
+            }
+            None => Err(error),
+        };
+        self.stalled = outcome.is_ok() || self.cursor != 0;
+        if self.stalled { Ok(()) } else { outcome }
     }
 
     fn next_packet<A: Adapter>(

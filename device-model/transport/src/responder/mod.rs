@@ -5,6 +5,7 @@ mod bursts;
 mod disorder;
 mod errors;
 mod frames;
+mod paging;
 mod replies;
 mod unreliable;
 
@@ -82,10 +83,7 @@ impl Responder {
                 card.count(&qp.queues, qp.path.port, Counter::RqRnrNak);
                 self.queue_rnr_nak(qp, psn);
             }
-            Err(rejection) => {
-                self.queue_nak(psn, rejection.answer.nak);
-                return Err(rejection);
-            }
+            Err(rejection) => return self.refuse_or_await_pages(qp, card, view, rejection),
         }
         Ok(())
     }
@@ -190,9 +188,11 @@ impl Responder {
                 Service::Xrc => pd_for(qp, card, view).map(|_| Some(view.xrc.srq()))?,
                 _ => qp.srq,
             };
-            self.holds_request = card
-                .take_recv(&mut qp.queues, srq, &mut self.request)
-                .answer(Verdict::BAD_QUEUE)?;
+            let taken = match qp.matches_tags {
+                true => card.take_tagged(&mut qp.queues, view, &mut self.request),
+                false => card.take_recv(&mut qp.queues, srq, &mut self.request),
+            };
+            self.holds_request = taken.answer(Verdict::BAD_QUEUE)?;
         }
         Ok(self.holds_request)
     }
@@ -214,7 +214,7 @@ impl Responder {
                 "the receive WQE holds {room} bytes, and the message needs at least {needed}"
             );
         }
-        let owner = qp.owner(self.request.pd);
+        let owner = (qp.owner(self.request.pd), Access::Scatter);
         self.request.data.scatter(card, owner, offset, data).answer(Verdict::BAD_BUFFER)
     }
 
@@ -226,8 +226,14 @@ impl Responder {
         view: &View<'_>,
     ) -> Outcome {
         let (operation, value) = (view.bth.operation(), view.immediate.value());
-        self.scatter(qp, card, self.received, view.payload)?;
-        (self.arriving, self.received) = (Arriving::Send, self.received + payload_len(view));
+        let data = match &self.request.tagged {
+            Some(tagged) if !operation.continues_message() => {
+                view.payload.get(tagged.kept.clone()).unwrap_or_default()
+            }
+            _ => view.payload,
+        };
+        self.scatter(qp, card, self.received, data)?;
+        (self.arriving, self.received) = (Arriving::Send, self.received + length_of(data));
         let arrival = if operation.has_more() {
             return Ok(());
         } else if operation.has_invalidate() {
@@ -352,5 +358,9 @@ fn sge(reth: Reth) -> Sge {
 }
 
 fn payload_len(view: &View<'_>) -> u32 {
-    u32::try_from(view.payload.len()).unwrap_or(u32::MAX)
+    length_of(view.payload)
+}
+
+fn length_of(bytes: &[u8]) -> u32 {
+    u32::try_from(bytes.len()).unwrap_or(u32::MAX)
 }

@@ -6,10 +6,10 @@ use ib_protocol::diagnosis::Answered;
 use ib_protocol::packet::{AckKind, Aeth, AtomicAckEth, NakCode, Operation, View};
 use ib_protocol::{Packet, Psn, fail};
 
-use super::{Outcome, Responder, Verdict, atomic, pd_for, sge};
+use super::{Outcome, Rejection, Responder, Verdict, atomic, paging, pd_for, sge};
 use crate::common::Common;
 use crate::requester::Credits;
-use crate::{Access, Adapter, QpAttributes, Service, Sge};
+use crate::{Access, Adapter, PageFault, QpAttributes, Service, Sge, codes};
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
@@ -218,13 +218,30 @@ impl Responder {
                 self.replies.waiting.push_front(Reply { psn: reply.psn.plus(1), body, ..reply });
             }
             Ok(()) => {}
-            Err(_) if reply.repeated => return Ok(None),
-            Err(rejection) => {
-                self.replies.clear();
-                self.queue_nak(reply.psn, rejection.answer.nak);
-                return Err(rejection);
-            }
+            Err(rejection) => return self.break_off(qp, card, (reply, rest), rejection),
         }
+        Ok(Some(writer.finish()))
+    }
+
+    /// Ends a response whose data cannot be read. For a missing page, the requester is told to
+    /// ask again from here.
+    #[cold]
+    fn break_off<A: Adapter>(
+        &mut self,
+        qp: &Common<A>,
+        card: &mut A,
+        (reply, target): (Reply, Sge),
+        rejection: Rejection,
+    ) -> Outcome<Option<Packet>> {
+        if reply.repeated && rejection.diagnosis.code != codes::PAGE_NOT_PRESENT {
+            return Ok(None);
+        }
+        self.replies.clear();
+        paging::page_in(qp, card, rejection, PageFault::Remote { target, writes: false })
+            .inspect_err(|rejection| self.queue_nak(reply.psn, rejection.answer.nak))?;
+        // It goes at once, or the answer to a later request would take its place.
+        let mut writer = qp.begin_packet(card, qp.bth(card, Operation::ACKNOWLEDGE, reply.psn));
+        writer.put(&reply.aeth.with_kind(AckKind::RNR_NAK).with_value(qp.rnr_timer).0);
         Ok(Some(writer.finish()))
     }
 }
@@ -255,5 +272,5 @@ fn read_through_key<A: Adapter>(
         return Ok(());
     }
     let place = card.translate(&qp.queues, pd, source, Access::RemoteRead);
-    card.read(place.answer(Verdict::NO_ACCESS)?, into).answer(Verdict::BAD_BUFFER)
+    card.read_payload(place.answer(Verdict::NO_ACCESS)?, into).answer(Verdict::BAD_BUFFER)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use device_model::connectx::Event;
-use device_model::intercept::{AsyncEvent, Command, Disturbance, Message};
+use device_model::intercept::{AsyncEvent, Command, Disturbance, Edit, Message};
 use device_model::{Card, Region};
 use fabric_sim::NodeId;
 use ib_protocol::Qpn;
@@ -14,7 +14,7 @@ use super::ledger::Task;
 use super::plan::{Effect, Plan};
 use super::triggers::Occasion;
 use super::{Context, FaultId, InterruptKind, Ruling};
-use crate::hold::{Held, Verdict};
+use crate::hold::{Held, Release, Verdict};
 use crate::vocabulary::describe_event;
 use crate::{CardId, Cluster, EventKind, Interrupt};
 
@@ -30,6 +30,7 @@ pub(super) struct CardFaults {
     pub dma_blockers: BTreeSet<FaultId>,
     /// Each with the end of the health buffer.
     pub health_stops: BTreeMap<FaultId, u32>,
+    pub corrupt_blocks: BTreeMap<FaultId, u32>,
     /// The level that the card drives, whatever the host sees.
     intx: bool,
     /// The fault that kept the host from seeing that level.
@@ -39,7 +40,7 @@ pub(super) struct CardFaults {
 impl CardFaults {
     pub fn new(card: CardId, node: NodeId) -> Self {
         let (reset_put_off_by, is_resetting, dma_blockers, intx, intx_lost_to) = Default::default();
-        let health_stops = BTreeMap::new();
+        let (health_stops, corrupt_blocks) = Default::default();
         Self {
             card,
             node,
@@ -47,6 +48,7 @@ impl CardFaults {
             is_resetting,
             dma_blockers,
             health_stops,
+            corrupt_blocks,
             intx,
             intx_lost_to,
         }
@@ -89,6 +91,12 @@ impl CardFaults {
                 cx.fired(id, node, |_| format!("the health buffer ends in {cause:#010x}"));
                 cx.ledger.hooks_are_stale |= self.health_stops.insert(id, cause).is_none();
             }
+            Effect::CorruptBlock(block) => {
+                cx.fired(id, node, |_| {
+                    format!("a bit flips in block {block} of each key with a signature")
+                });
+                cx.ledger.hooks_are_stale |= self.corrupt_blocks.insert(id, block).is_none();
+            }
             Effect::BlockDma => cx.ledger.hooks_are_stale |= self.dma_blockers.insert(id),
             _ => {}
         }
@@ -97,6 +105,7 @@ impl CardFaults {
     pub fn end(&mut self, cx: &mut Context, id: FaultId) {
         self.dma_blockers.remove(&id);
         self.health_stops.remove(&id);
+        self.corrupt_blocks.remove(&id);
         if self.intx_lost_to.take_if(|loser| *loser == id).is_some()
             && self.judge_interrupt(cx, Interrupt::Intx(true)).is_none()
         {
@@ -131,11 +140,18 @@ impl CardFaults {
     }
 
     pub fn judge_event(&self, cx: &mut Context, about: &AsyncEvent) -> Ruling {
-        let filter =
-            |plan: &mut Plan| matches!(plan.effect, Effect::LoseEvent(only) if only.matches(about));
-        let (id, _) =
+        let filter = |plan: &mut Plan| match plan.effect {
+            Effect::LoseEvent(only) => only.matches(about),
+            _ => about.event == Event::PAGE_FAULT && plan.qp.is_none_or(|qp| qp == about.object),
+        };
+        let (id, effect) =
             cx.fire_at((Occasion::Event, self.node), filter, |_| describe_event(about))?;
-        Some((id, Verdict::times(0)))
+        let verdict = match effect {
+            Effect::DelayPageFault(delay) => Verdict::late(Release::After(delay)),
+            Effect::FailPageFault => Verdict::edit(Edit::Fail(0, 0)),
+            _ => Verdict::times(0),
+        };
+        Some((id, verdict))
     }
 
     pub fn judge_interrupt(&mut self, cx: &mut Context, interrupt: Interrupt) -> Ruling {

@@ -113,8 +113,9 @@ pub(super) fn async_event(
     if let Some(Ok(event)) = number(word).map(u8::try_from) {
         return Ok(AsyncEvent { object: aim.qp.or(cq).or(srq).unwrap_or(0), ..blank(event) });
     }
-    let about =
-        named(word, |event| !matches!(event, Event::PORT_MANAGEMENT | Event::PAGE_REQUEST))?;
+    let about = named(word, |event| {
+        !matches!(event, Event::PORT_MANAGEMENT | Event::PAGE_REQUEST | Event::PAGE_FAULT)
+    })?;
     let object = match subject(about.event) {
         Subject::Port => Some(aim.port.unwrap_or(1).into()),
         Subject::Qp => aim.qp,

@@ -91,14 +91,16 @@ const fn shape(kind: Kind) -> (Nature, Names, Names) {
         CommandFails | CommandLate | CommandHangs => (Trigger, &[], &["node", "opcode", "qp"]),
         CommandAltered => (Trigger, &["opcode"], &["node", "qp"]),
         InterruptsLost | AllOnes | ResetLate | ResetSlow => (Trigger, &[], &["node"]),
-        CompletionsHeld | CompletionError => (Trigger, &[], &["node", "qp"]),
+        CompletionsHeld | CompletionError | PageFaultLate | PageFaultFails => {
+            (Trigger, &[], &["node", "qp"])
+        }
         SaBusy | SaSlow | SaSilent | SmpFails => (Trigger, &[], &["node", "attribute"]),
         AsyncEventLost => (Trigger, &[], &["node", "port", "qp"]),
         PacketDrop | PacketDelay | PacketDuplicate | PacketReorder | PacketCorrupt => {
             let aims = &["node", "port", "direction", "opcode", "qp", "packet", "attribute", "sl"];
             (Trigger, &[], aims)
         }
-        DmaBlocked | HealthStops | SwitchDown => (Condition, &["node"], &[]),
+        DmaBlocked | HealthStops | ProtectedDataCorrupt | SwitchDown => (Condition, &["node"], &[]),
         LinkDown | LinkRetrain | Recable | DuplicateGuid => (Condition, &["node"], &["port"]),
         CreditsWithheld | PauseStorm | SlowReceiver => (Condition, &["node"], &["port"]),
         GuestOff | GuestFrozen => (Condition, &["node"], &[]),

@@ -270,6 +270,7 @@ impl FaultInjector {
                 resets: has_trigger(Occasion::Register),
                 block_dma: !state.dma_blockers.is_empty(),
                 stop_health: state.health_stops.values().next_back().copied(),
+                corrupt_block: state.corrupt_blocks.values().next_back().copied(),
                 report_commands: events.needs(Topic::Command),
                 report_completions: events.needs(Topic::Completion),
                 report_events: events.needs(Topic::AsyncEvent),

@@ -109,6 +109,18 @@ catalogue! {
             /// Only events about this SRQ.
             srq: Option<u32>,
         }
+        /// The driver hears of a page fault late, and the QP waits for so long.
+        PageFaultLate = "page-fault-late" {
+            /// How late.
+            delay: Duration,
+        }
+        /// A page fault fails as if the process had unmapped the memory.
+        PageFaultFails = "page-fault-fails" {}
+        /// A bit flips in data that passes through a key with a signature, between the memory and the wire.
+        ProtectedDataCorrupt = "protected-data-corrupt" {
+            /// Which block of each key, from 0, the default.
+            block: Option<u32>,
+        }
         /// The link is down until the fault ends.
         LinkDown = "link-down" {}
         /// The link goes down and comes back.

@@ -37,6 +37,9 @@ pub(super) enum Effect {
     FailCompletion(Option<Queue>, Syndrome, u8),
     Raise(AsyncEvent),
     LoseEvent(EventMatch),
+    DelayPageFault(Duration),
+    FailPageFault,
+    CorruptBlock(u32),
     Restrict(Restriction),
     Flap(Duration),
     Recable(PortId, PortId),
@@ -101,6 +104,7 @@ impl Effect {
                     | Self::StopHealth(_)
                     | Self::Interrupt(_)
                     | Self::BlockDma
+                    | Self::CorruptBlock(_)
                     | Self::Raise(_)
             )
     }
@@ -131,7 +135,7 @@ impl Effect {
         Some(match self {
             Self::Command(_) | Self::HoldCommand(_) => Occasion::Command,
             Self::HoldCompletion(_) | Self::FailCompletion(..) => Occasion::Completion,
-            Self::LoseEvent(_) => Occasion::Event,
+            Self::LoseEvent(_) | Self::DelayPageFault(_) | Self::FailPageFault => Occasion::Event,
             Self::LoseInterrupt(..) => Occasion::Interrupt,
             Self::AllOnes(_) | Self::ResetLate(_) | Self::ResetSlow(_) => Occasion::Register,
             Self::Packet(_) => Occasion::Packet,

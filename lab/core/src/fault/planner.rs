@@ -216,6 +216,15 @@ impl Planner<'_> {
             Fault::AsyncEventLost { ref event, cq, srq } => {
                 Effect::LoseEvent(EventMatch::of(event.as_deref(), aim, cq, srq)?)
             }
+            Fault::PageFaultLate { .. } | Fault::PageFaultFails {} if !is_mlx5 => {
+                refuse!("only an mlx5 card has on-demand paging")
+            }
+            Fault::PageFaultLate { delay } => Effect::DelayPageFault(delay),
+            Fault::PageFaultFails {} => Effect::FailPageFault,
+            Fault::ProtectedDataCorrupt { .. } if !is_mlx5 => {
+                refuse!("only an mlx5 card has signatures")
+            }
+            Fault::ProtectedDataCorrupt { block } => Effect::CorruptBlock(block.unwrap_or(0)),
             Fault::LinkDown {} => Effect::Restrict(DARK),
             Fault::LinkFlap { down } => Effect::Flap(down.unwrap_or(FLAP)),
             Fault::LinkRetrain { ref width, ref speed } => {

@@ -49,6 +49,7 @@ pub(crate) fn execute(
     };
     let mut header = Header::default()
         .with_opcode(Opcode(command.opcode))
+        .with_uid(command.uid)
         .with_opmod(command.opmod.into())
         .with_argument(
             u32::try_from(command.input)

@@ -5,6 +5,8 @@ use device_model::mlx5::abi::command::{CONTEXT, Opcode, cq_field, opmod};
 use device_model::mlx5::abi::context::RingSettings;
 use device_model::mlx5::abi::entry::{Cqe, CqeKind, LOG_ENTRY_BYTES};
 use device_model::mlx5::abi::register::{CqArm, uar};
+use device_model::mlx5::abi::signature::SignatureError;
+use device_model::mlx5::abi::tags::{TagCompletion, TagOutcome};
 
 use super::{OFFSET_UNIT, command, send, write_uar};
 use crate::cq::{CqState, Polled};
@@ -62,8 +64,17 @@ pub(crate) fn take(host: &mut Host<'_>, ring: &mut EntryRing, timestamps: bool) 
     let owner = |cqe: &Cqe| (cqe.kind() != CqeKind::INVALID).then(|| cqe.owner());
     let Some(cqe) = ring.take(host.driver, owner) else { return Ok(Polled::Empty) };
     let (qpn, counter) = (cqe.qpn(), cqe.wqe_counter());
+    let tag = TagCompletion(cqe.0);
+    let took_no_wqe =
+        tag.is_tagged() && !matches!(tag.outcome(), TagOutcome::UNEXPECTED | TagOutcome::NO_TAG);
     let (id, operation) = match cqe.kind() {
         CqeKind::RESIZE => return Ok(Polled::Resized),
+        CqeKind::SIGNATURE_ERROR => {
+            (SignatureError(cqe.0).key().into(), Some(Operation::SignatureError))
+        }
+        CqeKind::SEND | CqeKind::SEND_IMMEDIATE | CqeKind::NO_PACKET if took_no_wqe => {
+            (tag.index().into(), Some(Operation::Tag))
+        }
         _ if cqe.is_send() => {
             let (blocks, operation) = send::recall(host, qpn, counter).unwrap_or((1, None));
             (host.retire_send(qpn, counter, blocks)?, operation)

@@ -5,12 +5,13 @@ use device_model::connectx::{EqContext, Event as Type, subtype};
 use device_model::mlx5::abi::command::{CONTEXT, Opcode};
 use device_model::mlx5::abi::context::{EventMask, RingSettings};
 use device_model::mlx5::abi::entry::{Eqe, LOG_ENTRY_BYTES, port_change};
+use device_model::mlx5::abi::paging::FaultEvent;
 use device_model::mlx5::abi::register::{EqDoorbell, bar, uar};
 
 use super::{OFFSET_UNIT, command, write_uar};
 use crate::event::{ASYNC, LOG_EQ_SIZE};
 use crate::ring::EntryRing;
-use crate::{Event, Host, Result};
+use crate::{Event, Host, PageFault, Result};
 
 pub(crate) fn create(host: &mut Host<'_>, vector: u16) -> Result<(u32, EntryRing)> {
     let unwanted =
@@ -65,6 +66,7 @@ pub(crate) fn take(host: &mut Host<'_>, ring: &mut EntryRing) -> Option<Option<E
         }
         (Type::PORT_CHANGE, port_change::PKEY) => Event::PKeysChanged(eqe.port()),
         (Type::PORT_CHANGE, port_change::GUID) => Event::GuidsChanged(eqe.port()),
+        (Type::PAGE_FAULT, _) => Event::PageFault(PageFault::new(&FaultEvent(eqe.0))),
         (Type::CQ_ERROR, _) => Event::about(Type::CQ_ERROR, eqe.failed_cq(), eqe.cq_syndrome()),
         (kind, _) => Event::about(kind, eqe.object(), 0),
     }))

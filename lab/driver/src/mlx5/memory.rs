@@ -1,13 +1,14 @@
 //! Keys. The card keeps their pages, so the host has no table to fill.
 
-use device_model::mlx5::abi::command::{CONTEXT, HEAD, LIST_LENGTH, Opcode};
-use device_model::mlx5::abi::context::{ANY_QP, KeyContext, KeyMode, ListLength};
+use device_model::connectx::UNIT;
+use device_model::mlx5::abi::command::{CONTEXT, DeviceRange, HEAD, Header, NewKey, Opcode};
+use device_model::mlx5::abi::context::{ANY_QP, KeyContext, KeyMode};
 use ib_protocol::layout::Layout;
 
 use super::command;
 use crate::key::KeyState;
 use crate::ring::Mapped;
-use crate::{Access, Buffer, Error, Host, Pd, Region, Result, Slice};
+use crate::{Access, Buffer, Command, Error, Host, Pd, Region, Result, Slice};
 
 pub(crate) fn map(_: &mut Host<'_>, buffer: Buffer) -> Result<Mapped> {
     Ok(Mapped { buffer, first_mtt: 0 })
@@ -32,15 +33,22 @@ pub(super) fn covering(buffer: Buffer, access: Access) -> KeyContext {
         .with_log_page_bytes(buffer.paging.log_page)
 }
 
+/// A buffer's pages, each with the rights that its index gets. It is whole units long.
+pub(super) fn page_list(buffer: Buffer, rights: impl Fn(u64) -> u64) -> Vec<u8> {
+    let entry = |page| (buffer.page_address(page) | rights(page)).to_be_bytes();
+    let mut list = Vec::from_iter((0..buffer.page_count()).flat_map(entry));
+    list.resize(list.len().next_multiple_of(UNIT), 0);
+    list
+}
+
 pub(crate) fn register(
     host: &mut Host<'_>,
     pd: Pd,
     buffer: Buffer,
     access: Access,
 ) -> Result<Region> {
-    let pages = 0..buffer.page_count();
-    let list = Vec::from_iter(pages.flat_map(|page| buffer.page_address(page).to_be_bytes()));
-    let key = create_key(host, covering(buffer, access).with_pd(pd.0), list, KeyState::default())?;
+    let context = covering(buffer, access).with_pd(pd.0);
+    let key = create_key(host, context, page_list(buffer, |_| 0), KeyState::default())?;
     Ok(Region { buffer, key })
 }
 
@@ -55,7 +63,7 @@ pub(crate) fn reregister(
     register(host, pd, buffer, access)
 }
 
-fn free_key(pd: Pd, mode: KeyMode, units: u32) -> KeyContext {
+pub(super) fn free_key(pd: Pd, mode: KeyMode, units: u32) -> KeyContext {
     KeyContext::default()
         .with_pd(pd.0)
         .with_mode(mode)
@@ -83,22 +91,24 @@ pub(crate) fn revoke(host: &mut Host<'_>, index: u32) -> Result<()> {
     host.run(Opcode::DESTROY_MKEY, index)
 }
 
-fn create_key(
+pub(super) fn create_key(
     host: &mut Host<'_>,
     context: KeyContext,
     mut list: Vec<u8>,
     state: KeyState,
 ) -> Result<u32> {
-    list.resize(list.len().next_multiple_of(16), 0);
-    let units = u32::try_from(list.len() / 16).map_err(|_| Error::Full("the key's list"))?;
+    let units = u32::try_from(list.len() / UNIT).map_err(|_| Error::Full("the key's list"))?;
     let tag = host.driver.state.tagged(0, 0).to_le_bytes()[0];
     let context =
         context.with_tag(tag).with_qpn(ANY_QP).with_list_units(context.list_units().max(units));
-    let mut mailbox = command::mailbox(CONTEXT, &context.0, None);
-    mailbox[LIST_LENGTH - HEAD..][..ListLength::SIZE]
-        .copy_from_slice(&ListLength::default().with_units(units).0);
+    let mut mailbox =
+        command::mailbox(CONTEXT, &NewKey::default().with_list_units(units).0[HEAD..], None);
+    mailbox[CONTEXT - HEAD..][..KeyContext::SIZE].copy_from_slice(&context.0);
     mailbox.append(&mut list);
-    let index = command::create(host, Opcode::CREATE_MKEY, &mailbox)?;
+    let flags = Header::read(&NewKey::default().with_has_page_rights(state.is_on_demand).0)
+        .unwrap_or_default();
+    let command = Command::new(Opcode::CREATE_MKEY, 0).input(flags.argument().into());
+    let index = command::answer(host.command(command.mailbox(&mailbox))?).number();
     let key = index << 8 | u32::from(tag);
     host.driver.state.keys.insert(index, KeyState { key, ..state });
     Ok(key)
@@ -114,5 +124,26 @@ impl Host<'_> {
             .with_length(pieces.iter().map(|piece| u64::from(piece.length)).sum());
         let list = pieces.iter().flat_map(|&piece| super::send::piece(piece).0).collect();
         create_key(self, context, list, KeyState { is_window: true, ..KeyState::default() })
+    }
+
+    /// On mlx5, allocates device memory at this offset of BAR 0, and returns a key to it whose
+    /// addresses start at zero. The memory lasts until the driver unloads.
+    pub fn create_device_memory(
+        &mut self,
+        pd: Pd,
+        offset: u64,
+        length: u32,
+        access: Access,
+    ) -> Result<u32> {
+        let range = DeviceRange::default().with_start(offset).with_span(length).with_length(length);
+        self.run_with(Opcode::ALLOC_MEMIC, 0, &range.0)?;
+        let context = KeyContext::default()
+            .with_mode(KeyMode(KeyMode::DEVICE.0 & 3))
+            .with_mode_high(KeyMode::DEVICE.0 >> 2)
+            .with_pd(pd.0)
+            .with_rights(access.rights())
+            .with_start(offset)
+            .with_length(length.into());
+        create_key(self, context, Vec::new(), KeyState::default())
     }
 }

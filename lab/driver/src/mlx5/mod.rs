@@ -7,10 +7,14 @@ pub(crate) mod frames;
 pub(crate) mod mad;
 pub(crate) mod memory;
 pub(crate) mod multicast;
+pub(crate) mod paging;
 pub(crate) mod probe;
 pub(crate) mod qp;
 pub(crate) mod send;
+mod signature;
 pub(crate) mod srq;
+mod tags;
+mod users;
 
 use std::collections::BTreeSet;
 

@@ -65,6 +65,8 @@ pub(crate) fn create(host: &mut Host<'_>, qp: &QueuePair, special: Option<Specia
         .with_user_index(NO_USER_INDEX)
         .with_blocks_loopback(!settings.hears_itself)
         .with_ipoib_mode(has_offloads(host, qp).into())
+        .with_no_sq(settings.fetches_rendezvous)
+        .with_offload(settings.fetches_rendezvous.into())
         .with_log_sq_size(qp.sends.log_size)
         .with_log_rq_size(qp.receives.log_size)
         .with_log_rq_stride(qp.receives.log_stride)

@@ -186,12 +186,17 @@ pub(super) fn recall(host: &Host<'_>, qpn: Qpn, counter: u16) -> Option<(u16, Op
     let control: Control = host.driver.load(buffer, at);
     let operation = match control.opcode() {
         SendOpcode::UMR => {
-            Some(match host.driver.load::<Umr>(buffer, at + Control::SIZE as u64).fields() {
+            let umr: Umr = host.driver.load(buffer, at + Control::SIZE as u64);
+            Some(match umr.fields() {
+                _ if umr.has_offset() => Operation::MapPages,
+                fields if fields.contains(KeyFields::SIGNATURE) => Operation::Protect,
                 fields if fields.contains(KeyFields::PAGE_SIZE) => Operation::FastRegister,
                 fields if fields.contains(KeyFields::START) => Operation::Bind,
                 _ => Operation::LocalInvalidate,
             })
         }
+        SendOpcode::TAG_LIST => Some(Operation::ChangeTags),
+        SendOpcode::SET_PSV => Some(Operation::Nop),
         opcode => Operation::of_send(SharedOpcode(opcode.0)),
     };
     Some((u16::from(control.units()).div_ceil(4).max(1), operation))

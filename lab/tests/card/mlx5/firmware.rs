@@ -42,8 +42,12 @@ fn what_is_not_modelled_or_not_there_is_refused_and_explained() {
     let mut dc_key = [0; 256];
     dc_key[..4].copy_from_slice(&(1_u32 << 21).to_be_bytes());
     for (command, status, words) in [
-        (Command::new(0xa04_u16, 0), Refusal::BAD_OPCODE, "does not implement opcode 0xa04"),
-        (Command::new(Opcode::QUERY_HCA_CAP, 0).opmod(5), Refusal::BAD_OPCODE, "opcode modifier 5"),
+        (Command::new(0xa00_u16, 0), Refusal::BAD_OPCODE, "does not implement opcode 0xa00"),
+        (
+            Command::new(Opcode::QUERY_HCA_CAP, 0).opmod(19),
+            Refusal::BAD_OPCODE,
+            "opcode modifier 19",
+        ),
         (
             Command::new(Opcode::ACCESS_REG, 0x9020).opmod(1),
             Refusal::BAD_PARAMETER,

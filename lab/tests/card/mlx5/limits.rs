@@ -80,11 +80,23 @@ fn a_profile_is_refused_what_its_card_could_not_tell_a_driver() {
 #[test]
 fn a_feature_that_is_off_is_refused() {
     type Attempt = fn(&mut Host, Endpoint) -> Result<()>;
-    let attempts: [(&[&str], Attempt); 6] = [
+    let attempts: [(&[&str], Attempt); 10] = [
+        (&["devx"], |host, _| host.create_user().map(drop)),
+        (&["on_demand_paging"], |host, a| {
+            host.register_on_demand(a.pd, a.region.buffer, Access::ALL).map(drop)
+        }),
+        (&["device_memory"], |host, a| {
+            host.create_device_memory(a.pd, (32 << 20) - 4096, 64, Access::ALL).map(drop)
+        }),
+        (&["tag_matching"], |host, a| {
+            host.create_srq(a.pd, SrqSettings::default().tags(a.cq)).map(drop)
+        }),
         (&["uc"], |host, a| try_qp(host, a, uc(), usual())),
         (&["dc"], |host, a| try_qp(host, a, rc().service(Service::DcInitiator), usual())),
         (&["xrc"], |host, a| try_qp(host, a, rc().service(Service::Xrc), usual())),
-        (&["srq", "xrc", "dc"], |host, a| host.create_srq(a.pd, SrqSettings::default()).map(drop)),
+        (&["srq", "xrc", "dc", "tag_matching"], |host, a| {
+            host.create_srq(a.pd, SrqSettings::default()).map(drop)
+        }),
         (&["multicast"], |host, a| host.attach(a.qp, Gid([0xff; 16]), false)),
         (&["path_migration"], |host, a| try_qp(host, a, rc(), usual().migration(Migration::Rearm))),
     ];
@@ -103,4 +115,13 @@ fn a_feature_that_is_off_is_refused() {
     let add = Work::fetch_add(a.region.slice(0, 8), b.region.slice(0, 8), 1);
     assert_eq!(rig.attempt(a, add), Status::LocalQpOperation);
     rig.explained("this card's profile has no FETCH_ADD");
+
+    let mut rig = Rig::with_profile("[features]\nsignature = false");
+    let (a, _) = rig.pair(rc(), usual());
+    let key = rig.on(a).create_signature_key(a.pd).unwrap();
+    assert_ne!(
+        rig.attempt(a, Work::protect(key, a.region.slice(0, 512), &Default::default())),
+        Status::Success
+    );
+    rig.explained("has no signatures");
 }

@@ -40,11 +40,16 @@ shared! {
 }
 
 mod dc;
+mod device_memory;
+mod devx;
 mod faults;
 mod firmware;
 mod indirect_keys;
 mod limits;
 mod migration;
+mod paging;
+mod signatures;
+mod tags;
 
 mod rig {
     pub use crate::rig::*;

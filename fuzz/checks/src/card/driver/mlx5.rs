@@ -6,6 +6,7 @@ use device_model::connectx::PAGE;
 use device_model::mlx4::abi::wqe::SendOpcode;
 use device_model::mlx5::abi::command::{HEAD, Opcode, PAGES};
 use device_model::mlx5::abi::context::KeyContext;
+use device_model::mlx5::abi::devx::SHARED;
 use device_model::mlx5::abi::register::{bar, uar};
 use device_model::mlx5::abi::wqe::{self, KeyFields, Umr};
 use lab::Family;
@@ -52,6 +53,8 @@ impl Faulty {
                 .opmod(choose.pick(&[0, 0, 1, 2, 3, 7]))
                 .input(choose.mostly(0, Choices::number).into())
                 .mailbox(&mailbox);
+        // The first user contexts have these numbers.
+        let command = command.user(choose.mostly(0, |choose| choose.pick(&[1, 1, 2, SHARED])));
         host.exchange(command, &mut vec![0; choose.pick(&[0, 8, 600, 5000])]).map(drop)
     }
 
@@ -59,7 +62,8 @@ impl Faulty {
         let (end, own) = (self.objects.ends[index], Path::to(self.hosts.lid(CLIENT, 1)));
         let (mut host, length) = (self.hosts.on(CLIENT), work::length(choose));
         let here = work::local(choose, end, length);
-        match choose.below(3) {
+        match choose.below(6) {
+            3.. => self.use_offload(choose, index),
             // The next key has the next index and tag, so a list can name its own key.
             0 => {
                 let below = choose

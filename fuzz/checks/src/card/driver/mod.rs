@@ -2,6 +2,7 @@
 
 mod mlx4;
 mod mlx5;
+mod offloads;
 mod tamper;
 mod work;
 
