@@ -1,5 +1,6 @@
 //! The way of a received frame: through flow tables to TIRs, and from each to an RQ.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -9,7 +10,7 @@ use ib_protocol::{Gid, Qpn, ensure};
 use transport::{Numbered, Recipient};
 
 use super::abi::ethernet::{Hash, Tir};
-use super::abi::flow::{Action, Destination, DestinationKind, Headers};
+use super::abi::flow::{Action, Destination, DestinationKind, FlowCount, Headers};
 use crate::hca::rss::Input;
 
 /// Rules can fork and loop. Drivers' lead a frame through ten tables at most.
@@ -27,6 +28,7 @@ pub(super) struct Rule {
     pub action: Action,
     pub flow_tag: u32,
     pub destinations: Vec<Destination>,
+    pub counter: Option<u32>,
 }
 
 #[derive(Default)]
@@ -46,6 +48,7 @@ pub(super) struct Steering {
     /// How many groups and rules those have.
     pub entries: usize,
     pub groups_made: u32,
+    pub counters: Numbered<Cell<FlowCount>>,
     pub tirs: Numbered<Tir>,
     /// Each with the most RQs that it may have.
     pub rqts: Numbered<(u16, Vec<Qpn>)>,
@@ -140,6 +143,10 @@ impl Steering {
         walk.visited[walk.visits] = number;
         walk.visits += 1;
         let rule = table.rules.values().find(|rule| rule.matches(&walk.headers));
+        if let Some(counter) = rule.and_then(|rule| self.counters.get(rule.counter?)) {
+            let bytes = walk.frame.bytes.len() as u64;
+            counter.update(|it| it.with_frames(it.frames() + 1).with_bytes(it.bytes() + bytes));
+        }
         let Some(rule) = rule.filter(|rule| rule.action != Action::ALLOW) else {
             return self.visit(table.next, flow_tag, walk);
         };
@@ -197,8 +204,14 @@ mod tests {
         for (number, places) in (0..).zip(tables) {
             let to = |&(kind, number)| Destination::default().with_kind(kind).with_number(number);
             let (mask, destinations) = (Headers::default(), places.iter().map(to).collect());
-            let rule =
-                Rule { mask, value: mask, action: Action::FORWARD, flow_tag: 0, destinations };
+            let rule = Rule {
+                mask,
+                value: mask,
+                action: Action::FORWARD,
+                flow_tag: 0,
+                destinations,
+                counter: None,
+            };
             steering.tables.insert(number, Table { rules: [(0, rule)].into(), ..Table::default() });
         }
         let (packet, mut recipients) = (Packet::from_frame(&[2; 60]).unwrap(), Vec::new());

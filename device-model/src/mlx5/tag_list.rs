@@ -16,6 +16,12 @@ pub(super) struct Tag {
     waits: bool,
 }
 
+impl Tag {
+    fn fits(&self, value: u64) -> bool {
+        (self.value ^ value) & self.mask == 0
+    }
+}
+
 pub(crate) struct TagList {
     /// With the counts and the next index as they are now.
     pub(super) context: XrqContext,
@@ -71,11 +77,13 @@ impl TagList {
 
     /// Takes out the oldest tag that matches.
     pub(super) fn take(&mut self, value: u64) -> Option<Tag> {
-        let matches = |tag: &Tag| !tag.waits && (tag.value ^ value) & tag.mask == 0;
+        let matches = |tag: &Tag| !tag.waits && tag.fits(value);
         Some(self.tags.remove(self.tags.iter().position(matches)?))
     }
 
-    pub(super) fn count_unexpected(&mut self) {
+    /// A tag that fits was appended while the message was arriving.
+    pub(super) fn count_unexpected(&mut self, value: u64) {
+        self.tags.iter_mut().for_each(|tag| tag.waits |= tag.fits(value));
         self.context.set_unexpected(self.context.unexpected().wrapping_add(1));
     }
 }

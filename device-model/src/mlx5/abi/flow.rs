@@ -35,8 +35,25 @@ ib_protocol::layout! {
     pub struct FlowContext[0x40] {
         group: u32 = bytes(4, 4),
         flow_tag: u32 = dword(8, 23, 0),
+        /// Beside its action, it may count.
         action: Action = bytes(0x0e, 2),
+        counts: bool = byte(0x0f, 3, 3),
         destinations: u32 = dword(0x10, 23, 0),
+        /// They follow the destinations, in the same form.
+        counters: u32 = dword(0x14, 23, 0),
+    }
+
+    /// QUERY_FLOW_COUNTER.
+    pub struct FlowCounterQuery[0x20] {
+        clear: bool = dword(0x18, 31, 31),
+        /// How many there are from `counter` on, for a driver that has made several at once.
+        bulk: u32 = dword(0x18, 29, 0),
+        counter: u32 = bytes(0x1c, 4),
+    }
+
+    pub struct FlowCount[16] {
+        frames: u64 = bytes(0, 8),
+        bytes: u64 = bytes(8, 8),
     }
 
     pub struct Destination[8] {

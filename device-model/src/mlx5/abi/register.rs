@@ -82,13 +82,6 @@ ib_protocol::layout! {
         consumer: u32 = dword(0, 23, 0),
     }
 
-    /// A QP's doorbell record.
-    pub struct QpRecord[8] {
-        receives: u16 = dword(0, 15, 0),
-        /// In blocks.
-        sends: u16 = dword(4, 15, 0),
-    }
-
     /// What the gateway's mailbox starts with, to reach a register. The register follows.
     pub struct RegisterRequest[20] {
         status: u8 = dword(0, 14, 8),

@@ -1,15 +1,17 @@
-//! The commands on flow tables, their groups and their rules.
+//! The commands on flow tables, their groups, their rules and their counters.
+
+use std::cell::Cell;
 
 use ib_protocol::layout::Layout;
 use ib_protocol::{bail, ensure, fail};
 
 use super::caps::{LOG_DESTINATIONS, LOG_FLOW_INDEXES, LOG_FLOWS};
 use super::objects::Kind;
-use super::{Executor, Outcome, created, done, found};
-use crate::mlx5::abi::command::Status;
+use super::{Executor, Outcome, created, done, found, reply};
+use crate::mlx5::abi::command::{HEAD, Status};
 use crate::mlx5::abi::flow::{
-    Action, DESTINATIONS, Destination, DestinationKind, FlowCommand, FlowContext, Headers, MASK,
-    MATCH_BYTES, VALUE,
+    Action, DESTINATIONS, Destination, DestinationKind, FlowCommand, FlowContext, FlowCounterQuery,
+    Headers, MASK, MATCH_BYTES, VALUE,
 };
 use crate::mlx5::steering::{Group, Rule, Table};
 use crate::refusal::Refusal;
@@ -141,9 +143,31 @@ impl Executor<'_> {
         checked.collect()
     }
 
+    fn counter_of(&self, context: &FlowContext) -> Result<u32, Refusal> {
+        ensure!(context.counters() == 1, UNSUPPORTED, "a rule that counts has one counter");
+        let at = DESTINATIONS + context.destinations() as usize * Destination::SIZE;
+        let number = self.read::<Destination>(at)?.number();
+        self.check(Kind::FlowCounter, number).map(|()| number)
+    }
+
+    pub(super) fn allocate_flow_counter(&mut self) -> Outcome {
+        ensure!(self.header().argument() == 0, UNSUPPORTED, "flow counters are made one at a time");
+        let number = self.free_number(Kind::FlowCounter)?;
+        self.hca.setup.steering.counters.insert(number, Cell::default());
+        created(number)
+    }
+
+    pub(super) fn query_flow_counter(&self) -> Outcome {
+        let query: FlowCounterQuery = self.read(0)?;
+        ensure!(query.bulk() <= 1, UNSUPPORTED, "flow counters are read one at a time");
+        let counter = found(self.hca.setup.steering.counters.get(query.counter()))?;
+        reply(HEAD, &if query.clear() { counter.take() } else { counter.get() }.0)
+    }
+
     pub(super) fn set_rule(&mut self) -> Outcome {
         let (index, context, value): (_, FlowContext, Headers) =
             (self.flow_command()?.index(), self.read(MASK)?, self.read(VALUE)?);
+        let (counts, context) = (context.counts(), context.with_counts(false));
         let (action, flow_tag, replaces) =
             (context.action(), context.flow_tag(), self.header().opmod() == REPLACE);
         ensure!(
@@ -152,6 +176,7 @@ impl Executor<'_> {
             "a rule can forward, allow or drop, and not {action}"
         );
         let destinations = self.destinations(&context)?;
+        let counter = counts.then(|| self.counter_of(&context)).transpose()?;
         if !replaces {
             self.admit_entry()?;
         }
@@ -165,7 +190,7 @@ impl Executor<'_> {
         if table.rules.contains_key(&index) != replaces {
             bail!(BAD_OBJECT, "index {index} has {} rule", if replaces { "no" } else { "another" });
         }
-        table.rules.insert(index, Rule { mask, value, action, flow_tag, destinations });
+        table.rules.insert(index, Rule { mask, value, action, flow_tag, destinations, counter });
         self.hca.setup.steering.entries += usize::from(!replaces);
         done()
     }

@@ -27,7 +27,10 @@ impl Executor<'_> {
 
     pub(super) fn create_tir(&mut self) -> Outcome {
         let tir = self.given_tir()?;
-        self.check(Kind::TransportDomain, tir.domain())?;
+        // With none, it takes every frame that the card sends to itself.
+        if tir.domain() != 0 {
+            self.check(Kind::TransportDomain, tir.domain())?;
+        }
         if tir.spreads() {
             self.check(Kind::Rqt, tir.rqt())
         } else {

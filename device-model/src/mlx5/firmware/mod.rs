@@ -266,6 +266,9 @@ impl<'a> Executor<'a> {
             Op::DESTROY_FLOW_GROUP => self.destroy_flow_group(),
             Op::SET_FLOW_TABLE_ENTRY => self.set_rule(),
             Op::DELETE_FLOW_TABLE_ENTRY => self.delete_rule(),
+            Op::ALLOC_FLOW_COUNTER => self.allocate_flow_counter(),
+            Op::QUERY_FLOW_COUNTER => self.query_flow_counter(),
+            Op::DEALLOC_FLOW_COUNTER => found(steering.counters.remove(number)).and(done()),
             opcode => Err(unknown(format_args!("opcode {opcode}"))),
         }
     }

@@ -43,6 +43,8 @@ pub(super) enum Kind {
     Umem,
     #[strum(to_string = "user context")]
     UserContext,
+    #[strum(to_string = "flow counter")]
+    FlowCounter,
     #[strum(to_string = "flow table")]
     FlowTable,
 }
@@ -75,6 +77,7 @@ impl Executor<'_> {
             Kind::Psv => self.hca.setup.signature_vectors.contains(number),
             Kind::Umem => self.firmware.objects.umems.contains(number),
             Kind::UserContext => self.firmware.objects.users.contexts.contains(number),
+            Kind::FlowCounter => self.hca.setup.steering.counters.contains(number),
             Kind::FlowTable => self.hca.setup.steering.tables.contains(number),
         }
     }
@@ -103,7 +106,7 @@ impl Executor<'_> {
             Kind::Srq => (1, limits.srqs.min(MAX_ALIVE)),
             Kind::Qp => (0x40, limits.qps.min(MAX_ALIVE)),
             Kind::TransportDomain | Kind::Tis | Kind::Tir => (1, 1 << LOG_INTERFACES),
-            Kind::Psv => (1, MAX_ALIVE),
+            Kind::Psv | Kind::FlowCounter => (1, MAX_ALIVE),
             Kind::Umem => (1, 1 << LOG_UMEMS),
             Kind::UserContext => (1, 1 << LOG_USER_CONTEXTS),
             Kind::Rqt | Kind::FlowTable => (1, 1 << LOG_TABLES),

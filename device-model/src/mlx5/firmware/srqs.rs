@@ -22,7 +22,7 @@ const RMP_FAILED: u8 = 3;
 /// Where MODIFY_RMP says that it changes the limit, and nothing else.
 const RMP_CHANGES: (usize, [u8; 8]) = (0x10, 1_u64.to_be_bytes());
 /// Where an RMP's context would start, for its queue to lie where an XRQ's does.
-const XRQ_AS_RMP: usize = CONTEXT + XRQ_QUEUE - RMP_QUEUE;
+pub(super) const XRQ_AS_RMP: usize = CONTEXT + XRQ_QUEUE - RMP_QUEUE;
 
 /// All share one range of numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]

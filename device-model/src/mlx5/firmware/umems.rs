@@ -3,10 +3,13 @@
 use ib_protocol::ensure;
 
 use super::objects::Kind;
+use super::srqs::XRQ_AS_RMP;
 use super::{Executor, Outcome, created, found};
 use crate::hca::work::segment;
-use crate::mlx5::abi::command::{CONTEXT, PAGES};
-use crate::mlx5::abi::devx::{QUEUE_MEMORY, QueueMemory, RecordMemory, RingMemory, UMEM_PAGES};
+use crate::mlx5::abi::command::{CONTEXT, Opcode, PAGES, RMP_CONTEXT};
+use crate::mlx5::abi::devx::{
+    CQ_MEMORY, QP_MEMORY, QUEUE_MEMORY, QueueMemory, RecordMemory, RingMemory, UMEM_PAGES,
+};
 use crate::mlx5::memory::{Placement, UserMemory};
 use crate::refusal::{Refusal, require};
 
@@ -66,6 +69,20 @@ impl<'a> Executor<'a> {
         let queue: QueueMemory = segment(self.input, context_at + QUEUE_MEMORY);
         let (umem, offset, record_umem) = (queue.umem(), queue.offset(), queue.record_umem());
         queue.is_used().then_some(UserRings { umem, offset, record_umem })
+    }
+
+    /// Whether the command makes a queue in user memory.
+    pub(super) fn is_in_umem(&self) -> bool {
+        let rings = match self.opcode() {
+            Opcode::CREATE_CQ => self.user_rings(CQ_MEMORY, 0),
+            Opcode::CREATE_QP => self.user_rings(QP_MEMORY, 0),
+            Opcode::CREATE_RMP | Opcode::CREATE_SQ | Opcode::CREATE_RQ => {
+                self.user_queue(RMP_CONTEXT)
+            }
+            Opcode::CREATE_XRQ => self.user_queue(XRQ_AS_RMP),
+            _ => None,
+        };
+        rings.is_some()
     }
 
     /// Where the rings are, and the record's bus address. The card writes only the rings of CQs.

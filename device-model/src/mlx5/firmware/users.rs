@@ -9,9 +9,11 @@ use transport::Numbered;
 use super::objects::Kind;
 use super::{Executor, Outcome, created, done, found};
 use crate::codes;
+use crate::hca::work::segment;
 use crate::mlx5::abi::command::{CONTEXT, Opcode, Status};
 use crate::mlx5::abi::context::{QpContext, Service};
 use crate::mlx5::abi::devx::{SHARED, UserContext};
+use crate::mlx5::abi::flow::FlowCounterQuery;
 use crate::mlx5::qp::Transition;
 use crate::refusal::{Refusal, require};
 
@@ -73,6 +75,7 @@ fn action(opcode: Opcode) -> Option<(Verb, Kind)> {
         Tis: CREATE_TIS, MODIFY_TIS, DESTROY_TIS;
         Tir: CREATE_TIR, MODIFY_TIR, DESTROY_TIR;
         Rqt: CREATE_RQT, , DESTROY_RQT;
+        FlowCounter: ALLOC_FLOW_COUNTER, QUERY_FLOW_COUNTER, DEALLOC_FLOW_COUNTER;
     }
 }
 
@@ -125,6 +128,9 @@ impl Executor<'_> {
     fn target(&self, kind: Kind) -> Named {
         match self.opcode() {
             Opcode::QUERY_Q_COUNTER => (kind, self.input.get(0x1f).map_or(0, |&set| set.into())),
+            Opcode::QUERY_FLOW_COUNTER => {
+                (kind, segment::<FlowCounterQuery>(self.input, 0).counter())
+            }
             _ => (kind, self.header().number()),
         }
     }
@@ -153,6 +159,8 @@ impl Executor<'_> {
         };
         match self.owner(object).filter(|owner| owner.uid == uid) {
             None if self.exists(kind, number) => Err(foreign(object)),
+            // Linux frees the rings of its own QPs even if the card refuses to end them.
+            Some(Owner { is_direct: false, .. }) if kind == Kind::Qp => Ok(()),
             Some(&Owner { holders: holders @ 1.., .. }) if verb == Verb::End => {
                 fail!(
                     Status::BAD_RESOURCE_STATE,
@@ -165,11 +173,12 @@ impl Executor<'_> {
     }
 
     /// Checks that the command's sender may name an object in a context.
-    pub(super) fn check_owner(&self, object @ (kind, _): Named) -> Result<(), Refusal> {
+    pub(super) fn check_owner(&self, object @ (kind, number): Named) -> Result<(), Refusal> {
         let may_name = |uid| match self.owner(object) {
             Some(owner) => owner.uid == uid,
-            // The kernel has these for everyone.
-            None => matches!(kind, Kind::Eq | Kind::XrcDomain | Kind::CounterSet),
+            // The kernel has its counter sets and its EQs for completions for everyone.
+            None if kind == Kind::Eq => self.hca.eqs.routes.values().all(|&eqn| eqn != number),
+            None => kind == Kind::CounterSet,
         };
         if self.user().is_none_or(may_name) { Ok(()) } else { Err(foreign(object)) }
     }
@@ -192,12 +201,10 @@ impl Executor<'_> {
     fn is_direct(&self) -> bool {
         let is_direct = |object: Named| self.owner(object).is_some_and(|owner| owner.is_direct);
         match action(self.opcode()) {
-            None | Some((Verb::Make, Kind::Key | Kind::Psv)) => true,
-            Some((Verb::Make, _)) => self
-                .named
-                .borrow()
-                .iter()
-                .any(|&object| object.0 == Kind::Umem || is_direct(object)),
+            None | Some((Verb::Make, Kind::Key | Kind::Psv | Kind::FlowCounter)) => true,
+            Some((Verb::Make, _)) => {
+                self.is_in_umem() || self.named.borrow().iter().any(|&object| is_direct(object))
+            }
             Some((_, kind)) => {
                 let owner = self.owner(self.target(kind));
                 owner.is_some_and(|it| it.is_direct || it.holders > 0)
@@ -208,7 +215,8 @@ impl Executor<'_> {
     /// A process's mistake is not its driver's.
     pub(super) fn blame_user(&self, refusal: &mut Refusal) {
         let is_drivers = refusal.diagnosis.code.severity == Severity::DriverMistake;
-        if is_drivers && self.user().is_some() && self.is_direct() {
+        let is_cut_short = refusal.answer == Status::BAD_INPUT_LENGTH;
+        if is_drivers && self.user().is_some() && (is_cut_short || self.is_direct()) {
             refusal.diagnosis.code = codes::DEVX_REFUSED;
         }
     }

@@ -99,13 +99,18 @@ fn failure(fault: PageFault) -> Box<Diagnosis> {
 impl Hca {
     #[cold]
     pub(super) fn raise_page_fault(&mut self, queues: &Queues, fault: PageFault) -> Result<()> {
-        let is_remote = matches!(fault, PageFault::Remote { .. });
+        // Linux looks for the WQE in a ring, and these are not in one that it reads.
+        let is_tagged = match fault {
+            PageFault::Send { .. } => queues.send.is_none(),
+            PageFault::Receive { .. } => queues.matches_tags,
+            PageFault::Remote { .. } => false,
+        };
         if !self.eqs.routes.contains_key(&Event::PAGE_FAULT) {
             bail!(
                 MISSING_MTT,
                 "a page's entry does not grant the access, and no EQ takes page faults"
             );
-        } else if queues.context.service() == Service::RAW || queues.matches_tags && !is_remote {
+        } else if queues.context.service() == Service::RAW || is_tagged {
             bail!(
                 PAGE_NOT_PRESENT,
                 "a page is not mapped, and neither frames nor tagged messages can wait for one"

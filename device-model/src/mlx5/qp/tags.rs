@@ -102,12 +102,10 @@ impl Hca {
             return self.take_match(queues, first, (header, &tag), out).map(|()| true);
         } else if !self.take_shared(srq, false, out)? {
             return Ok(false);
-        } else if header.is_some() {
-            self.tag_list(queues)?.1.count_unexpected();
         }
         let TagOutcome(outcome) = header.map_or(TagOutcome::NO_TAG, |_| TagOutcome::UNEXPECTED);
-        let kept = 0..first.payload.len();
-        out.tagged = is_send.then(|| Box::new(Tagged { kept, outcome, header: [0; 16] }));
+        let (kept, TagHeader(header)) = (0..first.payload.len(), header.unwrap_or_default());
+        out.tagged = is_send.then(|| Box::new(Tagged { kept, outcome, header }));
         Ok(true)
     }
 
@@ -163,11 +161,15 @@ impl Hca {
                 return self.end_rendezvous_step(queues, None);
             }
             WorkCompletion::Received(request @ RecvRequest { tagged: Some(tagged), .. }, _) => {
-                let outcome = TagOutcome(tagged.outcome);
+                let (outcome, header) = (TagOutcome(tagged.outcome), TagHeader(tagged.header));
+                // Only now, since a program does not count a message that fails.
+                if let (TagOutcome::UNEXPECTED, Ok((_, list))) = (outcome, self.tag_list(queues)) {
+                    list.count_unexpected(header.tag());
+                }
                 let kind =
                     if outcome == TagOutcome::MATCHED { CqeKind::NO_PACKET } else { cqe.kind() };
                 let marked = mark(cqe.with_kind(kind), outcome, entry_of(request).unwrap_or(0));
-                cqe = Cqe(marked.with_header(TagHeader(tagged.header)).0);
+                cqe = Cqe(marked.with_header(header).0);
             }
             WorkCompletion::ReceiveFailed { request: Some(request), .. } => {
                 if let Some(index) = entry_of(request) {

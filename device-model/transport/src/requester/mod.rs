@@ -152,8 +152,8 @@ impl Requester {
         }
     }
 
-    /// Stalls for a missing page. Completions keep their order, so any other error is met again
-    /// once its WQE is the oldest.
+    /// Completions keep their order, so an error is met again once its WQE is the oldest. If it is
+    /// then a missing page, the queue stalls.
     #[cold]
     fn put_off<A: Adapter>(
         &mut self,
@@ -161,14 +161,15 @@ impl Requester {
         card: &mut A,
         error: WorkError,
     ) -> Result<(), WorkError> {
-        let outcome = match self.in_flight.get(self.cursor).filter(|work| work.packets > 0) {
-            Some(&InFlight { index, .. }) => {
+        let outcome = match self.in_flight.front() {
+            _ if self.cursor != 0 => Ok(()),
+            Some(&InFlight { index, packets: 1.., .. }) => {
                 qp.page_in(card, error, PageFault::Send { index, fetches: false })
             }
-            None => Err(error),
+            _ => Err(error),
         };
-        self.stalled = outcome.is_ok() || self.cursor != 0;
-        if self.stalled { Ok(()) } else { outcome }
+        self.stalled = outcome.is_ok();
+        outcome
     }
 
     fn next_packet<A: Adapter>(

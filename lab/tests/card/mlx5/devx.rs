@@ -32,6 +32,7 @@ struct Process {
     umem: u32,
     uar: u32,
     pd: u32,
+    eq: u32,
     cq: u32,
 }
 
@@ -43,7 +44,8 @@ impl Process {
         let umem = host.create_user_memory(uid, buffer, true).unwrap();
         let [uar, pd] =
             [Opcode::ALLOC_UAR, Opcode::ALLOC_PD].map(|it| give(rig, uid, (it, 0), &[]).unwrap());
-        let process = Self { uid, buffer, umem, uar, pd, cq: 0 };
+        let process =
+            Self { uid, buffer, umem, uar, pd, eq: rig.host(0).completion_eq().unwrap(), cq: 0 };
         Self { cq: process.create_cq(rig, 0).unwrap(), ..process }
     }
 
@@ -55,15 +57,14 @@ impl Process {
     }
 
     fn create_cq(self, rig: &mut Rig, offset: u64) -> Result<u32> {
-        let eq = rig.host(0).completion_eq()?;
-        let context = CqContext::default().with_uar(self.uar).with_eq(eq).with_log_size(6);
+        let context = CqContext::default().with_uar(self.uar).with_eq(self.eq).with_log_size(6);
         let (ring, record) = self.memory(offset);
         let parts: Parts =
             &[(CONTEXT, &context.0), (CONTEXT + CQ_RECORD, &record.0), (CQ_MEMORY, &ring.0)];
         give(rig, self.uid, (Opcode::CREATE_CQ, 0), parts)
     }
 
-    fn create_qp(self, rig: &mut Rig, edit: fn(QpContext) -> QpContext) -> Result<u32> {
+    fn create_qp(self, rig: &mut Rig, edit: impl Fn(QpContext) -> QpContext) -> Result<u32> {
         let context =
             QpContext::default().with_pd(self.pd).with_uar(self.uar).with_receives(Receives::NONE);
         let context = edit(context.with_send_cq(self.cq).with_receive_cq(self.cq));
@@ -147,6 +148,12 @@ fn no_new_object_names_anothers() {
         let result = thief.create_qp(&mut rig, |it| it);
         assert_foreign(&mut rig, result);
     }
+    // Linux makes every XRC domain as its own, and its first EQ takes the events of commands.
+    let domain = give(&mut rig, 0, (Opcode::ALLOC_XRCD, 0), &[]).unwrap();
+    let result = own.create_qp(&mut rig, |it| it.with_service(Service::XRC).with_xrcd(domain));
+    assert_foreign(&mut rig, result);
+    let result = Process { eq: own.eq - 1, ..own }.create_cq(&mut rig, 0);
+    assert_foreign(&mut rig, result);
     for thief in [Process { umem: other.umem, ..own }, Process { pd: other.pd, ..own }] {
         let result = thief.register(&mut rig, 4096);
         assert_foreign(&mut rig, result);
@@ -223,6 +230,7 @@ fn queues_and_keys_stay_inside_their_memory_which_outlives_them() {
         read_only.create_cq(&mut rig, 0),
         read_only.register(&mut rig, 4096),
     ];
+    assert!(rig.host(0).command(Command::new(Opcode::CREATE_CQ, 0).user(process.uid)).is_err());
     assert!(refused.iter().all(Result::is_err), "{refused:?}");
     for command in
         [(Opcode::DESTROY_UMEM, process.umem), (Opcode::DESTROY_UCTX, process.uid.into())]

@@ -36,7 +36,10 @@ impl Paged {
 
     #[track_caller]
     fn fault(self, rig: &mut Rig) -> PageFault {
-        let [fault] = self.faults(rig)[..] else { panic!("there is not one page fault") };
+        // The peer may first wait out an RNR NAK.
+        let faults =
+            (0..100).map(|_| self.faults(rig)).find(|it| !it.is_empty()).unwrap_or_default();
+        let [fault] = faults[..] else { panic!("there is not one page fault") };
         assert_eq!(fault.qp, self.end.qp.number);
         fault
     }
@@ -218,4 +221,33 @@ fn a_datagram_cannot_wait_for_its_buffer() {
     rig.run(a, work);
     assert_eq!(rig.next(b.end).status, Status::LocalProtection);
     rig.diagnosed(codes::PAGE_NOT_PRESENT);
+}
+
+#[test]
+fn a_page_fault_that_fails_behind_another_request_still_fails_its_own() {
+    let mut lab = two_port_lab(2);
+    lab.time_links(1, &lab::TimingSettings::default());
+    let mut rig = Rig::with(&lab, Options::default());
+    let (a, b) = rig.pair(rc(), usual());
+    let paged = Paged::new(&mut rig, a).end;
+    rig.control("inject page-fault-fails node1 nth=1");
+    let both = [a, paged].map(|from| Work::write(&first(from, 64), b.region.slice(0, 64)));
+    rig.on(a).post_sends(a.qp, &both).unwrap();
+    assert_eq!(
+        [rig.next(a).status, rig.next(a).status],
+        [Status::Success, Status::LocalProtection]
+    );
+}
+
+#[test]
+fn a_qp_that_matches_tags_waits_for_the_pages_of_its_sends() {
+    let mut rig = Rig::new();
+    let (a, b) = (rig.endpoint(0, rc()), rig.endpoint(1, rc()));
+    let srq = rig.on(a).create_srq(a.pd, SrqSettings::default().tags(a.cq)).unwrap();
+    let a = rig.sibling(a, rc().srq(srq));
+    rig.connect(a, b, usual());
+    let a = Paged::new(&mut rig, a);
+    rig.post(a.end, Work::write(&first(a.end, 64), b.region.slice(0, 64)));
+    assert_eq!(a.serve(&mut rig), FaultKind::GATHER);
+    rig.next_ok(a.end);
 }

@@ -158,3 +158,30 @@ fn its_srq_has_a_limit_like_any_other() {
     [receiver, keeper].iter().for_each(|end| host.destroy_qp(end.qp).unwrap());
     host.destroy_srq(srq).unwrap();
 }
+
+#[test]
+fn an_unexpected_message_that_fails_holds_no_tag_back() {
+    let mut it = Matching::new(false);
+    it.post_unexpected(7);
+    it.rig.store(it.sender, 0, &TagHeader::default().with_kind(MessageKind::EAGER).0);
+    assert_ne!(it.rig.attempt(it.sender, Work::send(&first(it.sender, 9000))), Status::Success);
+    it.rig.reconnect(it.sender, it.receiver, usual());
+    it.expect(5, u64::MAX, 100);
+    it.send(MessageKind::EAGER, 5, b"sound");
+    assert_eq!(it.news(), [(TagOutcome::MATCHED_AND_ARRIVED, 0, 5)]);
+}
+
+#[test]
+fn a_tag_that_is_appended_during_an_unexpected_message_is_not_taken_by_the_next() {
+    let mut it = Matching::new(false);
+    it.rig.reconnect(it.sender, it.receiver, usual().mtu(Mtu::B1024));
+    (7..9).for_each(|id| it.post_unexpected(id));
+    it.rig.store(it.sender, 0, &TagHeader::default().with_kind(MessageKind::EAGER).with_tag(5).0);
+    it.rig.control("inject packet-delay node1 opcode=SEND_LAST delay=100us");
+    it.rig.post(it.sender, Work::send(&first(it.sender, 2000)));
+    it.rig.pass(Duration::from_micros(50));
+    it.expect(5, u64::MAX, 100);
+    it.rig.next_ok(it.sender);
+    it.send(MessageKind::EAGER, 5, b"later");
+    assert_eq!(it.news(), [(TagOutcome::UNEXPECTED, 7, 2000), (TagOutcome::UNEXPECTED, 8, 21)]);
+}
