@@ -4,7 +4,9 @@ use crate::harness::{Listener, Node, Rig, assert_has, client_and_server, with_pa
 
 /// Five pings of the largest size that fits one packet, with no loss once the path is known.
 pub fn ping(from: &Node, to: &str) {
-    from.sh(&format!("ping -c 1 -w 60 {to}"));
+    // An old connection may have begun to ask for the address while the link was down. If its last
+    // try was lost, the ping would wait for that one, and fail with it.
+    from.sh(&format!("ip neighbour flush nud incomplete; ping -c 1 -w 60 {to}"));
     let pinged = from.sh(&format!("ping -c 5 -A -W 30 -M do -s 1996 {to}"));
     assert_has(&pinged, &["5 packets transmitted, 5 received, 0% packet loss"]);
 }
