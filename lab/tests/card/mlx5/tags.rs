@@ -44,7 +44,7 @@ impl Matching {
         self.rig.store(self.sender, 32_768, &message);
         self.rig.run(
             self.sender,
-            Work::send(&[self.sender.region.slice(32_768, message.len() as u32)]),
+            Work::send(&[self.sender.region.slice(32_768, message.len().try_into().unwrap())]),
         );
     }
 
