@@ -97,6 +97,11 @@ fn no_packet_overtakes_another_between_hosts_that_the_switches_know() {
 }
 
 #[test]
+fn a_fabric_without_pfc_loses_only_what_its_buffers_drop() {
+    soak(MODELS[0], (Ethernet, Links::Timed), 861..862);
+}
+
+#[test]
 fn kilometres_of_cable_lose_nothing() {
     for seed in [217, 444, 1571, 3456, 4142, 4341, 4513, 4605, 4697, 4856, 4890] {
         soak(MODELS[0], (InfiniBand, Links::Timed), seed..seed + 1);

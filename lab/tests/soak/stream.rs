@@ -21,6 +21,8 @@ pub struct Excuses {
     pub errors: bool,
     /// Only on the unreliable services.
     pub doubles: bool,
+    /// Likewise.
+    pub losses: usize,
     /// The receiver's card has died, and with it completions that it owed.
     pub dead_receiver: bool,
 }
@@ -150,7 +152,10 @@ impl Stream {
             indexes.sort_unstable();
             indexes.dedup();
             assert!(excuses.doubles || indexes.len() == delivered.len(), "doubled: {delivered:?}");
-            assert!(excuses.errors || indexes.len() == MESSAGES as usize, "lost: {delivered:?}");
+            assert!(
+                excuses.errors || indexes.len() + excuses.losses >= MESSAGES as usize,
+                "lost: {delivered:?}"
+            );
         }
         let header = if self.service == Service::Ud { GRH } else { 0 };
         for got in delivered {

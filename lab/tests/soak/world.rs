@@ -27,6 +27,10 @@ const TOPOLOGIES: &[&str] = &[
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(250);
 
+fn lacks_pfc(seed: u64) -> bool {
+    seed.is_multiple_of(3)
+}
+
 #[derive(Debug, Default)]
 pub struct Tally {
     pub succeeded: u64,
@@ -46,6 +50,8 @@ impl Tally {
 }
 
 pub struct World {
+    /// Without PFC: how many frames full buffers have dropped in this round.
+    overflows: Option<usize>,
     bed: Testbed,
     rng: ChaCha8Rng,
     connections: Vec<([Endpoint; 2], Service)>,
@@ -85,7 +91,7 @@ impl World {
             let settings = [
                 format!("buffer_bytes={}", pick(&mut rng, &[4224, 16_384, 65_536])),
                 format!("cable_m={}", pick(&mut rng, &[2, 2, 1000])),
-                format!("pfc={}", if seed.is_multiple_of(3) { 0 } else { 255 }),
+                format!("pfc={}", if lacks_pfc(seed) { 0 } else { 255 }),
             ];
             options.fabric.congestion_control = rng.random();
             let slowdown = pick(&mut rng, &[1, 1, 10]);
@@ -106,7 +112,8 @@ impl World {
         let (connections, tally) = (connections.into(), Tally::default());
         let silent = (0..hosts).map(CardId).filter(|_| layer == LinkLayer::Ethernet);
         let announcers = silent.map(|card| announcer(&mut bed, card)).collect();
-        Self { bed, rng, connections, announcers, faults: Vec::new(), story, tally }
+        let overflows = lacks_pfc(seed).then_some(0);
+        Self { overflows, bed, rng, connections, announcers, faults: Vec::new(), story, tally }
     }
 
     /// Stops the event log, and fills the list of faults and the pool of packets. Their growth up
@@ -135,6 +142,7 @@ impl World {
         self.story.drain(1..self.story.len().saturating_sub(20).max(1));
         self.story.push(format!("a round at {}", self.bed.lab().now()));
         self.faults.clear();
+        self.overflows = self.overflows.and(Some(0));
         self.announce_hosts();
         let (bed, rng) = (&mut self.bed, &mut self.rng);
         let streams = self.connections.iter().map(|&(ends, it)| Stream::new(bed, rng, ends, it));
@@ -258,8 +266,10 @@ impl World {
             }
             self.pass(Duration::from_millis(1));
         }
+        self.read_diagnoses();
         let fired = self.fired();
         let excuses = Excuses {
+            losses: self.overflows.unwrap_or(0),
             errors: !fired.is_empty(),
             doubles: fired.iter().any(|(name, ..)| *name == "packet-duplicate"),
             dead_receiver: self.is_dead(stream.to.qp.card),
@@ -291,7 +301,14 @@ impl World {
             assert!(self.bed.lab().now() < deadline, "the subnet does not recover");
             self.pass(POLL);
         }
+        self.read_diagnoses();
+    }
+
+    fn read_diagnoses(&mut self) {
         while let Some(logged) = self.bed.lab().poll_diagnosis() {
+            if let Some(overflows) = &mut self.overflows {
+                *overflows += usize::from(logged.diagnosis.message.contains("buffer is full"));
+            }
             assert!(
                 logged.diagnosis.code.severity != Severity::DriverMistake,
                 "{}",
