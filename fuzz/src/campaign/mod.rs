@@ -4,6 +4,7 @@ mod broker;
 mod executor;
 mod mutator;
 mod relay;
+mod risk;
 mod scheduler;
 mod shared_memory;
 mod store;

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::mem::discriminant;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -20,12 +20,15 @@ use libafl::state::HasRand;
 use libafl_bolts::Named;
 use libafl_bolts::rands::Rand;
 
+use super::risk::{Risks, Sort};
 use super::scheduler::{Candidate, Notes};
 use crate::trial::{Change, Deviation, Mode, Site, Sites, Trial, Workload, named_fields};
 
 const MAX_LIST: usize = 8;
 /// Of this many random deviations, the one whose sort has had least time is taken.
 const RIVALS: usize = 24;
+/// A costly trial takes as long as fifty cheap ones, so a smaller risk than this hardly matters.
+const SMALL_RISK: f64 = 0.005;
 /// From a slow answer to one that comes after the driver's time-out.
 const DELAYS_US: [u32; 6] = [50, 2000, 100_000, 3_000_000, 11_000_000, 61_000_000];
 const OUTAGES_MS: [u32; 4] = [1, 50, 1500, 7000];
@@ -38,15 +41,11 @@ const SUBTYPES: [u8; 6] = [
     subtype::PKEY_TABLE,
 ];
 
-/// Deviations that are likely to do the same, in workloads that are alike.
-type Sort = (Workload, Deviation);
-
 pub(super) struct DeviationMutator {
     mode: Mode,
     notes: Rc<RefCell<Notes>>,
     spent: HashMap<Sort, Duration>,
-    /// Those that made a trial costly when they were last tried.
-    costly: HashSet<Sort>,
+    risks: Risks,
     /// What the trial in hand adds, and when it began.
     added: Vec<(Workload, Deviation)>,
     began: Instant,
@@ -54,8 +53,8 @@ pub(super) struct DeviationMutator {
 
 impl DeviationMutator {
     pub fn new(mode: Mode, notes: Rc<RefCell<Notes>>) -> Self {
-        let (spent, costly, added) = Default::default();
-        Self { mode, notes, spent, costly, added, began: Instant::now() }
+        let (spent, risks, added) = Default::default();
+        Self { mode, notes, spent, risks, added, began: Instant::now() }
     }
 
     fn add(&mut self, rand: &mut impl Rand, trial: &mut Trial, sites: &Sites) {
@@ -64,13 +63,17 @@ impl DeviationMutator {
         let offers =
             std::iter::repeat_with(|| random_deviation(rand, family, sites)).take(64 * RIVALS);
         let is_allowed = |it: &Deviation| {
-            (self.mode == Mode::AnyValue || it.is_plausible())
-                && it.check(family).is_ok()
-                && (can_afford_costly || !self.costly.contains(&sort_by_cost(workload, it)))
+            (self.mode == Mode::AnyValue || it.is_plausible()) && it.check(family).is_ok()
         };
-        let rivals = offers.flatten().filter(is_allowed).take(RIVALS);
-        let least = rivals.min_by_key(|it| self.spent.get(&sort_by_time(workload, it)).copied());
-        if let Some(deviation) = least {
+        let risk = |it: &Deviation| match can_afford_costly {
+            true => 0.0,
+            false => self.risks.of(&sort_by_cost(workload, it)).max(SMALL_RISK),
+        };
+        let rank = |it: &Deviation| {
+            // The bits of numbers that are not negative sort as the numbers do.
+            (risk(it).to_bits(), self.spent.get(&sort_by_time(workload, it)).copied())
+        };
+        if let Some(deviation) = offers.flatten().filter(is_allowed).take(RIVALS).min_by_key(rank) {
             self.added.push((workload, deviation));
             trial.deviations.push(deviation);
         }
@@ -81,15 +84,13 @@ impl DeviationMutator {
         let notes = self.notes.borrow();
         // One that another deviation cut off has not been tried.
         self.added.retain(|(_, added)| notes.fired.contains(added));
-        let is_known = |(workload, it): &Sort| self.costly.contains(&sort_by_cost(*workload, it));
-        let is_explained = notes.is_chosen_costly() || self.added.iter().any(is_known);
+        if !(notes.was_costly && notes.is_chosen_costly()) {
+            let sorts: Vec<_> =
+                self.added.iter().map(|(workload, it)| sort_by_cost(*workload, it)).collect();
+            self.risks.learn(&sorts, notes.was_costly);
+        }
         for (workload, added) in self.added.drain(..) {
             *self.spent.entry(sort_by_time(workload, &added)).or_default() += self.began.elapsed();
-            if !notes.was_costly {
-                self.costly.remove(&sort_by_cost(workload, &added));
-            } else if !is_explained {
-                self.costly.insert(sort_by_cost(workload, &added));
-            }
         }
     }
 }
@@ -109,7 +110,8 @@ impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
             return Ok(MutationResult::Mutated);
         };
         let count = trial.deviations.len();
-        if count > 0 && rand.coinflip(0.2) {
+        // Nothing tells what another value or occasion will cost.
+        if count > 0 && notes.can_afford_costly(trial.workload) && rand.coinflip(0.2) {
             vary(rand, &mut trial.deviations, self.mode);
         } else {
             if count >= MAX_LIST || (count > 1 && rand.coinflip(0.3)) {

@@ -44,7 +44,7 @@ const RIVALS: usize = 8;
 /// A trial is costly if it spoils its kernel, or takes this many more stops than the clean one.
 /// That is a fifth of what it takes to start the card again.
 const COSTLY_STOPS: u64 = 300;
-/// While costly trials have had more of a workload's time, those that are known to be costly wait.
+/// While costly trials have had more of a workload's time, only what is likely to be cheap is tried.
 const COSTLY_SHARE: f64 = 1.0 / 3.0;
 
 struct Entry {

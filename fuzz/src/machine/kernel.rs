@@ -1,4 +1,6 @@
 //! The User-Mode Linux process, with its link and its console.
+//!
+//! Once it has booted it rests, and copies that it forks take its place, one at a time.
 
 use std::io::{self, PipeReader, Read};
 use std::os::fd::OwnedFd;
@@ -14,6 +16,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::process::{Pid, Resource, Rlimit, Signal, setrlimit};
 
+use super::link::{COPY, MAX_NEWS, Original, REST};
 use crate::error::{Error, Result};
 
 /// How the agent and the console are attached.
@@ -40,6 +43,11 @@ const MAX_CONSOLE: usize = 1 << 20;
 /// Of text between two stops.
 const MAX_FLOOD: usize = 8 << 20;
 
+/// Fields of `/proc/ID/stat`, counted from the one after the command's name.
+const PARENT: usize = 1;
+const USER_TIME: usize = 11;
+const SYSTEM_TIME: usize = 12;
+
 /// The panic that follows this is no fault of the driver.
 const MEMORY_FILE_FULL: &str = "Bus error - the host";
 
@@ -52,6 +60,8 @@ pub(super) struct Kernel {
     /// How often it has stopped, which measures its work whatever the host's load.
     pub stops: u64,
     process: Child,
+    /// The one that runs, if the process is at rest.
+    copy: Option<Pid>,
     link: OwnedFd,
     console: PipeReader,
     text: Vec<u8>,
@@ -77,11 +87,53 @@ impl Kernel {
         Ok(Self {
             stops: 0,
             process: command.spawn()?,
+            copy: None,
             link,
             console,
             text: Vec::new(),
             printed: 0,
         })
+    }
+
+    /// Between two steps, it puts the process to rest. That leaves the kernel's memory alone.
+    pub fn rest(&mut self) -> Result<()> {
+        self.send(&REST);
+        self.await_original().map(drop)
+    }
+
+    /// Once this returns, nothing touches the kernel's memory.
+    pub fn end_copy(&mut self) -> Result<()> {
+        if let Some(copy) = self.copy.take() {
+            let _ = rustix::process::kill_process(copy, Signal::KILL);
+            self.await_original()?;
+        }
+        self.take_console().map(drop)
+    }
+
+    /// The kernel's memory must be as it was when the process went to rest.
+    pub fn start_copy(&mut self) -> Result<()> {
+        self.send(&COPY);
+        let Original::Copied(id) = self.await_original()? else { return Err(no_copy()) };
+        let is_its_child = |&copy: &Pid| stat(copy, PARENT) == u64::from(self.process.id());
+        self.copy = Some(Pid::from_raw(id.max(0)).filter(is_its_child).ok_or_else(no_copy)?);
+        Ok(())
+    }
+
+    /// It passes over the last news of a copy.
+    fn await_original(&mut self) -> Result<Original> {
+        let (mut buffer, mut silence) = ([0; MAX_NEWS], Duration::ZERO);
+        while silence <= MAX_SILENCE {
+            match rustix::net::recv(&self.link, &mut buffer, RecvFlags::empty()) {
+                Ok((length @ 1.., _)) => match Original::decode(&buffer[..length]) {
+                    Some(said) => return Ok(said),
+                    None => silence += PATIENCE,
+                },
+                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => silence += PATIENCE,
+                _ => break,
+            }
+        }
+        Err(no_copy())
     }
 
     /// If the kernel has died, the next [`Self::receive`] says so.
@@ -98,6 +150,10 @@ impl Kernel {
         }
         loop {
             match rustix::net::recv(&self.link, &mut *buffer, RecvFlags::empty()) {
+                Ok((length, _)) if Original::decode(&buffer[..length]).is_some() => {
+                    self.copy = None;
+                    return Ok(None);
+                }
                 Ok((length @ 1.., _)) => return Ok(Some(&buffer[..length])),
                 Err(Errno::INTR) => continue,
                 Err(Errno::AGAIN) => silence += PATIENCE,
@@ -121,33 +177,34 @@ impl Kernel {
     /// A fault makes the kernel show its stack.
     fn end_spin(&mut self) {
         self.text.extend(b"\nHANG: the kernel spins\n");
-        let _ = rustix::process::kill_process(Pid::from_child(&self.process), Signal::ILL);
+        let _ = rustix::process::kill_process(self.running(), Signal::ILL);
         for _ in 0..100 {
-            std::thread::sleep(Duration::from_millis(50));
-            if !self.read_console() || !matches!(self.process.try_wait(), Ok(None)) {
+            std::thread::sleep(PATIENCE);
+            self.read_console();
+            // Its end shows on the link.
+            let flags = RecvFlags::DONTWAIT | RecvFlags::PEEK;
+            if rustix::net::recv(&self.link, &mut [0], flags).is_ok() {
                 break;
             }
         }
     }
 
+    fn running(&self) -> Pid {
+        self.copy.unwrap_or(Pid::from_child(&self.process))
+    }
+
     fn processor_time(&self) -> Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()));
-        let stat = stat.unwrap_or_default();
-        // utime and stime are the 12th and 13th fields after the command's name.
-        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        let ticks: u64 = times.filter_map(|field| field.parse::<u64>().ok()).sum();
+        let ticks = stat(self.running(), USER_TIME) + stat(self.running(), SYSTEM_TIME);
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
     }
 
-    /// Says whether the console is still open.
-    fn read_console(&mut self) -> bool {
+    fn read_console(&mut self) {
         let before = self.text.len();
-        let read = (&self.console).take(MAX_CONSOLE as u64).read_to_end(&mut self.text);
+        let _ = (&self.console).take(MAX_CONSOLE as u64).read_to_end(&mut self.text);
         self.printed += self.text.len() - before;
         if self.text.len() > MAX_CONSOLE {
             self.text.drain(MAX_CONSOLE / 4..self.text.len() - MAX_CONSOLE / 2);
         }
-        !matches!(read, Ok(0))
     }
 
     /// What the kernel has said since the last call.
@@ -165,6 +222,17 @@ impl Kernel {
     }
 }
 
+fn no_copy() -> Error {
+    Error::System("User-Mode Linux cannot fork a copy of itself; is the host out of memory?".into())
+}
+
+/// A field of `/proc/ID/stat`, or 0.
+fn stat(process: Pid, field: usize) -> u64 {
+    let text = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let mut fields = text.rsplit(") ").next().unwrap_or_default().split(' ');
+    fields.nth(field).and_then(|it| it.parse().ok()).unwrap_or(0)
+}
+
 /// Fixed addresses make boots alike, and quicker. Each report ends in an abort, with no core file.
 #[allow(unsafe_code, reason = "the settings can only be made between fork and exec")]
 fn make_repeatable(command: &mut Command) {
@@ -180,6 +248,7 @@ fn make_repeatable(command: &mut Command) {
 }
 
 impl Drop for Kernel {
+    /// A copy ends with the process.
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();

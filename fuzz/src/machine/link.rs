@@ -15,6 +15,12 @@ const NEWS_HEAD: usize = 24;
 const MAX_INTERRUPTS: usize = 15;
 const STEP_DONE: u32 = 2;
 const ACCESS: u32 = 3;
+const AT_REST: u32 = 4;
+const COPIED: u32 = 5;
+/// These orders are only a step's number. The first puts a booted kernel to rest, and the second
+/// has that fork a copy of itself.
+pub(super) const REST: [u8; 4] = 10_u32.to_ne_bytes();
+pub(super) const COPY: [u8; 4] = 11_u32.to_ne_bytes();
 
 /// What the agent can be told to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +74,26 @@ impl<'a> News<'a> {
             accesses,
             is_for_access: kind == ACCESS,
         })
+    }
+}
+
+/// What a kernel at rest says, in place of [`News`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Original {
+    /// No copy runs.
+    AtRest,
+    /// A copy's process ID, or less than 0.
+    Copied(i32),
+}
+
+impl Original {
+    pub fn decode(message: &[u8]) -> Option<Self> {
+        let [kind, result, ..] = *message.as_chunks().0 else { return None };
+        match u32::from_ne_bytes(kind) {
+            AT_REST => Some(Self::AtRest),
+            COPIED => Some(Self::Copied(i32::from_ne_bytes(result))),
+            _ => None,
+        }
     }
 }
 

@@ -9,6 +9,8 @@ mod kernel;
 mod link;
 mod rig;
 mod saboteur;
+mod snapshot;
+mod transcript;
 mod workloads;
 
 use std::collections::VecDeque;
@@ -30,6 +32,8 @@ use self::link::{INTERRUPT_LINE, INTERRUPT_UNBIND, MAX_NEWS, News, Order};
 pub(crate) use self::rig::{Outcome, Rig};
 use self::saboteur::Saboteur;
 pub(crate) use self::saboteur::{Landmark, Made};
+use self::snapshot::Snapshot;
+use self::transcript::Transcript;
 use crate::error::{Error, Result};
 use crate::trial::Site;
 
@@ -67,6 +71,11 @@ struct Machine {
     kernel: Kernel,
     /// It only lends the card the kernel's memory.
     device: Stepped,
+    /// Of the boot.
+    transcript: Transcript,
+    /// Once the kernel is at rest.
+    snapshot: Option<Snapshot>,
+    options: LabOptions,
     lab: Lab,
     saboteur: Saboteur,
     coverage: BusAddr,
@@ -83,14 +92,10 @@ struct Machine {
 impl Machine {
     /// Starts a kernel. Its first step, which [`Self::finish_step`] awaits, is its boot.
     fn start(image: &Path, profile: Profile) -> Result<Self> {
-        let build = || {
-            let mut options = LabOptions::new(Topology::star(1, 2)?, 1);
-            options.profile = profile;
-            Lab::new(&options)
-        };
-        let mut lab = build().map_err(|error| Error::BadInput(error.to_string()))?;
-        lab.give(lab::Input::Divert(CARD));
-        lab.record(&[Topic::Reset]);
+        let star = Topology::star(1, 2).map_err(|error| Error::BadInput(error.to_string()))?;
+        let mut options = LabOptions::new(star, 1);
+        options.profile = profile;
+        let lab = new_lab(&options)?;
         let folder = Confinement::make_folder()?;
         let socket = folder.path().join("card.sock");
         let device = Stepped::listen(&socket, CARD)?;
@@ -101,6 +106,9 @@ impl Machine {
         Ok(Self {
             kernel,
             device,
+            transcript: Transcript::new(),
+            snapshot: None,
+            options,
             lab,
             saboteur,
             coverage,
@@ -112,12 +120,36 @@ impl Machine {
         })
     }
 
+    /// Goes back to the end of the boot, with a copy of the kernel and a new lab. `boot` takes the
+    /// steps that it took then, and the transcript answers in the kernel's place.
+    fn rewind(&mut self, boot: impl FnOnce(&mut Self) -> Result<bool, Halt>) -> Result<()> {
+        let failure = |error| Error::System(format!("cannot copy the kernel's memory: {error}"));
+        let no_memory = || Error::System("the kernel no longer shares its memory".into());
+        if let Some(snapshot) = &self.snapshot {
+            self.kernel.end_copy()?;
+            snapshot.put_back().map_err(failure)?;
+        } else {
+            self.kernel.rest()?;
+            let (file, part) = self.device.memory_file().ok_or_else(no_memory)?;
+            self.snapshot = Some(Snapshot::take(file, part).map_err(failure)?);
+        }
+        self.lab = new_lab(&self.options)?;
+        (self.saboteur, self.steps, self.interrupts, self.answer) = Default::default();
+        self.lab.set_memory(CARD, self.transcript.rewind());
+        match boot(self) {
+            Ok(true) if self.transcript.repeat().is_none() => {}
+            _ => return Err(Error::System("a new lab does not repeat the kernel's boot".into())),
+        }
+        self.lab.set_memory(CARD, self.device.memory().ok_or_else(no_memory)?);
+        self.kernel.start_copy()
+    }
+
     /// Says whether the step succeeded.
     fn step(&mut self, step: Step) -> Result<bool, Halt> {
         self.steps.push(step);
         self.saboteur.decide(&mut self.lab, Site::Step);
         self.settle();
-        self.resume(step, Duration::ZERO, self.lab.now() + MAX_STEP);
+        self.resume(step, Duration::ZERO, self.lab.now() + MAX_STEP)?;
         self.finish_step()
     }
 
@@ -125,9 +157,12 @@ impl Machine {
         let (deadline, mut idle_accesses) = (self.lab.now() + MAX_STEP, 0);
         let mut buffer = [0; MAX_NEWS];
         for stops in 0.. {
-            let message = self.kernel.receive(&mut buffer)?.ok_or(Halt::Died)?;
-            if stops == 0 {
+            let message = self.receive(&mut buffer)?;
+            if stops == 0 && self.snapshot.is_none() {
                 self.device.serve(&mut self.lab).map_err(Halt::Dropped)?;
+                if let Some(memory) = self.device.memory() {
+                    self.lab.set_memory(CARD, self.transcript.listen_to(memory));
+                }
             }
             let news = News::decode(message).ok_or_else(nonsense)?;
             let told = self.follow(&news)?;
@@ -139,9 +174,19 @@ impl Machine {
             let hangs = news.now >= deadline || stops >= MAX_STOPS_IN_A_STEP;
             let stall =
                 if news.is_for_access { stall_after(idle_accesses) } else { Duration::ZERO };
-            self.resume(if hangs { Step::ReportHang } else { Step::Continue }, stall, deadline);
+            self.resume(if hangs { Step::ReportHang } else { Step::Continue }, stall, deadline)?;
         }
         Err(Halt::Died)
+    }
+
+    fn receive<'a>(&mut self, buffer: &'a mut [u8]) -> Result<&'a [u8], Halt> {
+        if let Some(message) = self.transcript.repeat() {
+            buffer[..message.len()].copy_from_slice(message);
+            return Ok(&buffer[..message.len()]);
+        }
+        let message = self.kernel.receive(buffer)?.ok_or(Halt::Died)?;
+        self.transcript.note(message);
+        Ok(message)
     }
 
     /// Brings the lab up to a stop, and says whether the card then told the driver anything.
@@ -161,7 +206,7 @@ impl Machine {
         Ok(self.settle())
     }
 
-    fn resume(&mut self, step: Step, stall: Duration, deadline: Time) {
+    fn resume(&mut self, step: Step, stall: Duration, deadline: Time) -> Result<(), Halt> {
         let busy = self.lab.is_busy().then(|| self.lab.now() + SOON);
         let wake_at =
             Time::earliest(busy, self.lab.next_deadline()).unwrap_or(deadline).min(deadline);
@@ -175,7 +220,12 @@ impl Machine {
         let (interrupts, answer) = (&mut self.interrupts, &self.answer);
         Order { step, stall, wake_at, status, interrupts, answer }.encode(&mut self.message);
         self.answer.clear();
+        if let Some(earlier) = self.transcript.repeat() {
+            return if earlier == self.message { Ok(()) } else { Err(nonsense()) };
+        }
+        self.transcript.note(&self.message);
         self.kernel.send(&self.message);
+        Ok(())
     }
 
     fn advance_to(&mut self, now: Time) {
@@ -232,6 +282,13 @@ impl Machine {
         let read = self.lab.memory(CARD).read(self.coverage, into);
         read.map_err(|error| Error::System(format!("cannot read the kernel's coverage: {error}")))
     }
+}
+
+fn new_lab(options: &LabOptions) -> Result<Lab> {
+    let mut lab = Lab::new(options).map_err(|error| Error::BadInput(error.to_string()))?;
+    lab.give(lab::Input::Divert(CARD));
+    lab.record(&[Topic::Reset]);
+    Ok(lab)
 }
 
 fn nonsense() -> Halt {

@@ -60,29 +60,24 @@ impl Rig {
 
     /// Runs the trials on one new kernel, where they do the same every time, until one ends it.
     pub fn run_afresh(&mut self, case: &Case) -> Result<Vec<Outcome>> {
-        self.kept[place_of(&case.last)] = None;
-        let (mut machine, mut outcomes) = (self.boot(&case.last)?.machine, Vec::new());
+        let (mut kept, mut outcomes) = (self.take(&case.last, 0)?, Vec::new());
         for trial in case.trials() {
-            let outcome = run_on(&mut machine, trial)?;
+            let outcome = run_on(&mut kept.machine, trial)?;
             let is_last = outcome.report.is_some() || outcome.abandoned.is_some();
             outcomes.push(outcome);
             if is_last {
                 break;
             }
         }
+        self.kept[place_of(&case.last)] = Some(Kept { trials: u32::MAX, ..kept });
         Ok(outcomes)
     }
 
     /// Unless there is a report, `coverage` gets the edges that the trial took.
     ///
-    /// A kernel that it spoils is replaced at once, so that the boot counts as part of its time.
+    /// A kernel that it spoils is replaced at once, so that this counts as part of its time.
     pub fn run(&mut self, trial: &Trial, coverage: &mut [u8]) -> Result<Outcome> {
-        let fit =
-            |kept: &Kept| kept.profile == trial.profile && kept.trials < MAX_TRIALS_ON_A_KERNEL;
-        let mut kept = match self.kept[place_of(trial)].take().filter(fit) {
-            Some(kept) => kept,
-            None => self.boot(trial)?,
-        };
+        let mut kept = self.take(trial, MAX_TRIALS_ON_A_KERNEL)?;
         kept.machine.clear_coverage();
         let mut outcome = run_on(&mut kept.machine, trial)?;
         if outcome.report.is_some() {
@@ -94,34 +89,37 @@ impl Rig {
             kept.trials += 1;
             kept.history.push(trial.keeping(&outcome.fired), outcome.has_restarted);
         } else {
-            drop(kept);
-            kept = self.boot(trial)?;
+            kept = self.renew(kept.machine, trial)?;
         }
         self.kept[place_of(trial)] = Some(kept);
         Ok(outcome)
     }
 
-    fn boot(&mut self, trial: &Trial) -> Result<Kept> {
+    /// A kernel for this trial, which has run at most so many others.
+    fn take(&mut self, trial: &Trial, most_trials: u32) -> Result<Kept> {
         trial.check().map_err(Error::BadInput)?;
+        let machine =
+            match self.kept[place_of(trial)].take().filter(|it| it.profile == trial.profile) {
+                Some(kept) if kept.trials <= most_trials => return Ok(kept),
+                Some(kept) => kept.machine,
+                None => self.boot(trial)?,
+            };
+        self.renew(machine, trial)
+    }
+
+    fn renew(&mut self, mut machine: Machine, trial: &Trial) -> Result<Kept> {
+        machine.rewind(|machine| get_ready(machine, trial))?;
+        self.boots += 1;
+        Ok(Kept { machine, profile: trial.profile.clone(), trials: 0, history: History::default() })
+    }
+
+    fn boot(&self, trial: &Trial) -> Result<Machine> {
         let profile = Profile::named(&trial.profile).unwrap_or_default();
         let mut machine = Machine::start(&self.image, profile)?;
-        self.boots += 1;
-        let mut first = &[Step::Open(LINK_WAIT), Step::Ping(64)][..];
-        if trial.workload.binds() {
-            // The quickest way to a driver that is not bound.
-            let opcode = if trial.family() == Family::Mlx4 { "QUERY_FW" } else { "ENABLE_HCA" };
-            let (at, change) =
-                (Site::Command(Opcode::Named(opcode)), Change::Fail(Status::BAD_OPCODE.0));
-            machine.saboteur.arm(trial.family(), &[Deviation { at, nth: 1, change }]);
-            first = &[];
-        }
-        let is_ready = machine.finish_step().and_then(|_| all_succeed(&mut machine, first));
+        let is_ready = get_ready(&mut machine, trial);
         let console = machine.kernel.take_console()?;
         match (is_ready, Report::find(&console)) {
-            (Ok(true), None) => {
-                let (profile, history) = (trial.profile.clone(), History::default());
-                Ok(Kept { machine, profile, trials: 0, history })
-            }
+            (Ok(true), None) => Ok(machine),
             (Err(Halt::Failed(error)), _) => Err(error),
             (Err(Halt::Dropped(error)), _) => Err(error.into()),
             (_, Some(mut report)) => {
@@ -136,6 +134,21 @@ impl Rig {
             }
         }
     }
+}
+
+/// Takes a kernel through its boot, to where trials like this one begin.
+fn get_ready(machine: &mut Machine, trial: &Trial) -> Result<bool, Halt> {
+    let mut first = &[Step::Open(LINK_WAIT), Step::Ping(64)][..];
+    if trial.workload.binds() {
+        // The quickest way to a driver that is not bound.
+        let opcode = if trial.family() == Family::Mlx4 { "QUERY_FW" } else { "ENABLE_HCA" };
+        let (at, change) =
+            (Site::Command(Opcode::Named(opcode)), Change::Fail(Status::BAD_OPCODE.0));
+        machine.saboteur.arm(trial.family(), &[Deviation { at, nth: 1, change }]);
+        first = &[];
+    }
+    machine.finish_step()?;
+    all_succeed(machine, first)
 }
 
 fn run_on(machine: &mut Machine, trial: &Trial) -> Result<Outcome> {

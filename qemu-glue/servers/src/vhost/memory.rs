@@ -1,5 +1,7 @@
 //! A client's memory table: one view for the queues, and one for the card.
 
+use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustix::io::FdFlags;
@@ -44,6 +46,13 @@ impl Memory {
         }
         let files = regions.iter().map(|region| MappedFile::adopt(region.get_mmap())).collect();
         Ok(Self { regions, files, bus })
+    }
+
+    /// The file of the first region, and the part of it that the region has.
+    pub fn first_file(&self) -> Option<(Arc<File>, Range<u64>)> {
+        let region = self.regions.iter().next()?;
+        let source = region.file_offset()?;
+        Some((Arc::clone(source.arc()), source.start()..source.start().checked_add(region.len())?))
     }
 
     /// The only way to the regions: it survives a file that is cut short meanwhile.

@@ -1,12 +1,14 @@
 //! One connection, driven in lock step by a caller that has the lab.
 
+use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use lab_core::{CardId, Interrupt, Lab};
+use lab_core::{CardId, Dma, Interrupt, Lab};
 use runtime::PrivateListener;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
@@ -59,6 +61,16 @@ impl Stepped {
             device.raise(interrupt, lab);
             device.send_interrupts(lab)
         })
+    }
+
+    /// The client's memory, as [`Self::serve`] has given it to the card.
+    pub fn memory(&self) -> Option<Box<dyn Dma>> {
+        Some(self.device.as_ref()?.resources.memory.as_ref()?.bus.dma())
+    }
+
+    /// The file of that memory's first region, and the part of it that the region has.
+    pub fn memory_file(&self) -> Option<(Arc<File>, Range<u64>)> {
+        self.device.as_ref()?.resources.memory.as_ref()?.first_file()
     }
 
     /// Whether a call has found that the client left or was dropped.

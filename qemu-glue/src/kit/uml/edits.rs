@@ -19,6 +19,7 @@ pub(super) const NEW_FILES: &[(&str, &str)] = &[
     CONFIG,
     agent!("Kbuild"),
     agent!("agent.h"),
+    agent!("copies.c"),
     agent!("coverage.c"),
     agent!("interrupts.c"),
     agent!("ipoib.c"),

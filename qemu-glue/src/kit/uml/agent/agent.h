@@ -21,6 +21,18 @@ enum step {
 	STEP_VERBS,
 	STEP_PING,
 	STEP_REPORT_HANG,
+	/* These two come with no more of an order. */
+	STEP_REST,
+	STEP_COPY,
+};
+
+enum news_kind { NEWS_TIME = 1, NEWS_STEP_DONE, NEWS_ACCESS, NEWS_AT_REST, NEWS_COPIED };
+
+struct news_head {
+	u32 kind;
+	s32 result;
+	u64 now;
+	u64 coverage;
 };
 
 /* What is no MSI message: the INTx line, and a request to unbind the driver. */
@@ -42,6 +54,7 @@ struct order hcasim_next_order(int result);
 void __noreturn hcasim_report_hang(const char *why);
 void __noreturn hcasim_report_late_step(bool by_alarm);
 void hcasim_begin_unbind(void);
+void hcasim_become_copy(long link);
 unsigned int hcasim_line(void);
 
 void hcasim_raise(u32 interrupt);

@@ -24,8 +24,6 @@
 #define MLX5_EQ_ARM 0x40
 #define MLX5_EQ_UPDATE 0x48
 
-enum news_kind { NEWS_TIME = 1, NEWS_STEP_DONE, NEWS_ACCESS };
-
 int hcasim_access(const void *header, unsigned int header_bytes, const void *data,
 		  unsigned int data_bytes, void *answer, unsigned int answer_bytes);
 
@@ -35,10 +33,7 @@ static u64 alarm_at;
 
 /* Each access is a virtio_pcidev_msg, whose reserved field counts the bytes that follow it. */
 static struct {
-	u32 kind;
-	s32 result;
-	u64 now;
-	u64 coverage;
+	struct news_head head;
 	u8 accesses[2 * MAX_BYTES];
 } news;
 static unsigned int queued_bytes;
@@ -70,17 +65,21 @@ static struct order exchange(enum news_kind kind, int result)
 	unsigned int at;
 	int moved;
 
-	news.kind = kind;
-	news.result = result;
-	news.now = ktime_get_mono_fast_ns();
-	news.coverage = hcasim_coverage_address();
+	news.head.kind = kind;
+	news.head.result = result;
+	news.head.now = ktime_get_mono_fast_ns();
+	news.head.coverage = hcasim_coverage_address();
 	do
 		moved = os_write_file(link_fd, &news, offsetof(typeof(news), accesses) + queued_bytes);
 	while (moved == -EINTR);
 	queued_bytes = 0;
-	do
+	for (;;) {
 		moved = os_read_file(link_fd, &reply, sizeof(reply));
-	while (moved == -EINTR);
+		if (moved > 0 && reply.order.step == STEP_REST)
+			hcasim_become_copy(link_fd);
+		else if (moved != -EINTR)
+			break;
+	}
 	if (moved < (int)offsetof(typeof(reply), answer))
 		panic("hcasim: the fuzzer has gone");
 
