@@ -82,7 +82,7 @@ bench-subnet:
 	scripts/set-up build host-tools ibsim
 	cargo bench --locked --bench subnet
 
-# Fuzzes hcasim itself: each of TARGETS, or all five, for SECONDS.
+# Fuzzes hcasim itself: each of TARGETS, or all six, for SECONDS.
 SECONDS = 600
 fuzz-self:
 	scripts/set-up build cargo-fuzz

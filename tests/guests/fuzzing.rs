@@ -141,8 +141,10 @@ fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus
         wait_until(|| inputs(out.path()).len() >= 25);
         let workers = children(killed.id());
         assert_eq!(workers.len(), 2);
-        let kernels = workers.iter().flat_map(|&worker| children(worker));
-        let all: Vec<u32> = kernels.chain(workers.iter().copied()).collect();
+        let kernels: Vec<u32> = workers.iter().flat_map(|&worker| children(worker)).collect();
+        let copies: Vec<u32> = kernels.iter().flat_map(|&kernel| children(kernel)).collect();
+        assert!(!copies.is_empty());
+        let all = [workers, kernels, copies].concat();
         drop(killed);
         wait_until(|| {
             all.iter().map(|&id| status(id)).all(|it| it.is_empty() || it.contains("zombie"))

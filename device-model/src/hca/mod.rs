@@ -7,6 +7,7 @@ mod freed_keys;
 mod generation;
 pub mod keys;
 mod ports;
+pub mod qp_context;
 pub mod qps;
 mod receive;
 mod rejections;

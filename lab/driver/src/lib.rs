@@ -41,6 +41,7 @@ mod pool;
 mod post;
 mod probe;
 mod qp;
+mod qp_context;
 mod ram;
 mod requests;
 mod ring;

@@ -10,7 +10,6 @@ mod storm;
 mod stream;
 mod world;
 
-use std::ops::Range;
 use std::panic::catch_unwind;
 
 use fabric_sim::Links;
@@ -20,7 +19,7 @@ use world::{Tally, World};
 const ROUNDS: usize = 3;
 const MODELS: [&str; 2] = ["connectx3", "connectx5"];
 
-fn soak(model: &str, links: (LinkLayer, Links), seeds: Range<u64>) -> Tally {
+fn soak(model: &str, links: (LinkLayer, Links), seeds: impl Iterator<Item = u64>) -> Tally {
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds {
         let run = || {
@@ -31,7 +30,7 @@ fn soak(model: &str, links: (LinkLayer, Links), seeds: Range<u64>) -> Tally {
         };
         catch_unwind(run).map_or_else(|_| failed.push(seed), |one| tally.add(one));
     }
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    assert!(failed.is_empty(), "on {model} with {links:?}, these seeds fail: {failed:?}");
     tally
 }
 
@@ -108,24 +107,20 @@ fn kilometres_of_cable_lose_nothing() {
     }
 }
 
-/// Each seed runs on both cards, link layers and kinds of link. `HCASIM_SOAK=17..18` repeats one.
+/// A seed also chooses the card, the link layer and the kind of link. `HCASIM_SOAK=17..18` repeats one.
 #[test]
 #[ignore = "takes minutes"]
 #[allow(clippy::disallowed_methods, reason = "the seeds are chosen from outside")]
 fn thousands_of_seeds() {
-    let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..1450".to_owned());
+    let seeds = std::env::var("HCASIM_SOAK").unwrap_or_else(|_| "200..10200".to_owned());
     let (first, end) = seeds.split_once("..").expect("HCASIM_SOAK is FIRST..END");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     std::thread::scope(|scope| {
-        for model in MODELS {
-            let seeds = &seeds;
-            scope.spawn(move || {
-                for layer in [InfiniBand, Ethernet] {
-                    for &links in Links::ALL {
-                        println!("{:?}", soak(model, (layer, links), seeds.clone()));
-                    }
-                }
-            });
+        for kind in 0..8 {
+            let layer = [InfiniBand, Ethernet][kind / 2 % 2];
+            let links = (layer, [Links::Instant, Links::Timed][kind / 4]);
+            let seeds = seeds.clone().filter(move |seed| seed % 8 == kind as u64);
+            scope.spawn(move || println!("{:?}", soak(MODELS[kind % 2], links, seeds)));
         }
     });
 }

@@ -1,10 +1,10 @@
 //! A QP context as the engine's attributes, and back.
 
-use crate::hca::work::{MIGRATIONS, STATES, native, own};
-use ib_protocol::{Mtu, Qpn};
-use transport::{Qp, QpAttributes};
+use ib_protocol::Qpn;
+use transport::QpAttributes;
 
 use super::context_checks::has_receive_queue;
+use crate::hca::qp_context::{context_readers, shared_attributes};
 use crate::mlx4::Hca;
 use crate::mlx4::abi::context::{Path, QpContext, Service};
 
@@ -42,47 +42,14 @@ pub(super) fn decode(context: &QpContext, special: Option<Qpn>, hca: &Hca) -> Qp
             _ if is_raw(context, special) => transport::Service::Raw,
             _ => transport::Service::Ud,
         },
-        state: native(&STATES, context.state()),
-        pd: context.pd(),
         send_depth: 1 << context.log_sq_size(),
         has_receive_queue: has_receive_queue(context),
         srq: context.has_srq().then(|| context.srq()),
-        qkey: context.qkey(),
-        matches_tags: false,
         strips_tag: !context.keeps_tag(),
-        remote_qpn: context.remote_qpn(),
-        mtu: Mtu::from_code(context.mtu()).unwrap_or(Mtu::B256).bytes(),
         path: path(&context.path(), context, hca),
         alternate_path: path(&context.alternate_path(), context, hca),
-        migration: native(&MIGRATIONS, context.migration()),
-        ack_interval: 1 << context.log_ack_interval().min(8),
-        retries: context.retries(),
-        rnr_retries: context.rnr_retries(),
-        rnr_timer: context.rnr_timer(),
-        requester_reads: 1 << context.log_requester_reads(),
-        responder_reads: 1 << context.log_responder_reads(),
-        remote_read: context.remote_read(),
-        remote_write: context.remote_write(),
-        remote_atomic: context.remote_atomic() && hca.profile.features.atomics,
-        ..QpAttributes::default()
+        ..shared_attributes!(context, hca.profile)
     }
 }
 
-/// The context, with the states that the engine has moved.
-pub(super) fn settings(qp: &Qp<Hca>) -> QpContext {
-    let QpAttributes { state, migration, .. } = *qp.attributes();
-    qp.queues().context.with_state(own(&STATES, state)).with_migration(own(&MIGRATIONS, migration))
-}
-
-/// As [`settings`], with the PSNs and counters that traffic has moved too.
-#[expect(clippy::cast_possible_truncation, reason = "the context keeps the low 16 bits")]
-pub(super) fn current_context(qp: &Qp<Hca>) -> QpContext {
-    let progress = qp.progress();
-    settings(qp)
-        .with_send_psn(progress.send_psn)
-        .with_last_acked_psn(progress.last_acked_psn)
-        .with_sq_counter(progress.next_send as u16)
-        .with_receive_psn(progress.receive_psn)
-        .with_msn(progress.msn)
-        .with_rq_counter(qp.queues().receive.as_ref().map_or(0, |queue| queue.consumed))
-}
+context_readers!(Hca, QpContext);

@@ -3,6 +3,7 @@
 use ib_protocol::diagnosis::Result;
 use ib_protocol::{bail, diagnosis, ensure};
 
+use crate::hca::qp_context::check_reads;
 use crate::mlx4::Hca;
 use crate::mlx4::abi::context::{Migration, Path, QpContext, Service};
 use crate::mlx4::abi::wqe::UNIT;
@@ -36,18 +37,7 @@ pub(super) fn check_settings(hca: &Hca, context: &QpContext) -> Result<()> {
         return Ok(());
     }
     check_path(hca, &context.alternate_path())?;
-    let limits = &hca.profile.limits;
-    for (role, log, most) in [
-        ("requester", context.log_requester_reads(), limits.requester_reads),
-        ("responder", context.log_responder_reads(), limits.responder_reads),
-    ] {
-        ensure!(
-            log <= log2(most),
-            LIMIT_EXCEEDED,
-            "a {role} may have {most} reads in flight, and the QP asks for {}",
-            1 << log
-        );
-    }
+    check_reads(&hca.profile.limits, context.log_requester_reads(), context.log_responder_reads())?;
     let room = hca.setup.settings.log_reads_per_qp();
     ensure!(
         context.log_responder_reads() <= room,

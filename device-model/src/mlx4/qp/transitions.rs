@@ -8,8 +8,8 @@ use super::attributes::{current_context, decode, is_raw, settings};
 use super::context_checks::{RAW_MTU, check_service, check_settings, rings};
 use super::refused::RefusedQp;
 use super::{Qps, Queues};
-use crate::codes;
 use crate::hca::ReceiveQueue;
+use crate::hca::qp_context::{copy_optional, wrong_state};
 use crate::mlx4::Hca;
 use crate::mlx4::abi::command::{Opcode, Status};
 use crate::mlx4::abi::context::{Optional, QpContext, QpMailbox, QpState, Service};
@@ -60,38 +60,21 @@ impl Transition {
 /// Drivers build each mailbox from zero, so only the fields that it names may be copied.
 fn merge(old: QpContext, new: &QpContext, fields: Optional) -> QpContext {
     let (mut context, mut path, new_path) = (old, old.path(), new.path());
-    macro_rules! copy {
-        ($($field:ident => $into:ident.$name:ident from $from:ident;)*) => {$(
-            if fields.intersects(Optional::$field) {
-                ib_protocol::layout::paste!($into.[<set_ $name>]($from.$name()));
-            }
-        )*};
-    }
     let ack_timeout = path.ack_timeout();
-    copy! {
-        ROUTE => path.route from new_path;
-        ROUTE => path.mac from new_path;
-        ROUTE => path.has_vlan from new_path;
-        ROUTE => path.vlan_index from new_path;
-    }
+    copy_optional!(fields: path from new_path {
+        ROUTE => route,
+        ROUTE => mac,
+        ROUTE => has_vlan,
+        ROUTE => vlan_index,
+    });
     path.set_ack_timeout(ack_timeout);
-    copy! {
-        ACK_TIMEOUT => path.ack_timeout from new_path;
-        PKEY_INDEX => path.pkey_index from new_path;
-        SCHEDULE => path.schedule from new_path;
-        COUNTER_SET => path.counter_set from new_path;
-        ALTERNATE_PATH => context.alternate_path from new;
-        REMOTE_READ => context.remote_read from new;
-        REMOTE_WRITE => context.remote_write from new;
-        REMOTE_ATOMIC => context.remote_atomic from new;
-        QKEY => context.qkey from new;
-        RNR_TIMER => context.rnr_timer from new;
-        REQUESTER_READS => context.log_requester_reads from new;
-        RESPONDER_READS => context.log_responder_reads from new;
-        MIGRATION => context.migration from new;
-        RETRIES => context.retries from new;
-        RNR_RETRIES => context.rnr_retries from new;
-    }
+    copy_optional!(fields: path from new_path {
+        ACK_TIMEOUT => ack_timeout,
+        PKEY_INDEX => pkey_index,
+        SCHEDULE => schedule,
+        COUNTER_SET => counter_set,
+    });
+    copy_optional!(fields: context from new);
     context.with_path(path)
 }
 
@@ -132,19 +115,10 @@ impl Qps {
     ) -> Result<(), Refusal> {
         let index = Self::checked_index(hca, qpn)?;
         let (state, from) = (self.state_of(index), transition.from);
-        // A driver cannot know that the card has moved a QP on its own, or is still draining it.
-        let overtaken = matches!(state, QpState::ERROR | QpState::SQ_ERROR | QpState::SQ_DRAINING);
         if state != from {
-            let message =
-                format_args!("the QP is in {state}, and the transition starts from {from}");
-            let code = if overtaken && from != QpState::RESET {
-                codes::BAD_OPERATION
-            } else {
-                codes::ILLEGAL_TRANSITION
-            };
             return Err(Refusal {
                 answer: Status::BAD_QP_STATE,
-                diagnosis: ib_protocol::Diagnosis::boxed(code, message),
+                diagnosis: wrong_state(state, from),
             });
         }
         let (spreads, service) = (mailbox.context().rss(), mailbox.context().service());

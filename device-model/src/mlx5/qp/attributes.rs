@@ -2,12 +2,12 @@
 
 use ib_protocol::ethernet::Mac;
 use ib_protocol::mad::sa::Rate;
-use ib_protocol::{Lid, Mtu, Qpn};
-use transport::{EthernetRoute, GlobalRoute, Qp, QpAttributes, Route};
+use ib_protocol::{Lid, Qpn};
+use transport::{EthernetRoute, GlobalRoute, QpAttributes, Route};
 
 use super::{Queues, srq_of};
 use crate::Profile;
-use crate::hca::work::{MIGRATIONS, STATES, native, own};
+use crate::hca::qp_context::{context_readers, shared_attributes};
 use crate::mlx5::abi::context::{
     DctContext, Migration, Path, QpContext, QpState, Receives, Service,
 };
@@ -89,8 +89,6 @@ pub(super) fn decode(
             Service::RAW => transport::Service::Raw,
             _ => transport::Service::Ud,
         },
-        state: native(&STATES, context.state()),
-        pd: context.pd(),
         send_depth: match context.no_sq() {
             true if queues.offloads() => super::rendezvous::MAX_STEPS,
             true => 0,
@@ -99,44 +97,15 @@ pub(super) fn decode(
         has_receive_queue: receive.is_some(),
         srq: srq_of(context),
         matches_tags: queues.matches_tags,
-        qkey: context.qkey(),
         strips_tag: hca.setup.work_queues.get(qpn.0).is_some_and(|queue| !queue.keeps_tag()),
         dc_key: context.dc_key(),
-        remote_qpn: context.remote_qpn(),
-        mtu: Mtu::from_code(context.mtu()).unwrap_or(Mtu::B256).bytes(),
         path: path(&context.path(), hca, is_connected),
         alternate_path: path(&context.alternate_path(), hca, is_connected),
-        migration: native(&MIGRATIONS, context.migration()),
-        ack_interval: 1 << context.log_ack_interval().min(8),
-        retries: context.retries(),
-        rnr_retries: context.rnr_retries(),
-        rnr_timer: context.rnr_timer(),
-        requester_reads: 1 << context.log_requester_reads(),
-        responder_reads: 1 << context.log_responder_reads(),
-        remote_read: context.remote_read(),
-        remote_write: context.remote_write(),
-        remote_atomic: context.remote_atomic() && hca.profile.features.atomics,
+        ..shared_attributes!(context, hca.profile)
     }
 }
 
-/// The context, with the states that the engine has moved.
-pub(super) fn settings(qp: &Qp<Hca>) -> QpContext {
-    let QpAttributes { state, migration, .. } = *qp.attributes();
-    qp.queues().context.with_state(own(&STATES, state)).with_migration(own(&MIGRATIONS, migration))
-}
-
-/// As [`settings`], with the PSNs and counters that traffic has moved too.
-#[expect(clippy::cast_possible_truncation, reason = "the context keeps the low 16 bits")]
-pub(super) fn current_context(qp: &Qp<Hca>) -> QpContext {
-    let progress = qp.progress();
-    settings(qp)
-        .with_send_psn(progress.send_psn)
-        .with_last_acked_psn(progress.last_acked_psn)
-        .with_sq_counter(progress.next_send as u16)
-        .with_receive_psn(progress.receive_psn)
-        .with_msn(progress.msn)
-        .with_rq_counter(qp.queues().receive.as_ref().map_or(0, |queue| queue.consumed.into()))
-}
+context_readers!(Hca, QpContext);
 
 /// Copies the fields that a QP's context, or its path, and a DC target's have under one name.
 macro_rules! alike {

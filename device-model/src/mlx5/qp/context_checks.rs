@@ -7,6 +7,7 @@ use super::{Queues, srq_of};
 use crate::Profile;
 use crate::connectx::UNIT;
 use crate::hca::ReceiveQueue;
+use crate::hca::qp_context::check_reads;
 use crate::mlx5::abi::context::{Migration, QpContext, Receives, Service};
 use crate::mlx5::abi::wqe::LOG_BLOCK;
 use crate::mlx5::memory::Placement;
@@ -31,17 +32,7 @@ pub(super) fn check_settings(
             );
         }
     }
-    for (role, log, most) in [
-        ("requester", context.log_requester_reads(), limits.requester_reads),
-        ("responder", context.log_responder_reads(), limits.responder_reads),
-    ] {
-        ensure!(
-            log <= log2(most),
-            LIMIT_EXCEEDED,
-            "a {role} may have {most} reads in flight, and the QP asks for {}",
-            1 << log
-        );
-    }
+    check_reads(limits, context.log_requester_reads(), context.log_responder_reads())?;
     let stays = context.migration() == Migration::MIGRATED || context.service().is_datagram();
     require(stays || features.path_migration, "path migration")
 }

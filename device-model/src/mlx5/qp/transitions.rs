@@ -1,13 +1,13 @@
 //! The life of a QP, as firmware commands drive it.
 
 use ib_protocol::diagnosis::Result;
-use ib_protocol::{Diagnosis, Psn, Qpn, bail, fail};
+use ib_protocol::{Psn, Qpn, bail, fail};
 use transport::{Modification, Qp};
 
 use super::attributes::{current_context, decode, settings, special};
 use super::context_checks::{check_settings, checked_mtu, queues};
 use super::{Qps, Queues, srq_of};
-use crate::codes;
+use crate::hca::qp_context::{copy_optional, wrong_state};
 use crate::mlx5::Hca;
 use crate::mlx5::abi::command::{Opcode, Status};
 use crate::mlx5::abi::context::{Migration, Optional, Path, QpContext, QpState, Service};
@@ -64,30 +64,13 @@ impl Transition {
             .with_ack_timeout(before.ack_timeout())
             .with_pkey_index(before.pkey_index())
             .with_port(before.port());
-        macro_rules! copy {
-            ($($field:ident => $into:ident.$name:ident from $from:ident;)*) => {$(
-                if fields.contains(Optional::$field) {
-                    ib_protocol::layout::paste!($into.[<set_ $name>]($from.$name()));
-                }
-            )*};
-        }
-        copy! {
-            ACK_TIMEOUT => path.ack_timeout from new_path;
-            PKEY_INDEX => path.pkey_index from new_path;
-            SCHEDULE => path.port from new_path;
-            MLX5_COUNTER_SET => context.counter_set from new;
-            ALTERNATE_PATH => context.alternate_path from new;
-            REMOTE_READ => context.remote_read from new;
-            REMOTE_WRITE => context.remote_write from new;
-            REMOTE_ATOMIC => context.remote_atomic from new;
-            QKEY => context.qkey from new;
-            RNR_TIMER => context.rnr_timer from new;
-            REQUESTER_READS => context.log_requester_reads from new;
-            RESPONDER_READS => context.log_responder_reads from new;
-            MIGRATION => context.migration from new;
-            RETRIES => context.retries from new;
-            RNR_RETRIES => context.rnr_retries from new;
-        }
+        copy_optional!(fields: path from new_path {
+            ACK_TIMEOUT => ack_timeout,
+            PKEY_INDEX => pkey_index,
+            SCHEDULE => port,
+        });
+        copy_optional!(fields: context from new { MLX5_COUNTER_SET => counter_set, });
+        copy_optional!(fields: context from new);
         context = match (self.from, self.to) {
             (QpState::RESET, _) => context
                 .with_pd(if service == Service::UMR { new.pd() } else { old.pd() })
@@ -272,15 +255,9 @@ impl Qps {
         let old = self.engine.qps().get(qpn.0).map_or(self.existing(qpn, false)?.context, settings);
         let (state, from) = (old.state(), transition.from);
         if state != from {
-            // A driver cannot know that the card has moved a QP on its own.
-            let overtaken =
-                matches!(state, QpState::ERROR | QpState::SQ_ERROR) && from != QpState::RESET;
-            let code = if overtaken { codes::BAD_OPERATION } else { codes::ILLEGAL_TRANSITION };
-            let message =
-                format_args!("the QP is in {state}, and the transition starts from {from}");
             return Err(Refusal {
                 answer: Status::BAD_QP_STATE,
-                diagnosis: Diagnosis::boxed(code, message),
+                diagnosis: wrong_state(state, from),
             });
         }
         let context = transition.apply(hca, old, new, optional)?;

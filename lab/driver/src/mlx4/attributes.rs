@@ -2,10 +2,9 @@
 
 use device_model::connectx::{static_rate, static_rate_code};
 use device_model::mlx4::abi::context::{self, Optional, QpContext, QpMailbox, Route};
-use ib_protocol::{Lid, Mtu};
 
-use crate::ring::log_size;
-use crate::{Access, Migration, Path, QpAttributes, Result};
+use crate::qp_context::{attributes_of, with_attributes};
+use crate::{Path, QpAttributes, Result};
 
 /// The scheduling queue of ordinary traffic, before the port and the SL are added.
 const DEFAULT_SCHEDULE: u8 = 0x83;
@@ -55,60 +54,20 @@ impl Path {
 
 impl QpAttributes {
     /// The mailbox that adds these attributes to `context`, for a QP now on `port`.
-    pub(super) fn encode(&self, mut context: QpContext, port: u8) -> Result<QpMailbox> {
-        let log_reads = |count: Option<u32>| log_size(count.unwrap_or(1), 7);
+    pub(super) fn encode(&self, context: QpContext, port: u8) -> Result<QpMailbox> {
         let complete = |path: Path| {
             let encoded = path.encode().with_pkey_index(self.pkey_index.unwrap_or(0));
             let encoded = encoded.with_counter_set(path.port.wrapping_sub(1));
             encoded.with_ack_timeout(self.ack_timeout.unwrap_or(0))
         };
-        let access = self.access.unwrap_or(Access::NONE);
-        if let Some(mtu) = self.mtu {
-            context.set_mtu(mtu.code());
-        }
-        let context = context
+        let context = with_attributes!(context, self)
             .with_path(complete(self.path.unwrap_or(Path::default().port(port))))
-            .with_alternate_path(self.alternate_path.map(complete).unwrap_or_default())
-            .with_migration(self.migration.unwrap_or(Migration::Migrated).code())
-            .with_qkey(self.qkey.unwrap_or(0))
-            .with_remote_read(access.contains(Access::REMOTE_READ))
-            .with_remote_write(access.contains(Access::REMOTE_WRITE))
-            .with_remote_atomic(access.contains(Access::ATOMIC))
-            .with_remote_qpn(self.remote_qp.unwrap_or_default())
-            .with_send_psn(self.send_psn.unwrap_or_default())
-            .with_receive_psn(self.receive_psn.unwrap_or_default())
-            .with_retries(self.retries.unwrap_or(0))
-            .with_rnr_retries(self.rnr_retries.unwrap_or(0))
-            .with_rnr_timer(self.rnr_timer.unwrap_or(0))
-            .with_log_requester_reads(log_reads(self.requester_reads)?)
-            .with_log_responder_reads(log_reads(self.responder_reads)?);
+            .with_alternate_path(self.alternate_path.map(complete).unwrap_or_default());
         let counter_set = self.path.map_or(Optional::empty(), |_| Optional::COUNTER_SET);
         Ok(QpMailbox::default().with_optional(self.mask() | counter_set).with_context(context))
     }
 
     pub(super) fn decode(context: &QpContext) -> Self {
-        let mut access = Access::NONE;
-        access.set(Access::REMOTE_READ, context.remote_read());
-        access.set(Access::REMOTE_WRITE, context.remote_write());
-        access.set(Access::ATOMIC, context.remote_atomic());
-        let alternate = Path::decode(&context.alternate_path());
-        Self {
-            path: Some(Path::decode(&context.path())),
-            alternate_path: (alternate.dlid != Lid(0)).then_some(alternate),
-            migration: Migration::from_code(context.migration()),
-            pkey_index: Some(context.path().pkey_index()),
-            qkey: Some(context.qkey()),
-            access: Some(access),
-            mtu: Mtu::from_code(context.mtu()),
-            remote_qp: Some(context.remote_qpn()),
-            send_psn: Some(context.send_psn()),
-            receive_psn: Some(context.receive_psn()),
-            ack_timeout: Some(context.path().ack_timeout()),
-            retries: Some(context.retries()),
-            rnr_retries: Some(context.rnr_retries()),
-            rnr_timer: Some(context.rnr_timer()),
-            requester_reads: Some(1 << context.log_requester_reads()),
-            responder_reads: Some(1 << context.log_responder_reads()),
-        }
+        attributes_of!(context, |path| Path::decode(&path))
     }
 }

@@ -6,16 +6,13 @@ use device_model::mlx5::abi::context::{
     self, DctContext, NO_USER_INDEX, QpChanges, QpContext, Receives,
 };
 use device_model::mlx5::abi::wqe::BLOCK;
-use ib_protocol::{Lid, Mtu, Qpn};
+use ib_protocol::Qpn;
 
 use super::{OFFSET_UNIT, command};
 use crate::qp::{QueuePair, Special, WorkQueue};
-use crate::ring::log_size;
+use crate::qp_context::{attributes_of, with_attributes};
 use crate::transition::{DEFAULT_MTU, DEFAULT_RNR_TIMER, LOG_ACK_INTERVAL, NO_TRANSITION};
-use crate::{
-    Access, Command, Error, Host, Migration, Path, Qp, QpAttributes, QpSettings, QpState, Result,
-    Service,
-};
+use crate::{Command, Error, Host, Path, Qp, QpAttributes, QpSettings, QpState, Result, Service};
 
 /// In units: a control segment and the longest segments that come before data, as of a large send.
 const OVERHEAD: u32 = 14;
@@ -174,7 +171,6 @@ pub(super) fn udp_source(peer: Qpn) -> u16 {
 }
 
 fn encode(given: &QpAttributes) -> Result<QpContext> {
-    let log_reads = |count: Option<u32>| log_size(count.unwrap_or(1), 7);
     let path = |path: Path| {
         let link = match path.mac {
             Some(mac) => context::Path::default()
@@ -195,25 +191,10 @@ fn encode(given: &QpAttributes) -> Result<QpContext> {
             .with_pkey_index(given.pkey_index.unwrap_or(0).into())
             .with_ack_timeout(given.ack_timeout.unwrap_or(0))
     };
-    let access = given.access.unwrap_or(Access::NONE);
-    Ok(QpContext::default()
+    Ok(with_attributes!(QpContext::default(), given)
         .with_path(path(given.path.unwrap_or_default()))
         .with_alternate_path(given.alternate_path.map(path).unwrap_or_default())
-        .with_migration(given.migration.unwrap_or(Migration::Migrated).code())
-        .with_mtu(given.mtu.map_or(0, Mtu::code))
-        .with_qkey(given.qkey.unwrap_or(0))
-        .with_remote_read(access.contains(Access::REMOTE_READ))
-        .with_remote_write(access.contains(Access::REMOTE_WRITE))
-        .with_remote_atomic(access.contains(Access::ATOMIC))
-        .with_remote_qpn(given.remote_qp.unwrap_or_default())
-        .with_send_psn(given.send_psn.unwrap_or_default())
-        .with_receive_psn(given.receive_psn.unwrap_or_default())
-        .with_retries(given.retries.unwrap_or(0))
-        .with_rnr_retries(given.rnr_retries.unwrap_or(0))
-        .with_rnr_timer(given.rnr_timer.unwrap_or(0))
-        .with_log_ack_interval(LOG_ACK_INTERVAL)
-        .with_log_requester_reads(log_reads(given.requester_reads)?)
-        .with_log_responder_reads(log_reads(given.responder_reads)?))
+        .with_log_ack_interval(LOG_ACK_INTERVAL))
 }
 
 fn decode(context: &QpContext) -> QpAttributes {
@@ -231,26 +212,5 @@ fn decode(context: &QpContext) -> QpAttributes {
                 .flow_label(path.flow_label()),
         }
     };
-    let mut access = Access::NONE;
-    access.set(Access::REMOTE_READ, context.remote_read());
-    access.set(Access::REMOTE_WRITE, context.remote_write());
-    access.set(Access::ATOMIC, context.remote_atomic());
-    QpAttributes {
-        path: Some(path(context.path())),
-        alternate_path: Some(path(context.alternate_path())).filter(|path| path.dlid != Lid(0)),
-        migration: Migration::from_code(context.migration()),
-        pkey_index: context.path().pkey_index().try_into().ok(),
-        qkey: Some(context.qkey()),
-        access: Some(access),
-        mtu: Mtu::from_code(context.mtu()),
-        remote_qp: Some(context.remote_qpn()),
-        send_psn: Some(context.send_psn()),
-        receive_psn: Some(context.receive_psn()),
-        ack_timeout: Some(context.path().ack_timeout()),
-        retries: Some(context.retries()),
-        rnr_retries: Some(context.rnr_retries()),
-        rnr_timer: Some(context.rnr_timer()),
-        requester_reads: Some(1 << context.log_requester_reads()),
-        responder_reads: Some(1 << context.log_responder_reads()),
-    }
+    attributes_of!(context, path)
 }

@@ -2,12 +2,13 @@
 
 use device_model::connectx::CqContext;
 use device_model::mlx5::abi::command::{
-    CONTEXT, HEAD, NewKey, Opcode, PAGES, QP_CONTEXT, Status as Answer,
+    CONTEXT, HEAD, NewKey, Opcode, PAGES, QP_CONTEXT, RMP_CONTEXT, Status as Answer,
 };
 use device_model::mlx5::abi::context::{ANY_QP, KeyContext, KeyMode, QpContext, Receives, Service};
 use device_model::mlx5::abi::devx::{
     CQ_MEMORY, CQ_RECORD, QP_MEMORY, QP_RECORD, RecordMemory, RingMemory,
 };
+use device_model::mlx5::abi::ethernet::Tir;
 use device_model::mlx5::abi::wqe::Piece;
 
 use super::rig::*;
@@ -28,6 +29,8 @@ fn give(rig: &mut Rig, uid: u16, (opcode, number): (Opcode, u32), parts: Parts) 
 #[derive(Clone, Copy)]
 struct Process {
     uid: u16,
+    /// Whether the kernel makes its queues, from lists of pages.
+    uses_verbs: bool,
     buffer: Buffer,
     umem: u32,
     uar: u32,
@@ -44,14 +47,25 @@ impl Process {
         let umem = host.create_user_memory(uid, buffer, true).unwrap();
         let [uar, pd] =
             [Opcode::ALLOC_UAR, Opcode::ALLOC_PD].map(|it| give(rig, uid, (it, 0), &[]).unwrap());
-        let process =
-            Self { uid, buffer, umem, uar, pd, eq: rig.host(0).completion_eq().unwrap(), cq: 0 };
+        let process = Self {
+            uid,
+            uses_verbs: false,
+            buffer,
+            umem,
+            uar,
+            pd,
+            eq: rig.host(0).completion_eq().unwrap(),
+            cq: 0,
+        };
         Self { cq: process.create_cq(rig, 0).unwrap(), ..process }
     }
 
     fn memory(self, offset: u64) -> (RingMemory, RecordMemory) {
         (
-            RingMemory::default().with_is_used(true).with_umem(self.umem).with_offset(offset),
+            RingMemory::default()
+                .with_is_used(!self.uses_verbs)
+                .with_umem(self.umem)
+                .with_offset(offset),
             RecordMemory::default().with_umem(self.umem),
         )
     }
@@ -240,4 +254,32 @@ fn queues_and_keys_stay_inside_their_memory_which_outlives_them() {
     }
     // Only the kernel's own command is the driver's mistake.
     assert_eq!(rig.texts(codes::STILL_IN_USE).len(), 1);
+}
+
+#[test]
+fn a_queue_in_user_memory_is_the_processs_mistake_whichever_check_it_fails() {
+    let mut rig = Rig::new();
+    let process = Process::new(&mut rig);
+    for wrong in [Process { uar: 0xffff, ..process }, Process { eq: 0xff, ..process }] {
+        refusal(wrong.create_cq(&mut rig, 0));
+        rig.diagnosed(codes::DEVX_REFUSED);
+    }
+}
+
+#[test]
+fn a_qp_of_the_verbs_ends_though_an_object_names_it_and_a_direct_one_does_not() {
+    let mut lab = two_port_lab(2);
+    lab.set_link_layers("ethernet".parse().unwrap());
+    let mut rig = Rig::with(&lab, Options::default());
+    let direct = Process::new(&mut rig);
+    let mut verbs = Process { uses_verbs: true, ..direct };
+    verbs.cq = verbs.create_cq(&mut rig, 0).unwrap();
+    let [ended, refused] = [verbs, direct].map(|process| {
+        let qp = process.create_qp(&mut rig, |it| it).unwrap();
+        let parts: Parts = &[(RMP_CONTEXT, &Tir::default().with_rq(qp).0)];
+        give(&mut rig, process.uid, (Opcode::CREATE_TIR, 0), parts).unwrap();
+        give(&mut rig, process.uid, (Opcode::DESTROY_QP, qp), &[])
+    });
+    ended.unwrap();
+    assert_eq!(refusal(refused).0, Answer::BAD_RESOURCE_STATE.0);
 }
