@@ -110,8 +110,7 @@ impl<S: HasRand> Mutator<Candidate, S> for DeviationMutator {
             return Ok(MutationResult::Mutated);
         };
         let count = trial.deviations.len();
-        // Nothing tells what another value or occasion will cost.
-        if count > 0 && notes.can_afford_costly(trial.workload) && rand.coinflip(0.2) {
+        if count > 0 && rand.coinflip(0.2) {
             vary(rand, &mut trial.deviations, self.mode);
         } else {
             if count >= MAX_LIST || (count > 1 && rand.coinflip(0.3)) {

@@ -45,7 +45,7 @@ const RIVALS: usize = 8;
 /// That is a fifth of what it takes to start the card again.
 const COSTLY_STOPS: u64 = 300;
 /// While costly trials have had more of a workload's time, only what is likely to be cheap is tried.
-const COSTLY_SHARE: f64 = 1.0 / 3.0;
+const COSTLY_SHARE: f64 = 0.5;
 
 struct Entry {
     id: CorpusId,

@@ -1,6 +1,6 @@
 //! DEVX: the card alone keeps each process to its own objects.
 
-use device_model::connectx::CqContext;
+use device_model::connectx::{CqContext, Migration};
 use device_model::mlx5::abi::command::{
     CONTEXT, HEAD, NewKey, Opcode, PAGES, QP_CONTEXT, RMP_CONTEXT, Status as Answer,
 };
@@ -275,7 +275,7 @@ fn a_qp_of_the_verbs_ends_though_an_object_names_it_and_a_direct_one_does_not() 
     let mut verbs = Process { uses_verbs: true, ..direct };
     verbs.cq = verbs.create_cq(&mut rig, 0).unwrap();
     let [ended, refused] = [verbs, direct].map(|process| {
-        let qp = process.create_qp(&mut rig, |it| it).unwrap();
+        let qp = process.create_qp(&mut rig, |it| it.with_migration(Migration::MIGRATED)).unwrap();
         let parts: Parts = &[(RMP_CONTEXT, &Tir::default().with_rq(qp).0)];
         give(&mut rig, process.uid, (Opcode::CREATE_TIR, 0), parts).unwrap();
         give(&mut rig, process.uid, (Opcode::DESTROY_QP, qp), &[])
