@@ -164,6 +164,24 @@ fn clean_workloads_give_no_finding_and_a_killed_campaign_goes_on_from_its_corpus
 }
 
 #[test]
+#[ignore = "runs a campaign"]
+fn a_campaign_boots_other_kernels_for_those_that_are_killed() {
+    let out = tempfile::tempdir().unwrap();
+    let summary = beside_others(|| {
+        let campaign = Campaign::start(out.path(), &["--mode=clean"]);
+        wait_until(|| inputs(out.path()).len() == 8);
+        let [worker] = children(campaign.id())[..] else { panic!("there is not one worker") };
+        let killed = children(worker);
+        assert_eq!(killed.len(), 2);
+        killed.iter().for_each(|&kernel| signal(kernel, Signal::KILL));
+        let is_new = |kernel: &u32| !killed.contains(kernel) && !children(*kernel).is_empty();
+        wait_until(|| children(worker).into_iter().filter(is_new).count() == 2);
+        campaign.stop()
+    });
+    assert_eq!(summary["findings"], 0, "{summary:#}");
+}
+
+#[test]
 fn every_stored_change_reaches_the_driver() {
     uml_kernel();
     beside_others(|| expect_status(hcasim(&["run"]).arg(Path::new(FIXTURES).join("findings")), 0));

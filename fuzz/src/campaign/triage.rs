@@ -83,7 +83,10 @@ fn minimise_and_save(plan: &Plan, rig: &mut Rig, first: Finding) -> Result<bool>
         }
     }
     let least = minimise(least, |case| Ok(repeat(case)?.is_some()))?;
-    let Some(mut finding) = repeat(&least)? else { return Ok(false) };
+    // A replay will not have this boot's random numbers either.
+    rig.forget(&least.last);
+    let again = reproduce(rig, &least)?.filter(|it| it.report.title == first.report.title);
+    let Some(mut finding) = again else { return Ok(false) };
     finding.report.symbolise(&rig.image);
     plan.store.keep_finding(&finding, &plan.kernel).map(|()| true)
 }

@@ -14,7 +14,10 @@ use qemu_glue::vhost::VIRTIO_DEVICE_ID;
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rustix::process::{Pid, Resource, Rlimit, Signal, setrlimit};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, kill_process, pidfd_open, pidfd_send_signal,
+    setrlimit,
+};
 
 use super::link::{COPY, MAX_NEWS, Original, REST};
 use crate::error::{Error, Result};
@@ -59,9 +62,12 @@ pub(crate) fn command_line() -> String {
 pub(super) struct Kernel {
     /// How often it has stopped, which measures its work whatever the host's load.
     pub stops: u64,
+    /// Whether the process itself has gone, as when the host has killed it.
+    pub has_gone: bool,
     process: Child,
-    /// The one that runs, if the process is at rest.
-    copy: Option<Pid>,
+    /// The one that runs, if the process is at rest. It is no child of ours, so its ID could come
+    /// to mean another process, and signals go through its descriptor.
+    copy: Option<(Pid, OwnedFd)>,
     link: OwnedFd,
     console: PipeReader,
     text: Vec<u8>,
@@ -86,6 +92,7 @@ impl Kernel {
         make_repeatable(&mut command);
         Ok(Self {
             stops: 0,
+            has_gone: false,
             process: command.spawn()?,
             copy: None,
             link,
@@ -103,8 +110,8 @@ impl Kernel {
 
     /// Once this returns, nothing touches the kernel's memory.
     pub fn end_copy(&mut self) -> Result<()> {
-        if let Some(copy) = self.copy.take() {
-            let _ = rustix::process::kill_process(copy, Signal::KILL);
+        if let Some((_, copy)) = self.copy.take() {
+            let _ = pidfd_send_signal(copy, Signal::KILL);
             self.await_original()?;
         }
         self.take_console().map(drop)
@@ -114,15 +121,19 @@ impl Kernel {
     pub fn start_copy(&mut self) -> Result<()> {
         self.send(&COPY);
         let Original::Copied(id) = self.await_original()? else { return Err(no_copy()) };
-        let is_its_child = |&copy: &Pid| stat(copy, PARENT) == u64::from(self.process.id());
-        self.copy = Some(Pid::from_raw(id.max(0)).filter(is_its_child).ok_or_else(no_copy)?);
+        let id = Pid::from_raw(id.max(0)).ok_or_else(no_copy)?;
+        let copy = pidfd_open(id, PidfdFlags::empty()).map_err(io::Error::from)?;
+        if stat(id, PARENT) != u64::from(self.process.id()) {
+            return Err(no_copy());
+        }
+        self.copy = Some((id, copy));
         Ok(())
     }
 
     /// It passes over the last news of a copy.
     fn await_original(&mut self) -> Result<Original> {
         let (mut buffer, mut silence) = ([0; MAX_NEWS], Duration::ZERO);
-        while silence <= MAX_SILENCE {
+        while silence <= MAX_SILENCE && !self.has_gone {
             match rustix::net::recv(&self.link, &mut buffer, RecvFlags::empty()) {
                 Ok((length @ 1.., _)) => match Original::decode(&buffer[..length]) {
                     Some(said) => return Ok(said),
@@ -130,7 +141,7 @@ impl Kernel {
                 },
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => silence += PATIENCE,
-                _ => break,
+                _ => self.has_gone = true,
             }
         }
         Err(no_copy())
@@ -177,7 +188,10 @@ impl Kernel {
     /// A fault makes the kernel show its stack.
     fn end_spin(&mut self) {
         self.text.extend(b"\nHANG: the kernel spins\n");
-        let _ = rustix::process::kill_process(self.running(), Signal::ILL);
+        let _ = match &self.copy {
+            Some((_, copy)) => pidfd_send_signal(copy, Signal::ILL),
+            None => kill_process(Pid::from_child(&self.process), Signal::ILL),
+        };
         for _ in 0..100 {
             std::thread::sleep(PATIENCE);
             self.read_console();
@@ -189,12 +203,9 @@ impl Kernel {
         }
     }
 
-    fn running(&self) -> Pid {
-        self.copy.unwrap_or(Pid::from_child(&self.process))
-    }
-
     fn processor_time(&self) -> Duration {
-        let ticks = stat(self.running(), USER_TIME) + stat(self.running(), SYSTEM_TIME);
+        let running = self.copy.as_ref().map_or(Pid::from_child(&self.process), |copy| copy.0);
+        let ticks = stat(running, USER_TIME) + stat(running, SYSTEM_TIME);
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
     }
 
@@ -248,8 +259,9 @@ fn make_repeatable(command: &mut Command) {
 }
 
 impl Drop for Kernel {
-    /// A copy ends with the process.
     fn drop(&mut self) {
+        // It would end with the process, but then nobody might reap it.
+        let _ = self.end_copy();
         let _ = self.process.kill();
         let _ = self.process.wait();
     }

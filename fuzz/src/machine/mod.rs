@@ -123,7 +123,12 @@ impl Machine {
     /// Goes back to the end of the boot, with a copy of the kernel and a new lab. `boot` takes the
     /// steps that it took then, and the transcript answers in the kernel's place.
     fn rewind(&mut self, boot: impl FnOnce(&mut Self) -> Result<bool, Halt>) -> Result<()> {
-        let failure = |error| Error::System(format!("cannot copy the kernel's memory: {error}"));
+        let failure = |error| {
+            Error::System(format!(
+                "cannot put User-Mode Linux's memory back: {error}; set TMPDIR to a folder with \
+                 512 MB free for each job, on a file system that can punch holes"
+            ))
+        };
         let no_memory = || Error::System("the kernel no longer shares its memory".into());
         if let Some(snapshot) = &self.snapshot {
             self.kernel.end_copy()?;

@@ -73,6 +73,12 @@ impl Rig {
         Ok(outcomes)
     }
 
+    /// The next kernel for such a trial is booted, and so has other random numbers than the copies
+    /// so far.
+    pub fn forget(&mut self, trial: &Trial) {
+        self.kept[place_of(trial)] = None;
+    }
+
     /// Unless there is a report, `coverage` gets the edges that the trial took.
     ///
     /// A kernel that it spoils is replaced at once, so that this counts as part of its time.
@@ -108,7 +114,14 @@ impl Rig {
     }
 
     fn renew(&mut self, mut machine: Machine, trial: &Trial) -> Result<Kept> {
-        machine.rewind(|machine| get_ready(machine, trial))?;
+        let rewind = |machine: &mut Machine| machine.rewind(|machine| get_ready(machine, trial));
+        match rewind(&mut machine) {
+            Err(_) if machine.kernel.has_gone => {
+                machine = self.boot(trial)?;
+                rewind(&mut machine)?;
+            }
+            other => other?,
+        }
         self.boots += 1;
         Ok(Kept { machine, profile: trial.profile.clone(), trials: 0, history: History::default() })
     }

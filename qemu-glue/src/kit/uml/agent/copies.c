@@ -6,7 +6,6 @@
  */
 #include <linux/prctl.h>
 #include <linux/signal.h>
-#include <uapi/linux/wait.h>
 #include <asm/unistd.h>
 
 #include "agent.h"
@@ -38,22 +37,19 @@ static void await_order(long link)
 /* It returns only in a copy. */
 static void make_copies(long link)
 {
-	long original = syscall(__NR_getpid), copy = -1;
+	long original = syscall(__NR_getpid), copy;
 	u64 all = U64_MAX, before;
 
 	syscall(__NR_rt_sigprocmask, (long)SIG_SETMASK, &all, &before, sizeof(all));
 	for (;;) {
 		tell(link, NEWS_AT_REST, 0);
 		await_order(link);
-		/* Only now is the last copy's number free for another process. */
-		if (copy > 0)
-			syscall(__NR_wait4, copy, NULL, 0L, NULL);
 		copy = fork();
 		if (!copy)
 			break;
 		tell(link, NEWS_COPIED, copy);
 		if (copy > 0)
-			syscall(__NR_waitid, (long)P_PID, copy, NULL, (long)(WEXITED | WNOWAIT), NULL);
+			syscall(__NR_wait4, copy, NULL, 0L, NULL);
 	}
 	/* A panic ends the whole process group. */
 	syscall(__NR_setsid);
