@@ -73,6 +73,8 @@ pub struct Fabric {
     /// The LIDs that the topology gives, which each SM starts from.
     known_lids: Lids,
     sm: Option<(PortId, Box<SubnetManager>)>,
+    /// How many SMs have been started.
+    sm_starts: u32,
     /// Every packet asks, and the SM's own answer is dear. See `note_sm`.
     sm_is_busy: bool,
     listeners: FxHashSet<PortId>,
@@ -106,6 +108,7 @@ impl Fabric {
             known_lids: Lids::of(topology, options.lmc),
             options,
             sm: None,
+            sm_starts: 0,
             sm_is_busy: false,
             listeners: FxHashSet::default(),
             inquiries: Inquiries::default(),
@@ -184,6 +187,11 @@ impl Fabric {
             self.note_sm();
         }
         self.network.outputs.pop_front()
+    }
+
+    /// How many outputs wait to be polled.
+    pub fn backlog(&self) -> usize {
+        self.network.outputs.len()
     }
 
     /// Whether [`poll`](Self::poll) has more to do at once.
@@ -329,7 +337,10 @@ impl Fabric {
     pub fn start_sm(&mut self, node: NodeId, now: Time) -> Result<(), FabricError> {
         let port = self.management_port(node)?;
         self.stop_sm(now);
-        let sm = SubnetManager::new(self.options.clone(), self.known_lids.clone());
+        // Late answers to an earlier SM must not pass for answers to this one.
+        let first_tid = self.sm_starts.reverse_bits();
+        self.sm_starts = self.sm_starts.wrapping_add(1);
+        let sm = SubnetManager::new(self.options.clone(), self.known_lids.clone(), first_tid);
         self.sm = Some((port, Box::new(sm)));
         self.note_sm();
         self.network.watched = Some(port);

@@ -119,7 +119,7 @@ impl Fabric {
         now: Time,
     ) -> Result<(), FabricError> {
         let peer = self.peer(port)?;
-        let withhold = |timed: &mut Timed, _: &mut _| timed.withhold(port, lanes);
+        let withhold = |timed: &mut Timed, nodes: &mut _| timed.withhold(nodes, port, lanes);
         self.network.with_timed(now, withhold).ok_or(FabricError::NotTimed)?;
         peer.into_iter().for_each(|peer| self.network.follow_settings(peer.node, now));
         Ok(())

@@ -42,7 +42,7 @@ pub(crate) struct Reports {
     unanswered: BTreeMap<u64, Unanswered>,
     /// Of the unanswered reports, with their transaction IDs.
     deadlines: Deadlines<u64>,
-    count: u32,
+    pub last_tid: u32,
     pub outgoing: VecDeque<Outgoing>,
 }
 
@@ -166,8 +166,8 @@ impl Reports {
             }
             let subscriber = subnet.station_with_guid(subscription.subscriber);
             if subscription.wants(&notice, issuer) && subscriber.is_some_and(&may_know) {
-                self.count = self.count.wrapping_add(1);
-                let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
+                self.last_tid = self.last_tid.wrapping_add(1);
+                let tid = u64::from(TID_HIGH) << 32 | u64::from(self.last_tid);
                 let report = SaMad::request(Method::REPORT, &record, 0).mad().with_tid(tid);
                 let (to, deadline) = (subscription.to, now + ANSWER_WAIT);
                 self.outgoing.push_back(Outgoing::Answer(report, to));

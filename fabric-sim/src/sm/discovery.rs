@@ -228,7 +228,8 @@ impl SubnetManager {
         let has_own = found.stations.get(OWN).is_some_and(is_usable);
         found.retain(|station| has_own && is_usable(station));
         // Writes along a directed route that has since been recabled may have reached any switch.
-        let is_recabled = found.stations.iter().any(|station| has_new_peer(station, &found, &old));
+        let is_recabled = (found.stations.iter())
+            .any(|station| may_be_recabled(station, &found, &old, self.was_disturbed));
         for station in &found.stations {
             // A switch with no link left armed may have rebooted, whatever was written to it since.
             let mut links = station.numbered_ports().filter(|&(number, _)| number != 0);
@@ -257,14 +258,18 @@ impl SubnetManager {
     }
 }
 
-/// Whether a port of a station leads to another switch than it did before.
-fn has_new_peer(station: &Station, found: &Subnet, old: &Subnet) -> bool {
+/// Whether a port of a station leads to another switch than it did before. A link between switches
+/// that has bounced during a sweep may have done so for a while.
+fn may_be_recabled(station: &Station, found: &Subnet, old: &Subnet, was_disturbed: bool) -> bool {
     let Some(before) = old.with_guid(station.guid()) else { return false };
     let mut ports = station.ports.iter().zip(&old.stations[before].ports);
     ports.any(|(now, then)| {
+        let has_bounced =
+            now.info.state() < PortState::ARMED && then.info.state() >= PortState::ARMED;
+        let is_doubtful = was_disturbed && has_bounced && station.is_switch();
         now.peer.zip(then.peer).is_some_and(|(now, then)| {
             let (now, then) = (&found.stations[now.station], &old.stations[then.station]);
-            now.guid() != then.guid() && (now.is_switch() || then.is_switch())
+            (is_doubtful || now.guid() != then.guid()) && (now.is_switch() || then.is_switch())
         })
     })
 }

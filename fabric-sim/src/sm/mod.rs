@@ -72,6 +72,8 @@ pub(crate) struct SubnetManager {
     retry_wanted: bool,
     /// How many sweeps in a row have.
     retries: u32,
+    /// Whether a link changed while the last sweep was still writing.
+    was_disturbed: bool,
     /// When a master tries again, or a standby polls.
     alarm: Option<Time>,
     /// Whether this sweep has asked a CA's port that is not yet Active to reregister.
@@ -84,10 +86,13 @@ pub(crate) struct SubnetManager {
 }
 
 impl SubnetManager {
-    pub fn new(mut options: FabricOptions, lids: Lids) -> Self {
+    pub fn new(mut options: FabricOptions, lids: Lids, first_tid: u32) -> Self {
         let partitions = options.partitions.take().unwrap_or_default();
         let (sa, state) = (Administrator::new(&partitions), SmState::DISCOVERING);
-        Self { options, partitions, lids, sa, state, sweep_wanted: true, ..Self::default() }
+        let mut sm =
+            Self { options, partitions, lids, sa, state, sweep_wanted: true, ..Self::default() };
+        (sm.requests.first_tid, sm.sa.reports.last_tid) = (first_tid, first_tid);
+        sm
     }
 
     pub fn is_busy(&self) -> bool {

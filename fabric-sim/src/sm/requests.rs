@@ -84,6 +84,8 @@ pub(super) struct Requests {
     unanswered: VecDeque<Unanswered>,
     /// How many have been sent, which SMInfo shows as the SM's activity.
     pub count: u32,
+    /// What the count is added to, for the lower half of a transaction ID.
+    pub first_tid: u32,
 }
 
 impl Requests {
@@ -107,7 +109,7 @@ impl Requests {
     pub fn send_next(&mut self, now: Time) -> Option<(u64, Request)> {
         let request = self.can_send().then(|| self.waiting.pop_front())??;
         self.count = self.count.wrapping_add(1);
-        let tid = u64::from(TID_HIGH) << 32 | u64::from(self.count);
+        let tid = u64::from(TID_HIGH) << 32 | u64::from(self.first_tid.wrapping_add(self.count));
         self.unanswered.push_back(Unanswered {
             tid,
             request,

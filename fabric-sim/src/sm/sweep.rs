@@ -104,6 +104,7 @@ impl SubnetManager {
 
     fn finish_sweep(&mut self, now: Time) {
         self.settle();
+        self.was_disturbed = self.sweep_wanted;
         self.phase = Phase::Idle;
         self.sa.reports.announce_arrivals(&self.subnet, now);
         if let Some(at) = self.successor {
@@ -137,7 +138,7 @@ impl SubnetManager {
                     self.fail_write(at, write);
                 }
             }
-            self.phase = Phase::Idle;
+            (self.phase, self.was_disturbed) = (Phase::Idle, true);
         }
     }
 

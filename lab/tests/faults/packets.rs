@@ -118,6 +118,17 @@ fn a_reordered_packet_with_none_behind_it_arrives_after_its_wait() {
 }
 
 #[test]
+fn copies_stop_doubling_on_a_long_route() {
+    let mut bench = Bench::on("torus:16");
+    bench.inject("packet-duplicate packet=smp");
+    let far = Mad::directed(Method::GET, Attribute::NODE_INFO, 0, &[&[1][..], &[2; 12]].concat());
+    bench.host(0).send_mad(Path::default(), &far).unwrap();
+    bench.pass(ms(1));
+    let fired = bench.fired();
+    assert!((1023..100_000).contains(&fired), "{fired}");
+}
+
+#[test]
 fn aims_narrow_a_fault() {
     let qp = Bench::new().b.qp.number;
     // One write of eight packets, and one send, with an ACK for each message.

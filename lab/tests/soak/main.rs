@@ -107,6 +107,26 @@ fn kilometres_of_cable_lose_nothing() {
     }
 }
 
+#[test]
+fn a_new_sm_takes_no_late_answer_to_the_old_one_for_its_own() {
+    soak(MODELS[0], (InfiniBand, Links::Instant), [16_128, 29_432, 71_872, 76_360].into_iter());
+}
+
+#[test]
+fn tables_that_went_astray_over_a_cable_that_is_back_in_place_are_written_again() {
+    soak(MODELS[0], (InfiniBand, Links::Instant), 43_808..43_809);
+}
+
+#[test]
+fn copies_of_a_packet_in_a_loop_do_not_multiply_for_ever() {
+    soak(MODELS[1], (InfiniBand, Links::Instant), 87_593..87_594);
+}
+
+#[test]
+fn a_watchdog_lets_go_in_time_on_an_idle_fabric() {
+    soak(MODELS[1], (Ethernet, Links::Timed), 57_847..57_848);
+}
+
 /// A seed also chooses the card, the link layer and the kind of link. `HCASIM_SOAK=17..18` repeats one.
 #[test]
 #[ignore = "takes minutes"]

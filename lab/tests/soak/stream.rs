@@ -22,7 +22,7 @@ pub struct Excuses {
     /// Only on the unreliable services.
     pub doubles: bool,
     /// Likewise.
-    pub losses: usize,
+    pub losses: u64,
     /// The receiver's card has died, and with it completions that it owed.
     pub dead_receiver: bool,
 }
@@ -153,7 +153,7 @@ impl Stream {
             indexes.dedup();
             assert!(excuses.doubles || indexes.len() == delivered.len(), "doubled: {delivered:?}");
             assert!(
-                excuses.errors || indexes.len() + excuses.losses >= MESSAGES as usize,
+                excuses.errors || indexes.len() as u64 + excuses.losses >= MESSAGES.into(),
                 "lost: {delivered:?}"
             );
         }

@@ -50,8 +50,8 @@ impl Tally {
 }
 
 pub struct World {
-    /// Without PFC: how many frames full buffers have dropped in this round.
-    overflows: Option<usize>,
+    /// Without PFC: how many frames the ports had discarded when this round began.
+    discards: Option<u64>,
     bed: Testbed,
     rng: ChaCha8Rng,
     connections: Vec<([Endpoint; 2], Service)>,
@@ -112,8 +112,9 @@ impl World {
         let (connections, tally) = (connections.into(), Tally::default());
         let silent = (0..hosts).map(CardId).filter(|_| layer == LinkLayer::Ethernet);
         let announcers = silent.map(|card| announcer(&mut bed, card)).collect();
-        let overflows = lacks_pfc(seed).then_some(0);
-        Self { overflows, bed, rng, connections, announcers, faults: Vec::new(), story, tally }
+        let is_lossy = (layer, links) == (LinkLayer::Ethernet, Links::Timed) && lacks_pfc(seed);
+        let discards = is_lossy.then_some(0);
+        Self { discards, bed, rng, connections, announcers, faults: Vec::new(), story, tally }
     }
 
     /// Stops the event log, and fills the list of faults and the pool of packets. Their growth up
@@ -142,7 +143,7 @@ impl World {
         self.story.drain(1..self.story.len().saturating_sub(20).max(1));
         self.story.push(format!("a round at {}", self.bed.lab().now()));
         self.faults.clear();
-        self.overflows = self.overflows.and(Some(0));
+        self.discards = self.discards.map(|_| self.count_discards());
         self.announce_hosts();
         let (bed, rng) = (&mut self.bed, &mut self.rng);
         let streams = self.connections.iter().map(|&(ends, it)| Stream::new(bed, rng, ends, it));
@@ -264,12 +265,15 @@ impl World {
                 assert!(self.bed.lab().now() < deadline, "packets never arrive");
                 self.pass(Duration::from_millis(1));
             }
-            self.pass(Duration::from_millis(1));
+        }
+        // A card that places data out of order takes up to a millisecond more.
+        if !stream.is_reliable() {
+            self.pass(Duration::from_millis(2));
         }
         self.read_diagnoses();
         let fired = self.fired();
         let excuses = Excuses {
-            losses: self.overflows.unwrap_or(0),
+            losses: self.discards.map_or(0, |before| self.count_discards().saturating_sub(before)),
             errors: !fired.is_empty(),
             doubles: fired.iter().any(|(name, ..)| *name == "packet-duplicate"),
             dead_receiver: self.is_dead(stream.to.qp.card),
@@ -296,6 +300,10 @@ impl World {
             host.take_events();
             host.take_mads();
         }
+        // A watchdog that has acted goes on dropping for as long again as it had waited.
+        if self.fired().iter().any(|(name, ..)| *name == "pause-storm") {
+            self.pass(POLL);
+        }
         let deadline = self.bed.lab().now() + PATIENCE;
         while !self.is_whole() {
             assert!(self.bed.lab().now() < deadline, "the subnet does not recover");
@@ -304,11 +312,14 @@ impl World {
         self.read_diagnoses();
     }
 
+    /// Only the first at each port has a diagnosis.
+    fn count_discards(&mut self) -> u64 {
+        let rows = ask(self.bed.lab(), "counters counter=rx_discards_phy");
+        rows.iter().map(|row| row["value"].as_u64().unwrap()).sum()
+    }
+
     fn read_diagnoses(&mut self) {
         while let Some(logged) = self.bed.lab().poll_diagnosis() {
-            if let Some(overflows) = &mut self.overflows {
-                *overflows += usize::from(logged.diagnosis.message.contains("buffer is full"));
-            }
             assert!(
                 logged.diagnosis.code.severity != Severity::DriverMistake,
                 "{}",

@@ -36,9 +36,14 @@ impl Timed {
     }
 
     /// It takes effect when the node at the cable's other end is next refreshed.
-    pub fn withhold(&mut self, port: PortId, lanes: u16) {
+    pub fn withhold(&mut self, nodes: &mut [Node], port: PortId, lanes: u16) {
         let number = self.number(port);
         self.ports[number as usize].rare.withholds = lanes;
+        // A watchdog counts from the end of a pause, also while no packet is on its way.
+        let peer = self.ports.get(self.ports[number as usize].peer as usize);
+        if let Some(peer) = peer.filter(|peer| peer.is_ethernet) {
+            self.refresh(nodes, peer.id.node);
+        }
     }
 
     /// Zero is no limit.

@@ -15,6 +15,9 @@ use crate::agenda::Ticket;
 use crate::event::record::describe_crossing;
 use crate::hold::{Release, Verdict};
 
+/// Copies are copied again on the next cable, so a long route or a loop would multiply them for ever.
+const MAX_BACKLOG_WITH_DUPLICATES: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct Cables {
     /// At each cable's end, the packet that waits for the next to overtake it, and its time limit.
@@ -34,8 +37,10 @@ impl Plan {
 impl Cables {
     pub fn judge(&self, cx: &mut Context, crossing: &mut Crossing) -> Ruling {
         let ends = [crossing.from, crossing.to].map(|end| Some(end.node));
+        let is_crowded = cx.cluster.fabric.backlog() >= MAX_BACKLOG_WITH_DUPLICATES;
         let matched = cx.ledger.first_match(Occasion::Packet, ends, |plan| match plan.effect {
             Effect::Packet(Fate::Reorder(_)) if self.overtaken.contains_key(&crossing.to) => false,
+            Effect::Packet(Fate::Duplicate) if is_crowded => false,
             _ => plan.is_aimed_at(crossing),
         });
         let (id, Effect::Packet(fate)) = matched? else { return None };
