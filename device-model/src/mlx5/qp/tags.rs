@@ -168,8 +168,9 @@ impl Hca {
                 }
                 let kind =
                     if outcome == TagOutcome::MATCHED { CqeKind::NO_PACKET } else { cqe.kind() };
-                let marked = mark(cqe.with_kind(kind), outcome, entry_of(request).unwrap_or(0));
-                cqe = Cqe(marked.with_header(header).0);
+                // Only a match has its header in the CQE; rdma-core's tests expect no tag otherwise.
+                let (index, header) = entry_of(request).map(|it| (it, header)).unwrap_or_default();
+                cqe = Cqe(mark(cqe.with_kind(kind), outcome, index).with_header(header).0);
             }
             WorkCompletion::ReceiveFailed { request: Some(request), .. } => {
                 if let Some(index) = entry_of(request) {

@@ -108,6 +108,17 @@ fn a_tag_matches_only_once_its_program_has_seen_every_unexpected_message() {
 }
 
 #[test]
+fn only_the_completion_of_a_match_has_the_tag() {
+    let mut it = Matching::new(false);
+    it.post_unexpected(7);
+    it.expect(5, u64::MAX, 100);
+    for (sent, reported) in [(5, 5), (6, 0)] {
+        it.send(MessageKind::EAGER, sent, b"data");
+        assert_eq!(TagCompletion(it.rig.next_ok(it.receiver).raw).header().tag(), reported);
+    }
+}
+
+#[test]
 fn a_tag_can_be_removed_until_it_has_matched() {
     let mut it = Matching::new(false);
     it.expect(1, u64::MAX, 100);
