@@ -21,14 +21,10 @@ type Key = (u32, u64);
 pub(super) struct Page {
     pub bytes: [u8; PAGE],
     seen: [u64; PAGE / DWORD / 64],
-    key: Key,
-    is_recent: bool,
 }
 
 impl Page {
-    fn blank(key: Key) -> Self {
-        Self { bytes: [0; PAGE], seen: Default::default(), key, is_recent: false }
-    }
+    const BLANK: Self = Self { bytes: [0; PAGE], seen: [0; _] };
 
     /// Says that these bytes are the host's, and not the zeros that a page starts with.
     pub fn mark_seen(&mut self, place: &Range<usize>) {
@@ -66,11 +62,18 @@ pub(super) fn pieces(at: u64, len: usize) -> impl Iterator<Item = Piece> {
     })
 }
 
+struct Slot {
+    key: Key,
+    is_recent: bool,
+    page: Box<Page>,
+}
+
 #[derive(Default)]
 pub(super) struct Shadow {
-    #[allow(clippy::vec_box, reason = "growing the list must not copy the pages")]
-    pages: Vec<Box<Page>>,
+    slots: Vec<Slot>,
     places: FxHashMap<Key, usize>,
+    /// The place of the page that was used last.
+    last: usize,
     /// The next page to be considered for dropping.
     hand: usize,
 }
@@ -80,33 +83,42 @@ impl Shadow {
     #[inline]
     pub fn page(&mut self, card: u32, address: u64) -> &mut Page {
         let key = (card, address / PAGE as u64);
-        let Some(&place) = self.places.get(&key) else { return self.add(key) };
-        let page = &mut self.pages[place];
-        page.is_recent = true;
-        page
+        // A buffer's pages come again in the same order, and its data has pushed the map out of
+        // the processor's caches.
+        let near = [self.last, self.last + 1];
+        let near = near.into_iter().find(|&at| self.slots.get(at).is_some_and(|it| it.key == key));
+        let Some(place) = near.or_else(|| self.places.get(&key).copied()) else {
+            return self.add(key);
+        };
+        self.last = place;
+        let slot = &mut self.slots[place];
+        slot.is_recent = true;
+        &mut slot.page
     }
 
     /// When full, it drops the next page that has not been used again since the hand last passed.
     #[inline(never)]
     fn add(&mut self, key: Key) -> &mut Page {
-        let mut place = self.pages.len();
+        let mut place = self.slots.len();
         if place < MAX_PAGES {
-            self.pages.push(Box::new(Page::blank(key)));
+            self.slots.push(Slot { key, is_recent: false, page: Box::new(Page::BLANK) });
         } else {
-            while std::mem::take(&mut self.pages[self.hand].is_recent) {
+            while std::mem::take(&mut self.slots[self.hand].is_recent) {
                 self.hand = (self.hand + 1) % MAX_PAGES;
             }
             (place, self.hand) = (self.hand, (self.hand + 1) % MAX_PAGES);
-            self.places.remove(&self.pages[place].key);
-            *self.pages[place] = Page::blank(key);
+            let slot = &mut self.slots[place];
+            self.places.remove(&slot.key);
+            (slot.key, *slot.page) = (key, Page::BLANK);
         }
         self.places.insert(key, place);
-        &mut self.pages[place]
+        self.last = place;
+        &mut self.slots[place].page
     }
 
     /// The bytes of a piece, if the card has seen them all. It changes nothing.
     pub fn peek(&self, card: u32, piece: &Piece) -> Option<&[u8]> {
-        let page = &self.pages[*self.places.get(&(card, piece.address / PAGE as u64))?];
+        let page = &self.slots[*self.places.get(&(card, piece.address / PAGE as u64))?].page;
         let is_seen = dwords(&piece.in_page).all(|at| page.seen[at / 64] >> (at % 64) & 1 == 1);
         is_seen.then(|| &page.bytes[piece.in_page.clone()])
     }
@@ -125,7 +137,7 @@ mod tests {
             shadow.page(1, at(page));
             assert_eq!(shadow.page(0, at(0)).bytes[0], 7);
         }
-        assert_eq!((shadow.pages.len(), shadow.places.len()), (MAX_PAGES, MAX_PAGES));
+        assert_eq!((shadow.slots.len(), shadow.places.len()), (MAX_PAGES, MAX_PAGES));
         assert_eq!(shadow.page(0, at(1)).bytes[0], 0);
     }
 
