@@ -65,9 +65,9 @@ fn stream_rows(
     for _ in 0..effort.samples() {
         memcpy.samples.push(host::memcpy(test.bytes, test.count));
         for ((_, tool, parts), [by_clock, by_own_time]) in &mut streams {
-            let before = host::processor_time();
-            by_clock.samples.push(Perftest { count: test.count / *parts, ..test }.bandwidth(tool)?);
-            let used = host::processor_time() - before;
+            let (rate, used) =
+                Perftest { count: test.count / *parts, ..test }.bandwidth_and_cost(tool)?;
+            by_clock.samples.push(rate);
             by_own_time.samples.push(host::megabytes_a_second(test.bytes, test.count, used));
         }
     }

@@ -4,10 +4,16 @@ use std::time::Duration;
 
 use qemu_glue::guest::{Command, Guest, GuestError, Output};
 
+use crate::host;
+
 const LIMIT: Duration = Duration::from_secs(120);
 /// The tools meet on this TCP port.
 const PORT: u16 = 18515;
 const MEGABYTES_A_MEBIBYTE: f64 = 1.048_576;
+/// After its work, a tool times the processor's clock. If the host stalls the guest just then, the
+/// tool prints this, and its figures are void.
+const CLOCK_NOT_TIMED: &str = "Correlation coefficient";
+const RUNS_FOR_A_SAMPLE: usize = 3;
 
 /// The columns of a result, after the size and the count.
 const AVERAGE_BANDWIDTH: usize = 1;
@@ -25,30 +31,61 @@ pub(crate) struct Perftest<'a> {
 impl Perftest<'_> {
     /// The average, in MB/s.
     pub fn bandwidth(self, tool: &str) -> Result<f64, GuestError> {
+        Ok(self.bandwidth_and_cost(tool)?.0)
+    }
+
+    /// The average in MB/s, and the processor time that this process used meanwhile.
+    pub fn bandwidth_and_cost(self, tool: &str) -> Result<(f64, Duration), GuestError> {
         // Finding the peak takes the tool a time that grows with the square of the count.
-        Ok(self.run(&format!("{tool} --noPeak"), AVERAGE_BANDWIDTH)? * MEGABYTES_A_MEBIBYTE)
+        let (mebibytes, cost) = self.sample(&format!("{tool} --noPeak"), AVERAGE_BANDWIDTH)?;
+        Ok((mebibytes * MEGABYTES_A_MEBIBYTE, cost))
     }
 
     /// The median of half a round trip, in µs.
     pub fn latency(self) -> Result<f64, GuestError> {
-        self.run("ib_send_lat", TYPICAL_LATENCY)
+        Ok(self.sample("ib_send_lat", TYPICAL_LATENCY)?.0)
     }
 
-    fn run(self, tool: &str, column: usize) -> Result<f64, GuestError> {
-        let Self { client, server, device, bytes, count } = self;
+    fn sample(self, tool: &str, column: usize) -> Result<(f64, Duration), GuestError> {
+        let Self { client, device, bytes, count, .. } = self;
         let line = format!("{tool} -F -d {device} -s {bytes} -n {count}");
+        let mut cost = Duration::ZERO;
+        let output = with_timed_clock(|| {
+            let before = host::processor_time();
+            let output = self.run(&line);
+            cost = host::processor_time() - before;
+            output
+        })?;
+        result_in(&output, bytes, count, column)
+            .map(|value| (value, cost))
+            .ok_or_else(|| failure(client, format!("`{line}` gave no result: {output}")))
+    }
+
+    /// Returns the status of the client, and all that it printed.
+    fn run(self, line: &str) -> Result<String, GuestError> {
+        let Self { client, server, .. } = self;
         let command = |line: &str| Command::new(line.split_whitespace()).timeout(LIMIT);
-        let serving = server.spawn(command(&line))?;
+        let serving = server.spawn(command(line))?;
         await_server(server, PORT)?;
         let peer = match server.node() {
             node if node == client.node() => "127.0.0.1".to_owned(),
             node => format!("node{node}"),
         };
-        let output = succeeded(client, &line, client.run(command(&format!("{line} {peer}")))?)?;
-        succeeded(server, &line, serving.wait()?)?;
-        result_in(&output.stdout_text(), bytes, count, column)
-            .ok_or_else(|| failure(client, format!("`{line}` gave no result: {output}")))
+        let output = succeeded(client, line, client.run(command(&format!("{line} {peer}")))?)?;
+        succeeded(server, line, serving.wait()?)?;
+        Ok(output.to_string())
     }
+}
+
+/// The output of the first run whose figures are not void, or else of the last.
+fn with_timed_clock<E>(mut run: impl FnMut() -> Result<String, E>) -> Result<String, E> {
+    for _ in 1..RUNS_FOR_A_SAMPLE {
+        let output = run()?;
+        if !output.contains(CLOCK_NOT_TIMED) {
+            return Ok(output);
+        }
+    }
+    run()
 }
 
 /// Runs a script that must succeed.
@@ -95,4 +132,18 @@ fn a_result_is_read_only_from_the_row_that_was_asked_for() {
     for useless in ["0.00", "inf", "-nan"] {
         assert_eq!(result_in(&format!("64 100 1 2 {useless}"), 64, 100, TYPICAL_LATENCY), None);
     }
+}
+
+#[test]
+fn only_a_run_that_could_not_time_its_clock_is_repeated() {
+    const VOID: &str = "64 100 0.00 0.00 0.0\nCorrelation coefficient r^2: 0.490905 < 0.9\n";
+    let taken = |runs: &[Result<&'static str, ()>]| {
+        let mut left = runs.iter();
+        let output = with_timed_clock(|| left.next().unwrap().map(String::from));
+        (output, runs.len() - left.len())
+    };
+    assert_eq!(taken(&[Ok(VOID), Ok("figures"), Ok("more")]), (Ok("figures".into()), 2));
+    assert_eq!(taken(&[Ok("no figures"), Ok("figures")]), (Ok("no figures".into()), 1));
+    assert_eq!(taken(&[Err(()), Ok("figures")]), (Err(()), 1));
+    assert_eq!(taken(&[Ok(VOID); 9]), (Ok(VOID.into()), 3));
 }

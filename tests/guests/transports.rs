@@ -1,6 +1,7 @@
 //! UC, SRQs, XRC and atomics, under rdma-core's examples and perftest.
 
 use crate::harness::{Listener, Rig, assert_has, client_and_server, with_pair};
+use crate::perftest::CLOCK_NOT_TIMED;
 use crate::pingpong::pingpong;
 
 const ITERATIONS: u32 = 200;
@@ -10,12 +11,12 @@ pub fn perftest(rig: &Rig, tool: &str, size: u32, listener: Listener) -> String 
     let (one, two) = rig.pair();
     let server = format!("{tool} -F -n {ITERATIONS}");
     let [report, _] =
-        client_and_server((one, &format!("{server} node2")), (two, &server), listener);
+        client_and_server((one, &format!("{server} node2 2>&1")), (two, &server), listener);
     let numbers = |line: &str| line.split_whitespace().map(|n| n.parse::<f64>().ok()).collect();
     let row: Vec<f64> =
         report.lines().filter_map(numbers).rfind(|row: &Vec<_>| row.len() >= 5).expect(&report);
     assert_eq!(row[..2], [size, ITERATIONS].map(f64::from), "{report}");
-    assert!(row[4] > 0.0 && row[4].is_finite(), "{report}");
+    assert!(row[4] > 0.0 && row[4].is_finite() || report.contains(CLOCK_NOT_TIMED), "{report}");
     report
 }
 
