@@ -7,7 +7,8 @@ use crate::perftest::{Perftest, await_server, failure, shell};
 use crate::report::Series;
 use crate::{Effort, Measurement, Row};
 
-const TCP_MEBIBYTES: u32 = 500;
+/// Given a number of bytes instead, iperf3 rounds its time up to whole seconds.
+const TCP_SECONDS: u32 = 10;
 const START_VIRTIO: &str =
     "modprobe virtio_net; ip address add 10.11.0.$HCASIM_NODE/24 dev eth0; ip link set eth0 up";
 
@@ -45,14 +46,14 @@ pub fn measure_roce(
 /// Measures [`Row::Tcp`] between two guests on Ethernet, and two whose virtio cards share a cable.
 pub fn measure_tcp(pairs: [[&Guest; 2]; 2], effort: Effort) -> Result<Measurement, GuestError> {
     pairs[1].iter().try_for_each(|guest| shell(guest, START_VIRTIO).map(drop))?;
-    compare((Row::Tcp, "virtio-net"), effort, |pair| tcp(pairs[pair], effort.scale(TCP_MEBIBYTES)))
+    compare((Row::Tcp, "virtio-net"), effort, |pair| tcp(pairs[pair], effort.scale(TCP_SECONDS)))
 }
 
 /// What the receiver saw, in MB/s.
-fn tcp([client, server]: [&Guest; 2], mebibytes: u32) -> Result<f64, GuestError> {
+fn tcp([client, server]: [&Guest; 2], seconds: u32) -> Result<f64, GuestError> {
     let serving = server.spawn(Command::new(["iperf3", "--server", "--one-off"]))?;
     await_server(server, 5201)?;
-    let output = shell(client, &format!("iperf3 --json --client node2 --bytes {mebibytes}M"))?;
+    let output = shell(client, &format!("iperf3 --json --client node2 --time {seconds}"))?;
     serving.wait()?;
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     let bits = report["end"]["sum_received"]["bits_per_second"].as_f64();
