@@ -290,10 +290,10 @@ fn a_report_that_needs_two_trials_is_saved_with_its_history_and_an_artefact_is_n
 }
 
 /// Exports a finding with these fields to `out`, as `finding.txt` and so on.
-fn export(out: &Path, fields: &str, status: i32) -> String {
+fn export(out: &Path, profile: &str, fields: &str, status: i32) -> String {
     uml_kernel();
     let file = out.join("finding.rhai");
-    let trial = format!("#{{ format: 2, profile: \"connectx3\", {fields} }}");
+    let trial = format!("#{{ format: 2, profile: \"{profile}\", {fields} }}");
     fs::write(&file, format!("expect(trial({trial}).finding, ());")).unwrap();
     let mut export = hcasim(&["fuzz", "export", "--out"]);
     beside_others(|| expect_status(export.arg(out).arg(file), status)).1
@@ -305,7 +305,7 @@ fn the_export_of_a_deadlock_hangs_the_stock_kernel() {
     let out = tempfile::tempdir().unwrap();
     let unbind =
         r#"workload: "recovery", deviations: [#{ at: "reset", nth: 1, change: "unbind" }]"#;
-    export(out.path(), unbind, 0);
+    export(out.path(), "connectx3", unbind, 0);
     assert_has(
         &fs::read_to_string(out.path().join("finding.txt")).unwrap(),
         &[
@@ -331,6 +331,23 @@ fn the_export_of_a_deadlock_hangs_the_stock_kernel() {
 }
 
 #[test]
+#[ignore = "boots a guest"]
+fn the_export_of_a_warning_in_mlx5_warns_in_the_stock_kernel() {
+    let out = tempfile::tempdir().unwrap();
+    let failure = r#"#{ at: "command INIT2RTR_QP", nth: 3, change: #{ fail: 1 } }"#;
+    export(out.path(), "connectx5", &format!(r#"workload: "probe", deviations: [{failure}]"#), 0);
+    assert_has(
+        &fs::read_to_string(out.path().join("finding.txt")).unwrap(),
+        &["WARNING at gsi.c:", "a failure of command INIT2RTR_QP number 3"],
+    );
+
+    let mut run = hcasim(&["run"]);
+    let (stdout, stderr) =
+        beside_others(|| expect_status(run.arg(out.path().join("finding-stock.rhai")), 1));
+    assert_has(&[stdout, stderr].concat(), &["kernel reported: WARNING", "hw/mlx5/gsi.c:"]);
+}
+
+#[test]
 #[ignore = "slow; make test-full runs it"]
 fn an_export_says_why_it_writes_less() {
     let with = |workload: &str, at: &str, nth: u32, change: &str| {
@@ -346,7 +363,7 @@ fn an_export_says_why_it_writes_less() {
         (with("probe", "command QUERY_FW", 1, outside_the_bar), 2, "User-Mode Linux itself", 1),
     ] {
         let out = tempfile::tempdir().unwrap();
-        assert_has(&export(out.path(), &fields, status), &[why]);
+        assert_has(&export(out.path(), "connectx3", &fields, status), &[why]);
         assert_eq!(fs::read_dir(out.path()).unwrap().count(), files);
     }
 }
