@@ -2,9 +2,6 @@
 
 use crate::harness::{Listener, Rig, client_and_server, with_pair};
 
-/// perftest prints this, and no rate, if the host stalls the guest while it times its clock.
-pub const CLOCK_NOT_TIMED: &str = "Correlation coefficient";
-
 /// Checks for a row of results at each size from 2 bytes to 8 MiB.
 pub fn all_sizes(rig: &Rig, tool: &str, iterations: u32) {
     let (one, two) = rig.pair();
@@ -20,9 +17,10 @@ pub fn all_sizes(rig: &Rig, tool: &str, iterations: u32) {
         assert_eq!((size, count), (2f64.powi(power), iterations.into()), "{table}");
         assert!(message_rate.is_finite(), "{table}");
     }
-    // The two rates are rounded, so either may show as zero, but not both.
+    // The two rates are rounded, so either may show as zero, but not both. The exception is a row
+    // for which perftest says that it could not time its clock, as when the host stalls the guest.
     let blank = rows.iter().filter(|row| row[3] + row[4] <= 0.0).count();
-    assert!(blank <= table.matches(CLOCK_NOT_TIMED).count(), "{table}");
+    assert!(blank <= table.matches("Correlation coefficient").count(), "{table}");
 }
 
 #[test]

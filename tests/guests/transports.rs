@@ -1,7 +1,6 @@
 //! UC, SRQs, XRC and atomics, under rdma-core's examples and perftest.
 
 use crate::harness::{Listener, Rig, assert_has, client_and_server, with_pair};
-use crate::perftest::CLOCK_NOT_TIMED;
 use crate::pingpong::pingpong;
 
 const ITERATIONS: u32 = 200;
@@ -16,7 +15,7 @@ pub fn perftest(rig: &Rig, tool: &str, size: u32, listener: Listener) -> String 
     let row: Vec<f64> =
         report.lines().filter_map(numbers).rfind(|row: &Vec<_>| row.len() >= 5).expect(&report);
     assert_eq!(row[..2], [size, ITERATIONS].map(f64::from), "{report}");
-    assert!(row[4] > 0.0 && row[4].is_finite() || report.contains(CLOCK_NOT_TIMED), "{report}");
+    assert!(row[4] > 0.0 && row[4].is_finite(), "{report}");
     report
 }
 
